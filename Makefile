@@ -1,0 +1,54 @@
+# make stage1 stage2 refit DATASET=rap [DATA=dir] [CONFIG=cpu] [SET="refit.lr=0.01 ..."] [CACHE=dir]
+# Make only installs and calls the command line; `attrbank --help` has everything else.
+.NOTPARALLEL:
+.PHONY: help stage1 stage2 refit status demo test lint
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+INSTALL := "$(BIN)/python" -m pip install --quiet
+
+quote = '$(subst ','\'',$(1))'
+option = $(if $(2),$(1) $(call quote,$(2)))
+each = $(foreach value,$(2),$(call option,$(1),$(value)))
+SHARED = $(call each,--config,$(CONFIG)) $(call each,--set,$(SET)) $(call option,--cache,$(CACHE))
+OPTIONS = $(strip $(call option,--dataset,$(DATASET)) $(call option,--data,$(DATA)) $(SHARED))
+
+help:
+	@echo 'make stage1 stage2 refit DATASET=rap [DATA=dir] [CONFIG=cpu] [SET="refit.lr=0.01 ..."] [CACHE=dir]'
+	@echo 'make demo | status | test | lint'
+
+stage1 stage2: $(VENV)/.training
+	"$(BIN)/attrbank" $@ $(OPTIONS)
+
+refit: $(VENV)/.refit
+	"$(BIN)/attrbank" refit $(OPTIONS)
+
+status: $(VENV)/.refit
+	"$(BIN)/attrbank" status $(call option,--cache,$(CACHE))
+
+demo: $(VENV)/.training
+	"$(BIN)/attrbank" run --dataset demo $(strip $(SHARED))
+
+test: $(VENV)/.dev
+	"$(BIN)/python" -m pytest
+
+lint: $(VENV)/.dev
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+
+$(VENV)/.refit: pyproject.toml
+	$(PYTHON) -m venv "$(VENV)"
+	$(INSTALL) "pip>=25.1"
+	$(INSTALL) --group refit
+	$(INSTALL) --no-deps --editable .
+	@touch $@
+
+$(VENV)/.training: $(VENV)/.refit
+	$(INSTALL) --editable .
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.training
+	$(INSTALL) --editable ".[cluster,s3,onnx,histograms]" --group dev
+	@touch $@

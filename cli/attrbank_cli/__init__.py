@@ -1,0 +1,1 @@
+"""The attrbank command line: parse, call the library, print."""

@@ -1,0 +1,72 @@
+"""The entry point: commands, logging, and failures as messages."""
+
+import errno
+import logging
+import sys
+from typing import Any
+
+import click
+
+import attrbank
+from attrbank.errors import AttrbankError
+from attrbank.progress import log
+from attrbank_cli import bank, cache, stages
+from attrbank_cli.options import example
+
+INTERRUPTED = 130
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        text = ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+        if "tqdm" in sys.modules:
+            sys.modules["tqdm"].tqdm.write(text, file=sys.stderr)  # above any bar
+        else:
+            click.echo(text, err=True)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        handler = _Messages()
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+        try:
+            return super().invoke(ctx)
+        except AttrbankError as error:
+            raise click.ClickException(str(error)) from error
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except OSError as error:
+            raise click.ClickException(_system_message(error)) from error
+        except MemoryError as error:
+            raise click.ClickException("Out of memory. Lower run.memory_mb, the batch size or --workers.") from error
+        except KeyboardInterrupt:
+            click.echo("\nInterrupted. Finished work is kept: the same command goes on from there.", err=True)
+            ctx.exit(INTERRUPTED)
+        finally:
+            log.removeHandler(handler)
+
+
+def _system_message(error: OSError) -> str:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        advice = "Free some space and run the same command again: finished work is kept."
+    elif error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+        advice = "Check its permissions, or write elsewhere with --cache or --out."
+    else:
+        advice = "Check the path."
+    return f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}. {advice}"
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]}, epilog=example("run --dataset demo")
+)
+@click.version_option(attrbank.__version__)
+def main() -> None:
+    """Label-balanced attribute recognition: train once, bank the features, refit on any CPU."""
+
+
+for command in (stages.stage1, stages.stage2, stages.refit, stages.run, cache.status, bank.bank):
+    main.add_command(command)

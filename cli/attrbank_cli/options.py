@@ -1,0 +1,67 @@
+"""The options that commands share, and how a command's result is printed."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def assignments(_context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    for text in texts:
+        if "=" not in text:
+            raise click.BadParameter(f"found {text!r}, expected {parameter.metavar}")
+    return {name.strip(): value.strip() for name, _, value in (text.partition("=") for text in texts)}
+
+
+OPTIONS: dict[str, Decorator] = {
+    "dataset": click.option(
+        "--dataset", metavar="NAME|FILE", help="A preset (rap, peta, pa100k, demo, ...), a TOML file or a label file."
+    ),
+    "data": click.option("--data", metavar="DIR", help="Where its files lie.  [default: data/NAME]"),
+    "config": click.option(
+        "--config",
+        multiple=True,
+        metavar="NAME|FILE",
+        help="Settings laid over the data set's, such as cpu. Repeatable.",
+    ),
+    "set": click.option(
+        "--set",
+        "settings",
+        multiple=True,
+        metavar="SECTION.KEY=VALUE",
+        callback=assignments,
+        help="One setting. Repeatable.",
+    ),
+    "cache": click.option("--cache", metavar="DIR", help="Where results go.  [default: cache]"),
+    "bank": click.option("--bank", metavar="PATH|URL", help="Use this bank, with the settings that it was made with."),
+    "from": click.option("--from", "from_key", metavar="KEY", help="Build on this cached result."),
+    "workers": click.option("--workers", type=int, metavar="N", help="Local parallelism."),
+    "scheduler": click.option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster."),
+    "force": click.option("--force", is_flag=True, help="Compute again though the result is cached."),
+    "json": click.option("--json", "as_json", is_flag=True, help="Print one JSON object."),
+}
+DATASET = ("dataset", "data", "config", "set", "cache")
+BANK = (*DATASET, "bank", "from")
+WORK = ("workers", "scheduler", "force")
+
+
+def shared(*names: str) -> Decorator:
+    """Add these options, and --json."""
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        for name in reversed((*names, "json")):
+            command = OPTIONS[name](command)
+        return command
+
+    return decorate
+
+
+def example(*commands: str) -> str:
+    return "\b\nExample:\n" + "\n".join(f"  attrbank {command}" for command in commands)
+
+
+def show(result: dict[str, Any], as_json: bool, as_text: Callable[[dict[str, Any]], str]) -> None:
+    click.echo(json.dumps(result) if as_json else as_text(result))

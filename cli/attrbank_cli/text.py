@@ -1,0 +1,52 @@
+"""Aligned tables, and the text that several commands print."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+HEAD_NAMES = {"stage1": "stage 1", "prior_shift": "prior shift"}
+
+
+def cell(value: Any) -> str:
+    if value is None:
+        return "-"
+    text = f"{value:.2f}" if isinstance(value, float) else f"{value:,}" if type(value) is int else str(value)
+    return text if text.isprintable() else repr(text)[1:-1]  # a name must not steer the terminal
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[Any]], left: int = 1) -> str:
+    """The first `left` columns are aligned left, and the others right."""
+    cells = [[cell(value) for value in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join(text.ljust(widths[i]) if i < left else text.rjust(widths[i]) for i, text in enumerate(row)).rstrip()
+        for row in cells
+    )
+
+
+def metrics_table(metrics: dict[str, dict[str, dict[str, Any]]]) -> str:
+    """Heads side by side within each split."""
+    splits = next(iter(metrics.values()))
+    if not splits:
+        return "There are no validation or test images to score."
+    rows = [
+        [split, HEAD_NAMES.get(head, head), *by_split[split].values()]
+        for split in splits
+        for head, by_split in metrics.items()
+    ]
+    return table(["split", "head", *next(iter(splits.values()))], rows, left=2)
+
+
+def left_out_lines(result: dict[str, Any]) -> list[str]:
+    return [
+        f"Left out of mA and mAP on {split}, having a single side there: {', '.join(map(cell, names))}."
+        for split, names in result["left_out"].items()
+    ]
+
+
+def result_line(what: str, result: dict[str, Any]) -> str:
+    return f"{what} {result['key']} ({'reused' if result['reused'] else 'new'}): {result['path']}"
+
+
+def head_text(result: dict[str, Any]) -> str:
+    lines = [metrics_table(result["metrics"]), *left_out_lines(result), ""]
+    return "\n".join([*lines, result_line("Head", result), f"Per-attribute figures: {result['csv']}"])

@@ -1,0 +1,31 @@
+"""Label-balanced attribute recognition from cached feature banks.
+
+The names in `__all__` are the whole public API. They load on first use, so that importing attrbank costs nothing.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "AttrbankError": "errors",
+    "run_stage1": "training.stage1",
+    "run_stage2": "training.stage2",
+    "run_refit": "refit.run",
+    "run_all": "stages",
+    "cache_status": "store.status",
+    "open_bank": "bank.reader",
+    "bank_info": "bank.info",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'attrbank' has no attribute {name!r}")
+    return getattr(import_module(f"attrbank.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

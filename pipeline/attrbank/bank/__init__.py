@@ -1,0 +1,1 @@
+"""The bank format: its plan, writer, reader and sampler. No torch."""

@@ -1,0 +1,28 @@
+"""The metadata in a bank's root group. docs/formats.md specifies the whole format."""
+
+from typing import Literal
+
+import msgspec
+
+META_KEY = "attrbank"
+PLAIN_STEP = -1  # the step recorded for rows of the un-augmented pass
+
+
+class SideRows(msgspec.Struct, frozen=True):
+    """A side holds its un-augmented rows first, then its augmented ones in order of step."""
+
+    plain: int
+    augmented: int
+
+
+class BankMeta(msgspec.Struct, frozen=True, kw_only=True):
+    attributes: list[str]
+    groups: dict[str, list[str]]
+    exclusive: list[str]
+    feature: Literal["attribute", "external"]
+    feature_dim: int
+    dtype: Literal["uint8", "float16"]
+    backbone: str | None  # the digest of the stage-1 model
+    rows: list[tuple[SideRows, SideRows]]  # per attribute: negative, positive
+    clipped_share: float  # of the stored values that lay outside the un-augmented training range
+    shared_features: bool = False  # every attribute reads images/pooled, so there is no held_out array

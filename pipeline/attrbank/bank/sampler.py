@@ -1,0 +1,123 @@
+"""Label-balanced draws with replacement, streamed from a bank within a memory budget."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from attrbank.bank.plan import at_most
+from attrbank.bank.reader import BankReader
+from attrbank.errors import AttrbankError, nearest
+from attrbank.labels import SIDES
+from attrbank.settings.schema import RefitSettings
+from attrbank.settings.values import flatten, to_settings
+
+DRAWS_AT_ONCE = 2**15  # fixed, so that the random stream depends on no budget
+INDEX_BYTES = 64  # what a window spends on each draw besides its row
+DRAW_STREAM, SUBSET_STREAM = range(2)
+
+Batch = tuple[np.ndarray, np.ndarray]  # codes (batch, M), and float32 labels (batch,)
+
+
+@dataclass(frozen=True)
+class Draws:
+    """The refit settings that decide which rows are drawn. Heads that agree in these can share their batches."""
+
+    rows: str
+    max_step: int | None
+    max_rows: int | None
+    sampling: str
+    positive_share: float
+    steps: int
+    batch_size: int
+    seed: int
+
+    @classmethod
+    def of(cls, settings: RefitSettings) -> "Draws":
+        return cls(**{field.name: getattr(settings, field.name) for field in fields(cls)})
+
+    def check(self, bank: BankReader) -> None:
+        """Refuse what cannot go together, or what this bank cannot serve."""
+        if self.sampling == "natural" and self.positive_share != 0.5:
+            raise AttrbankError("refit.positive_share has no effect with refit.sampling=natural. Set only one of them.")
+        if self.rows == "plain" and self.max_step is not None:
+            raise AttrbankError("refit.max_step picks among GOAT rows, which refit.rows=plain leaves out.")
+        has_augmented = any(side.augmented for pair in bank.meta.rows for side in pair)
+        if not has_augmented and (self.rows == "goat" or self.max_step is not None):
+            imported = bank.meta.feature == "external"
+            remedy = "" if imported else ", or run `attrbank stage2` again with stage2.passes above 0"
+            raise AttrbankError(f"This bank has no GOAT rows. Use refit.rows=plain without refit.max_step{remedy}.")
+
+
+class Sampler:
+    """The rows of one attribute that `draws` selects, numbered negatives first."""
+
+    def __init__(self, bank: BankReader, attribute: int, draws: Draws, budget_bytes: int) -> None:
+        self.attribute, self.draws, self.budget_bytes = attribute, draws, budget_bytes
+        self.arrays = [bank.side(attribute, label) for label in (0, 1)]
+        self.rows = [_selected_rows(bank, attribute, label, draws) for label in (0, 1)]
+        self.counts = [len(rows) for rows in self.rows]
+        natural = draws.sampling == "natural"
+        self.share = float(bank.read("stage1/rate")[attribute]) if natural else draws.positive_share
+
+    def indices(self) -> Iterator[np.ndarray]:
+        """Each step's row numbers: for every draw a side, then one of its rows uniformly."""
+        rng = np.random.default_rng([self.draws.seed, DRAW_STREAM, self.attribute])
+        negatives, positives = self.counts
+        shape = (max(1, DRAWS_AT_ONCE // self.draws.batch_size), self.draws.batch_size)
+        for start in range(0, self.draws.steps, shape[0]):
+            is_positive = rng.random(shape) < self.share
+            drawn = np.where(
+                is_positive, negatives + rng.integers(positives, size=shape), rng.integers(negatives, size=shape)
+            )
+            yield from drawn[: self.draws.steps - start]
+
+    def gather(self, numbers: np.ndarray) -> np.ndarray:
+        """The codes of these sorted, distinct row numbers."""
+        codes = np.empty((len(numbers), self.arrays[0].shape[1]), self.arrays[0].dtype)
+        border = int(np.searchsorted(numbers, self.counts[0]))
+        self.arrays[0].take(self.rows[0][numbers[:border]], codes[:border])
+        self.arrays[1].take(self.rows[1][numbers[border:] - self.counts[0]], codes[border:])
+        return codes
+
+    def batches(self) -> Iterator[Batch]:
+        """The same batches under any budget, which only decides how often chunks are read."""
+        row_bytes, total, steps = self.arrays[0].row_bytes, sum(self.counts), self.indices()
+        if total * row_bytes <= self.budget_bytes and total <= self.draws.steps * self.draws.batch_size:
+            codes = self.gather(np.arange(total))
+            for drawn in steps:
+                yield codes.take(drawn, axis=0), (drawn >= self.counts[0]).astype(np.float32)
+            return
+        window_steps = max(1, self.budget_bytes // (self.draws.batch_size * (row_bytes + INDEX_BYTES)))
+        while window := list(islice(steps, window_steps)):
+            numbers, places = np.unique(window, return_inverse=True)
+            codes = self.gather(numbers)
+            for drawn, place in zip(window, places.reshape(len(window), -1), strict=True):
+                yield codes.take(place, axis=0), (drawn >= self.counts[0]).astype(np.float32)
+            del codes  # before the next window is allocated
+
+
+def _selected_rows(bank: BankReader, attribute: int, label: int, draws: Draws) -> np.ndarray:
+    side = bank.meta.rows[attribute][label]
+    plain_only = draws.rows == "plain" or not side.augmented
+    stop = side.plain if plain_only else side.plain + side.augmented
+    if draws.max_step is not None:
+        steps = bank.array(f"attributes/{attribute}/{SIDES[label]}_step").read()
+        stop = int(np.searchsorted(steps, draws.max_step, side="right"))
+    rows = np.arange(0 if plain_only or draws.rows == "all" else side.plain, stop)
+    return at_most(rows, draws.max_rows, [draws.seed, SUBSET_STREAM, attribute, label])
+
+
+def decoded_batches(bank: BankReader, attribute: int, keywords: dict[str, Any]) -> Iterator[Batch]:
+    known = {field.name: f"refit.{field.name}" for field in fields(Draws)} | {"memory_mb": "run.memory_mb"}
+    for name in keywords.keys() - known.keys():
+        raise TypeError(f"unexpected keyword argument {name!r}.{nearest(name, known)}")
+    settings = to_settings(flatten({known[name]: value for name, value in keywords.items()}))
+    draws = Draws.of(settings.refit)
+    draws.check(bank)
+    sampler, quantiser = Sampler(bank, attribute, draws, settings.run.memory_mb * 10**6), bank.quantiser(attribute)
+    if 0 in sampler.counts:
+        raise AttrbankError(f"{bank.meta.attributes[attribute]} has no {SIDES[sampler.counts.index(0)]} row to draw.")
+    return ((quantiser.decode(codes), labels) for codes, labels in sampler.batches())

@@ -1,0 +1,1 @@
+"""Data sets: readers that all return one type, splits and images. No torch."""

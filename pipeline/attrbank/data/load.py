@@ -1,0 +1,62 @@
+"""From settings to a checked Dataset: read, keep the attributes asked for, group them and complete the splits."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from attrbank.data.dataset import Dataset
+from attrbank.data.formats import FORMATS
+from attrbank.data.locate import MissingData
+from attrbank.data.splits import complete_splits
+from attrbank.errors import AttrbankError, nearest
+from attrbank.groups import check_groups, check_names
+from attrbank.settings.schema import DataSettings
+
+
+def load_dataset(settings: DataSettings, root: Path) -> Dataset:
+    dataset = _read(settings, root)
+    repeated = [name for name, count in Counter(dataset.attributes).items() if count > 1]
+    if repeated:
+        raise AttrbankError(f"The labels in {root} name these attributes twice: {', '.join(repeated)}.")
+    dataset = _with_groups(dataset, settings)
+    if isinstance(settings.attributes, list):
+        check_names(settings.attributes, dataset.attributes, "data.attributes")
+        dataset = dataset.take_attributes(list(dict.fromkeys(settings.attributes)))
+    elif settings.attributes == "benchmark" and dataset.benchmark:
+        dataset = dataset.take_attributes(dataset.benchmark)
+    dataset = complete_splits(dataset, settings)
+    return replace(dataset, identities=_numbered(dataset.identities), classes=_numbered(dataset.classes))
+
+
+def _read(settings: DataSettings, root: Path) -> Dataset:
+    if settings.format not in FORMATS:
+        raise AttrbankError(f"There is no data.format {settings.format}.{nearest(settings.format, FORMATS)}")
+    form = FORMATS[settings.format]
+    if settings.partition and not form.has_partitions:
+        raise AttrbankError(f"data.partition is {settings.partition}, but {settings.name} has only one partition, 0.")
+    try:
+        return form.read(root, settings)
+    except MissingData as error:
+        published = f" It is published at {form.published}." if form.published else ""
+        raise AttrbankError(
+            f"Cannot find the {settings.name} data: {str(error) or f'there is no folder {root}'}. "
+            f"Expected {form.expected}.{published} Name its folder with --data (DATA= in make)."
+        ) from None
+
+
+def _with_groups(dataset: Dataset, settings: DataSettings) -> Dataset:
+    """Stated groups replace the reader's, but for exclusive ones that they do not touch."""
+    groups, exclusive = dataset.groups, dataset.exclusive
+    if settings.groups:
+        stated = {name for members in settings.groups.values() for name in members}
+        exclusive = [group for group in exclusive if group not in settings.groups and stated.isdisjoint(groups[group])]
+        groups = {group: groups[group] for group in exclusive} | settings.groups
+    check_groups(groups, dataset.attributes, "data.groups")
+    check_names(settings.exclusive, list(groups), "data.exclusive", "group")
+    return replace(dataset, groups=groups, exclusive=list(dict.fromkeys(exclusive + settings.exclusive)))
+
+
+def _numbered(values: np.ndarray | None) -> np.ndarray | None:
+    return None if values is None else np.unique(values, return_inverse=True)[1].astype(np.int32)

@@ -1,0 +1,52 @@
+"""Every image of a data set decoded and resized once, into one uint8 array in the cache."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from attrbank.data.dataset import Dataset
+from attrbank.data.images import UnreadableImage, open_rgb, resized
+from attrbank.errors import AttrbankError, listing
+from attrbank.lineage import draft_manifest
+from attrbank.progress import progress_bar
+from attrbank.settings.schema import Settings
+from attrbank.store.cache import Cache
+from attrbank.store.files import warn_if_disk_is_short, writing_npy
+
+PIXELS = "pixels.npy"
+BLOCK = 256
+
+
+def decoded_pixels(dataset: Dataset, settings: Settings, cache: Cache) -> Path:
+    """The .npy file of shape (images, height, width, 3). Unreadable images are named here, before any training."""
+    height, width = settings.model.height, settings.model.width
+    inputs = {"images": dataset.image_digest, "size": f"{height}x{width}"}
+
+    def decode(index: int) -> np.ndarray | str:
+        try:
+            return resized(open_rgb(dataset.path(index)), height, width)
+        except UnreadableImage as error:
+            return f"{dataset.path(index)}: {error}"
+
+    def build(output: Path, _scratch: Path) -> None:
+        shape = (len(dataset), height, width, 3)
+        warn_if_disk_is_short(output, int(np.prod(shape)), "The decoded images", "Use --cache on a larger disk.")
+        problems = []
+        with (
+            writing_npy(output / PIXELS, shape, "uint8") as file,
+            ThreadPoolExecutor() as pool,
+            progress_bar("Decoding", len(dataset), "images") as bar,
+        ):
+            for start in range(0, len(dataset), BLOCK):
+                for decoded in pool.map(decode, range(start, min(start + BLOCK, len(dataset)))):
+                    if isinstance(decoded, str):
+                        problems.append(decoded)
+                    else:
+                        file.write(decoded.tobytes())
+                    bar.update()
+        if problems:
+            raise AttrbankError(listing(f"{len(problems):,} images cannot be read. Replace or remove them:", problems))
+
+    result, _ = cache.produce(draft_manifest("pixels", "pixels", settings, (), inputs), build)
+    return result.checked_path(PIXELS)

@@ -1,0 +1,62 @@
+"""Steps that several readers share."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from attrbank.data.dataset import Dataset
+from attrbank.errors import SHOWN_PROBLEMS, AttrbankError, listing
+from attrbank.labels import SPLITS, UNKNOWN
+from attrbank.settings.schema import DataSettings
+
+
+def binary_labels(
+    values: np.ndarray, attributes: Sequence[str], file: Path, settings: DataSettings | None = None
+) -> np.ndarray:
+    """0/1 values as int8 labels. With `settings`, 2 is allowed too and means what `data.uncertain` says."""
+    wrong = ~np.isin(values, (0, 1, 2) if settings else (0, 1))
+    if wrong.any():
+        problems = [
+            f"row {row + 1}, column {attributes[column]}: found {values[row, column]}, expected 0 or 1"
+            for row, column in np.argwhere(wrong)[:SHOWN_PROBLEMS]
+        ]
+        raise AttrbankError(listing(f"{file} has labels that cannot be read:", problems, int(wrong.sum())))
+    labels = values.astype(np.int8)
+    if settings:
+        labels[labels == 2] = UNKNOWN if settings.uncertain == "unknown" else 0
+    return labels
+
+
+def with_partition(dataset: Dataset, parts: Mapping[str, np.ndarray]) -> Dataset:
+    """The images that `parts` lists for each split, in its order."""
+    order = np.concatenate(list(parts.values()))
+    repeated = np.flatnonzero(np.bincount(order) > 1)
+    if len(repeated):
+        names = [dataset.images[index] for index in repeated[:SHOWN_PROBLEMS]]
+        heading = f"{dataset.label_files[0]} lists these images twice in one partition:"
+        raise AttrbankError(listing(heading, names, len(repeated)))
+    return replace(dataset.take_images(order), split=split_codes({name: len(part) for name, part in parts.items()}))
+
+
+def split_codes(counts: Mapping[str, int]) -> np.ndarray:
+    return np.repeat([SPLITS.index(name) for name in counts], list(counts.values())).astype(np.int8)
+
+
+def groups_by_prefix(attributes: Sequence[str], pattern: str) -> dict[str, list[str]]:
+    """Attributes grouped by what `pattern` matches at the start of their names."""
+    groups: dict[str, list[str]] = {}
+    for name in attributes:
+        if match := re.match(pattern, name):
+            groups.setdefault(match[0], []).append(name)
+    return groups
+
+
+def groups_by_count(attributes: Sequence[str], sizes: Mapping[str, int]) -> dict[str, list[str]]:
+    """Consecutive attributes as groups of these sizes; none if there are too few attributes."""
+    if len(attributes) < sum(sizes.values()):
+        return {}
+    names = iter(attributes)
+    return {group: [next(names) for _ in range(size)] for group, size in sizes.items()}

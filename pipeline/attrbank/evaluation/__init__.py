@@ -1,0 +1,1 @@
+"""Metrics, operating points and the report. No torch."""

@@ -1,0 +1,80 @@
+"""The field's metrics, in percent. Arrays have shape (images, attributes), and unknown labels take no part."""
+
+import numpy as np
+
+METRICS = ("mA", "accuracy", "precision", "recall", "F1", "mAP")
+Figures = dict[str, float | None]
+
+
+def average_precision(scores: np.ndarray, labels: np.ndarray) -> float:
+    """For one attribute: the mean, over its positives, of the precision at that positive's score."""
+    every, positives = np.sort(scores[labels >= 0]), np.sort(scores[labels == 1])
+    hits = len(positives) - np.searchsorted(positives, positives)
+    return float(np.mean(hits / (len(every) - np.searchsorted(every, positives))))
+
+
+def attribute_figures(logits: np.ndarray, labels: np.ndarray, decisions: np.ndarray) -> dict[str, np.ndarray]:
+    """Figures per attribute; NaN for one that lacks positives or negatives here."""
+    positive, negative = labels == 1, labels == 0
+    positives, negatives = positive.sum(axis=0), negative.sum(axis=0)
+    hits, false_alarms = (decisions & positive).sum(axis=0), (decisions & negative).sum(axis=0)
+    scored = (positives > 0) & (negatives > 0)
+    precisions = np.zeros(len(scored))
+    for index in np.flatnonzero(scored):
+        precisions[index] = average_precision(logits[:, index], labels[:, index])
+    figures = {
+        "mA": (ratio(hits, positives) + 1 - ratio(false_alarms, negatives)) / 2,
+        "precision": ratio(hits, hits + false_alarms),
+        "recall": ratio(hits, positives),
+        "F1": ratio(2 * hits, hits + false_alarms + positives),
+        "AP": precisions,
+    }
+    return {name: np.where(scored, 100 * values, np.nan) for name, values in figures.items()}
+
+
+def instance_ratios(decisions: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Each image's accuracy (intersection over union), precision and recall, shape (3, images)."""
+    positive = labels == 1
+    hits, said, true = (part.sum(axis=1) for part in (decisions & positive, decisions & (labels >= 0), positive))
+    return np.stack([ratio(hits, said + true - hits), ratio(hits, said), ratio(hits, true)])
+
+
+def harmonic_mean(precision: float, recall: float) -> float:
+    return 2 * precision * recall / (precision + recall) if precision + recall else 0.0
+
+
+def summary(labels: np.ndarray, decisions: np.ndarray, per_attribute: dict[str, np.ndarray]) -> Figures:
+    """The six headline metrics. F1 comes from the mean precision and the mean recall, as in the field."""
+    labelled = (labels >= 0).any(axis=1)
+    if not labelled.any():
+        return dict.fromkeys(METRICS)
+    accuracy, precision, recall = (100 * instance_ratios(decisions, labels)[:, labelled].mean(axis=1)).tolist()
+    return {
+        "mA": mean_of_scored(per_attribute["mA"]),
+        "accuracy": accuracy,
+        "precision": precision,
+        "recall": recall,
+        "F1": harmonic_mean(precision, recall),
+        "mAP": mean_of_scored(per_attribute["AP"]),
+    }
+
+
+def metrics(logits: np.ndarray, labels: np.ndarray, decisions: np.ndarray | None = None) -> Figures:
+    """The headline metrics. Without `decisions`, a logit above 0 means yes."""
+    decisions = logits > 0 if decisions is None else decisions
+    return summary(labels, decisions, attribute_figures(logits, labels, decisions))
+
+
+def mean_of_scored(values: np.ndarray) -> float | None:
+    return None if np.isnan(values).all() else float(np.nanmean(values))
+
+
+def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+    """The quotient of counts, with 0 for 0 / 0."""
+    return numerator / np.maximum(denominator, 1)
+
+
+def log_odds(rates: np.ndarray) -> np.ndarray:
+    """What the prior shift subtracts from each logit; 0 for an attribute with one side in train."""
+    rates = np.where((rates > 0) & (rates < 1), rates, 0.5)
+    return np.log(rates / (1 - rates)).astype(np.float32)

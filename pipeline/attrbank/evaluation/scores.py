@@ -1,0 +1,102 @@
+"""A head's logits on the validation and test images, with all that scoring them needs."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from attrbank.bank.reader import BankReader
+from attrbank.evaluation.metrics import Figures, attribute_figures, log_odds, summary
+from attrbank.labels import TEST, VAL, one_sided, side_counts
+
+
+@dataclass(frozen=True)
+class Scores:
+    logits: np.ndarray  # float32 (images, attributes)
+    stage1: np.ndarray  # the logits of the classifier trained at natural rates
+    labels: np.ndarray
+    rates: np.ndarray  # (attributes,), in train
+    images: np.ndarray  # (images,), rows of the bank's image arrays
+    split: np.ndarray
+    identities: np.ndarray | None = None
+    unseen: np.ndarray | None = None
+
+    @classmethod
+    def of_stage1(cls, bank: BankReader, attributes: list[int]) -> "Scores":
+        rows, unseen = bank.held_out, bank.unseen()
+        logits = bank.read("stage1/logits")[np.ix_(rows, attributes)]
+        return cls(
+            logits=logits,
+            stage1=logits,
+            labels=bank.read("images/labels")[np.ix_(rows, attributes)],
+            rates=bank.read("stage1/rate")[attributes],
+            images=rows,
+            split=bank.read("images/split")[rows],
+            identities=None if unseen is None else bank.read("images/identity")[rows],
+            unseen=None if unseen is None else unseen[rows],
+        )
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: np.ascontiguousarray(value) for name, value in values.items() if value is not None}
+
+    def with_logits(self, logits: np.ndarray) -> "Scores":
+        return replace(self, logits=logits)
+
+    def splits(self) -> dict[str, np.ndarray]:
+        """The rows of each split that has any."""
+        masks = {"val": self.split == VAL, "test": self.split == TEST, "test_unseen": self.unseen}
+        return {name: np.flatnonzero(mask) for name, mask in masks.items() if mask is not None and mask.any()}
+
+    def baselines(self) -> dict[str, np.ndarray]:
+        return {"stage1": self.stage1, "prior_shift": self.stage1 - log_odds(self.rates)}
+
+    def left_out(self, attributes: list[str]) -> dict[str, list[str]]:
+        """The attributes that have a single side in a split, and so no part in its mA and mAP."""
+        lacking = {split: np.flatnonzero(one_sided(self.labels[rows])) for split, rows in self.splits().items()}
+        return {split: [attributes[index] for index in indices] for split, indices in lacking.items() if len(indices)}
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One head's figures, by split."""
+
+    summary: dict[str, Figures]
+    per_attribute: dict[str, dict[str, np.ndarray]]
+
+
+def score(scores: Scores, logits: np.ndarray, decisions: np.ndarray | None = None) -> Scored:
+    decisions = logits > 0 if decisions is None else decisions
+    summaries, details = {}, {}
+    for split, rows in scores.splits().items():
+        # Column-major, since every sum and sort here runs down an attribute.
+        part, labels, decided = (np.asfortranarray(array[rows]) for array in (logits, scores.labels, decisions))
+        details[split] = attribute_figures(part, labels, decided)
+        summaries[split] = summary(labels, decided, details[split])
+    return Scored(summaries, details)
+
+
+def score_baselines(scores: Scores) -> dict[str, Scored]:
+    return {name: score(scores, logits) for name, logits in scores.baselines().items()}
+
+
+def attribute_rows(scores: Scores, attributes: list[str], heads: dict[str, Scored]) -> list[dict[str, Any]]:
+    """A row for each attribute, split and head."""
+    table = []
+    for split, rows in scores.splits().items():
+        counts = side_counts(scores.labels[rows]).tolist()
+        for head, scored in heads.items():
+            figures = {name: values.round(4).tolist() for name, values in scored.per_attribute[split].items()}
+            for index, attribute in enumerate(attributes):
+                negatives, positives = counts[index]
+                row = {
+                    "attribute": attribute,
+                    "split": split,
+                    "head": head,
+                    "train_rate": round(scores.rates[index], 6),
+                }
+                row |= {"positives": positives, "negatives": negatives}
+                table.append(
+                    row | {name: values[index] if positives and negatives else None for name, values in figures.items()}
+                )
+    return table

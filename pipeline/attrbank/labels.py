@@ -1,0 +1,26 @@
+"""The codes for labels and splits that data sets and banks share."""
+
+import numpy as np
+
+UNKNOWN = -1
+SIDES = ("negative", "positive")  # indexed by label
+
+SPLITS = ("train", "val", "test")
+TRAIN, VAL, TEST = range(3)
+UNUSED = -1
+
+
+def side_counts(labels: np.ndarray) -> np.ndarray:
+    """Negatives and positives of each attribute, shape (attributes, 2)."""
+    return np.stack([(labels == 0).sum(axis=0), (labels == 1).sum(axis=0)], axis=1)
+
+
+def positive_rates(labels: np.ndarray) -> np.ndarray:
+    """Each attribute's share of positives among its known labels; 0 where none is known."""
+    counts = side_counts(labels)
+    return counts[:, 1] / np.maximum(counts.sum(axis=1), 1)
+
+
+def one_sided(labels: np.ndarray) -> np.ndarray:
+    """Whether each attribute lacks positives or lacks negatives."""
+    return side_counts(labels).min(axis=1) == 0

@@ -1,0 +1,1 @@
+"""Classifiers fitted from a bank. No torch."""

@@ -1,0 +1,39 @@
+"""Refit as a command: from a bank to a cached head."""
+
+from collections.abc import Mapping
+from typing import Any, Unpack
+
+from attrbank.bank.reader import BankReader
+from attrbank.errors import AttrbankError
+from attrbank.lineage import choose_upstream
+from attrbank.progress import log
+from attrbank.refit.batch import refit_all
+from attrbank.refit.head import describe_head
+from attrbank.refit.losses import Loss
+from attrbank.request import Options, Request
+
+
+def run_refit(*, losses: Mapping[str, Loss] | None = None, **options: Unpack[Options]) -> dict[str, Any]:
+    """Train a fresh classifier per attribute from label-balanced draws, or find the head in the cache.
+
+    `losses` adds names that `refit.loss` may take. Gives `key`, `path`, `reused` and
+    `metrics[head][split][metric]` in percent.
+    """
+    request = Request.parse(options)
+    bank, settings = choose_upstream(request, "bank")
+    (run,) = refit_all(request, BankReader(bank), [settings], losses or {})
+    if run.result is None:
+        raise AttrbankError(
+            f"The refit diverged: its loss grew or is not finite. Lower refit.lr from {settings.refit.lr}."
+        )
+    description = describe_head(run.result, run.reused)
+    warn_of_kept(description["kept_stage1"])
+    return description
+
+
+def warn_of_kept(attributes: list[str]) -> None:
+    if attributes:
+        names = ", ".join(attributes)
+        log.warning(
+            f"These attributes have no positive or no negative to draw, and keep their stage-1 classifier: {names}."
+        )

@@ -1,0 +1,111 @@
+"""Every setting with its type, range and default. The defaults are the full recipe; docs/settings.md explains them."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+Count = Annotated[int, Meta(ge=1, le=10**9)]
+Whole = Annotated[int, Meta(ge=0, le=2**32 - 1)]
+Positive = Annotated[float, Meta(gt=0, le=1e38)]
+NonNegative = Annotated[float, Meta(ge=0, le=1e38)]
+Share = Annotated[float, Meta(gt=0, lt=1)]
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+Pixels = Annotated[int, Meta(ge=8, le=4096)]
+BatchSize = Annotated[int, Meta(ge=2, le=65536)]
+Reweighting = Literal["none", "li", "tan", "disalign"]
+
+
+class Section(Struct, frozen=True, forbid_unknown_fields=True):
+    """A table of a TOML file."""
+
+
+class DataSettings(Section, frozen=True):
+    name: str = ""
+    format: str = "table"
+    file: str | None = None
+    partition: Whole = 0
+    attributes: Literal["benchmark", "all"] | list[str] = "benchmark"
+    val_share: Share = 0.1
+    seed: Whole = 0
+    train_on_val: bool = False
+    uncertain: Literal["unknown", "negative"] = "unknown"
+    groups: dict[str, list[str]] = {}
+    exclusive: list[str] = []
+    demo_images: Annotated[int, Meta(ge=40, le=10**6)] = 4000
+
+
+class ModelSettings(Section, frozen=True):
+    backbone: str = "convnext_base.fb_in22k"
+    pretrained: bool = True
+    weights: str | None = None
+    height: Pixels = 256
+    width: Pixels = 192
+    feature_dim: Annotated[int, Meta(ge=1, le=65536)] | None = None
+    projection: Literal["bn-relu", "linear"] = "bn-relu"
+
+
+class Stage1Settings(Section, frozen=True):
+    epochs: Count = 30
+    batch_size: BatchSize = 64
+    lr: Positive = 1e-4
+    weight_decay: NonNegative = 5e-4
+    schedule: Literal["steps", "one-cycle"] = "steps"
+    lr_steps: list[Count] = field(default_factory=lambda: [3])
+    flip: bool = True
+    pad: Annotated[int, Meta(ge=0, le=512)] = 10
+    seed: Whole = 0
+    reweight: Reweighting = "none"
+    gamma: Fraction = 1.0
+    rho: Annotated[float, Meta(ge=0, le=4)] = 1.0
+
+
+class Stage2Settings(Section, frozen=True):
+    method: Literal["goat", "control"] = "goat"
+    passes: Annotated[int, Meta(ge=0, le=1000)] = 18
+    steps: Annotated[int, Meta(ge=1, le=10000)] = 20
+    batch_size: BatchSize = 64
+    lr: Positive = 1e-5
+    clip: Positive | None = 10.0
+    centroid: Literal["label", "attribute"] = "label"
+    dropout: Annotated[float, Meta(ge=0, lt=1)] = 0.0
+    max_rows: Count = 16384
+    max_plain_rows: Count = 16384
+    dtype: Literal["uint8", "float16"] = "uint8"
+    seed: Whole = 0
+
+
+class RefitSettings(Section, frozen=True):
+    loss: str = "eq4"
+    lr: Positive = 1e-3
+    weight_decay: NonNegative = 0.0
+    steps: Annotated[int, Meta(ge=1, le=10**7)] = 500
+    batch_size: BatchSize = 256
+    seed: Whole = 0
+    init: Literal["zero", "stage1"] = "zero"
+    rows: Literal["auto", "goat", "plain", "all"] = "auto"
+    max_step: Whole | None = None
+    max_rows: Count | None = None
+    attributes: list[str] | None = None
+    sampling: Literal["balanced", "natural"] = "balanced"
+    positive_share: Share = 0.5
+
+
+class RunSettings(Section, frozen=True):
+    """How work is done on this machine. Never part of a key, and never inherited from a result."""
+
+    device: str = "auto"
+    memory_mb: Annotated[int, Meta(ge=1, le=10**8)] = 512
+
+
+class Settings(Section, frozen=True):
+    data: DataSettings = DataSettings()
+    model: ModelSettings = ModelSettings()
+    stage1: Stage1Settings = field(default_factory=Stage1Settings)
+    stage2: Stage2Settings = Stage2Settings()
+    refit: RefitSettings = RefitSettings()
+    run: RunSettings = RunSettings()
+
+
+# These name files. A result depends on what is in them, not on where they lie.
+LABEL_FILE_SETTINGS = ("data.file",)
+WEIGHT_FILE_SETTINGS = ("model.weights",)

@@ -1,0 +1,103 @@
+"""Settings as a flat mapping of `section.key` to value: checking, parsing and conversion."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from attrbank.errors import AttrbankError, nearest
+from attrbank.settings.schema import Settings
+
+Flat = dict[str, Any]
+
+
+@cache
+def setting_types() -> dict[str, Any]:
+    return {
+        f"{section.name}.{setting.name}": setting.type
+        for section in msgspec.structs.fields(Settings)
+        for setting in msgspec.structs.fields(section.type)
+    }
+
+
+def checked(name: str, value: Any, source: str = "") -> Any:
+    """`value` as the type of the setting `name`. Text is read as on the command line."""
+    types = setting_types()
+    if name not in types:
+        same_key = [known for known in types if known.partition(".")[2] == name.rpartition(".")[2]]
+        raise AttrbankError(f"{source}There is no setting {name}.{nearest(name, same_key or types)}")
+    if hasattr(value, "tolist"):  # NumPy scalars, as from np.logspace
+        value = value.tolist()
+    errors = []
+    for reading in _readings(value):
+        try:
+            return msgspec.convert(reading, types[name])
+        except msgspec.ValidationError as error:
+            errors.append(error)
+    raise AttrbankError(f"{source}{name} cannot be {value!r}: {_expectation(types[name]) or errors[0]}.")
+
+
+def _readings(value: Any) -> Iterator[Any]:
+    if not isinstance(value, str):
+        yield str(value) if hasattr(value, "__fspath__") else value
+        return
+    if value.lower() == "none":
+        yield None
+    yield _literal(value)
+    yield value
+    items = [item.strip() for item in value.strip("[]").split(",")]
+    yield items
+    yield [_literal(item) for item in items]
+
+
+def _literal(text: str) -> Any:
+    with suppress(tomllib.TOMLDecodeError):
+        return tomllib.loads(f"value = {text.lower() if text.lower() in ('true', 'false') else text}")["value"]
+    with suppress(ValueError):
+        return float(text)  # TOML refuses .5
+    return text
+
+
+def _expectation(kind: Any) -> str | None:
+    info = msgspec.inspect.type_info(kind)
+    if isinstance(info, msgspec.inspect.LiteralType):
+        return "expected one of " + ", ".join(map(str, info.values))
+    return None
+
+
+def flatten(tables: Mapping[str, Any], source: str = "") -> Flat:
+    """Check `{section: {key: value}}` or `{"section.key": value}`, and give the second form."""
+    flat = {}
+    for name, entry in tables.items():
+        nested = isinstance(entry, Mapping) and "." not in name
+        flat.update({f"{name}.{key}": value for key, value in entry.items()} if nested else {name: entry})
+    return {name: checked(name, value, source) for name, value in flat.items()}
+
+
+def to_settings(flat: Flat) -> Settings:
+    tables: dict[str, Flat] = {}
+    for name, value in flat.items():
+        section, _, key = name.partition(".")
+        tables.setdefault(section, {})[key] = value
+    try:
+        return msgspec.convert(tables, Settings)
+    except msgspec.ValidationError as error:
+        raise AttrbankError(f"These settings are not valid: {error}. Were they made by a newer attrbank?") from error
+
+
+def to_flat(settings: Settings) -> Flat:
+    tables = msgspec.to_builtins(settings)
+    return {f"{section}.{key}": value for section, table in tables.items() for key, value in table.items()}
+
+
+def within(flat: Flat, *sections: str) -> Flat:
+    return {name: value for name, value in flat.items() if name.partition(".")[0] in sections}
+
+
+def assignment(name: str, value: Any) -> str:
+    """The `section.key=value` that sets this value on the command line."""
+    text = "none" if value is None else value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    return f"{name}={text}"

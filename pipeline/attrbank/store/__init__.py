@@ -1,0 +1,1 @@
+"""Results on disk: manifests, verified reading, the cache and the choice of an upstream result."""

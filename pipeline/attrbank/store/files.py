@@ -1,0 +1,76 @@
+"""Files that appear whole or not at all, and their digests."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import msgspec
+
+from attrbank.errors import AttrbankError
+from attrbank.progress import log, readable_size
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary path to write, which takes the place of `path` once the block has ended well."""
+    if path.is_dir():
+        raise AttrbankError(f"{path} is a folder. Name a file to write.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
+    try:
+        yield temporary
+        with temporary.open("rb+") as written:
+            os.fsync(written.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing_npy(path: Path, shape: tuple[int, ...], dtype: str) -> Iterator[BinaryIO]:
+    """An .npy file to append rows to. A memory map would be simpler, but a full disk under one kills the process."""
+    import numpy as np
+
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(
+            file, {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+        )
+        yield file
+
+
+def replace_folder(new: Path, target: Path) -> None:
+    """Move `new` to `target`; what was there goes only once `new` is in place."""
+    old = target.with_name(f".{target.name}.old")
+    shutil.rmtree(old, ignore_errors=True)
+    if target.exists():
+        target.rename(old)
+    new.rename(target)
+    shutil.rmtree(old, ignore_errors=True)
+
+
+def write_json(path: Path, content: Any) -> None:
+    with replacing(path) as temporary:
+        temporary.write_bytes(msgspec.json.format(msgspec.json.encode(content), indent=1) + b"\n")
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def json_digest(content: Any) -> str:
+    return hashlib.sha256(msgspec.json.encode(content, order="sorted")).hexdigest()
+
+
+def folder_size(path: Path) -> int:
+    return sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
+
+
+def warn_if_disk_is_short(path: Path, needed: int, what: str, advice: str) -> None:
+    free = shutil.disk_usage(path).free
+    if needed > free:
+        log.warning(f"{what} may take {readable_size(needed)}, but {path} has {readable_size(free)} free. {advice}")

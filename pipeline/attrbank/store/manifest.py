@@ -1,0 +1,82 @@
+"""The manifest: what a result is, what it was made from, and the digest of each of its files."""
+
+from datetime import UTC, datetime
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import msgspec
+
+from attrbank.errors import AttrbankError
+from attrbank.store.files import file_digest, json_digest, write_json
+
+MANIFEST = "manifest.json"
+FORMAT_VERSIONS = {"pixels": 1, "model": 1, "bank": 1, "head": 1, "export": 1}
+KEY_LENGTH = 12
+
+
+class FileEntry(msgspec.Struct, frozen=True, array_like=True):
+    size: int
+    sha256: str
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    kind: str
+    version: int = 0
+    stage: str
+    algorithm: int
+    key: str
+    created: str = ""
+    settings: dict[str, Any] = {}
+    inputs: dict[str, str] = {}  # digests of all that the result depends on, but for settings
+    label_files: dict[str, str] = {}  # digests by path within the data folder, to notice edits cheaply
+    upstream: str | None = None
+    locations: dict[str, str] = {}  # where inputs lay: hints, never needed
+    files: dict[str, FileEntry] = {}
+
+    @property
+    def digest(self) -> str:
+        """Identifies the content: equal for equal files, whenever and wherever they were made."""
+        return json_digest(self.files)
+
+    @property
+    def size(self) -> int:
+        return sum(entry.size for entry in self.files.values())
+
+
+def result_key(stage: str, algorithm: int, settings: dict[str, Any], inputs: dict[str, str]) -> str:
+    return json_digest([stage, algorithm, settings, inputs])[:KEY_LENGTH]
+
+
+def write_manifest(folder: Path, draft: Manifest) -> None:
+    """Record every file under `folder`. This finishes the result, so it comes last."""
+    files = {
+        path.relative_to(folder).as_posix(): FileEntry(path.stat().st_size, file_digest(path))
+        for path in sorted(folder.rglob("*"))
+        if path.is_file() and path.name != MANIFEST and not path.name.startswith(".")
+    }
+    created = datetime.now(UTC).isoformat(timespec="seconds")
+    manifest = msgspec.structs.replace(draft, files=files, created=created, version=FORMAT_VERSIONS[draft.kind])
+    content = msgspec.to_builtins(manifest)
+    write_json(folder / MANIFEST, {**content, "checksum": json_digest(content)})
+
+
+def parse_manifest(text: bytes, where: str) -> Manifest:
+    damaged = f"The {MANIFEST} of {where} is damaged or is not attrbank's"
+    try:
+        content = msgspec.json.decode(text, type=dict[str, Any])
+        kind, version = content.get("kind"), content.get("version")
+        if isinstance(kind, str) and isinstance(version, int) and version > FORMAT_VERSIONS.get(kind, version):
+            raise AttrbankError(
+                f"{where} has {kind} format {version}, and this attrbank reads up to {FORMAT_VERSIONS[kind]}. "
+                "Upgrade attrbank."
+            )
+        checksum = content.pop("checksum", None)
+        manifest = msgspec.convert(content, Manifest)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise AttrbankError(f"{damaged}: {error}. Copy it again, or rebuild the result.") from error
+    if checksum != json_digest(content):
+        raise AttrbankError(f"{damaged}: it was changed after it was written. Copy it again, or rebuild the result.")
+    for name in manifest.files:
+        if name.startswith("/") or "\\" in name or ":" in name or ".." in PurePosixPath(name).parts:
+            raise AttrbankError(f"{damaged}: it lists {name!r}, which lies outside its folder.")
+    return manifest

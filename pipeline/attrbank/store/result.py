@@ -1,0 +1,91 @@
+"""A finished result, whose files are checked against its manifest as they are read."""
+
+import hashlib
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from attrbank.errors import AttrbankError
+from attrbank.store.files import file_digest
+from attrbank.store.locations import is_url, read_file, redacted
+from attrbank.store.manifest import MANIFEST, Manifest, parse_manifest
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Result:
+    location: str = field(repr=False)  # may hold credentials: show `where` instead
+    manifest: Manifest = field(repr=False)
+
+    @classmethod
+    def open(cls, location: str | os.PathLike[str], kind: str | None = None) -> "Result":
+        location = os.fspath(location)
+        if not is_url(location):
+            location = str(Path(location).expanduser().absolute())
+        where = redacted(location)
+        try:
+            manifest = parse_manifest(read_file(location, MANIFEST), where)
+        except (FileNotFoundError, NotADirectoryError):
+            raise AttrbankError(
+                f"{where} is no {kind or 'result'}: it has no {MANIFEST}. "
+                "Check the path; if this is a copy, let it finish."
+            ) from None
+        if kind and manifest.kind != kind:
+            raise AttrbankError(f"{where} is no {kind}: it holds the {manifest.kind} made by `{manifest.stage}`.")
+        return cls(location, manifest)
+
+    @property
+    def where(self) -> str:
+        return redacted(self.location)
+
+    @property
+    def key(self) -> str:
+        return self.manifest.key
+
+    def read(self, name: str) -> bytes:
+        try:
+            content = read_file(self.location, name) if name in self.manifest.files else None
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            content = None
+        if content is None:
+            raise self.damaged(f"{name} is missing")
+        self._check(name, hashlib.sha256(content).hexdigest())
+        return content
+
+    def read_json(self, name: str, kind: type[T]) -> T:
+        try:
+            return msgspec.json.decode(self.read(name), type=kind)
+        except msgspec.DecodeError as error:
+            raise self.damaged(f"{name} does not follow the format ({error})") from error
+
+    def checked_path(self, name: str) -> Path:
+        """The path of a local file too large to hold in memory, once its digest has been checked."""
+        path = Path(self.location) / name
+        if name not in self.manifest.files or not path.is_file():
+            raise self.damaged(f"{name} is missing")
+        self._check(name, file_digest(path))
+        return path
+
+    def check_present(self) -> None:
+        """A quick look at a local result's file sizes, before it is reported as reused."""
+        for name, entry in self.manifest.files.items():
+            path = Path(self.location) / name
+            if not path.is_file() or path.stat().st_size != entry.size:
+                raise self.damaged(f"{name} is missing or has the wrong size")
+
+    def damaged(self, fault: str) -> AttrbankError:
+        return AttrbankError(f"The {self.manifest.kind} at {self.where} is damaged: {fault}. {self.remedy}")
+
+    @property
+    def remedy(self) -> str:
+        if self.manifest.kind == "pixels":
+            return "Delete that folder, and it will be made again."
+        return f"Copy it again, or rebuild it by running `attrbank {self.manifest.stage}` with --force."
+
+    def _check(self, name: str, digest: str) -> None:
+        if digest != self.manifest.files[name].sha256:
+            raise self.damaged(f"{name} differs from its digest in the manifest")

@@ -1,0 +1,126 @@
+"""Stage 2's order of work: the un-augmented pass, the trajectories, then packing."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from attrbank.bank.meta import BankMeta
+from attrbank.bank.plan import Plan, plain_images, plan_views, planned_bytes, planned_rows
+from attrbank.bank.quantise import Quantiser
+from attrbank.bank.writer import ImageTable, finish_bank, loss_centroids, start_bank, write_halves
+from attrbank.data.dataset import Dataset
+from attrbank.labels import TRAIN
+from attrbank.parallel import Workers
+from attrbank.progress import log
+from attrbank.store.files import folder_size, warn_if_disk_is_short, writing_npy
+from attrbank.training.extraction import Extraction, release_network
+from attrbank.training.packing import HEAD, Packing
+from attrbank.training.spec import SPEC, NetworkSpec
+
+SHARD_BATCHES = 32
+
+
+class BankBuild:
+    def __init__(self, dataset: Dataset, extraction: Extraction, workers: Workers, output: Path) -> None:
+        assert dataset.split is not None
+        self.dataset, self.extraction, self.workers, self.output = dataset, extraction, workers, output
+        self.labels, self.split = dataset.labels, dataset.split
+        self.staging, self.settings = extraction.staging, extraction.settings.stage2
+        self.spec = extraction.model.read_json(SPEC, NetworkSpec)
+
+    def run(self) -> None:
+        needed = sum(planned_bytes(self.labels, self.split, self.settings, self.spec.feature_dim, self.spec.pooled_dim))
+        advice = "Lower stage2.max_rows, or use --cache on a larger disk."
+        warn_if_disk_is_short(self.output, needed - folder_size(self.staging.folder), "Stage 2", advice)
+        plan = plan_views(self.labels, self.split, self.settings)
+        try:
+            shards = self._plain_pass()
+            logits = np.concatenate([self.staging.read(name, "logits") for name in shards])
+            low = reduce(np.minimum, (self.staging.read(name, "low") for name in shards))
+            high = reduce(np.maximum, (self.staging.read(name, "high") for name in shards))
+            quantiser = Quantiser.spanning(low, high, self.settings.dtype)
+            trajectories = self._trajectories(plan, logits, quantiser)
+        finally:
+            release_network()
+        start_bank(self.output)
+        clipped = self._pack(plan, self._gather_pooled(shards), trajectories, quantiser)
+        self._finish(logits, quantiser, clipped)
+
+    def _stage(self, tasks: dict[str, Callable[[str], None]], description: str, unit: str) -> None:
+        """Run the tasks whose staging file is not there yet."""
+        pending = [partial(task, name) for name, task in tasks.items() if not self.staging.has(name)]
+        if len(pending) < len(tasks):
+            log.info(f"Resuming: {len(tasks) - len(pending)} of {len(tasks)} {unit} are done.")
+        self.workers.run(pending, description, unit, processes=True)
+
+    def _plain_pass(self) -> list[str]:
+        size = SHARD_BATCHES * self.settings.batch_size
+        parts = np.split(np.arange(len(self.labels)), range(size, len(self.labels), size))
+        shards: dict[str, Callable[[str], None]] = {
+            f"plain-{number}": partial(self.extraction.stage_plain, images=images, is_train=self.split[images] == TRAIN)
+            for number, images in enumerate(parts)
+        }
+        self._stage({HEAD: self.extraction.stage_head, **shards}, "Un-augmented pass", "parts")
+        return list(shards)
+
+    def _trajectories(self, plan: Plan, logits: np.ndarray, quantiser: Quantiser) -> list[str]:
+        train = self.split == TRAIN
+        overall, by_label = loss_centroids(logits[train], self.labels[train])
+        tasks: dict[str, Callable[[str], None]] = {
+            f"trajectory-{number}": partial(
+                self.extraction.stage_trajectory,
+                number=number,
+                images=plan.view_images[views],
+                labels=self.labels[plan.view_images[views]],
+                kept=plan.kept[:, views],
+                centroids=by_label if self.settings.centroid == "label" else np.stack([overall, overall], axis=1),
+                quantiser=quantiser,
+            )
+            for number, views in enumerate(plan.trajectories)
+        }
+        self._stage(tasks, "GOAT" if self.settings.method == "goat" else "Control", "trajectories")
+        return list(tasks)
+
+    def _gather_pooled(self, shards: list[str]) -> Path:
+        path, shape = self.staging.folder / "pooled.npy", (len(self.labels), self.spec.pooled_dim)
+        with writing_npy(path, shape, "float32") as file:
+            for name in shards:
+                file.write(self.staging.read(name, "pooled").tobytes())
+        write_halves(self.output, "images/pooled", shape, np.load(path, mmap_mode="r").__getitem__)
+        return path
+
+    def _pack(self, plan: Plan, pooled: Path, trajectories: list[str], quantiser: Quantiser) -> int:
+        held_out = np.flatnonzero(self.split != TRAIN)
+        packing = Packing(self.output, self.staging, pooled, trajectories, held_out, self.spec.projection == "bn-relu")
+        tasks = []
+        for attribute in range(self.labels.shape[1]):
+            plain = plain_images(self.labels, self.split, attribute, self.settings)
+            images, steps = plan.rows_of(attribute)
+            labels = self.labels[images, attribute]
+            tasks.append(partial(packing.pack, attribute, quantiser.of(attribute), plain, images, steps, labels))
+        with threadpool_limits(1 if self.workers.count > 1 else None, "blas"):
+            clipped = sum(self.workers.run(tasks, "Packing", "attributes"))
+        return clipped + sum(int(self.staging.read(name, "clipped")) for name in trajectories)
+
+    def _finish(self, logits: np.ndarray, quantiser: Quantiser, clipped: int) -> None:
+        dataset, rows = self.dataset, planned_rows(self.labels, self.split, self.settings)
+        stored = sum(side.plain + side.augmented for pair in rows for side in pair)
+        stored += len(rows) * int((self.split != TRAIN).sum())
+        meta = BankMeta(
+            attributes=dataset.attributes,
+            groups=dataset.groups,
+            exclusive=dataset.exclusive,
+            feature="attribute",
+            feature_dim=self.spec.feature_dim,
+            dtype=self.settings.dtype,
+            backbone=self.extraction.model.manifest.digest,
+            rows=rows,
+            clipped_share=clipped / max(stored * self.spec.feature_dim, 1),
+        )
+        log.info(f"{meta.clipped_share:.3%} of the stored values were clipped to the training range.")
+        images = ImageTable(self.labels, self.split, dataset.images, dataset.identities, dataset.classes)
+        classifier = self.staging.read(HEAD, "weight"), self.staging.read(HEAD, "bias")
+        finish_bank(self.output, meta, images, quantiser, logits, classifier)

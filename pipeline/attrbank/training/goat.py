@@ -1,0 +1,77 @@
+"""GOAT: features collected along a short descent of Eq. 4 from the stage-1 weights."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from attrbank.errors import AttrbankError
+from attrbank.settings.schema import Settings
+from attrbank.training.batches import fetch, flip_and_crop
+from attrbank.training.losses import goat_loss
+from attrbank.training.network import Network
+
+
+class Walker:
+    """A network that can leave its stage-1 weights and come back. It stays in eval mode, with its classifier frozen."""
+
+    def __init__(self, network: Network) -> None:
+        self.network = network.eval()
+        network.weight.requires_grad_(False)
+        network.bias.requires_grad_(False)
+        self.moving = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        self.start = [parameter.detach().clone() for parameter in self.moving]
+
+    def trajectory(
+        self,
+        pixels: np.ndarray,
+        images: np.ndarray,
+        labels: np.ndarray,
+        centroids: np.ndarray,
+        settings: Settings,
+        rng: np.random.Generator,
+    ) -> Iterator[Tensor]:
+        """The features (batch, C, M) of each batch of `images`, taken before that batch's step.
+
+        `labels` has a row for each of `images`, and `centroids` has shape (C, 2).
+        """
+        goat, network, device = settings.stage2, self.network, self.network.weight.device
+        optimiser = torch.optim.Adam(self.moving, goat.lr, fused=True)
+        dropout_rng = rng.spawn(1)[0]  # its own stream, so that dropout changes no flip or crop
+        try:
+            for start in range(0, len(images), goat.batch_size):
+                batch = np.arange(start, min(start + goat.batch_size, len(images)))
+                views = flip_and_crop(
+                    fetch(pixels, images[batch], device), settings.stage1.flip, settings.stage1.pad, rng
+                )
+                # Nothing is extracted after the last batch, so its step would be wasted.
+                steps = goat.method == "goat" and start + goat.batch_size < len(images)
+                with torch.set_grad_enabled(steps):
+                    features = network.features(_dropped(network.pooled(views), goat.dropout, dropout_rng))
+                    loss = goat_loss(
+                        network.logits(features), fetch(labels, batch, device), torch.tensor(centroids).to(device)
+                    )
+                if not torch.isfinite(loss):
+                    raise AttrbankError(f"The loss became {loss.item()}, so stage 2 stopped. Lower stage2.lr.")
+                yield features.detach()
+                if steps:
+                    loss.backward()
+                    if goat.clip:
+                        torch.nn.utils.clip_grad_norm_(self.moving, goat.clip)
+                    optimiser.step()
+                    optimiser.zero_grad()
+        finally:
+            self._go_back()
+
+    @torch.no_grad()
+    def _go_back(self) -> None:
+        for parameter, value in zip(self.moving, self.start, strict=True):
+            parameter.copy_(value)
+            parameter.grad = None
+
+
+def _dropped(pooled: Tensor, rate: float, rng: np.random.Generator) -> Tensor:
+    if not rate:
+        return pooled
+    return pooled * torch.from_numpy(rng.random(tuple(pooled.shape)) >= rate).to(pooled.device) / (1 - rate)

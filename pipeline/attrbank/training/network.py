@@ -1,0 +1,148 @@
+"""Backbone, projection to one feature per attribute, and linear classifiers."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import Tensor, nn
+
+from attrbank.errors import AttrbankError, nearest
+from attrbank.settings.schema import ModelSettings
+from attrbank.store.files import write_json
+from attrbank.store.result import Result
+from attrbank.training.spec import SPEC, WEIGHTS, NetworkSpec
+
+
+class Network(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, spec: NetworkSpec, backbone: nn.Module) -> None:
+        super().__init__()
+        self.spec, self.backbone = spec, backbone
+        count, dim = len(spec.attributes), spec.feature_dim
+        self.projection = nn.Linear(spec.pooled_dim, count * dim)
+        self.activation = (
+            nn.Sequential(nn.BatchNorm1d(count * dim), nn.ReLU()) if spec.projection == "bn-relu" else nn.Identity()
+        )
+        self.weight = nn.Parameter(torch.empty(count, dim).uniform_(-(dim**-0.5), dim**-0.5))
+        self.bias = nn.Parameter(torch.zeros(count))
+        self.register_buffer("mean", 255 * torch.tensor(spec.mean), persistent=False)
+        self.register_buffer("std", 255 * torch.tensor(spec.std), persistent=False)
+
+    def normalised(self, pixels: Tensor) -> Tensor:
+        """Pixels of shape (B, H, W, 3) in 0 to 255 as the backbone's input, which is then channels-last."""
+        return ((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2)
+
+    def pooled(self, pixels: Tensor) -> Tensor:
+        return self.backbone(self.normalised(pixels))
+
+    def features(self, pooled: Tensor) -> Tensor:
+        """One feature per attribute, shape (B, C, M)."""
+        return self.activation(self.projection(pooled)).unflatten(1, self.weight.shape)
+
+    def logits(self, features: Tensor) -> Tensor:
+        return (features * self.weight).sum(dim=2) + self.bias
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.logits(self.features(self.pooled(pixels)))
+
+    def on(self, device: torch.device) -> "Network":
+        return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @torch.no_grad()
+    def folded_projection(self) -> tuple[Tensor, Tensor]:
+        """The projection in eval mode as one affine map before any ReLU: weight (C, M, pooled) and bias (C, M)."""
+        weight, bias = self.projection.weight, self.projection.bias
+        if isinstance(self.activation, nn.Sequential):
+            norm: Any = self.activation[0]
+            weight, bias = torch.nn.utils.fuse_linear_bn_weights(
+                weight, bias, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
+            )
+        return weight.detach().unflatten(0, self.weight.shape), bias.detach().unflatten(0, self.weight.shape)
+
+
+def describe_network(settings: ModelSettings, attributes: list[str]) -> NetworkSpec:
+    """Ask timm for the backbone's width and preprocessing, without allocating or downloading weights."""
+    backbone: Any = _backbone(settings.backbone, settings.height, settings.width, device="meta")
+    preprocessing = timm.data.resolve_model_data_config(backbone)
+    pooled_dim = getattr(backbone, "head_hidden_size", None) or backbone.num_features
+    return NetworkSpec(
+        backbone=settings.backbone,
+        height=settings.height,
+        width=settings.width,
+        mean=list(preprocessing["mean"]),
+        std=list(preprocessing["std"]),
+        pooled_dim=pooled_dim,
+        feature_dim=settings.feature_dim or pooled_dim,
+        projection=settings.projection,
+        attributes=attributes,
+    )
+
+
+def blank_network(spec: NetworkSpec, device: str = "cpu") -> Network:
+    """A network with random weights."""
+    backbone = _backbone(spec.backbone, spec.height, spec.width, device)
+    with torch.device(device):
+        return Network(spec, backbone)
+
+
+def pretrained_network(spec: NetworkSpec, settings: ModelSettings) -> Network:
+    """A network whose backbone starts as the settings say: from a local file, timm's download or random weights."""
+    if not (settings.weights or settings.pretrained):
+        return blank_network(spec)
+    overlay = {"file": str(Path(settings.weights).expanduser())} if settings.weights else None
+    try:
+        backbone = _backbone(spec.backbone, spec.height, spec.width, pretrained=True, pretrained_cfg_overlay=overlay)
+    except (OSError, RuntimeError, ValueError, KeyError, SafetensorError, pickle.UnpicklingError, EOFError) as error:
+        reason = str(error).strip()[:600]
+        if settings.weights:
+            raise AttrbankError(f"model.weights: {settings.weights} does not fit {spec.backbone}. {reason}") from error
+        raise AttrbankError(
+            f"Cannot download the pretrained weights of {spec.backbone}: {reason}\n"
+            "Give a local file with --set model.weights=FILE, or start at random with --set model.pretrained=false."
+        ) from error
+    return Network(spec, backbone)
+
+
+def save_network(network: Network, folder: Path) -> None:
+    (folder / WEIGHTS).write_bytes(tensor_bytes(network.state_dict()))
+    write_json(folder / SPEC, network.spec)
+
+
+def load_network(model: Result) -> Network:
+    network = blank_network(model.read_json(SPEC, NetworkSpec))
+    try:
+        network.load_state_dict(load(model.read(WEIGHTS)))
+    except (RuntimeError, SafetensorError) as error:
+        raise model.damaged(f"its weights do not fit timm {timm.__version__}'s network ({error})") from error
+    return network.eval()
+
+
+def tensor_bytes(tensors: dict[str, Tensor]) -> bytes:
+    # Copies, since safetensors refuses channels-last and tied tensors.
+    return save({name: t.detach().to("cpu", copy=True).contiguous() for name, t in tensors.items()})
+
+
+def _backbone(name: str, height: int, width: int, device: str = "cpu", **options: Any) -> nn.Module:
+    # Only timm's own architectures: a name such as hf-hub:... in a stranger's export must not fetch anything.
+    if ":" in name or not timm.is_model(name):
+        raise AttrbankError(f"model.backbone: timm has no {name}.{nearest(name, timm.list_models())}")
+    try:
+        config = timm.models.get_pretrained_cfg(name)
+    except RuntimeError as error:
+        known = ", ".join(timm.list_pretrained(name.partition(".")[0] + ".*"))
+        raise AttrbankError(f"model.backbone: timm has no {name}. It has: {known}.") from error
+    if config is not None and config.fixed_input_size:
+        options["img_size"] = (height, width)
+    try:
+        with torch.device(device):
+            return timm.create_model(name, num_classes=0, **options)
+    except (NotImplementedError, RuntimeError):
+        if device != "meta":
+            raise
+        return timm.create_model(name, num_classes=0, **options).to("meta")  # a few read values as they are built

@@ -1,0 +1,51 @@
+"""Stage 1 as a command: from a data set to a cached model."""
+
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+
+from attrbank.data.dataset import Dataset
+from attrbank.data.load import load_dataset
+from attrbank.errors import AttrbankError, needs_extra
+from attrbank.labels import one_sided
+from attrbank.lineage import SECTIONS, draft_manifest, obtain, weight_digests
+from attrbank.progress import log
+from attrbank.request import Options, Request
+from attrbank.settings.schema import Settings
+from attrbank.store.manifest import Manifest
+
+
+def run_stage1(**options: Unpack[Options]) -> dict[str, Any]:
+    """Train backbone, projection and classifiers, or find them in the cache. Gives `key`, `path` and `reused`."""
+    request = Request.parse(options)
+    settings = request.settings()
+    dataset = load_dataset(settings.data, request.root(settings))
+
+    def build(output: Path, scratch: Path) -> None:
+        _check_trainable(dataset)
+        with needs_extra("Stage 1"):
+            from attrbank.training.fit import train_model
+        train_model(dataset, settings, request.cache, output, scratch)
+
+    return obtain(request, model_draft(dataset, settings), build)
+
+
+def model_draft(dataset: Dataset, settings: Settings) -> Manifest:
+    return draft_manifest(
+        "model",
+        "stage1",
+        settings,
+        SECTIONS["model"],
+        {"data": dataset.fingerprint, **weight_digests(settings)},
+        label_files=dataset.label_file_digests(),
+        locations={"data": str(dataset.root.absolute())},
+    )
+
+
+def _check_trainable(dataset: Dataset) -> None:
+    train = dataset.indices("train")
+    if len(train) < 2:
+        raise AttrbankError(f"The train split has {len(train)} images, and stage 1 needs at least 2.")
+    if lacking := [dataset.attributes[index] for index in np.flatnonzero(one_sided(dataset.labels[train]))]:
+        log.warning(f"These attributes have no positive or no negative in train: {', '.join(lacking)}.")

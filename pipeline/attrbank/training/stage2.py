@@ -1,0 +1,40 @@
+"""Stage 2 as a command: from a cached model to a bank."""
+
+from pathlib import Path
+from typing import Any, Unpack
+
+from attrbank.data.load import load_dataset
+from attrbank.data.pixels import decoded_pixels
+from attrbank.errors import needs_extra
+from attrbank.lineage import SECTIONS, changed_data, choose_upstream, draft_manifest, obtain
+from attrbank.parallel import open_workers
+from attrbank.request import Options, Request
+from attrbank.settings.schema import Settings
+from attrbank.store.manifest import Manifest
+from attrbank.training.staging import Staging
+
+
+def run_stage2(**options: Unpack[Options]) -> dict[str, Any]:
+    """Extract a bank with GOAT, or find it in the cache. Gives `key`, `path` and `reused`."""
+    request = Request.parse(options)
+    model, settings = choose_upstream(request, "model")
+    dataset = load_dataset(settings.data, request.root(settings, model.manifest.locations.get("data")))
+    if dataset.fingerprint != model.manifest.inputs["data"]:
+        raise changed_data(request, model)
+
+    def build(output: Path, scratch: Path) -> None:
+        with needs_extra("Stage 2"):
+            from attrbank.training.bank_build import BankBuild
+            from attrbank.training.extraction import Extraction
+        with open_workers(options, default=1) as workers:
+            pixels = decoded_pixels(dataset, settings, request.cache)
+            extraction = Extraction(model, pixels, Staging(scratch.absolute()), settings)
+            BankBuild(dataset, extraction, workers, output.absolute()).run()
+
+    provenance = {"label_files": dataset.label_file_digests(), "locations": {"data": str(dataset.root.absolute())}}
+    return obtain(request, bank_draft(model.manifest, settings, **provenance), build)
+
+
+def bank_draft(model: Manifest, settings: Settings, **provenance: Any) -> Manifest:
+    inputs = model.inputs | {"upstream": model.digest}
+    return draft_manifest("bank", "stage2", settings, SECTIONS["bank"], inputs, upstream=model.key, **provenance)
