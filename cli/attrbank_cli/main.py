@@ -10,7 +10,7 @@ import click
 import attrbank
 from attrbank.errors import AttrbankError
 from attrbank.progress import log
-from attrbank_cli import bank, cache, stages
+from attrbank_cli import bank, cache, data, decorrelate, stages, study, sweep, use
 from attrbank_cli.options import example
 
 INTERRUPTED = 130
@@ -68,5 +68,10 @@ def main() -> None:
     """Label-balanced attribute recognition: train once, bank the features, refit on any CPU."""
 
 
-for command in (stages.stage1, stages.stage2, stages.refit, stages.run, cache.status, bank.bank):
+for command in (
+    *(stages.stage1, stages.stage2, stages.refit, stages.run),
+    *(sweep.sweep, decorrelate.decorrelate, study.study),
+    *(use.extend, use.evaluate, use.report, use.export, use.predict),
+    *(cache.status, data.data, bank.bank),
+):
     main.add_command(command)

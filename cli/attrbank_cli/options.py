@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+SOME_FAILED = 3  # the exit status where the rest of the work was still done
+
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 

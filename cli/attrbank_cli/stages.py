@@ -10,9 +10,11 @@ from attrbank_cli.text import head_text, result_line
 
 
 @click.command(epilog=example("stage1 --dataset peta --data ~/PETA --config cpu"))
+@click.option("--init", metavar="KEY|DIR|FILE", help="Start from this model, export or weights file (stage1.init).")
 @shared(*DATASET, "force")
-def stage1(as_json: bool, **options: Any) -> None:
+def stage1(as_json: bool, init: str | None, **options: Any) -> None:
     """Train the backbone, projection and classifiers."""
+    options["settings"] |= {"stage1.init": init} if init else {}
     show(attrbank.run_stage1(**options), as_json, lambda result: result_line("Model", result))
 
 

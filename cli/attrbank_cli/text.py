@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-HEAD_NAMES = {"stage1": "stage 1", "prior_shift": "prior shift"}
-
 
 def cell(value: Any) -> str:
     if value is None:
@@ -25,6 +23,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]], left: int = 1) -
 
 def metrics_table(metrics: dict[str, dict[str, dict[str, Any]]]) -> str:
     """Heads side by side within each split."""
+    from attrbank.evaluation.metrics import HEAD_NAMES
+
     splits = next(iter(metrics.values()))
     if not splits:
         return "There are no validation or test images to score."

@@ -17,6 +17,18 @@ _HOMES = {
     "cache_status": "store.status",
     "open_bank": "bank.reader",
     "bank_info": "bank.info",
+    "check_data": "data.check",
+    "import_bank": "importing.run",
+    "run_sweep": "refit.sweep",
+    "run_decorrelate": "refit.decorrelation.run",
+    "run_study": "study.run",
+    "run_extend": "refit.extend",
+    "evaluate": "inference.evaluate",
+    "export_model": "inference.export",
+    "load_model": "inference.model",
+    "predict_files": "inference.predict",
+    "write_report": "evaluation.report.page",
+    "Loss": "refit.losses",
 }
 __all__ = sorted(_HOMES)
 

@@ -21,6 +21,11 @@ def positive_rates(labels: np.ndarray) -> np.ndarray:
     return counts[:, 1] / np.maximum(counts.sum(axis=1), 1)
 
 
+def unseen_identities(identities: np.ndarray, split: np.ndarray) -> np.ndarray:
+    """Whether each image is a test image of an identity that neither train nor validation has."""
+    return (split == TEST) & ~np.isin(identities, identities[split != TEST])
+
+
 def one_sided(labels: np.ndarray) -> np.ndarray:
     """Whether each attribute lacks positives or lacks negatives."""
     return side_counts(labels).min(axis=1) == 0

@@ -13,8 +13,8 @@ from attrbank.store.files import file_digest
 from attrbank.store.manifest import MANIFEST, Manifest, result_key
 from attrbank.store.result import Result
 
-# Raise a stage's number when the same settings and inputs would give another result.
-ALGORITHMS = {"pixels": 1, "stage1": 1, "stage2": 1, "bank import": 1, "refit": 1, "decorrelate": 1, "extend": 1}
+# Give a stage a higher number when the same settings and inputs would give another result.
+ALGORITHMS = dict.fromkeys(("pixels", "stage1", "stage2", "bank import", "refit", "sweep", "decorrelate", "extend"), 1)
 SECTIONS = {"model": ("data", "model", "stage1"), "bank": ("data", "model", "stage1", "stage2")}
 
 
@@ -32,7 +32,7 @@ def draft_manifest(
 
 def head_draft(stage: str, bank: Result, settings: Settings, inputs: dict[str, str]) -> Manifest:
     """The manifest of a head, which depends on its bank's content and on the section named as its stage."""
-    inputs = {"upstream": bank.manifest.digest, **inputs}
+    inputs = {"upstream": bank.manifest.digest, "data": bank.manifest.inputs["data"], **inputs}
     locations = bank.manifest.locations | {"bank": bank.where}
     return draft_manifest("head", stage, settings, (stage,), inputs, upstream=bank.key, locations=locations)
 
@@ -88,7 +88,10 @@ def choose_upstream(request: Request, kind: str) -> tuple[Result, Settings]:
     candidates = _narrowed(request, agreeing)
     if len(candidates) > 1:
         raise AttrbankError(
-            listing(f"Several {kind}s in {request.cache.path} fit. Pick one with --from KEY:", _contrasted(candidates))
+            listing(
+                f"Several {kind}s in {request.cache.path} fit. Pick one with --from KEY:",
+                contrasted(candidates, SECTIONS[kind]),
+            )
         )
     chosen = candidates[0]
     if exact:
@@ -190,9 +193,9 @@ def _data_is_current(request: Request, result: Result, look_closely: bool) -> bo
         return not edited
 
 
-def _contrasted(results: list[Result]) -> list[str]:
+def contrasted(results: list[Result], sections: tuple[str, ...]) -> list[str]:
     """A line a result, with the settings in which they differ."""
-    flats = [within(to_flat(to_settings(r.manifest.settings)), *SECTIONS[r.manifest.kind]) for r in results]
+    flats = [within(to_flat(to_settings(r.manifest.settings)), *sections) for r in results]
     varying = [name for name in flats[0] if any(flat[name] != flats[0][name] for flat in flats)]
     return [
         "  ".join([result.key, result.manifest.created, *(assignment(name, flat[name]) for name in varying)])

@@ -1,6 +1,7 @@
 """What a user asked for: the options that every command shares, and the settings that follow from them."""
 
 import os
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from attrbank.settings.presets import find_toml, read_settings
 from attrbank.settings.schema import Settings
 from attrbank.settings.values import Flat, assignment, flatten, to_settings, within
 from attrbank.store.cache import Cache
+from attrbank.store.locations import redacted
 from attrbank.store.manifest import Manifest
 
 PathLike = str | os.PathLike[str]
@@ -50,7 +52,10 @@ class Request:
         explicit |= flatten(options.get("settings") or {})
         if data := options.get("data"):
             root = Path(data).expanduser()
-        return cls(options, preset, explicit, root, Cache(Path(options.get("cache") or "cache").expanduser()))
+        cache = Cache(Path(options.get("cache") or "cache").expanduser())
+        if re.fullmatch("[0-9a-f]+", init := explicit.get("stage1.init") or "") and not Path(init).exists():
+            explicit["stage1.init"] = cache.by_key(init).location
+        return cls(options, preset, explicit, root, cache)
 
     @property
     def force(self) -> bool:
@@ -79,9 +84,9 @@ class Request:
     def command(self, name: str) -> str:
         """The command `name` with this request's data set and settings, ready to paste."""
         words = ["attrbank", name]
-        for option in ("dataset", "data", "cache"):
+        for option in ("dataset", "data", "cache", *(("bank", "from_key") if name == "refit" else ())):
             if value := self.options.get(option):
-                words += [f"--{option}", str(value)]
+                words += [f"--{option.removesuffix('_key')}", redacted(str(value))]
         for config in _configs(self.options):
             words += ["--config", config]
         for setting, value in flatten(self.options.get("settings") or {}).items():
@@ -104,4 +109,4 @@ def _dataset_layers(dataset: PathLike | None) -> tuple[Flat, Flat, Path | None]:
         return read_settings(path), named, None
     if path.suffix.lower() == ".toml":
         return {}, named | read_settings(path), path.parent
-    return {}, named | {"data.format": "auto", "data.file": str(path.resolve())}, path.parent
+    return {}, named | {"data.file": str(path.absolute())}, path.parent

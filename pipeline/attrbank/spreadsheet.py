@@ -15,6 +15,11 @@ def as_text(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(FORMULA_STARTS) else cell
 
 
+def from_text(cell: str) -> str:
+    """Undo `as_text`, so that a table of ours can be read back."""
+    return cell[1:] if cell.startswith("'") and as_text(cell[1:]) == cell else cell
+
+
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
     """Stream `rows` to `path`, which is replaced only once they are all written."""
     with (

@@ -2,8 +2,10 @@
 
 from typing import Any, Unpack
 
+from attrbank.refit.checks import check_loss
+from attrbank.refit.losses import BUILT_IN
 from attrbank.refit.run import run_refit
-from attrbank.request import Options
+from attrbank.request import Options, Request
 from attrbank.training.stage1 import run_stage1
 from attrbank.training.stage2 import run_stage2
 
@@ -13,6 +15,7 @@ def run_all(**options: Unpack[Options]) -> dict[str, Any]:
 
     Gives the refit's JSON, with each stage's own under `stage1`, `stage2` and `refit`.
     """
+    check_loss(Request.parse(options).settings().refit, BUILT_IN)
     model = run_stage1(**options)
     bank = run_stage2(**options | {"from_key": model["path"]})
     head = run_refit(**options | {"bank": bank["path"]})

@@ -15,6 +15,15 @@ class SideRows(msgspec.Struct, frozen=True):
     augmented: int
 
 
+class WindowMeta(msgspec.Struct, frozen=True, kw_only=True):
+    """images/windows holds equally many dimensions for each window, one window after another."""
+
+    source: Literal["backbone", "histograms"]
+    layer: int  # of the backbone's feature maps
+    names: list[str]
+    boxes: list[tuple[float, float, float, float]] | None  # left, top, right, bottom as shares; None for parts
+
+
 class BankMeta(msgspec.Struct, frozen=True, kw_only=True):
     attributes: list[str]
     groups: dict[str, list[str]]
@@ -26,3 +35,4 @@ class BankMeta(msgspec.Struct, frozen=True, kw_only=True):
     rows: list[tuple[SideRows, SideRows]]  # per attribute: negative, positive
     clipped_share: float  # of the stored values that lay outside the un-augmented training range
     shared_features: bool = False  # every attribute reads images/pooled, so there is no held_out array
+    windows: WindowMeta | None = None

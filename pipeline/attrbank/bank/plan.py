@@ -83,3 +83,9 @@ def planned_bytes(
     bank = rows * (row_bytes + 6) + count * (2 * pooled_dim + 5 * attributes)
     staging = augmented * row_bytes + 4 * pooled_dim * (2 * count + attributes * feature_dim)
     return bank, staging
+
+
+def stored_values(rows: list[tuple[SideRows, SideRows]], held_out_images: int, feature_dim: int) -> int:
+    """How many quantised values a bank holds; at least 1, so that a share of them is defined."""
+    on_sides = sum(side.plain + side.augmented for pair in rows for side in pair)
+    return max(1, (on_sides + len(rows) * held_out_images) * feature_dim)

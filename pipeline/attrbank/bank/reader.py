@@ -12,7 +12,7 @@ from attrbank.bank.arrays import StoredArray
 from attrbank.bank.meta import BankMeta
 from attrbank.bank.quantise import Quantiser
 from attrbank.errors import AttrbankError, nearest
-from attrbank.labels import SIDES, TEST, TRAIN
+from attrbank.labels import SIDES, TRAIN, unseen_identities
 from attrbank.store.result import Result
 
 
@@ -66,11 +66,9 @@ class BankReader:
         return np.flatnonzero(self.read("images/split") != TRAIN)
 
     def unseen(self) -> np.ndarray | None:
-        """Whether each image is a test image of an identity that neither train nor validation has."""
         if not self.has("images/identity"):
             return None
-        identities, is_test = self.read("images/identity"), self.read("images/split") == TEST
-        return is_test & ~np.isin(identities, identities[~is_test])
+        return unseen_identities(self.read("images/identity"), self.read("images/split"))
 
     def held_out_blocks(self, attribute: int) -> tuple[Iterator[np.ndarray], Quantiser]:
         """An attribute's features of the validation and test images, as blocks of codes and how to decode them."""

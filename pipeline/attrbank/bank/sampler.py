@@ -11,12 +11,13 @@ from attrbank.bank.plan import at_most
 from attrbank.bank.reader import BankReader
 from attrbank.errors import AttrbankError, nearest
 from attrbank.labels import SIDES
+from attrbank.settings.conflicts import check_refit_conflicts
 from attrbank.settings.schema import RefitSettings
 from attrbank.settings.values import flatten, to_settings
 
 DRAWS_AT_ONCE = 2**15  # fixed, so that the random stream depends on no budget
 INDEX_BYTES = 64  # what a window spends on each draw besides its row
-DRAW_STREAM, SUBSET_STREAM = range(2)
+DRAW_STREAM, SUBSET_STREAM, AUGMENT_STREAM = range(3)
 
 Batch = tuple[np.ndarray, np.ndarray]  # codes (batch, M), and float32 labels (batch,)
 
@@ -39,11 +40,7 @@ class Draws:
         return cls(**{field.name: getattr(settings, field.name) for field in fields(cls)})
 
     def check(self, bank: BankReader) -> None:
-        """Refuse what cannot go together, or what this bank cannot serve."""
-        if self.sampling == "natural" and self.positive_share != 0.5:
-            raise AttrbankError("refit.positive_share has no effect with refit.sampling=natural. Set only one of them.")
-        if self.rows == "plain" and self.max_step is not None:
-            raise AttrbankError("refit.max_step picks among GOAT rows, which refit.rows=plain leaves out.")
+        """Refuse what this bank cannot serve."""
         has_augmented = any(side.augmented for pair in bank.meta.rows for side in pair)
         if not has_augmented and (self.rows == "goat" or self.max_step is not None):
             imported = bank.meta.feature == "external"
@@ -115,6 +112,7 @@ def decoded_batches(bank: BankReader, attribute: int, keywords: dict[str, Any]) 
     for name in keywords.keys() - known.keys():
         raise TypeError(f"unexpected keyword argument {name!r}.{nearest(name, known)}")
     settings = to_settings(flatten({known[name]: value for name, value in keywords.items()}))
+    check_refit_conflicts(settings.refit)
     draws = Draws.of(settings.refit)
     draws.check(bank)
     sampler, quantiser = Sampler(bank, attribute, draws, settings.run.memory_mb * 10**6), bank.quantiser(attribute)

@@ -35,9 +35,12 @@ class ImageTable:
 
 
 def start_bank(path: Path) -> None:
-    root = zarr.create_group(str(path), zarr_format=3)
-    for name in ("attributes", "images", "quantisation", "stage1"):
-        root.create_group(name)
+    for name in ("", "attributes", "images", "quantisation", "stage1"):
+        write_group(path, name)
+
+
+def write_group(path: Path, name: str) -> None:
+    zarr.create_group(str(path / name), zarr_format=3, overwrite=True)
 
 
 def write_rows(path: Path, name: str, shape: tuple[int, ...], dtype: str, rows: Callable[[slice], np.ndarray]) -> None:
@@ -78,7 +81,7 @@ def write_attribute(
 ) -> int:
     """Write an attribute's sides and its validation and test rows. Gives the number of values clipped on the way."""
     group, dim, clipped = f"attributes/{attribute}", len(quantiser.scale), 0
-    zarr.create_group(str(path / group), zarr_format=3, overwrite=True)
+    write_group(path, group)
     nothing = AugmentedRows(np.empty((0, dim), quantiser.dtype), np.empty(0, np.int32), np.empty(0, np.int16))
 
     def write_codes(name: str, images: np.ndarray, further: np.ndarray) -> None:

@@ -6,7 +6,9 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
+from attrbank.data.images import cropped, open_rgb
 from attrbank.errors import AttrbankError, listing
 from attrbank.groups import restricted
 from attrbank.labels import SPLITS
@@ -27,7 +29,11 @@ class Dataset:
     exclusive: list[str] = field(default_factory=list)  # the groups in which exactly one attribute holds
     identities: np.ndarray | None = None  # (N,), equal for images of one person
     classes: np.ndarray | None = None  # (N,)
+    boxes: np.ndarray | None = None  # float32 (N, 4): left, top, right and bottom of the object to crop
+    parts: np.ndarray | None = None  # float32 (N, P, 2): x and y as shares of the box; NaN if not visible
+    part_names: list[str] = field(default_factory=list)
     benchmark: list[str] | None = None  # the attributes of published figures, in their order
+    split_is_drawn: bool = False  # the labels came with no splits
     label_files: list[Path] = field(default_factory=list)
 
     def __len__(self) -> int:
@@ -35,6 +41,11 @@ class Dataset:
 
     def path(self, index: int) -> Path:
         return self.root / self.images[index]
+
+    def image(self, index: int) -> Image.Image:
+        """What the network is shown: the image, or its box. Raises UnreadableImage."""
+        image = open_rgb(self.path(index))
+        return image if self.boxes is None or np.isnan(self.boxes[index]).any() else cropped(image, self.boxes[index])
 
     def indices(self, split: str) -> np.ndarray:
         return np.flatnonzero(self.split == SPLITS.index(split))
@@ -67,12 +78,15 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         """A digest of all that training and scoring depend on, but not of where it lies."""
+        return self.digest_with(self.image_digest)
+
+    def digest_with(self, content_digest: str) -> str:
         arrays = {
             name: hashlib.sha256(value.tobytes()).hexdigest()
             for name, value in vars(self).items()
             if isinstance(value, np.ndarray)
         }
-        return json_digest([self.image_digest, self.attributes, self.groups, self.exclusive, arrays])
+        return json_digest([content_digest, self.attributes, self.groups, self.exclusive, arrays])
 
     def label_file_digests(self) -> dict[str, str]:
         root = self.root.resolve()

@@ -6,6 +6,11 @@ from importlib import import_module
 from pathlib import Path
 
 from attrbank.data.dataset import Dataset
+from attrbank.data.locate import find_file
+from attrbank.data.readers.lists import looks_like_list
+from attrbank.data.readers.matlab import read_matlab
+from attrbank.data.text import read_text
+from attrbank.errors import AttrbankError, nearest
 from attrbank.settings.schema import DataSettings
 
 
@@ -23,7 +28,9 @@ class Format:
 
 
 _RAP_FILES = "RAP_annotation/RAP_annotation.mat and the images in RAP_dataset/"
-_RAP_HOME = "https://www.rapdataset.com (by signed agreement)"
+_RAP_HOME = "the address given in https://arxiv.org/abs/1603.07054, by signed agreement with its authors"
+_UPAR_FILES = "train.csv, val.csv and test.csv, and the images under Market1501/, PA100k/, PETA/ and RAP2/"
+_UPAR_HOME = "https://github.com/speckean/upar_dataset"
 
 FORMATS = {
     "demo": Format("demo.read", "a folder that attrbank may write to"),
@@ -41,4 +48,72 @@ FORMATS = {
         "annotation.mat and the images in data/ or release_data/release_data/",
         "https://github.com/xh-liu/HydraPlus-Net",
     ),
+    "peta-original": Format(
+        "peta_original.read",
+        "ten folders such as 3DPeS/archive/, each with Label.txt and its images",
+        "https://mmlab.ie.cuhk.edu.hk/projects/PETA.html",
+    ),
+    "pickle": Format(
+        "pickles.read",
+        "a pickle such as dataset_all.pkl or dataset_zs_run0.pkl, and its images in a folder beside it",
+        "https://github.com/valencebond/Rethinking_of_PAR (MSP60K: https://github.com/Event-AHU/OpenPAR)",
+        has_partitions=True,
+    ),
+    "upar": Format("upar.read", _UPAR_FILES, _UPAR_HOME),
+    "upar-star": Format("upar.read_star", _UPAR_FILES, _UPAR_HOME),
+    "market": Format(
+        "market.read",
+        "market_attribute.mat, bounding_box_train/ and bounding_box_test/",
+        "https://github.com/vana77/Market-1501_Attribute",
+    ),
+    "cub": Format(
+        "cub.read",
+        "images.txt, attributes.txt, bounding_boxes.txt, image_class_labels.txt, attributes/, parts/ and images/",
+        "https://www.vision.caltech.edu/datasets/cub_200_2011/",
+    ),
+    "awa": Format(
+        "awa.read",
+        "classes.txt, predicates.txt, predicate-matrix-binary.txt, and JPEGImages/ or AwA2-filenames.txt",
+        "https://cvml.ista.ac.at/AwA2/",
+    ),
+    "apy": Format(
+        "apy.read",
+        "attribute_data/, and the images of VOC2008/JPEGImages/ and ayahoo_test_images/",
+        "https://vision.cs.uiuc.edu/attributes/",
+    ),
+    "list": Format("lists.read", "train_list.txt or train.txt, with val and test lists named alike, and their images"),
+    "table": Format("table.read", "a table such as labels.csv, or the one that data.file names, and its images"),
 }
+# The variable by which each MATLAB file is known.
+_MATLAB_FORMATS = {"peta": "peta", "train_label": "pa100k", "market_attribute": "market", "RAP_annotation": "rap"}
+
+
+def choose_format(settings: DataSettings, root: Path) -> Format:
+    name = settings.format
+    if name == "auto":
+        name = _format_of(find_file(root, settings.file), settings) if settings.file else "table"
+    if name not in FORMATS:
+        raise AttrbankError(f"There is no data.format {name}.{nearest(name, FORMATS)}")
+    return FORMATS[name]
+
+
+def _format_of(file: Path, settings: DataSettings) -> str:
+    suffix = file.suffix.lower()
+    if suffix in (".xls", ".ods", ".numbers", ".json"):
+        raise AttrbankError(f"{file}: {suffix} files are not read. Save it as .xlsx or CSV.")
+    if suffix == ".mat":
+        fields = read_matlab(file)
+        variable = next((name for name in _MATLAB_FORMATS if name in fields), None)
+        if variable is None:
+            raise fields.fault(
+                "", f"has none of {', '.join(_MATLAB_FORMATS)}, so it is no label file that attrbank knows."
+            )
+        is_rap2 = variable == "RAP_annotation" and "name" in fields.struct(variable)
+        return "rap2" if is_rap2 else _MATLAB_FORMATS[variable]
+    if suffix in (".txt", ".lst"):  # Excel saves tab-separated tables as .txt too; they start with a header
+        return (
+            "list"
+            if looks_like_list(read_text(file, settings.encoding).lstrip().partition("\n")[0].strip())
+            else "table"
+        )
+    return "pickle" if suffix in (".pkl", ".pickle") else "table"

@@ -1,13 +1,15 @@
 """Images as people have them, turned into the pixels that the network sees in training and prediction alike."""
 
+import math
 import os
-import warnings
+from collections.abc import Iterable
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-MAX_PIXELS = 150_000_000
-IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"})
+MAX_PIXELS = 80_000_000
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 # Named so that a file's content cannot reach decoders that start other programs, as EPS does.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 
@@ -18,16 +20,18 @@ class UnreadableImage(ValueError):
     """Carries the reason alone: callers name the image and decide whether to go on."""
 
 
-def open_rgb(source: ImageSource) -> Image.Image:
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def open_rgb(source: ImageSource | BinaryIO) -> Image.Image:
     """An upright 8-bit RGB image, whatever the mode, EXIF rotation or extension of `source`."""
     try:
         if isinstance(source, np.ndarray):
             return _to_rgb(_from_array(source))
         if isinstance(source, Image.Image):
             return _to_rgb(ImageOps.exif_transpose(source))
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            image = Image.open(source, formats=_FORMATS)
-        with image:
+        with Image.open(source, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise UnreadableImage(f"{image.width} × {image.height} pixels is over the limit of {MAX_PIXELS:,}")
             ImageOps.exif_transpose(image, in_place=True)
@@ -38,6 +42,23 @@ def open_rgb(source: ImageSource) -> Image.Image:
         raise UnreadableImage(f"it is over the limit of {MAX_PIXELS:,} pixels") from error
     except (OSError, SyntaxError, ValueError, EOFError) as error:
         raise UnreadableImage(getattr(error, "strerror", None) or str(error)) from error
+
+
+def cropped(image: Image.Image, box: Iterable[float]) -> Image.Image:
+    """The part of a box (left, top, right, bottom) that lies within the image."""
+    left, top, right, bottom = edges = tuple(map(float, box))
+    if not (all(map(math.isfinite, edges)) and left < right and top < bottom):
+        raise UnreadableImage(f"the box {edges} is empty; expected left < right and top < bottom")
+    if right <= 0 or bottom <= 0 or left >= image.width or top >= image.height:
+        raise UnreadableImage(f"the box {edges} lies outside its frame of {image.width} × {image.height}")
+    return image.crop(
+        (
+            max(math.floor(left), 0),
+            max(math.floor(top), 0),
+            min(math.ceil(right), image.width),
+            min(math.ceil(bottom), image.height),
+        )
+    )
 
 
 def resized(image: Image.Image, height: int, width: int) -> np.ndarray:

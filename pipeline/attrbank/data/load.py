@@ -7,33 +7,47 @@ from pathlib import Path
 import numpy as np
 
 from attrbank.data.dataset import Dataset
-from attrbank.data.formats import FORMATS
+from attrbank.data.formats import choose_format
+from attrbank.data.limits import check_size
 from attrbank.data.locate import MissingData
 from attrbank.data.splits import complete_splits
-from attrbank.errors import AttrbankError, nearest
+from attrbank.errors import AttrbankError
 from attrbank.groups import check_groups, check_names
 from attrbank.settings.schema import DataSettings
 
 
 def load_dataset(settings: DataSettings, root: Path) -> Dataset:
     dataset = _read(settings, root)
+    if settings.unseen and dataset.classes is None and settings.format != "peta":
+        raise AttrbankError("data.unseen needs labels with a class column, or the source sets of --dataset peta.")
+    return finish_dataset(dataset, settings)
+
+
+def finish_dataset(dataset: Dataset, settings: DataSettings) -> Dataset:
+    dataset = complete_splits(shaped(dataset, settings), settings)
+    return replace(dataset, identities=_numbered(dataset.identities), classes=_numbered(dataset.classes))
+
+
+def shaped(dataset: Dataset, settings: DataSettings) -> Dataset:
+    """With the attributes and groups that the settings ask for."""
+    source = dataset.label_files[0] if dataset.label_files else dataset.root
+    if not len(dataset):
+        raise AttrbankError(f"There are no images for the labels in {source}.")
+    check_size(source, *dataset.labels.shape)
     repeated = [name for name, count in Counter(dataset.attributes).items() if count > 1]
     if repeated:
-        raise AttrbankError(f"The labels in {root} name these attributes twice: {', '.join(repeated)}.")
+        raise AttrbankError(f"The labels in {source} name these attributes twice: {', '.join(repeated)}.")
     dataset = _with_groups(dataset, settings)
     if isinstance(settings.attributes, list):
         check_names(settings.attributes, dataset.attributes, "data.attributes")
         dataset = dataset.take_attributes(list(dict.fromkeys(settings.attributes)))
     elif settings.attributes == "benchmark" and dataset.benchmark:
         dataset = dataset.take_attributes(dataset.benchmark)
-    dataset = complete_splits(dataset, settings)
-    return replace(dataset, identities=_numbered(dataset.identities), classes=_numbered(dataset.classes))
+    return dataset
 
 
 def _read(settings: DataSettings, root: Path) -> Dataset:
-    if settings.format not in FORMATS:
-        raise AttrbankError(f"There is no data.format {settings.format}.{nearest(settings.format, FORMATS)}")
-    form = FORMATS[settings.format]
+    form = choose_format(settings, root)
     if settings.partition and not form.has_partitions:
         raise AttrbankError(f"data.partition is {settings.partition}, but {settings.name} has only one partition, 0.")
     try:

@@ -1,12 +1,15 @@
 """Finding label files and image folders in the layouts that archives unpack to."""
 
 import os
+import unicodedata
 from collections.abc import Iterator, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
+from attrbank.data.images import is_image_name
 from attrbank.errors import AttrbankError
 
 DEPTH = 4
+HIDDEN = (".", "__MACOSX")
 
 
 def folders_under(root: Path, depth: int = DEPTH) -> Iterator[Path]:
@@ -14,31 +17,33 @@ def folders_under(root: Path, depth: int = DEPTH) -> Iterator[Path]:
     level = [root] if root.is_dir() else []
     for _ in range(depth + 1):
         yield from level
-        level = [
-            Path(entry.path)
-            for folder in level
-            for entry in sorted(os.scandir(folder), key=lambda entry: entry.name)
-            if entry.is_dir() and not entry.name.startswith((".", "__MACOSX"))
-        ]
+        level = [child for folder in level for child in _subfolders(folder)]
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    _, names, _ = next(os.walk(folder), (None, [], None))
+    return [folder / name for name in sorted(names) if not name.startswith(HIDDEN)]
 
 
 def search_file(root: Path, *names: str) -> Path | None:
     """The shallowest file under `root` with one of these names, in any letter case."""
     for folder in folders_under(root):
-        for name in names:
-            if (folder / name).is_file():
-                return folder / name
-        present = {entry.lower(): entry for entry in os.listdir(folder)}  # noqa: PTH208 (image folders are large)
-        for name in names:
-            if name.lower() in present and (folder / present[name.lower()]).is_file():
-                return folder / present[name.lower()]
+        for spelt in map(_Spelling(folder), names):
+            if spelt and (folder / spelt).is_file():
+                return folder / spelt
     return None
 
 
 def find_file(root: Path, stated: str | None, *names: str) -> Path:
     """The file that `data.file` states, or else one with a usual name."""
     if stated:
-        found = root / stated if (root / stated).is_file() else search_file(root, Path(stated).name)
+        found = (
+            root / stated
+            if (root / stated).is_file()
+            else Path(stated)
+            if Path(stated).is_file()
+            else search_file(root, Path(stated).name)
+        )
     else:
         found = search_file(root, *names)
     if found is None:
@@ -47,23 +52,71 @@ def find_file(root: Path, stated: str | None, *names: str) -> Path:
 
 
 def image_paths(root: Path, names: Sequence[str], near: Path | None = None) -> list[str]:
-    """`names` as paths relative to `root`, under whichever folder holds the most of a sample of them.
+    """`names` as paths relative to `root`: under `near`, or if it holds none of a sample, under the folder that does.
 
-    The folder of the label file, `near`, wins a tie. Where none holds any, the images are reported missing there.
+    Where no folder does, they are left under `near`, to be reported missing there.
     """
     base = near or root
     sample = names[:: max(1, len(names) // 20)]
 
     def held(folder: Path) -> int:
-        return sum(os.path.isfile(folder / name) for name in sample)  # noqa: PTH113 (safe on any text)
+        return sum(spelt is not None for spelt in map(_Spelling(folder), sample))
 
-    if held(base) < len(sample):
-        base = max([base, *folders_under(root)], key=held)
-    prefix = PurePosixPath(Path(os.path.relpath(base, root)).as_posix())
-    if not prefix.parts:
-        return list(names)
-    return [name if os.path.isabs(name) else f"{prefix}/{name}" for name in names]  # noqa: PTH117
+    if not held(base):
+        counts = {folder: held(folder) for folder in folders_under(root)}
+        best = [folder for folder, count in counts.items() if count == max(counts.values()) and count]
+        if len(best) > 1:
+            raise AttrbankError(
+                f"{sample[0]} and the other images are in both {best[0]} and {best[1]}. Name one with --data."
+            )
+        base = best[0] if best else base
+    prefix = Path(os.path.relpath(base, root)).as_posix()
+    spelling = _Spelling(base)
+    spelt = (spelling(name) or name for name in names)
+    return [name if prefix == "." or os.path.isabs(name) else f"{prefix}/{name}" for name in spelt]  # noqa: PTH117
 
 
 class MissingData(AttrbankError):
     """A reader did not find its files. `load_dataset` adds what was expected and where it is published."""
+
+
+def images_under(folder: Path) -> Iterator[Path]:
+    """The images in a folder and below it, in order of name, without hidden files."""
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith(HIDDEN))
+        yield from (Path(parent, name) for name in sorted(names) if is_image_name(name) and not name.startswith(HIDDEN))
+
+
+def folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+class _Spelling:
+    """Names as the disk spells them, since tables made on Windows or macOS are free with letter case and accents."""
+
+    def __init__(self, base: Path) -> None:
+        self.base = base
+        self.folders: dict[str, tuple[str, set[str], dict[str, str]]] = {}
+
+    def __call__(self, path: str) -> str | None:
+        """`path` under the base as it is on disk; None if it is not there."""
+        if os.path.isabs(path) or path.rpartition("/")[2] in ("", ".", ".."):  # noqa: PTH117
+            return path if os.path.exists(self.base / path) else None  # noqa: PTH110
+        folder, _, name = path.rpartition("/")
+        if folder not in self.folders:
+            spelt = self(folder) if folder else ""
+            entries = set() if spelt is None else set(_entries(self.base / spelt))
+            self.folders[folder] = (f"{spelt}/" if spelt else "", entries, {})
+        prefix, entries, by_folded = self.folders[folder]
+        if name in entries:
+            return prefix + name
+        if entries and not by_folded:
+            by_folded.update({folded(entry): entry for entry in sorted(entries)})
+        return prefix + by_folded[folded(name)] if folded(name) in by_folded else None
+
+
+def _entries(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)  # noqa: PTH208 (image folders are large, and Path objects slow)
+    except (OSError, ValueError):
+        return []

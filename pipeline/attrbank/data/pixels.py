@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from attrbank.data.dataset import Dataset
-from attrbank.data.images import UnreadableImage, open_rgb, resized
+from attrbank.data.images import UnreadableImage, resized
 from attrbank.errors import AttrbankError, listing
 from attrbank.lineage import draft_manifest
 from attrbank.progress import progress_bar
 from attrbank.settings.schema import Settings
 from attrbank.store.cache import Cache
-from attrbank.store.files import warn_if_disk_is_short, writing_npy
+from attrbank.store.files import json_digest, warn_if_disk_is_short, writing_npy
 
 PIXELS = "pixels.npy"
 BLOCK = 256
@@ -22,10 +22,12 @@ def decoded_pixels(dataset: Dataset, settings: Settings, cache: Cache) -> Path:
     """The .npy file of shape (images, height, width, 3). Unreadable images are named here, before any training."""
     height, width = settings.model.height, settings.model.width
     inputs = {"images": dataset.image_digest, "size": f"{height}x{width}"}
+    if dataset.boxes is not None:
+        inputs["boxes"] = json_digest(dataset.boxes.tolist())
 
     def decode(index: int) -> np.ndarray | str:
         try:
-            return resized(open_rgb(dataset.path(index)), height, width)
+            return resized(dataset.image(index), height, width)
         except UnreadableImage as error:
             return f"{dataset.path(index)}: {error}"
 

@@ -1,36 +1,85 @@
 """Seeded splits for data that comes without them."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from attrbank.data.dataset import Dataset
-from attrbank.labels import TRAIN, VAL
+from attrbank.errors import AttrbankError, listing
+from attrbank.groups import check_names
+from attrbank.labels import TEST, TRAIN, UNUSED, VAL
+from attrbank.progress import log
 from attrbank.settings.schema import DataSettings
+
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training", "trainval"), TRAIN),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), VAL),
+    **dict.fromkeys(("test", "testing"), TEST),
+}
+
+
+def parse_splits(values: list[Any], source: str) -> np.ndarray:
+    """Names of splits, or their numbers 0, 1 and 2."""
+    known: dict[Any, int] = SPLIT_NAMES | {key: code for code in range(3) for key in (code, str(code))}
+    codes = [known.get(value.strip().casefold() if isinstance(value, str) else value) for value in values]
+    wrong = [f"row {row} (from 0): found {values[row]!r}" for row, code in enumerate(codes) if code is None]
+    if wrong:
+        raise AttrbankError(listing(f"The split in {source} must be train, val or test, or 0, 1 or 2:", wrong))
+    return np.array(codes, np.int8)
 
 
 def complete_splits(dataset: Dataset, settings: DataSettings) -> Dataset:
-    """Carve validation out of train where it is missing, and order the images train, val, test."""
-    assert dataset.split is not None
-    split = dataset.split.copy()
+    """Draw the splits, or just validation, where they are missing, and order the images train, val, test."""
+
+    def drawn(images: np.ndarray, held_out_shares: list[float]) -> np.ndarray:
+        if sum(held_out_shares) >= 1:
+            raise AttrbankError("data.val_share and data.test_share leave nothing to train on.")
+        people = dataset.identities
+        if people is None:  # a file that is listed twice must still stay in one split
+            numbers: dict[str, int] = {}
+            people = np.array([numbers.setdefault(name, len(numbers)) for name in dataset.images])
+        shares = [1 - sum(held_out_shares), *held_out_shares]
+        return draw_split(dataset.labels[images], people[images], shares, settings.seed)
+
+    if settings.unseen and dataset.classes is not None:
+        dataset = hold_out(dataset, dataset.classes, settings.unseen)
+    if dataset.split is None:
+        # Test comes before validation when there are too few positives for both.
+        parts = drawn(np.arange(len(dataset)), [settings.test_share, settings.val_share])
+        split = np.array([TRAIN, TEST, VAL], np.int8)[parts]
+    else:
+        split = dataset.split.copy()
     if settings.train_on_val:
         split[split == VAL] = TRAIN
-    elif not (split == VAL).any():
-        train = np.flatnonzero(split == TRAIN)
-        people = None if dataset.identities is None else dataset.identities[train]
-        shares = [1 - settings.val_share, settings.val_share]
-        split[train] = draw_split(dataset.labels[train], people, shares, settings.seed)
+    elif dataset.split is not None and not (split == VAL).any() and (split == TRAIN).any():
+        split[split == TRAIN] = drawn(np.flatnonzero(split == TRAIN), [settings.val_share])
     order = np.argsort(split, kind="stable")
-    return replace(dataset, split=split).take_images(order[split[order] >= 0])
+    return replace(dataset, split=split, split_is_drawn=dataset.split is None).take_images(order[split[order] >= 0])
 
 
-def draw_split(labels: np.ndarray, identities: np.ndarray | None, shares: list[float], seed: int) -> np.ndarray:
+def hold_out(dataset: Dataset, kinds: np.ndarray, unseen: list[str | int]) -> Dataset:
+    """Make all images of the `unseen` classes or source sets the test split. Other test images are dropped."""
+    kinds, wanted = np.char.lower(kinds.astype(str)), [str(kind).lower() for kind in unseen]
+    if not np.isin(wanted, kinds).any():
+        check_names(wanted, np.unique(kinds).tolist(), "data.unseen", "class or source set")
+    elif absent := [kind for kind in wanted if kind not in kinds]:
+        log.warning(f"data.unseen names these, which have no image: {', '.join(absent)}.")
+    split = (
+        np.full(len(dataset), TRAIN)
+        if dataset.split is None
+        else np.where(dataset.split == TEST, UNUSED, dataset.split)
+    )
+    return replace(dataset, split=np.where(np.isin(kinds, wanted), TEST, split).astype(np.int8))
+
+
+def draw_split(labels: np.ndarray, identities: np.ndarray, shares: list[float], seed: int) -> np.ndarray:
     """The part (an index into `shares`) of each image.
 
     An identity stays in one part. Rarest attribute first, each part gets a positive while they last,
     in the order of `shares`; the other identities then fill the parts in random order.
     """
-    unit = np.arange(len(labels)) if identities is None else np.unique(identities, return_inverse=True)[1]
+    unit = np.unique(identities, return_inverse=True)[1]
     sizes = np.bincount(unit)
     unit = np.random.default_rng(seed).permutation(len(sizes))[unit]  # so that index order is random order
     sizes = np.bincount(unit)

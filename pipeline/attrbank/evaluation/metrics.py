@@ -3,6 +3,7 @@
 import numpy as np
 
 METRICS = ("mA", "accuracy", "precision", "recall", "F1", "mAP")
+HEAD_NAMES = {"stage1": "stage 1", "prior_shift": "prior shift"}
 Figures = dict[str, float | None]
 
 
@@ -13,15 +14,16 @@ def average_precision(scores: np.ndarray, labels: np.ndarray) -> float:
     return float(np.mean(hits / (len(every) - np.searchsorted(every, positives))))
 
 
-def attribute_figures(logits: np.ndarray, labels: np.ndarray, decisions: np.ndarray) -> dict[str, np.ndarray]:
+def attribute_figures(logits: np.ndarray | None, labels: np.ndarray, decisions: np.ndarray) -> dict[str, np.ndarray]:
     """Figures per attribute; NaN for one that lacks positives or negatives here."""
     positive, negative = labels == 1, labels == 0
     positives, negatives = positive.sum(axis=0), negative.sum(axis=0)
     hits, false_alarms = (decisions & positive).sum(axis=0), (decisions & negative).sum(axis=0)
     scored = (positives > 0) & (negatives > 0)
     precisions = np.zeros(len(scored))
-    for index in np.flatnonzero(scored):
-        precisions[index] = average_precision(logits[:, index], labels[:, index])
+    if logits is not None:
+        for index in np.flatnonzero(scored):
+            precisions[index] = average_precision(logits[:, index], labels[:, index])
     figures = {
         "mA": (ratio(hits, positives) + 1 - ratio(false_alarms, negatives)) / 2,
         "precision": ratio(hits, hits + false_alarms),
@@ -65,6 +67,12 @@ def metrics(logits: np.ndarray, labels: np.ndarray, decisions: np.ndarray | None
     return summary(labels, decisions, attribute_figures(logits, labels, decisions))
 
 
+def mean_accuracy_and_f1(decisions: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+    """Those two alone, for searches over thresholds; 0 where there is nothing to score."""
+    figures = summary(labels, decisions, attribute_figures(None, labels, decisions))
+    return figures["mA"] or 0.0, figures["F1"] or 0.0
+
+
 def mean_of_scored(values: np.ndarray) -> float | None:
     return None if np.isnan(values).all() else float(np.nanmean(values))
 
@@ -72,6 +80,10 @@ def mean_of_scored(values: np.ndarray) -> float | None:
 def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
     """The quotient of counts, with 0 for 0 / 0."""
     return numerator / np.maximum(denominator, 1)
+
+
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    return 0.5 + 0.5 * np.tanh(0.5 * logits)
 
 
 def log_odds(rates: np.ndarray) -> np.ndarray:

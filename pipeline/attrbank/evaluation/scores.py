@@ -6,8 +6,12 @@ from typing import Any
 import numpy as np
 
 from attrbank.bank.reader import BankReader
+from attrbank.evaluation.decisions import decide, exclusive_numbers
 from attrbank.evaluation.metrics import Figures, attribute_figures, log_odds, summary
+from attrbank.groups import restricted
 from attrbank.labels import TEST, VAL, one_sided, side_counts
+
+PER_ATTRIBUTE = ("logits", "stage1", "labels", "rates", "exclusive")
 
 
 @dataclass(frozen=True)
@@ -18,20 +22,23 @@ class Scores:
     rates: np.ndarray  # (attributes,), in train
     images: np.ndarray  # (images,), rows of the bank's image arrays
     split: np.ndarray
+    exclusive: np.ndarray  # (attributes,), see `exclusive_numbers`
     identities: np.ndarray | None = None
     unseen: np.ndarray | None = None
 
     @classmethod
     def of_stage1(cls, bank: BankReader, attributes: list[int]) -> "Scores":
         rows, unseen = bank.held_out, bank.unseen()
-        logits = bank.read("stage1/logits")[np.ix_(rows, attributes)]
+        names = [bank.meta.attributes[attribute] for attribute in attributes]
+        logits = bank.read("stage1/logits")[rows][:, attributes]
         return cls(
             logits=logits,
             stage1=logits,
-            labels=bank.read("images/labels")[np.ix_(rows, attributes)],
+            labels=bank.read("images/labels")[rows][:, attributes],
             rates=bank.read("stage1/rate")[attributes],
             images=rows,
             split=bank.read("images/split")[rows],
+            exclusive=exclusive_numbers(names, *restricted(bank.meta.groups, bank.meta.exclusive, names)),
             identities=None if unseen is None else bank.read("images/identity")[rows],
             unseen=None if unseen is None else unseen[rows],
         )
@@ -43,6 +50,15 @@ class Scores:
     def with_logits(self, logits: np.ndarray) -> "Scores":
         return replace(self, logits=logits)
 
+    def columns(self, attributes: list[int]) -> "Scores":
+        return replace(self, **{name: getattr(self, name)[..., attributes] for name in PER_ATTRIBUTE})
+
+    def joined(self, other: "Scores") -> "Scores":
+        """With the attributes of another head that was scored on the same images."""
+        other = replace(other, exclusive=np.where(other.exclusive < 0, -1, other.exclusive + self.exclusive.max() + 1))
+        joined = {name: np.concatenate([getattr(self, name), getattr(other, name)], axis=-1) for name in PER_ATTRIBUTE}
+        return replace(self, **joined)
+
     def splits(self) -> dict[str, np.ndarray]:
         """The rows of each split that has any."""
         masks = {"val": self.split == VAL, "test": self.split == TEST, "test_unseen": self.unseen}
@@ -51,9 +67,11 @@ class Scores:
     def baselines(self) -> dict[str, np.ndarray]:
         return {"stage1": self.stage1, "prior_shift": self.stage1 - log_odds(self.rates)}
 
-    def left_out(self, attributes: list[str]) -> dict[str, list[str]]:
+    def left_out(self, attributes: list[str], splits: dict[str, np.ndarray] | None = None) -> dict[str, list[str]]:
         """The attributes that have a single side in a split, and so no part in its mA and mAP."""
-        lacking = {split: np.flatnonzero(one_sided(self.labels[rows])) for split, rows in self.splits().items()}
+        lacking = {
+            split: np.flatnonzero(one_sided(self.labels[rows])) for split, rows in (splits or self.splits()).items()
+        }
         return {split: [attributes[index] for index in indices] for split, indices in lacking.items() if len(indices)}
 
 
@@ -65,10 +83,15 @@ class Scored:
     per_attribute: dict[str, dict[str, np.ndarray]]
 
 
-def score(scores: Scores, logits: np.ndarray, decisions: np.ndarray | None = None) -> Scored:
-    decisions = logits > 0 if decisions is None else decisions
+def score(
+    scores: Scores,
+    logits: np.ndarray,
+    thresholds: np.ndarray | float = 0.0,
+    splits: dict[str, np.ndarray] | None = None,
+) -> Scored:
+    decisions = decide(logits, thresholds, scores.exclusive)
     summaries, details = {}, {}
-    for split, rows in scores.splits().items():
+    for split, rows in (splits or scores.splits()).items():
         # Column-major, since every sum and sort here runs down an attribute.
         part, labels, decided = (np.asfortranarray(array[rows]) for array in (logits, scores.labels, decisions))
         details[split] = attribute_figures(part, labels, decided)

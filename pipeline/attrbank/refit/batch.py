@@ -10,11 +10,12 @@ from threadpoolctl import threadpool_limits
 
 from attrbank.bank.reader import BankReader
 from attrbank.bank.sampler import Draws
-from attrbank.errors import AttrbankError, nearest
+from attrbank.errors import AttrbankError
 from attrbank.evaluation.scores import Scores, score_baselines
-from attrbank.groups import check_names, restricted
+from attrbank.groups import restricted
 from attrbank.lineage import head_draft
 from attrbank.parallel import Workers, open_workers, usable_cores
+from attrbank.refit.checks import check_refit
 from attrbank.refit.head import Head, HeadMeta
 from attrbank.refit.losses import BUILT_IN, Loss, behaviour_digest
 from attrbank.refit.solver import curve_steps
@@ -63,22 +64,6 @@ def refit_all(request: Request, bank: BankReader, wanted: Sequence[Settings], ow
     return runs
 
 
-def check_refit(settings: RefitSettings, bank: BankReader, losses: Mapping[str, Loss]) -> None:
-    """Refuse, before any work, what cannot go together or what this bank cannot serve."""
-    if settings.loss not in losses:
-        raise AttrbankError(
-            f"refit.loss cannot be {settings.loss!r}: expected {' or '.join(losses)}.{nearest(settings.loss, losses)}"
-        )
-    Draws.of(settings).check(bank)
-    if settings.attributes is not None:
-        check_names(settings.attributes, bank.meta.attributes, "refit.attributes")
-    if settings.init == "stage1" and not bank.has("stage1/weight"):
-        raise AttrbankError(
-            "refit.init=stage1 needs stage 1's weights, and this bank was imported with logits alone. "
-            "Run `attrbank bank import` again without --logits."
-        )
-
-
 def _attribute_indices(settings: RefitSettings, bank: BankReader) -> list[int]:
     return sorted({bank.index(name) for name in settings.attributes or bank.meta.attributes})
 
@@ -115,7 +100,7 @@ def _assemble(
         elif bank.has("stage1/weight"):
             parameters[row] = stage1_parameters(bank, attribute)
     curves = [fit.curve[:, index] for fit in fitted.values() if fit]
-    curve = np.mean(curves, axis=0, dtype=np.float64).tolist() if curves else []
+    curve: list[float] = np.array(curves, np.float64).mean(axis=0).tolist() if curves else []
     blew_up = curve and not curve[-1] <= DIVERGED_LOSS_RATIO * max(curve[0], np.log(2))
     if blew_up or not (np.isfinite(parameters).all() and np.isfinite(logits).all()):
         return None

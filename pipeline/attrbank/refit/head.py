@@ -1,6 +1,6 @@
 """A head on disk: linear classifiers, their scores on the held-out images, and their figures."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,6 +9,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
+from attrbank.bank.meta import WindowMeta
 from attrbank.evaluation.metrics import Figures
 from attrbank.evaluation.scores import Scored, Scores, attribute_rows, score, score_baselines
 from attrbank.spreadsheet import write_records
@@ -30,6 +31,7 @@ class HeadMeta(msgspec.Struct, frozen=True, kw_only=True):
     exclusive: list[str] = []
     kept_stage1: list[str] = []  # attributes with nothing to draw on one side
     curve: list[tuple[int, float]] = []  # step and mean training loss
+    windows: WindowMeta | None = None
     details: dict[str, Any] = {}  # what its command adds to the JSON
 
 
@@ -44,12 +46,17 @@ class Head:
     weight: np.ndarray  # float32 (attributes, features), in dequantised units
     bias: np.ndarray
     scores: Scores
+    extras: dict[str, np.ndarray] = field(default_factory=dict)  # a baseline of its own, or codebooks
+
+    @property
+    def tensors(self) -> dict[str, np.ndarray]:
+        return {"weight": self.weight, "bias": self.bias, **self.extras}
 
     def write(self, folder: Path, baselines: dict[str, Scored] | None = None) -> None:
         """`baselines` saves scoring stage 1 again where many heads share it."""
         scores, attributes = self.scores, self.meta.attributes
         heads = (baselines or score_baselines(scores)) | {self.meta.name: score(scores, scores.logits)}
-        tensors = {"weight": np.ascontiguousarray(self.weight), "bias": np.ascontiguousarray(self.bias)}
+        tensors = {name: np.ascontiguousarray(tensor, np.float32) for name, tensor in self.tensors.items()}
         (folder / WEIGHTS).write_bytes(save(tensors))
         (folder / SCORES).write_bytes(save(scores.arrays()))
         write_json(folder / META, self.meta)
@@ -61,7 +68,7 @@ class Head:
     def read(cls, result: Result) -> "Head":
         try:
             weights, scores = load(result.read(WEIGHTS)), Scores(**load(result.read(SCORES)))
-            return cls(result.read_json(META, HeadMeta), weights["weight"], weights["bias"], scores)
+            return cls(result.read_json(META, HeadMeta), weights.pop("weight"), weights.pop("bias"), scores, weights)
         except (SafetensorError, TypeError, KeyError) as error:
             raise result.damaged(f"its tensors do not follow the format ({error})") from error
 

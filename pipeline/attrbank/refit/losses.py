@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from attrbank.errors import AttrbankError
+from attrbank.evaluation.metrics import sigmoid
 
 
 class Loss(Protocol):
@@ -20,10 +21,6 @@ class Loss(Protocol):
     def gradient(self, logits: np.ndarray, labels: np.ndarray, centroid: float) -> np.ndarray:
         """The derivative of `value` by each logit."""
         ...
-
-
-def sigmoid(logits: np.ndarray) -> np.ndarray:
-    return 0.5 + 0.5 * np.tanh(0.5 * logits)
 
 
 class Bce:

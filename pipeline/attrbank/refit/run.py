@@ -11,6 +11,8 @@ from attrbank.refit.batch import refit_all
 from attrbank.refit.head import describe_head
 from attrbank.refit.losses import Loss
 from attrbank.request import Options, Request
+from attrbank.settings.schema import Settings
+from attrbank.store.result import Result
 
 
 def run_refit(*, losses: Mapping[str, Loss] | None = None, **options: Unpack[Options]) -> dict[str, Any]:
@@ -21,14 +23,21 @@ def run_refit(*, losses: Mapping[str, Loss] | None = None, **options: Unpack[Opt
     """
     request = Request.parse(options)
     bank, settings = choose_upstream(request, "bank")
-    (run,) = refit_all(request, BankReader(bank), [settings], losses or {})
+    description = describe_head(*refit_one(request, BankReader(bank), settings, losses or {}))
+    warn_of_kept(description["kept_stage1"])
+    return description
+
+
+def refit_one(
+    request: Request, bank: BankReader, settings: Settings, losses: Mapping[str, Loss]
+) -> tuple[Result, bool]:
+    """The head, and whether it was reused."""
+    (run,) = refit_all(request, bank, [settings], losses)
     if run.result is None:
         raise AttrbankError(
             f"The refit diverged: its loss grew or is not finite. Lower refit.lr from {settings.refit.lr}."
         )
-    description = describe_head(run.result, run.reused)
-    warn_of_kept(description["kept_stage1"])
-    return description
+    return run.result, run.reused
 
 
 def warn_of_kept(attributes: list[str]) -> None:

@@ -8,7 +8,9 @@ import numpy as np
 
 from attrbank.bank.quantise import Quantiser
 from attrbank.bank.sampler import Batch
+from attrbank.refit.augment import Augment
 from attrbank.refit.losses import Loss
+from attrbank.refit.rows import Rows
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 CURVE_POINTS = 20
@@ -21,41 +23,39 @@ class Term:
     heads: slice
     loss: Loss
     centroid: float
+    side_weights: np.ndarray | None = None  # negative, positive
+    augment: Augment | None = None
 
 
 class Objective:
-    """The mean loss on a batch of codes, as a function of parameters in dequantised units.
+    """The mean loss of every head on a batch, as a function of parameters (heads, M + 1) with the bias last."""
 
-    Parameters have shape (heads, M + 1), the bias last. Scale and offset are folded into them, so that
-    a batch only has to be widened to float32.
-    """
-
-    def __init__(self, quantiser: Quantiser, terms: Sequence[Term], heads: int, batch_size: int) -> None:
-        self.terms, self.scale = terms, quantiser.scale
-        self.offset = np.append(quantiser.offset, np.float32(1))
-        self.widened = np.empty((batch_size, len(self.scale)), np.float32)
-        self.mean_scale, self.mean_offset = self.scale / batch_size, self.offset / batch_size
-        self.slopes = np.empty((heads, batch_size), np.float32)
+    def __init__(self, quantiser: Quantiser, terms: Sequence[Term], batch_size: int) -> None:
+        self.terms, self.rows = terms, Rows(quantiser, batch_size)
+        self.slopes = np.empty((terms[-1].heads.stop, batch_size), np.float32)
 
     def gradient(self, parameters: np.ndarray, batch: Batch, values: np.ndarray | None = None) -> np.ndarray:
         """The gradient on one batch. If `values` (heads,) is given, the loss is written to it."""
-        codes, labels = batch
-        np.copyto(self.widened, codes)
-        logits = linear(parameters, self.widened, self.scale, self.offset)
+        rows = self.rows.load(batch)
+        logits, slopes, labels = rows.logits(parameters), self.slopes, rows.labels
         for term in self.terms:
-            self.slopes[term.heads] = term.loss.gradient(logits[term.heads], labels, term.centroid)
+            heads = term.heads
+            if term.augment:
+                logits[heads] += term.augment.shift(parameters[heads, :-1], rows)
+            slopes[heads] = term.loss.gradient(logits[heads], labels, term.centroid)
+            weights = None if term.side_weights is None else term.side_weights[labels.astype(np.intp)]
+            if weights is not None:
+                slopes[heads] *= weights
             if values is not None:
-                values[term.heads] = np.mean(term.loss.value(logits[term.heads], labels, term.centroid), axis=1)
-        gradient = self.slopes.sum(axis=1, keepdims=True) * self.mean_offset
-        gradient[:, :-1] += (self.slopes @ self.widened) * self.mean_scale
+                losses = term.loss.value(logits[heads], labels, term.centroid)
+                values[heads] = np.mean(losses if weights is None else losses * weights, axis=1)
+        gradient = rows.gradient(slopes)
+        for term in self.terms:
+            if term.augment:
+                heads = term.heads
+                gradient[heads, :-1] += term.augment.gradient(parameters[heads, :-1], slopes[heads], rows)
+                term.augment.adapt(parameters[heads], gradient[heads], logits[heads], slopes[heads], rows)
         return gradient
-
-
-def linear(parameters: np.ndarray, codes: np.ndarray, scale: np.ndarray, offset: np.ndarray) -> np.ndarray:
-    """Logits (heads, rows) of float32 `codes`; `offset` ends in the 1 that the bias multiplies."""
-    logits = (parameters[:, :-1] * scale) @ codes.T
-    logits += (parameters @ offset)[:, None]
-    return logits
 
 
 def curve_steps(steps: int) -> list[int]:

@@ -10,6 +10,7 @@ Positive = Annotated[float, Meta(gt=0, le=1e38)]
 NonNegative = Annotated[float, Meta(ge=0, le=1e38)]
 Share = Annotated[float, Meta(gt=0, lt=1)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
+Exponent = Annotated[float, Meta(ge=0, le=4)]
 Pixels = Annotated[int, Meta(ge=8, le=4096)]
 BatchSize = Annotated[int, Meta(ge=2, le=65536)]
 Reweighting = Literal["none", "li", "tan", "disalign"]
@@ -21,16 +22,29 @@ class Section(Struct, frozen=True, forbid_unknown_fields=True):
 
 class DataSettings(Section, frozen=True):
     name: str = ""
-    format: str = "table"
+    format: str = "auto"
     file: str | None = None
     partition: Whole = 0
     attributes: Literal["benchmark", "all"] | list[str] = "benchmark"
     val_share: Share = 0.1
+    test_share: Share = 0.2
     seed: Whole = 0
     train_on_val: bool = False
+    unseen: list[str | int] = []
     uncertain: Literal["unknown", "negative"] = "unknown"
     groups: dict[str, list[str]] = {}
     exclusive: list[str] = []
+    coding: Literal["0/1", "0/1/-1", "0/1/2", "-1/1", "-1/1/0", "1/2", "2/1"] = "0/1"
+    encoding: str = "utf-8"
+    sheet: str | None = None
+    image_column: str | None = None
+    split_column: str | None = None
+    identity_column: str | None = None
+    class_column: str | None = None
+    ignore_columns: list[str] = []
+    categorical: list[str] = []
+    image_list: str | None = None
+    names_file: str | None = None
     demo_images: Annotated[int, Meta(ge=40, le=10**6)] = 4000
 
 
@@ -56,7 +70,9 @@ class Stage1Settings(Section, frozen=True):
     seed: Whole = 0
     reweight: Reweighting = "none"
     gamma: Fraction = 1.0
-    rho: Annotated[float, Meta(ge=0, le=4)] = 1.0
+    rho: Exponent = 1.0
+    augment: Literal["none", "autoaugment", "mixup", "cutout"] = "none"
+    init: str | None = None
 
 
 class Stage2Settings(Section, frozen=True):
@@ -72,6 +88,12 @@ class Stage2Settings(Section, frozen=True):
     max_plain_rows: Count = 16384
     dtype: Literal["uint8", "float16"] = "uint8"
     seed: Whole = 0
+    windows: Literal["none", "stripes", "grid", "pyramid", "parts"] = "none"
+    stripes: Annotated[int, Meta(ge=2, le=64)] = 4
+    window_features: Literal["backbone", "histograms"] = "backbone"
+    window_layer: Annotated[int, Meta(ge=-64, le=-1)] = -1
+    window_pca: Count | None = None
+    words: Annotated[list[Count], Meta(min_length=3, max_length=3)] = field(default_factory=lambda: [128, 256, 1000])
 
 
 class RefitSettings(Section, frozen=True):
@@ -88,6 +110,23 @@ class RefitSettings(Section, frozen=True):
     attributes: list[str] | None = None
     sampling: Literal["balanced", "natural"] = "balanced"
     positive_share: Share = 0.5
+    reweight: Reweighting = "none"
+    rho: Exponent = 1.0
+    augment: Literal["none", "isda", "isda-random", "metasaug", "translate"] = "none"
+    strength: NonNegative | None = None
+
+
+class DecorrelateSettings(Section, frozen=True):
+    penalty: Literal["group", "l2", "lasso", "shared"] = "group"
+    features: Literal["auto", "pooled", "window", "attribute"] = "auto"
+    groups: str = "preset"
+    weighting: Literal["balanced", "natural"] = "balanced"
+    lambdas: Annotated[list[Positive], Meta(min_length=1, max_length=1000)] | None = None
+    path_length: Annotated[int, Meta(ge=1, le=1000)] = 10
+    select: Literal["hard-seen", "all-seen"] = "hard-seen"
+    solver: Literal["proximal", "alternating"] = "proximal"
+    tolerance: Positive = 0.02
+    iterations: Count = 2000
 
 
 class RunSettings(Section, frozen=True):
@@ -101,11 +140,27 @@ class Settings(Section, frozen=True):
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
     stage1: Stage1Settings = field(default_factory=Stage1Settings)
-    stage2: Stage2Settings = Stage2Settings()
+    stage2: Stage2Settings = field(default_factory=Stage2Settings)
     refit: RefitSettings = RefitSettings()
+    decorrelate: DecorrelateSettings = DecorrelateSettings()
     run: RunSettings = RunSettings()
 
 
 # These name files. A result depends on what is in them, not on where they lie.
-LABEL_FILE_SETTINGS = ("data.file",)
-WEIGHT_FILE_SETTINGS = ("model.weights",)
+LABEL_FILE_SETTINGS = ("data.file", "data.image_list", "data.names_file")
+WEIGHT_FILE_SETTINGS = ("model.weights", "stage1.init")
+# These say how to read a table of labels.
+TABLE_SETTINGS = tuple(
+    f"data.{name}"
+    for name in (
+        "attributes",
+        "groups",
+        "exclusive",
+        "coding",
+        "encoding",
+        "sheet",
+        "image_column",
+        "ignore_columns",
+        "categorical",
+    )
+)

@@ -13,7 +13,7 @@ from attrbank.store.manifest import MANIFEST, Manifest, write_manifest
 from attrbank.store.result import Result
 
 UNFINISHED = ".partial"
-HEAD_FOLDERS = ("refit", "decorrelate", "extend")
+HEAD_FOLDERS = ("refit", "decorrelate", "extend", "sweep")
 SEARCH_DEPTH = 3
 
 # Given a folder for the result's files, and one for work that lets an interrupted run resume.

@@ -10,7 +10,7 @@ from attrbank.errors import AttrbankError
 from attrbank.store.files import file_digest, json_digest, write_json
 
 MANIFEST = "manifest.json"
-FORMAT_VERSIONS = {"pixels": 1, "model": 1, "bank": 1, "head": 1, "export": 1}
+FORMAT_VERSIONS = {"pixels": 1, "model": 1, "bank": 1, "head": 1, "sweep": 1, "export": 1}
 KEY_LENGTH = 12
 
 

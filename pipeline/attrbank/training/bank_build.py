@@ -1,14 +1,14 @@
 """Stage 2's order of work: the un-augmented pass, the trajectories, then packing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial, reduce
 from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from attrbank.bank.meta import BankMeta
-from attrbank.bank.plan import Plan, plain_images, plan_views, planned_bytes, planned_rows
+from attrbank.bank.meta import BankMeta, WindowMeta
+from attrbank.bank.plan import Plan, plain_images, plan_views, planned_bytes, planned_rows, stored_values
 from attrbank.bank.quantise import Quantiser
 from attrbank.bank.writer import ImageTable, finish_bank, loss_centroids, start_bank, write_halves
 from attrbank.data.dataset import Dataset
@@ -19,6 +19,7 @@ from attrbank.store.files import folder_size, warn_if_disk_is_short, writing_npy
 from attrbank.training.extraction import Extraction, release_network
 from attrbank.training.packing import HEAD, Packing
 from attrbank.training.spec import SPEC, NetworkSpec
+from attrbank.training.window_build import WindowBuild
 
 SHARD_BATCHES = 32
 
@@ -30,6 +31,9 @@ class BankBuild:
         self.labels, self.split = dataset.labels, dataset.split
         self.staging, self.settings = extraction.staging, extraction.settings.stage2
         self.spec = extraction.model.read_json(SPEC, NetworkSpec)
+        self.windows = None
+        if self.settings.windows != "none":
+            self.windows = WindowBuild(dataset, self.settings, self.staging, extraction.pixels)
 
     def run(self) -> None:
         needed = sum(planned_bytes(self.labels, self.split, self.settings, self.spec.feature_dim, self.spec.pooled_dim))
@@ -46,25 +50,31 @@ class BankBuild:
         finally:
             release_network()
         start_bank(self.output)
-        clipped = self._pack(plan, self._gather_pooled(shards), trajectories, quantiser)
-        self._finish(logits, quantiser, clipped)
+        clipped = self._pack(plan, self._gather_pooled(list(shards)), trajectories, quantiser)
+        windows = self.windows.write(self.output, shards, self._stage) if self.windows else None
+        self._finish(logits, quantiser, clipped, windows)
 
-    def _stage(self, tasks: dict[str, Callable[[str], None]], description: str, unit: str) -> None:
+    def _stage(self, tasks: Mapping[str, Callable[[str], None]], description: str, unit: str) -> None:
         """Run the tasks whose staging file is not there yet."""
         pending = [partial(task, name) for name, task in tasks.items() if not self.staging.has(name)]
         if len(pending) < len(tasks):
             log.info(f"Resuming: {len(tasks) - len(pending)} of {len(tasks)} {unit} are done.")
         self.workers.run(pending, description, unit, processes=True)
 
-    def _plain_pass(self) -> list[str]:
+    def _plain_pass(self) -> dict[str, np.ndarray]:
+        """The staging files of the un-augmented pass, with their images."""
         size = SHARD_BATCHES * self.settings.batch_size
         parts = np.split(np.arange(len(self.labels)), range(size, len(self.labels), size))
-        shards: dict[str, Callable[[str], None]] = {
-            f"plain-{number}": partial(self.extraction.stage_plain, images=images, is_train=self.split[images] == TRAIN)
-            for number, images in enumerate(parts)
-        }
-        self._stage({HEAD: self.extraction.stage_head, **shards}, "Un-augmented pass", "parts")
-        return list(shards)
+        shards = {f"plain-{number}": images for number, images in enumerate(parts)}
+        windows = self.windows if self.settings.window_features == "backbone" else None
+        tasks: dict[str, Callable[[str], None]] = {HEAD: self.extraction.stage_head}
+        for name, images in shards.items():
+            boxes = windows.boxes_of(images) if windows else None
+            tasks[name] = partial(
+                self.extraction.stage_plain, images=images, is_train=self.split[images] == TRAIN, boxes=boxes
+            )
+        self._stage(tasks, "Un-augmented pass", "parts")
+        return shards
 
     def _trajectories(self, plan: Plan, logits: np.ndarray, quantiser: Quantiser) -> list[str]:
         train = self.split == TRAIN
@@ -105,10 +115,8 @@ class BankBuild:
             clipped = sum(self.workers.run(tasks, "Packing", "attributes"))
         return clipped + sum(int(self.staging.read(name, "clipped")) for name in trajectories)
 
-    def _finish(self, logits: np.ndarray, quantiser: Quantiser, clipped: int) -> None:
+    def _finish(self, logits: np.ndarray, quantiser: Quantiser, clipped: int, windows: WindowMeta | None) -> None:
         dataset, rows = self.dataset, planned_rows(self.labels, self.split, self.settings)
-        stored = sum(side.plain + side.augmented for pair in rows for side in pair)
-        stored += len(rows) * int((self.split != TRAIN).sum())
         meta = BankMeta(
             attributes=dataset.attributes,
             groups=dataset.groups,
@@ -118,7 +126,8 @@ class BankBuild:
             dtype=self.settings.dtype,
             backbone=self.extraction.model.manifest.digest,
             rows=rows,
-            clipped_share=clipped / max(stored * self.spec.feature_dim, 1),
+            windows=windows,
+            clipped_share=clipped / stored_values(rows, int((self.split != TRAIN).sum()), self.spec.feature_dim),
         )
         log.info(f"{meta.clipped_share:.3%} of the stored values were clipped to the training range.")
         images = ImageTable(self.labels, self.split, dataset.images, dataset.identities, dataset.classes)

@@ -18,7 +18,7 @@ from attrbank.store.result import Result
 from attrbank.training.batches import fetch
 from attrbank.training.device import choose_device, memory_advice
 from attrbank.training.goat import Walker
-from attrbank.training.network import load_network
+from attrbank.training.network import load_network, pooled_windows
 from attrbank.training.staging import Staging
 
 # A process loads the model once, and its tasks take turns with it.
@@ -47,20 +47,25 @@ class Extraction:
             self.staging.write(name, {entry: tensor.detach().cpu().numpy() for entry, tensor in tensors.items()})
 
     @torch.no_grad()
-    def stage_plain(self, name: str, images: np.ndarray, is_train: np.ndarray) -> None:
-        """Pooled features and logits of un-augmented images, and the range of the training images' features."""
+    def stage_plain(self, name: str, images: np.ndarray, is_train: np.ndarray, boxes: np.ndarray | None) -> None:
+        """Un-augmented pooled features, logits and features in `boxes`, and the range of the training features."""
+        layers = [] if boxes is None else [self.settings.stage2.window_layer]
         pixels, size = np.load(self.pixels, mmap_mode="r"), self.settings.stage2.batch_size
         with self._walker() as walker:
             network = walker.network
             low, high = torch.full_like(network.weight, torch.inf), torch.full_like(network.weight, -torch.inf)
-            pooled, logits = [], []
+            pooled, logits, windows = [], [], []
             for start in range(0, len(images), size):
-                pooled.append(network.pooled(fetch(pixels, images[start : start + size], low.device)))
+                whole, maps = network.pooled_and_maps(fetch(pixels, images[start : start + size], low.device), layers)
+                pooled.append(whole)
+                if boxes is not None:
+                    windows.append(pooled_windows(maps[layers[0]], boxes[start : start + size]))
                 features = network.features(pooled[-1])
                 logits.append(network.logits(features))
                 if len(trained := features[torch.from_numpy(is_train[start : start + size])]):
                     low, high = torch.minimum(low, trained.amin(dim=0)), torch.maximum(high, trained.amax(dim=0))
             tensors = {"pooled": torch.cat(pooled), "logits": torch.cat(logits), "low": low, "high": high}
+            tensors |= {"windows": torch.cat(windows)} if windows else {}
         if not tensors["logits"].isfinite().all():
             raise AttrbankError(
                 "The model gives NaN or infinity, so stage 2 stopped. Train again with a lower stage1.lr."

@@ -17,9 +17,11 @@ from attrbank.reweighting import side_weights
 from attrbank.settings.schema import Settings, Stage1Settings
 from attrbank.store.cache import Cache
 from attrbank.store.files import write_json
+from attrbank.training.augment import mixup, per_image
 from attrbank.training.batches import fetch, flip_and_crop
 from attrbank.training.checkpoint import restore_checkpoint, save_checkpoint
 from attrbank.training.device import check_feasible, check_input_size, choose_device, memory_advice
+from attrbank.training.initialise import start_from
 from attrbank.training.losses import label_losses, weighted_bce
 from attrbank.training.network import Network, blank_network, describe_network, pretrained_network, save_network
 from attrbank.training.spec import HISTORY, Epoch
@@ -33,7 +35,9 @@ def train_model(dataset: Dataset, settings: Settings, cache: Cache, output: Path
     check_input_size(spec)
     check_feasible(spec, device, len(dataset.indices("train")), recipe.epochs, settings.stage2.passes)
     torch.manual_seed(recipe.seed)
-    network = blank_network(spec) if checkpoint.exists() else pretrained_network(spec, settings.model)
+    network = blank_network(spec) if checkpoint.exists() or recipe.init else pretrained_network(spec, settings.model)
+    if recipe.init and not checkpoint.exists():
+        start_from(network, recipe.init)
     pixels = np.load(decoded_pixels(dataset, settings, cache), mmap_mode="r")
     with memory_advice("stage1.batch_size"):
         history = Trainer(network.on(device), pixels, dataset, recipe).run(checkpoint)
@@ -79,9 +83,12 @@ class Trainer:
         """Take one step, and give the batch's summed plain BCE."""
         pixels = flip_and_crop(fetch(self.pixels, batch, self.device), self.recipe.flip, self.recipe.pad, rng)
         labels = fetch(self.labels, batch, self.device)
+        pixels, targets = per_image(pixels, self.recipe.augment), [(1.0, labels)]
+        if self.recipe.augment == "mixup":
+            pixels, targets = mixup(pixels, labels, rng)
         logits = self.network(pixels)
         self.optimiser.zero_grad()
-        weighted_bce(logits, labels, self.weights).backward()
+        torch.stack([share * weighted_bce(logits, target, self.weights) for share, target in targets]).sum().backward()
         self.optimiser.step()
         return _finite(float(label_losses(logits.detach(), labels).sum()), epoch)
 

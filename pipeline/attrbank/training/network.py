@@ -1,15 +1,18 @@
 """Backbone, projection to one feature per attribute, and linear classifiers."""
 
 import pickle
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import timm
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor, nn
 
+from attrbank.data.windows import window_weights
 from attrbank.errors import AttrbankError, nearest
 from attrbank.settings.schema import ModelSettings
 from attrbank.store.files import write_json
@@ -41,6 +44,22 @@ class Network(nn.Module):
     def pooled(self, pixels: Tensor) -> Tensor:
         return self.backbone(self.normalised(pixels))
 
+    def pooled_and_maps(self, pixels: Tensor, layers: Sequence[int]) -> tuple[Tensor, dict[int, Tensor]]:
+        """The pooled feature, and the feature maps (B, D, h, w) of these layers, counted back from -1."""
+        if not layers:
+            return self.pooled(pixels), {}
+        backbone: Any = self.backbone
+        if not hasattr(backbone, "forward_intermediates"):
+            raise AttrbankError(
+                f"timm gives no feature maps for {self.spec.backbone}. Use stage2.window_features=histograms."
+            )
+        last, maps = backbone.forward_intermediates(self.normalised(pixels), output_fmt="NCHW")
+        if min(layers) < -len(maps):
+            raise AttrbankError(
+                f"stage2.window_layer is {min(layers)}, but {self.spec.backbone} has {len(maps)} feature maps."
+            )
+        return backbone.forward_head(last), {layer: maps[layer] for layer in layers}
+
     def features(self, pooled: Tensor) -> Tensor:
         """One feature per attribute, shape (B, C, M)."""
         return self.activation(self.projection(pooled)).unflatten(1, self.weight.shape)
@@ -64,6 +83,12 @@ class Network(nn.Module):
                 weight, bias, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
             )
         return weight.detach().unflatten(0, self.weight.shape), bias.detach().unflatten(0, self.weight.shape)
+
+
+def pooled_windows(feature_map: Tensor, boxes: np.ndarray) -> Tensor:
+    """A map (B, D, h, w) averaged over boxes (windows, 4) or (B, windows, 4), to shape (B, windows, D)."""
+    weights = torch.from_numpy(window_weights(boxes, *feature_map.shape[2:])).to(feature_map.device)
+    return weights @ feature_map.flatten(2).transpose(1, 2)
 
 
 def describe_network(settings: ModelSettings, attributes: list[str]) -> NetworkSpec:

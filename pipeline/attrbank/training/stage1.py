@@ -7,11 +7,13 @@ import numpy as np
 
 from attrbank.data.dataset import Dataset
 from attrbank.data.load import load_dataset
+from attrbank.data.windows import window_boxes
 from attrbank.errors import AttrbankError, needs_extra
 from attrbank.labels import one_sided
 from attrbank.lineage import SECTIONS, draft_manifest, obtain, weight_digests
 from attrbank.progress import log
 from attrbank.request import Options, Request
+from attrbank.settings.conflicts import check_conflicts
 from attrbank.settings.schema import Settings
 from attrbank.store.manifest import Manifest
 
@@ -20,10 +22,15 @@ def run_stage1(**options: Unpack[Options]) -> dict[str, Any]:
     """Train backbone, projection and classifiers, or find them in the cache. Gives `key`, `path` and `reused`."""
     request = Request.parse(options)
     settings = request.settings()
-    dataset = load_dataset(settings.data, request.root(settings))
+    check_conflicts(settings)
+    return obtain_model(request, settings, load_dataset(settings.data, request.root(settings)))
 
+
+def obtain_model(request: Request, settings: Settings, dataset: Dataset) -> dict[str, Any]:
     def build(output: Path, scratch: Path) -> None:
         _check_trainable(dataset)
+        if settings.stage2.windows != "none":
+            window_boxes(settings.stage2, dataset)  # a fault here should not wait until training has ended
         with needs_extra("Stage 1"):
             from attrbank.training.fit import train_model
         train_model(dataset, settings, request.cache, output, scratch)

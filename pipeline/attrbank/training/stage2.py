@@ -3,14 +3,17 @@
 from pathlib import Path
 from typing import Any, Unpack
 
+from attrbank.data.dataset import Dataset
 from attrbank.data.load import load_dataset
 from attrbank.data.pixels import decoded_pixels
 from attrbank.errors import needs_extra
 from attrbank.lineage import SECTIONS, changed_data, choose_upstream, draft_manifest, obtain
 from attrbank.parallel import open_workers
 from attrbank.request import Options, Request
+from attrbank.settings.conflicts import check_conflicts
 from attrbank.settings.schema import Settings
 from attrbank.store.manifest import Manifest
+from attrbank.store.result import Result
 from attrbank.training.staging import Staging
 
 
@@ -18,15 +21,19 @@ def run_stage2(**options: Unpack[Options]) -> dict[str, Any]:
     """Extract a bank with GOAT, or find it in the cache. Gives `key`, `path` and `reused`."""
     request = Request.parse(options)
     model, settings = choose_upstream(request, "model")
+    check_conflicts(settings)
     dataset = load_dataset(settings.data, request.root(settings, model.manifest.locations.get("data")))
     if dataset.fingerprint != model.manifest.inputs["data"]:
         raise changed_data(request, model)
+    return obtain_bank(request, settings, dataset, model)
 
+
+def obtain_bank(request: Request, settings: Settings, dataset: Dataset, model: Result) -> dict[str, Any]:
     def build(output: Path, scratch: Path) -> None:
         with needs_extra("Stage 2"):
             from attrbank.training.bank_build import BankBuild
             from attrbank.training.extraction import Extraction
-        with open_workers(options, default=1) as workers:
+        with open_workers(request.options, default=1) as workers:
             pixels = decoded_pixels(dataset, settings, request.cache)
             extraction = Extraction(model, pixels, Staging(scratch.absolute()), settings)
             BankBuild(dataset, extraction, workers, output.absolute()).run()

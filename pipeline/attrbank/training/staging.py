@@ -1,6 +1,6 @@
 """Stage 2's work files. Each is written whole by one task, which makes it the unit of resuming."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from zipfile import BadZipFile
@@ -9,6 +9,9 @@ import numpy as np
 
 from attrbank.errors import AttrbankError
 from attrbank.store.files import replacing
+
+# Runs those of the named tasks whose file is not there yet, under a progress bar's description and unit.
+Stage = Callable[[Mapping[str, Callable[[str], None]], str, str], None]
 
 
 @dataclass(frozen=True)

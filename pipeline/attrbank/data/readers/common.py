@@ -7,27 +7,25 @@ from pathlib import Path
 
 import numpy as np
 
+from attrbank.data.codings import numeric_labels
 from attrbank.data.dataset import Dataset
 from attrbank.errors import SHOWN_PROBLEMS, AttrbankError, listing
-from attrbank.labels import SPLITS, UNKNOWN
+from attrbank.labels import SPLITS
 from attrbank.settings.schema import DataSettings
 
 
-def binary_labels(
-    values: np.ndarray, attributes: Sequence[str], file: Path, settings: DataSettings | None = None
+def labels_with_uncertain(
+    values: np.ndarray, attributes: Sequence[str], file: Path, settings: DataSettings
 ) -> np.ndarray:
-    """0/1 values as int8 labels. With `settings`, 2 is allowed too and means what `data.uncertain` says."""
-    wrong = ~np.isin(values, (0, 1, 2) if settings else (0, 1))
-    if wrong.any():
-        problems = [
-            f"row {row + 1}, column {attributes[column]}: found {values[row, column]}, expected 0 or 1"
-            for row, column in np.argwhere(wrong)[:SHOWN_PROBLEMS]
-        ]
-        raise AttrbankError(listing(f"{file} has labels that cannot be read:", problems, int(wrong.sum())))
-    labels = values.astype(np.int8)
-    if settings:
-        labels[labels == 2] = UNKNOWN if settings.uncertain == "unknown" else 0
-    return labels
+    """Labels in RAP's coding, where 2 is uncertain and means what `data.uncertain` says."""
+    if settings.coding != "0/1":
+        return numeric_labels(values, attributes, file, settings.coding)
+    meaning = np.nan if settings.uncertain == "unknown" else 0
+    return numeric_labels(np.where(values == 2, meaning, values), attributes, file, settings.coding)
+
+
+def numbered_attributes(count: int) -> list[str]:
+    return [f"attribute_{index}" for index in range(count)]
 
 
 def with_partition(dataset: Dataset, parts: Mapping[str, np.ndarray]) -> Dataset:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from attrbank.data.limits import check_file_size
 from attrbank.errors import AttrbankError, listing
 
 
@@ -85,6 +86,7 @@ class Fields:
 def read_matlab(file: Path) -> Fields:
     from scipy.io import loadmat
 
+    check_file_size(file)
     try:
         return Fields(file, loadmat(file, simplify_cells=True))
     except Exception as error:  # SciPy fails on a damaged file in many ways

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
+from attrbank.data.codings import numeric_labels
 from attrbank.data.dataset import Dataset
 from attrbank.data.locate import find_file, image_paths
-from attrbank.data.readers.common import binary_labels, groups_by_count, split_codes
+from attrbank.data.readers.common import groups_by_count, split_codes
 from attrbank.data.readers.matlab import read_matlab
 from attrbank.labels import SPLITS
 from attrbank.settings.schema import DataSettings
@@ -24,7 +25,7 @@ def read(root: Path, settings: DataSettings) -> Dataset:
     return Dataset(
         root=root,
         images=image_paths(root, [name for split in SPLITS for name in names[split]], file.parent / "data"),
-        labels=binary_labels(np.concatenate(values), attributes, file),
+        labels=numeric_labels(np.concatenate(values), attributes, file, coding=None),
         attributes=attributes,
         split=split_codes({split: len(names[split]) for split in SPLITS}),
         groups=groups_by_count(attributes, GROUP_SIZES) if is_published else {},

@@ -2,13 +2,18 @@
 
 from pathlib import Path
 
+import numpy as np
+
+from attrbank.data.codings import numeric_labels
 from attrbank.data.dataset import Dataset
 from attrbank.data.locate import find_file, image_paths
-from attrbank.data.readers.common import binary_labels, groups_by_prefix, with_partition
+from attrbank.data.readers.common import groups_by_prefix, with_partition
 from attrbank.data.readers.matlab import read_matlab
+from attrbank.data.splits import hold_out
 from attrbank.labels import SPLITS
 from attrbank.settings.schema import DataSettings
 
+SOURCES = ("3DPeS", "CAVIAR4REID", "CUHK", "GRID", "i-LID", "MIT", "PRID", "SARC3D", "TownCentre", "VIPeR")
 GROUP_PREFIX = "personal|carrying|lowerBody|upperBody|accessory|footwear|hair"
 NUMBER, IDENTITY, SOURCE, FIRST_LABEL = 0, 1, 2, 4  # columns of `data`
 
@@ -22,7 +27,7 @@ def read(root: Path, settings: DataSettings) -> Dataset:
     dataset = Dataset(
         root=root,
         images=image_paths(root, [f"{int(number):05d}.png" for number in data[:, NUMBER]], file.parent / "images"),
-        labels=binary_labels(data[:, FIRST_LABEL:], attributes, file),
+        labels=numeric_labels(data[:, FIRST_LABEL:], attributes, file, coding=None),
         attributes=attributes,
         groups=groups_by_prefix(attributes, GROUP_PREFIX),
         identities=data[:, IDENTITY],
@@ -30,4 +35,9 @@ def read(root: Path, settings: DataSettings) -> Dataset:
         label_files=[file],
     )
     partition = peta.struct("partion_attribute", settings.partition)
-    return with_partition(dataset, {split: partition.indices(split, len(data)) for split in SPLITS})
+    parts = {split: partition.indices(split, len(data)) for split in SPLITS}
+    dataset = with_partition(dataset, parts)
+    if not settings.unseen:
+        return dataset
+    sources = np.array(SOURCES).take(data[np.concatenate(list(parts.values())), SOURCE].astype(int) - 1, mode="clip")
+    return hold_out(dataset, sources, settings.unseen)

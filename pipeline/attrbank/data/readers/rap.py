@@ -4,7 +4,7 @@ from pathlib import Path
 
 from attrbank.data.dataset import Dataset
 from attrbank.data.locate import find_file, image_paths
-from attrbank.data.readers.common import binary_labels, groups_by_count, groups_by_prefix, with_partition
+from attrbank.data.readers.common import groups_by_count, groups_by_prefix, labels_with_uncertain, with_partition
 from attrbank.data.readers.matlab import Fields, read_matlab
 from attrbank.errors import AttrbankError
 from attrbank.labels import SPLITS
@@ -27,7 +27,7 @@ def read_v1(root: Path, settings: DataSettings) -> Dataset:
     dataset = Dataset(
         root=root,
         images=image_paths(root, images, rap.file.parent.parent / "RAP_dataset"),
-        labels=binary_labels(values, attributes, rap.file, settings),
+        labels=labels_with_uncertain(values, attributes, rap.file, settings),
         attributes=attributes,
         groups=groups_by_count(attributes, V1_GROUP_SIZES),
         label_files=[rap.file],
@@ -49,7 +49,7 @@ def read_v2(root: Path, settings: DataSettings) -> Dataset:
     dataset = Dataset(
         root=root,
         images=image_paths(root, images, rap.file.parent.parent / "RAP_dataset"),
-        labels=binary_labels(values[:, columns], attributes, rap.file, settings),
+        labels=labels_with_uncertain(values[:, columns], attributes, rap.file, settings),
         attributes=attributes,
         groups=groups_by_prefix(attributes, V2_GROUP_PREFIX),
         label_files=[rap.file],

@@ -1,0 +1,90 @@
+"""List files, as PaddleClas and ALM have them: a path and its labels on each line, with no names."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from attrbank.data.codings import as_number, numeric_labels
+from attrbank.data.dataset import Dataset
+from attrbank.data.limits import check_size
+from attrbank.data.locate import find_file, image_paths
+from attrbank.data.readers.common import numbered_attributes, split_codes
+from attrbank.data.text import numbered_lines, read_lines
+from attrbank.errors import AttrbankError, listing
+from attrbank.settings.schema import DataSettings
+
+USUAL = ("train_list.txt", "train.txt", "PETA_train_list.txt", "train_val.txt")
+_TRAIN = re.compile(r"train(_?val)?(?!.*train)", re.IGNORECASE)
+_LINE = re.compile(r"(?P<path>.+\.[A-Za-z]\w*|[^\s,;]+)[\s,;]+(?P<labels>[^\s,;].*)")
+
+
+def read(root: Path, settings: DataSettings) -> Dataset:
+    files = _siblings(find_file(root, settings.file, *USUAL))
+    parsed = {split: _parse(file, settings) for split, file in files.items()}
+    widths = {files[split].name: labels.shape[1] for split, (_, labels) in parsed.items()}
+    if len(set(widths.values())) > 1:
+        raise AttrbankError(f"The lists in {root} differ in their number of labels: {widths}.")
+    labels = np.concatenate([labels for _, labels in parsed.values()])
+    label_files, attributes = list(files.values()), numbered_attributes(labels.shape[1])
+    if settings.names_file:
+        label_files.append(find_file(root, settings.names_file))
+        attributes = read_lines(label_files[-1], settings.encoding)
+        if len(attributes) != labels.shape[1]:
+            raise AttrbankError(
+                f"{label_files[-1]} has {len(attributes)} lines, but the lists have {labels.shape[1]} labels."
+            )
+    images = [path for split, (names, _) in parsed.items() for path in image_paths(root, names, files[split].parent)]
+    split = split_codes({split: len(names) for split, (names, _) in parsed.items()}) if len(files) > 1 else None
+    return Dataset(root, images, labels, attributes, split, label_files=label_files)
+
+
+def looks_like_list(line: str) -> bool:
+    match = _LINE.fullmatch(line)
+    return bool(match and "." in match["path"] and None not in map(as_number, _cells(match["labels"])))
+
+
+def listed_path(line: str) -> str:
+    """The path on a line of a list file, with or without labels after it."""
+    match = _LINE.fullmatch(line) if looks_like_list(line) else None
+    return (match["path"] if match else line).strip('"').replace("\\", "/")
+
+
+def _siblings(train: Path) -> dict[str, Path]:
+    """The lists named like this one, with val or test in place of train."""
+    files = {"train": train}
+    if match := _TRAIN.search(train.name):
+        beside = {path.name.lower(): path for path in train.parent.iterdir()}
+        words = {"test": "test"} if match[1] else {"val": "val", "valid": "val", "test": "test"}
+        for word, split in words.items():
+            if sibling := beside.get(_TRAIN.sub(word, train.name).lower()):
+                files.setdefault(split, sibling)
+    return files
+
+
+def _cells(text: str) -> list[str]:
+    return re.split(r"\s*[,;]\s*|\s+", text.rstrip(",; \t"))
+
+
+def _parse(file: Path, settings: DataSettings) -> tuple[list[str], np.ndarray]:
+    lines = [(number, _LINE.fullmatch(line)) for number, line in numbered_lines(file, settings.encoding)]
+    rows = [_cells(match["labels"]) if match else [] for _, match in lines]
+    width = max(Counter(map(len, rows)).most_common(1), default=(0, 0))[0]
+    if not width:
+        raise AttrbankError(f"{file} is no list file. Expected lines such as: images/1.jpg 0,1,0")
+    check_size(file, len(rows), width)
+    numbers = {cell: as_number(cell) if cell else np.nan for cell in set().union(*rows)}
+    problems = []
+    for (number, _), cells in zip(lines, rows, strict=True):
+        if len(cells) != width:
+            problems.append(
+                f"row {number}: found {len(cells)} labels, expected a path and {width} as in the other rows"
+            )
+        elif wrong := [(index, cell) for index, cell in enumerate(cells, 1) if numbers[cell] is None]:
+            problems.append(f"row {number}, label {wrong[0][0]}: found {wrong[0][1][:60]!r}, expected a number")
+    if problems:
+        raise AttrbankError(listing(f"{file} cannot be read:", problems))
+    values = np.array([[numbers[cell] for cell in cells] for cells in rows], np.float32)
+    labels = numeric_labels(values, numbered_attributes(width), file, settings.coding, [number for number, _ in lines])
+    return [match["path"].replace("\\", "/").removeprefix("./") for _, match in lines if match], labels

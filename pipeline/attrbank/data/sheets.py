@@ -1,0 +1,220 @@
+"""CSV, TSV, xlsx and Parquet files as one kind of table, with the header found below any title."""
+
+import csv
+import io
+import re
+import unicodedata
+import warnings
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, count, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from attrbank.data.codings import as_number
+from attrbank.data.images import is_image_name
+from attrbank.data.limits import check_file_size, check_size
+from attrbank.data.text import read_text
+from attrbank.errors import SHOWN_PROBLEMS, AttrbankError, listing
+from attrbank.spreadsheet import from_text
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".xlsx", ".xlsm", ".parquet")
+SEPARATORS = ",;\t|"
+HEADER_WITHIN = 50
+BLOCK_CELLS = 2**20
+
+Row = tuple[int, Sequence[str]]  # its number as the user's program shows it, and its cells
+
+
+@dataclass(frozen=True)
+class Column:
+    """Each distinct text once, so that a million rows are interpreted as a handful of values."""
+
+    name: str
+    position: int
+    values: list[str]
+    codes: np.ndarray  # for each row, an index into `values`
+
+    @property
+    def title(self) -> str:
+        return f"column {self.name!r}" if self.name else f"column {self.position + 1}"
+
+    def texts(self) -> list[str]:
+        return [self.values[code] for code in self.codes.tolist()]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    file: Path
+    columns: list[Column]
+    row_numbers: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.row_numbers)
+
+    def problems(self, column: Column, wrong: Sequence[bool], expected: str) -> list[str]:
+        """The first cells of `column` that hold one of the values marked `wrong`."""
+        rows = np.flatnonzero(np.array(wrong, bool)[column.codes])[:SHOWN_PROBLEMS]
+        found = [column.values[column.codes[row]] for row in rows]
+        return [
+            f"row {self.row_numbers[row]}, {column.title}: found {_shown(text)}, expected {expected}"
+            for row, text in zip(rows, found, strict=True)
+        ]
+
+    def refuse(self, problems: list[str], advice: str = "") -> None:
+        if problems:
+            raise AttrbankError(listing(f"{self.file} cannot be read:", problems) + (f"\n{advice}" if advice else ""))
+
+
+def _shown(text: str) -> str:
+    return repr(text[:60]) if text else "an empty cell"
+
+
+def plain_name(name: str) -> str:
+    """A column's name without letter case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def read_sheet(file: Path, key_names: Collection[str], encoding: str = "utf-8", sheet: str | None = None) -> Sheet:
+    """The table in `file`. A header is told from a title by having a column with one of the plain `key_names`."""
+    check_file_size(file)
+    suffix = file.suffix.lower()
+    try:
+        if suffix == ".parquet":
+            rows = _parquet_rows(file)
+            return _sheet(file, next(rows)[1], rows, ragged=False)
+        in_workbook = suffix in (".xlsx", ".xlsm")
+        readings = _worksheets(file, sheet) if in_workbook else _separated(read_text(file, encoding))
+        found = {name: _find_header(rows, key_names) for name, rows in readings.items()}
+        best = max(found, key=lambda name: found[name][0])
+        if in_workbook and len(tables := [name for name in found if found[name][0][0]]) > 1:
+            raise AttrbankError(f"{file} has a table on several sheets: {', '.join(tables)}. Name one with data.sheet.")
+        _, header, rows = found[best]
+        if not header:
+            raise AttrbankError(
+                f"{file} has no header. Its first row must name the columns, such as: image,hat,backpack"
+            )
+        return _sheet(file, header, rows, ragged=in_workbook)
+    except (AttrbankError, MemoryError, PermissionError):
+        raise
+    except Exception as error:  # csv, openpyxl and pyarrow each fail on a damaged file in their own ways
+        raise AttrbankError(f"{file} cannot be read as {suffix or 'a table'}: {error}") from error
+
+
+def _separated(text: str) -> dict[str, Iterator[Row]]:
+    def rows(separator: str) -> Iterator[Row]:
+        lines = (line[0] for line in re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text))
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        return ((reader.line_num, cells) for cells in reader)
+
+    return {separator: rows(separator) for separator in SEPARATORS}
+
+
+def _worksheets(file: Path, wanted: str | None) -> dict[str, Iterator[Row]]:
+    from openpyxl import load_workbook
+
+    with warnings.catch_warnings(action="ignore"):  # about styles and validations, which are not read
+        book = load_workbook(io.BytesIO(file.read_bytes()), read_only=True, data_only=True)
+    if wanted is not None and wanted not in book.sheetnames:
+        raise AttrbankError(f"{file} has no sheet {wanted!r}. It has: {', '.join(book.sheetnames)}.")
+    sheets: dict[str, Iterator[Row]] = {}
+    for sheet in book.worksheets if wanted is None else [book[wanted]]:
+        sheet.reset_dimensions()  # some programs record a wrong size
+        sheets[sheet.title] = ((number, list(map(_text, cells))) for number, cells in enumerate(sheet.values, 1))
+    return sheets
+
+
+def _parquet_rows(file: Path) -> Iterator[Row]:
+    from pyarrow.parquet import ParquetFile
+
+    with ParquetFile(file) as table:
+        check_size(file, table.metadata.num_rows, 0)
+        yield 0, table.schema_arrow.names
+        batches = (
+            zip(*(map(_text, column.to_pylist()) for column in batch), strict=True)
+            for batch in table.iter_batches(8192)
+        )
+        yield from enumerate(chain.from_iterable(batches), 1)
+
+
+def _text(value: Any) -> str:
+    return "" if value is None else str(value)
+
+
+def _cleaned(text: str) -> str:
+    return from_text(text.strip(" \t\r\n\xa0\u200b\ufeff"))
+
+
+def _find_header(
+    rows: Iterator[Row], key_names: Collection[str]
+) -> tuple[tuple[bool, int], Sequence[str], Iterator[Row]]:
+    """How much the best of the first rows looks like a header, that row, and the rows below it."""
+    rows = (row for row in rows if "".join(row[1]).strip())
+    start = list(islice(rows, HEADER_WITHIN))
+    best, below = (False, 0), 0
+    for index, (_, cells) in enumerate(start):
+        filled = [text for text in map(_cleaned, cells) if text]
+        if any(map(is_image_name, filled)):
+            break  # the data has begun
+        has_key = len(filled) > 1 and any(plain_name(text) in key_names for text in filled)
+        likeness = (has_key, len({text for text in filled if as_number(text) is None}))
+        if likeness > best:
+            best, below = likeness, index + 1
+    return best, start[below - 1][1] if below else [], chain(start[below:], rows)
+
+
+def _sheet(file: Path, header: Sequence[str], rows: Iterator[Row], ragged: bool) -> Sheet:
+    """With `ragged`, cells keep their columns by themselves, so rows may be of any length."""
+    names = [unicodedata.normalize("NFC", _cleaned(name)) for name in header]
+    while names and not names[-1]:
+        names.pop()
+    check_size(file, 0, len(names) - 8)  # allowing for columns that are no attributes
+    first = next(rows, None)
+    if first is None:
+        raise AttrbankError(f"{file} has a header but no rows.")
+    if not ragged and _lacks_first_name(names, first[1]):
+        names.insert(0, "")
+    problems: list[str] = []
+    vocabulary: dict[str, int] = defaultdict(count().__next__)
+    regular = _regular_rows(chain([first], rows), header, len(names), ragged, problems)
+    blocks, numbers = [np.empty((0, len(names)), np.int32)], []
+    while block := list(islice(regular, BLOCK_CELLS // len(names))):
+        cells = chain.from_iterable(row[1] for row in block)
+        blocks.append(np.fromiter(map(vocabulary.__getitem__, cells), np.int32).reshape(len(block), -1))
+        numbers += [row[0] for row in block]
+        check_size(file, len(numbers), len(names) - 8)
+    if problems:
+        raise AttrbankError(
+            listing(f"{file} has rows that do not fit its header, so cells may have slipped:", problems)
+        )
+    words, columns = list(vocabulary), []
+    for position, name in enumerate(names):
+        distinct, codes = np.unique(np.concatenate([block[:, position] for block in blocks]), return_inverse=True)
+        values = [_cleaned(words[word]) for word in distinct.tolist()]
+        columns.append(Column(name, position, values, codes.astype(np.min_scalar_type(len(values)))))
+    return Sheet(file, columns, np.array(numbers))
+
+
+def _lacks_first_name(names: list[str], cells: Sequence[str]) -> bool:
+    """Some UPAR files, and R, leave out the name of the first column."""
+    if len(cells) != len(names) + 1:
+        return False
+    named_image = any(word in plain_name(names[0]) for word in ("image", "img", "file", "path", "photo", "pic", "name"))
+    return not named_image if is_image_name(cells[0].strip()) else named_image and is_image_name(cells[1].strip())
+
+
+def _regular_rows(
+    rows: Iterable[Row], header: Sequence[str], width: int, ragged: bool, problems: list[str]
+) -> Iterator[Row]:
+    for number, cells in rows:
+        if cells == header:
+            continue  # as in files that were joined
+        if len(cells) == width:
+            yield number, cells
+        elif (len(cells) < width and not ragged) or "".join(cells[width:]).strip():
+            problems.append(f"row {number}: found {len(cells)} cells, expected {width}; it starts {cells[0][:60]!r}")
+        else:
+            yield number, [*cells[:width], *[""] * (width - len(cells))]

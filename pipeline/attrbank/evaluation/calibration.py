@@ -1,0 +1,71 @@
+"""Probabilities at real label rates: Platt scaling per attribute, fitted on validation."""
+
+import numpy as np
+
+from attrbank.evaluation.metrics import sigmoid
+from attrbank.evaluation.scores import Scores
+from attrbank.labels import VAL, side_counts
+
+BINS = 10
+LEAST_LABELS = 10  # on each side, in validation
+LEAST_SLOPE = 0.01  # a calibration must keep the order of the logits
+
+
+def calibration_on_validation(scores: Scores) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Per attribute: the slope and intercept that calibrate its logit, and whether it had enough labels to fit them.
+
+    One that has not keeps slope 1, and is shifted until its mean probability is its training rate.
+    """
+    logits, labels = scores.logits[scores.split == VAL].astype(np.float64), scores.labels[scores.split == VAL]
+    enough = side_counts(labels).min(axis=1) >= LEAST_LABELS
+    lines = [
+        _platt(values[truth >= 0], truth[truth >= 0]) if fits else (1, _shift_to(rate, values))
+        for values, truth, rate, fits in zip(logits.T, labels.T, scores.rates, enough, strict=True)
+    ]
+    slope, intercept = np.array(lines, np.float64).T
+    return slope, intercept, enough
+
+
+def _platt(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    from scipy.optimize import minimize
+
+    positives = int(labels.sum())
+    # Platt's softened targets keep the fit finite where the two sides do not overlap.
+    targets = np.where(labels == 1, (positives + 1) / (positives + 2), 1 / (len(labels) - positives + 2))
+
+    def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = line[0] * scores + line[1]
+        errors = sigmoid(logits) - targets
+        return np.mean(np.logaddexp(0, logits) - targets * logits), np.array([np.mean(errors * scores), errors.mean()])
+
+    bounds = [(LEAST_SLOPE, None), (None, None)]
+    return minimize(loss, [1.0, 0.0], jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-10).x
+
+
+def _shift_to(rate: float, scores: np.ndarray) -> float:
+    from scipy.optimize import brentq
+
+    if not 0 < rate < 1:
+        return 0.0
+    reach = np.abs(scores).max() + 30
+    return brentq(lambda shift: sigmoid(scores + shift).mean() - rate, -reach, reach)
+
+
+def reliability(probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """In each of ten equal bins of probability: the known labels, their summed probability, and the positives."""
+    known = labels >= 0
+    bins = np.minimum((probabilities[known] * BINS).astype(np.intp), BINS - 1)
+    return (
+        np.bincount(bins, None, BINS),
+        np.bincount(bins, probabilities[known], BINS),
+        np.bincount(bins, labels[known], BINS),
+    )
+
+
+def calibration_error(probabilities: np.ndarray, labels: np.ndarray) -> float | None:
+    """The expected calibration error in percent, averaged over the attributes that have a known label."""
+    errors = []
+    for index in np.flatnonzero((labels >= 0).any(axis=0)):
+        counts, expected, found = reliability(probabilities[:, index], labels[:, index])
+        errors.append(np.abs(expected - found).sum() / counts.sum())
+    return 100 * float(np.mean(errors)) if errors else None

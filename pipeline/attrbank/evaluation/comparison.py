@@ -1,0 +1,99 @@
+"""The figures of `evaluate`: one or two heads beside their baselines, with intervals."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from attrbank.errors import AttrbankError
+from attrbank.evaluation.bootstrap import interval, resampled_metrics
+from attrbank.evaluation.calibration import calibration_error
+from attrbank.evaluation.decisions import decide
+from attrbank.evaluation.metrics import METRICS, Figures, attribute_figures, mean_of_scored, sigmoid, summary
+from attrbank.evaluation.operating import OperatingPoint, parse_point
+from attrbank.evaluation.scores import Scores
+
+AGAINST = "against"
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    attributes: list[str]
+    scores: Scores
+    point: OperatingPoint
+    unmatched: list[str] = field(default_factory=list)  # attributes that the data set lacks
+
+    def outcome(self, names: list[str], baseline: str | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Logits and decisions for these attributes, of the head or of one of its baselines."""
+        logits = self.scores.baselines()[baseline] if baseline else self.scores.logits
+        decisions = decide(logits, 0.0 if baseline else np.array(self.point.thresholds), self.scores.exclusive)
+        columns = self.columns(names)
+        return logits[:, columns], decisions[:, columns]
+
+    def columns(self, names: list[str]) -> list[int]:
+        return [self.attributes.index(name) for name in names]
+
+
+def compare(contenders: list[Contender], splits: dict[str, np.ndarray], resamples: int) -> dict[str, Any]:
+    """Score the contenders on the attributes that they all have."""
+    first = contenders[0]
+    names = [
+        name for name in first.attributes if all(name in c.attributes and name not in c.unmatched for c in contenders)
+    ]
+    if not names:
+        raise AttrbankError("These two have no attribute in common to compare them on.")
+    scores = first.scores.columns(first.columns(names))
+    outcomes = {baseline: first.outcome(names, baseline) for baseline in scores.baselines()}
+    outcomes |= {name: c.outcome(names) for name, c in zip((first.name, AGAINST), contenders, strict=False)}
+    probabilities = first.point.probabilities(first.scores.logits)[:, first.columns(names)]
+    result: dict[str, Any] = {name: {head: {} for head in outcomes} for name in ("metrics", "intervals")}
+    result |= {"difference": {}, "calibration_error": {}, "achieved": {}}
+    for split, rows in splits.items():
+        labels = scores.labels[rows]
+        here = {head: (logits[rows], decisions[rows]) for head, (logits, decisions) in outcomes.items()}
+        details = {head: attribute_figures(logits, labels, decisions) for head, (logits, decisions) in here.items()}
+        figures = {head: summary(labels, here[head][1], details[head]) for head in here}
+        samples = {head: {metric: np.empty(0) for metric in METRICS} for head in here}
+        if resamples:
+            samples = resampled_metrics(
+                here, labels, None if scores.identities is None else scores.identities[rows], resamples
+            )
+        for head in here:
+            result["metrics"][head][split] = figures[head]
+            result["intervals"][head][split] = {metric: interval(values) for metric, values in samples[head].items()}
+        if AGAINST in here:
+            result["difference"][split] = {
+                metric: {
+                    "value": None if value is None else value - (figures[AGAINST][metric] or 0.0),
+                    "interval": interval(samples[first.name][metric] - samples[AGAINST][metric]),
+                }
+                for metric, value in figures[first.name].items()
+            }
+        result["calibration_error"][split] = {
+            "uncalibrated": calibration_error(sigmoid(here[first.name][0]), labels),
+            "calibrated": calibration_error(probabilities[rows], labels) if first.point.calibrated else None,
+        }
+        result["achieved"][split] = _achieved(first.point, names, figures[first.name], details[first.name])
+    return result | {
+        "attributes": names,
+        "unmatched": [name for name in first.attributes if name not in names],
+        "left_out": scores.left_out(names, splits),
+        "resampled_by": "image" if scores.identities is None else "identity",
+        "operating_point": msgspec.to_builtins(first.point),
+    }
+
+
+def _achieved(
+    point: OperatingPoint, names: list[str], figures: Figures, details: dict[str, np.ndarray]
+) -> dict[str, Any] | None:
+    """For a point with a target: what was asked for, and what came of it."""
+    kind, target = parse_point(point.asked)
+    if not target:
+        return None
+    if kind == "ma-at-f1":
+        return {"metric": "F1", "asked": 100 * target, "value": figures["F1"]}
+    values = details[kind][[name not in point.too_few + point.unreachable for name in names]]
+    counts = {"attributes": int((~np.isnan(values)).sum()), "met": int((values >= 100 * target - 1e-9).sum())}
+    return {"metric": kind, "asked": 100 * target, "value": mean_of_scored(values), **counts}

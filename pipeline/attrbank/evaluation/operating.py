@@ -1,0 +1,113 @@
+"""Where a head operates: thresholds and calibration, fitted on validation alone."""
+
+import re
+from itertools import product
+
+import msgspec
+import numpy as np
+
+from attrbank.errors import AttrbankError
+from attrbank.evaluation.calibration import LEAST_LABELS, calibration_on_validation
+from attrbank.evaluation.decisions import decide
+from attrbank.evaluation.metrics import log_odds, mean_accuracy_and_f1, sigmoid
+from attrbank.evaluation.scores import Scores
+from attrbank.labels import VAL
+from attrbank.progress import log
+
+POINTS = "default, best-mA, best-F1, mA-at-F1=X, precision=X or recall=X, with X in percent"
+# Thresholds on calibrated logits are share × log-odds of the rate + shift. In theory (1, 0) is best for mA, and a
+# share of 0 for F1. Two numbers for all attributes carry over to new images better than one for each.
+SHARES, SHIFTS = np.linspace(0, 1.25, 26), np.linspace(-1.5, 1.5, 31)
+
+
+class OperatingPoint(msgspec.Struct, frozen=True, kw_only=True):
+    asked: str
+    thresholds: list[float]  # on the head's logits
+    calibrated: bool
+    slope: list[float]
+    intercept: list[float]
+    too_few: list[str] = []  # validation labels to fit on, so these keep the default threshold
+    unreachable: list[str] = []  # no threshold gives these the precision asked for, so they keep the default
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        return sigmoid(np.array(self.slope) * logits + np.array(self.intercept)).astype(np.float32)
+
+
+def parse_point(text: str) -> tuple[str, float]:
+    """The kind of operating point, in lower case, and its target as a share."""
+    match = re.fullmatch(
+        r"(default|best-ma|best-f1)|(ma-at-f1|precision|recall)=(\d+\.?\d*|\.\d+)%?", text.strip().lower()
+    )
+    if not match:
+        raise AttrbankError(f"The operating point cannot be {text!r}: expected {POINTS}.")
+    if match[2] and not 1 < float(match[3]) <= 100:
+        raise AttrbankError(f"The target in {text!r} is in percent, above 1 and up to 100: write 80, not 0.8.")
+    return match[1] or match[2], float(match[3] or 0) / 100
+
+
+def fit_operating_point(scores: Scores, attributes: list[str], asked: str, calibrate: bool) -> OperatingPoint:
+    kind, target = parse_point(asked)
+    count = len(attributes)
+    thresholds, line = np.zeros(count), np.stack([np.ones(count), np.zeros(count)])
+    enough, reached = np.ones(count, bool), np.ones(count, bool)
+    if kind != "default" or calibrate:
+        logits, labels = scores.logits[scores.split == VAL], scores.labels[scores.split == VAL]
+        if not len(labels):
+            raise AttrbankError(
+                "Operating points and calibration are fitted on validation, and this head's bank has no such images. "
+                "Run the stages again without data.train_on_val."
+            )
+        slope, intercept, enough = calibration_on_validation(scores)
+        line = np.stack([slope, intercept]) if calibrate else line
+        if kind in ("precision", "recall"):
+            for index in np.flatnonzero(enough):
+                threshold = _threshold_for(kind, target, logits[:, index], labels[:, index])
+                thresholds[index], reached[index] = threshold or 0.0, threshold is not None
+        elif kind != "default":
+            odds = log_odds(scores.rates)
+            family = [enough * (share * odds + shift - intercept) / slope for share, shift in product(SHARES, SHIFTS)]
+            thresholds = _best_of([thresholds, *family], kind, 100 * target, logits, labels, scores.exclusive)
+    point = OperatingPoint(
+        asked=asked,
+        thresholds=thresholds.tolist(),
+        calibrated=calibrate,
+        slope=line[0].tolist(),
+        intercept=line[1].tolist(),
+        too_few=[attributes[index] for index in np.flatnonzero(~enough)],
+        unreachable=[attributes[index] for index in np.flatnonzero(~reached)],
+    )
+    reasons = {
+        f"have under {LEAST_LABELS} validation labels on a side": point.too_few,
+        f"cannot reach {asked}": point.unreachable,
+    }
+    for reason, names in reasons.items():
+        if names:
+            log.warning(f"These attributes {reason}, and keep the default threshold: {', '.join(names)}.")
+    return point
+
+
+def _threshold_for(kind: str, target: float, logits: np.ndarray, labels: np.ndarray) -> float | None:
+    """The lowest threshold that has this precision, or the highest that has this recall."""
+    values, where = np.unique(logits[labels >= 0].astype(np.float64), return_inverse=True)
+    said = np.bincount(where)[::-1].cumsum()[::-1]  # at or above each value
+    hits = np.bincount(where, labels[labels >= 0])[::-1].cumsum()[::-1]
+    meets = np.flatnonzero(hits / (said if kind == "precision" else hits[0]) >= target)
+    if not len(meets):
+        return None
+    index = meets[0 if kind == "precision" else -1]
+    return float((values[index] + values[index - 1]) / 2 if index else values[0] - 1)
+
+
+def _best_of(
+    candidates: list[np.ndarray],
+    kind: str,
+    least_f1: float,
+    logits: np.ndarray,
+    labels: np.ndarray,
+    exclusive: np.ndarray,
+) -> np.ndarray:
+    logits, labels = np.asfortranarray(logits), np.asfortranarray(labels)
+    accuracy, f1 = np.array([mean_accuracy_and_f1(decide(logits, t, exclusive), labels) for t in candidates]).T
+    if f1.max() < least_f1:
+        raise AttrbankError(f"No thresholds give an F1 of {least_f1:g} on validation. The best is {f1.max():.2f}.")
+    return candidates[int(np.argmax(f1 if kind == "best-f1" else np.where(f1 >= least_f1, accuracy, -1)))]

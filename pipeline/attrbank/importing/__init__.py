@@ -1,0 +1,1 @@
+"""`bank import`: features from any model as a bank. No torch."""

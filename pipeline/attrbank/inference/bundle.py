@@ -1,0 +1,102 @@
+"""Heads of one backbone joined into one model, as an export holds them. No torch."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import reduce
+
+import msgspec
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load
+
+from attrbank.bank.meta import WindowMeta
+from attrbank.errors import AttrbankError
+from attrbank.evaluation.decisions import exclusive_numbers
+from attrbank.evaluation.operating import OperatingPoint
+from attrbank.evaluation.scores import Scores
+from attrbank.refit.head import FeatureKind, Head
+from attrbank.store.cache import Cache
+from attrbank.store.result import Result
+
+META, HEADS, CARD, ONNX = "export.json", "heads.safetensors", "README.md", "model.onnx"
+
+
+class Part(msgspec.Struct, frozen=True):
+    """One head. Its tensors are `<index>/weight`, `<index>/bias` and so on."""
+
+    name: str
+    feature: FeatureKind
+    attributes: list[str]
+    windows: WindowMeta | None = None
+
+
+class ExportMeta(msgspec.Struct, frozen=True, kw_only=True):
+    attributes: list[str]
+    groups: dict[str, list[str]]
+    exclusive: list[str]
+    rates: list[float]
+    operating_point: OperatingPoint
+    parts: list[Part]
+
+
+@dataclass(frozen=True)
+class Bundle:
+    meta: ExportMeta
+    tensors: dict[str, np.ndarray]
+    model: Result  # holds the stage-1 network: a cached model, or the export itself
+
+    @property
+    def exclusive(self) -> np.ndarray:
+        return exclusive_numbers(self.meta.attributes, self.meta.groups, self.meta.exclusive)
+
+    @classmethod
+    def of_export(cls, export: Result) -> "Bundle":
+        try:
+            return cls(export.read_json(META, ExportMeta), load(export.read(HEADS)), export)
+        except SafetensorError as error:
+            raise export.damaged(f"{HEADS} does not follow the format ({error})") from error
+
+    @classmethod
+    def of_heads(cls, heads: list[Head], point: OperatingPoint, cache: Cache) -> "Bundle":
+        for meta in (head.meta for head in heads):
+            if meta.feature == "external":
+                raise AttrbankError(
+                    "This head reads imported features, so it cannot run on images: attrbank does not have the model."
+                )
+            if meta.windows and meta.windows.boxes is None:
+                raise AttrbankError("This head reads windows at annotated parts, so it cannot run on an image alone.")
+        model = cache.by_digest("model", heads[0].meta.backbone)
+        if model is None:
+            raise AttrbankError(
+                f"{cache.path} lacks the stage-1 model behind this head, and a bank holds no backbone. "
+                "Copy the model's folder (stage1/KEY) from the cache in which the bank was made."
+            )
+        groups: dict[str, list[str]] = {}
+        exclusive = []
+        for index, head in enumerate(heads):
+            for group, members in head.meta.groups.items():
+                name = f"{group} ({index + 1})" if group in groups else group
+                groups[name] = members
+                exclusive += [name] if group in head.meta.exclusive else []
+        joined = ExportMeta(
+            attributes=[name for head in heads for name in head.meta.attributes],
+            groups=groups,
+            exclusive=exclusive,
+            rates=[rate for head in heads for rate in head.scores.rates.tolist()],
+            operating_point=point,
+            parts=[Part(head.meta.name, head.meta.feature, head.meta.attributes, head.meta.windows) for head in heads],
+        )
+        tensors = {
+            f"{index}/{name}": tensor for index, head in enumerate(heads) for name, tensor in head.tensors.items()
+        }
+        return cls(joined, tensors, model)
+
+
+def joined_scores(heads: list[Head]) -> tuple[Scores, list[str]]:
+    """The scores and attributes of heads that can stand side by side."""
+    if len({head.meta.backbone for head in heads}) > 1:
+        raise AttrbankError("These heads come from different backbones, so they cannot be joined.")
+    attributes = [name for head in heads for name in head.meta.attributes]
+    if repeated := [name for name, count in Counter(attributes).items() if count > 1]:
+        raise AttrbankError(f"Several of these heads have {', '.join(repeated[:5])}. Part them with refit.attributes.")
+    return reduce(Scores.joined, (head.scores for head in heads)), attributes

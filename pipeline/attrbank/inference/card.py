@@ -1,0 +1,60 @@
+"""The model card of an export: its data, figures and limits."""
+
+import numpy as np
+
+from attrbank import __version__
+from attrbank.evaluation.metrics import HEAD_NAMES, METRICS
+from attrbank.evaluation.scores import Scores, score, score_baselines
+from attrbank.inference.bundle import Bundle
+from attrbank.labels import side_counts
+from attrbank.markup import markdown_table, markdown_text
+from attrbank.training.spec import SPEC, NetworkSpec
+
+LIMITS = """\
+- It guesses from appearance. Attributes such as gender and age are guesses at how a labeller would describe a
+  picture, not facts about a person. Do not base decisions about people on them.
+- It errs unevenly across attributes, people, cameras and places. The figures hold for images like the evaluated
+  ones, and are optimistic where test images show people who are also in train.
+- A label-balanced head says yes too often for a rare attribute: see each attribute's precision.
+- It expects one cropped subject an image, and answers for any image whatever.
+- The data's terms carry over to this model. PETA and RAP are for research only.
+"""
+
+
+def model_card(bundle: Bundle, scores: Scores) -> str:
+    meta, point, settings = bundle.meta, bundle.meta.operating_point, bundle.model.manifest.settings
+    spec = bundle.model.read_json(SPEC, NetworkSpec)
+    thresholds, splits = np.array(point.thresholds), scores.splits()
+    heads = score_baselines(scores) | {"this model": score(scores, scores.logits, thresholds)}
+    synthetic = " (synthetic)" if settings["data.format"] == "demo" else ""
+    evaluated = ", ".join(f"{len(rows):,} {split}" for split, rows in splits.items()) or "no"
+    sections = [
+        f"# Attribute recogniser for {markdown_text(settings['data.name'])}{synthetic}",
+        f"Made by attrbank {__version__}: {markdown_text(spec.backbone)} at {spec.height} × {spec.width}, trained for "
+        f"{settings['stage1.epochs']} epochs on partition {settings['data.partition']} "
+        f"and scored on {evaluated} images. Operating point: {markdown_text(point.asked)}. Probabilities are "
+        + ("calibrated on validation." if point.calibrated else "not calibrated to real label rates."),
+        "```sh\nattrbank predict THIS_FOLDER photos/ --out predictions.csv\n```",
+        "## Figures",
+        markdown_table(
+            ["split", "head", *METRICS],
+            (
+                [split, HEAD_NAMES.get(name, name), *scored.summary[split].values()]
+                for split in splits
+                for name, scored in heads.items()
+            ),
+        ),
+    ]
+    if shown := next((split for split in ("test", "val") if split in splits), None):
+        figures = heads["this model"].per_attribute[shown]
+        columns = [100 * scores.rates, point.probabilities(thresholds), *figures.values()]
+        cells = [[None if np.isnan(value) else float(value) for value in row] for row in np.transpose(columns)]
+        positives = side_counts(scores.labels[splits[shown]])[:, 1].tolist()
+        rows = ([name, count, *row] for name, count, row in zip(meta.attributes, positives, cells, strict=True))
+        sections += [
+            f"## Attributes on {shown}",
+            markdown_table(["attribute", "positives", "train rate %", "threshold", *figures], rows),
+        ]
+    if point.asked != "default" and (kept := point.too_few + point.unreachable):
+        sections.append(f"These keep the default threshold: {markdown_text(', '.join(kept))}.")
+    return "\n\n".join([*sections, "## Limits", LIMITS])

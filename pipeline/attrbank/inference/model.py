@@ -1,0 +1,120 @@
+"""A model to predict with."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice, repeat
+from typing import Any, TypeVar
+
+import numpy as np
+from PIL import Image
+
+from attrbank.data.images import ImageSource, UnreadableImage, cropped, open_rgb, resized
+from attrbank.errors import AttrbankError, needs_extra
+from attrbank.evaluation.decisions import decide
+from attrbank.inference.bundle import Bundle
+from attrbank.store.result import Result
+
+BATCH_SIZE = 64
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Predictions:
+    attributes: list[str]
+    decisions: np.ndarray  # bool (images, attributes)
+    probabilities: np.ndarray  # float32 (images, attributes)
+
+    def __len__(self) -> int:
+        return len(self.decisions)
+
+
+class Engine:
+    """The package's own access to a running model. Users get `Model`, which promises less."""
+
+    def __init__(self, bundle: Bundle, device: str = "auto") -> None:
+        with needs_extra("Running a model on images"):
+            from attrbank.inference.predictor import Predictor
+            from attrbank.training.device import choose_device
+        self.bundle, self.device = bundle, choose_device(device)
+        self.predictor = Predictor(bundle).to(self.device)
+        self.predictor.network.on(self.device)
+
+    def pixels(self, image: Image.Image) -> np.ndarray:
+        spec = self.predictor.network.spec
+        return resized(image, spec.height, spec.width)
+
+    def logits(self, pixels: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """The heads' logits for one batch, and their baseline's."""
+        import torch
+
+        from attrbank.training.device import memory_advice
+
+        with torch.inference_mode(), memory_advice("the batch size"):
+            logits, baseline = self.predictor(torch.from_numpy(np.stack(pixels)).to(self.device))
+            return logits.cpu().numpy(), baseline.cpu().numpy()
+
+    def predictions(self, logits: np.ndarray) -> Predictions:
+        meta = self.bundle.meta
+        decisions = decide(logits, np.array(meta.operating_point.thresholds), self.bundle.exclusive)
+        return Predictions(list(meta.attributes), decisions, meta.operating_point.probabilities(logits))
+
+
+class Model:
+    """An exported model."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    @property
+    def attributes(self) -> list[str]:
+        return list(self._engine.bundle.meta.attributes)
+
+    def predict(
+        self,
+        images: ImageSource | Iterable[ImageSource],
+        *,
+        boxes: Iterable[Sequence[float]] | None = None,
+        batch_size: int = BATCH_SIZE,
+    ) -> Predictions:
+        """Predict for paths, PIL images or uint8 RGB arrays (H, W, 3); one image alone gives one row.
+
+        `boxes` has a (left, top, right, bottom) in pixels for each image. An unreadable image raises AttrbankError.
+        """
+        is_one = isinstance(images, str | os.PathLike | Image.Image) or (
+            isinstance(images, np.ndarray) and images.ndim < 4
+        )
+        sources: Iterable[Any] = [images] if is_one else images  # type: ignore[assignment]
+        pairs = zip(sources, repeat(None)) if boxes is None else zip(sources, boxes, strict=True)
+        pixels = (self._pixels(number, source, box) for number, (source, box) in enumerate(pairs))
+        logits = [self._engine.logits(batch)[0] for batch in batched(pixels, batch_size)]
+        return self._engine.predictions(np.concatenate([np.empty((0, len(self.attributes)), np.float32), *logits]))
+
+    def _pixels(self, number: int, source: ImageSource, box: Sequence[float] | None) -> np.ndarray:
+        try:
+            image = open_rgb(source)
+            return self._engine.pixels(image if box is None else cropped(image, box))
+        except UnreadableImage as error:
+            name = source if isinstance(source, str | os.PathLike) else f"Image {number}"
+            raise AttrbankError(f"{name}: {error}.") from error
+
+
+def load_model(path: str | os.PathLike[str], device: str = "auto") -> Model:
+    """Load the folder that `attrbank export` wrote. It needs no cache and no download."""
+    return Model(Engine(Bundle.of_export(open_export(path)), device))
+
+
+def open_export(path: str | os.PathLike[str]) -> Result:
+    try:
+        return Result.open(path, "export")
+    except AttrbankError as error:
+        raise AttrbankError(
+            f"{error} A model to predict with is the folder that `attrbank export --out DIR` writes."
+        ) from error
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    if size < 1:
+        raise AttrbankError(f"The batch size is {size}, expected 1 or more.")
+    stream = iter(items)
+    return iter(lambda: list(islice(stream, size)), [])

@@ -1,0 +1,153 @@
+"""`predict`: from image files to a CSV, JSON Lines or a callback, a batch at a time."""
+
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from attrbank.data.images import UnreadableImage, cropped, open_rgb
+from attrbank.errors import AttrbankError
+from attrbank.inference.bundle import Bundle
+from attrbank.inference.model import BATCH_SIZE, Engine, batched, open_export
+from attrbank.inference.sources import Box, Frame, frames_of
+from attrbank.parallel import usable_cores
+from attrbank.progress import log, progress_bar
+from attrbank.request import PathLike
+from attrbank.spreadsheet import write_csv
+from attrbank.store.files import replacing
+
+LISTED_FAILURES = 100
+Record = dict[str, Any]
+
+
+def predict_files(
+    model: PathLike,
+    inputs: PathLike | Sequence[PathLike],
+    *,
+    out: PathLike | None = None,
+    boxes: PathLike | None = None,
+    batch_size: int = BATCH_SIZE,
+    device: str = "auto",
+    on_record: Callable[[Record], None] | None = None,
+) -> dict[str, Any]:
+    """Predict for files, folders and list files. Unreadable images are logged and skipped.
+
+    Records go to `out` (.csv or .jsonl), or else to `on_record`, or else into the result's `predictions`.
+    Gives the numbers `predicted` and `failed`, and the first 100 `failures`.
+    """
+    paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else [Path(item) for item in inputs]
+    if out and Path(out).suffix.lower() not in (".csv", ".jsonl"):
+        raise AttrbankError(f"The output {out} must end in .csv or .jsonl.")
+    if out and Path(out).resolve() in [path.resolve() for path in [*paths, *([Path(boxes)] if boxes else [])]]:
+        raise AttrbankError(f"The output {out} is one of the inputs. Name another file.")
+    bundle = Bundle.of_export(open_export(model))
+    frames = frames_of(paths, Path(boxes) if boxes else None)
+    return Stream(Engine(bundle, device), batch_size).deliver(
+        frames, Path(out) if out else None, bool(boxes), on_record
+    )
+
+
+@dataclass
+class Stream:
+    engine: Engine
+    batch_size: int
+    predicted: int = 0
+    failed: int = 0
+    failures: list[dict[str, str]] = field(default_factory=list)
+
+    def deliver(
+        self,
+        frames: Iterable[Frame],
+        out: Path | None,
+        has_boxes: bool = False,
+        on_record: Callable[[Record], None] | None = None,
+    ) -> dict[str, Any]:
+        records, kept = self._records(frames), list[Record]()
+        if out is None:
+            for record in records:
+                (on_record or kept.append)(record)
+        elif out.suffix.lower() == ".csv":
+            names = self.engine.bundle.meta.attributes
+            header = [
+                "image",
+                *names,
+                *(f"p({name})" for name in names),
+                *(["left", "top", "right", "bottom"] * has_boxes),
+            ]
+            write_csv(
+                out,
+                header,
+                ([r["image"], *r["labels"].values(), *r["probabilities"].values(), *r.get("box", ())] for r in records),
+            )
+        else:
+            with replacing(out) as temporary, temporary.open("w", encoding="utf-8") as file:
+                file.writelines(json.dumps(record) + "\n" for record in records)
+        result = {
+            "path": out and str(out),
+            "predicted": self.predicted,
+            "failed": self.failed,
+            "failures": self.failures,
+        }
+        return result if out or on_record else result | {"predictions": kept}
+
+    def _records(self, frames: Iterable[Frame]) -> Iterator[Record]:
+        names = self.engine.bundle.meta.attributes
+        with progress_bar("Predicting", None, "images") as bar:
+            for batch in batched(self._readable(frames), self.batch_size):
+                found = self.engine.predictions(self.engine.logits([pixels for _, _, pixels in batch])[0])
+                rows = zip(
+                    batch,
+                    found.decisions.astype(int).tolist(),
+                    found.probabilities.astype(float).round(6).tolist(),
+                    strict=True,
+                )
+                for (name, box, _), decisions, probabilities in rows:
+                    yield {"image": name, **({"box": list(box)} if box else {})} | {
+                        "labels": dict(zip(names, decisions, strict=True)),
+                        "probabilities": dict(zip(names, probabilities, strict=True)),
+                    }
+                self.predicted += len(batch)
+                bar.update(len(batch))
+        if not self.predicted:
+            raise AttrbankError(
+                "No image could be read, so nothing was written." if self.failed else "The inputs list no image."
+            )
+
+    def _readable(self, frames: Iterable[Frame]) -> Iterator[tuple[str, Box | None, np.ndarray]]:
+        # On a CPU the network has the cores, and threads that decode beside it would only hold it up.
+        threads = 1 if self.engine.device.type == "cpu" else usable_cores()
+        with ThreadPoolExecutor(threads) as pool:
+            decode = map if threads == 1 else pool.map
+            for name, box, pixels in chain.from_iterable(
+                decoded for some in batched(frames, self.batch_size) for decoded in decode(self._decode, some)
+            ):
+                if isinstance(pixels, np.ndarray):
+                    yield name, box, pixels
+                    continue
+                log.warning(f"Skipping {name}: {pixels}.")
+                self.failed += 1
+                if self.failed <= LISTED_FAILURES:
+                    self.failures.append({"image": name, "reason": pixels})
+
+    def _decode(self, frame: Frame) -> list[tuple[str, Box | None, np.ndarray | str]]:
+        """The pixels of each of a frame's boxes, or why there are none."""
+        try:
+            image = open_rgb(frame.path)
+        except UnreadableImage as error:
+            return [(frame.name, None, str(error))]
+        decoded: list[tuple[str, Box | None, np.ndarray | str]] = []
+        for box in frame.boxes:
+            try:
+                decoded.append((frame.name, box, self.engine.pixels(image if box is None else cropped(image, box))))
+            except UnreadableImage as error:
+                decoded.append((frame.name, box, str(error)))
+                continue
+            if box and (min(box) < 0 or box[2] > image.width or box[3] > image.height):
+                log.warning(f"{frame.name}: the box {box} reaches outside its frame, and was cut to it.")
+        return decoded

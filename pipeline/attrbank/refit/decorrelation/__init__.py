@@ -1,0 +1,1 @@
+"""Decorrelation by structured sparsity (Jayaraman, Sha and Grauman, CVPR 2014)."""

@@ -1,0 +1,50 @@
+"""Settings that cannot go together, refused before any stage starts."""
+
+from attrbank.errors import AttrbankError
+from attrbank.settings.schema import RefitSettings, Settings
+
+
+def check_refit_conflicts(refit: RefitSettings) -> None:
+    _refuse(
+        {
+            "refit.positive_share has no effect with refit.sampling=natural. Set only one of them.": (
+                refit.sampling == "natural" and refit.positive_share != 0.5
+            ),
+            "refit.max_step picks among GOAT rows, which refit.rows=plain leaves out.": (
+                refit.rows == "plain" and refit.max_step is not None
+            ),
+            "refit.reweight takes the place of balanced draws; both would correct twice. Add refit.sampling=natural.": (
+                refit.reweight != "none" and refit.sampling != "natural"
+            ),
+            "refit.attributes is empty. Name some, or set it to none for all.": refit.attributes == [],
+        }
+    )
+
+
+def check_conflicts(settings: Settings) -> None:
+    stage1, stage2, refit = settings.stage1, settings.stage2, settings.refit
+    check_refit_conflicts(refit)
+    _refuse(
+        {
+            "stage1.gamma blends stage1.reweight=li, and has no effect without it.": (
+                stage1.gamma != 1 and stage1.reweight != "li"
+            ),
+            "stage1.init and model.weights both give the first weights. Set only one of them.": bool(
+                stage1.init and settings.model.weights
+            ),
+            "With stage2.passes=0 there are no GOAT rows for refit.rows=goat or refit.max_step.": (
+                not stage2.passes and (refit.rows == "goat" or refit.max_step is not None)
+            ),
+            "refit.augment=metasaug learns from validation images, which data.train_on_val gives to train.": (
+                refit.augment == "metasaug" and settings.data.train_on_val
+            ),
+            "stage2.window_features and stage2.window_pca need stage2.windows: stripes, grid, pyramid or parts.": (
+                stage2.windows == "none" and (stage2.window_features != "backbone" or stage2.window_pca is not None)
+            ),
+        }
+    )
+
+
+def _refuse(conflicts: dict[str, bool]) -> None:
+    if found := [message for message, applies in conflicts.items() if applies]:
+        raise AttrbankError("\n".join(found))

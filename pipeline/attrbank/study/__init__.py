@@ -1,0 +1,1 @@
+"""Studies: the rows of a table as settings, run across stages."""

@@ -1,0 +1,76 @@
+"""`stage1.init`: starting from an attrbank model or from local weights."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load, load_file
+from torch import Tensor
+
+from attrbank.errors import AttrbankError, listing
+from attrbank.progress import log
+from attrbank.store.result import Result
+from attrbank.training.network import Network
+from attrbank.training.spec import SPEC, WEIGHTS, NetworkSpec
+
+
+@torch.no_grad()
+def start_from(network: Network, source: str) -> None:
+    """Copy the backbone, and from a model's folder the projection and classifier of each attribute that it has."""
+    path, attributes = Path(source).expanduser(), []
+    if path.is_dir():
+        model = Result.open(path)
+        if model.manifest.kind not in ("model", "export"):
+            raise AttrbankError(f"stage1.init: {source} is a {model.manifest.kind}, expected a model or an export.")
+        tensors, attributes = load(model.read(WEIGHTS)), model.read_json(SPEC, NetworkSpec).attributes
+    else:
+        tensors = _local_weights(path)
+    if not any(name.startswith("backbone.") for name in tensors):
+        tensors = {f"backbone.{name}": tensor for name, tensor in tensors.items()}
+
+    own, count = network.state_dict(), len(network.spec.attributes)
+    shared = [name for name in network.spec.attributes if name in attributes]
+    per_attribute = (
+        [name for name, tensor in own.items() if not name.startswith("backbone.") and tensor.ndim] if shared else []
+    )
+    problems = []
+    for name in [name for name in own if name.startswith("backbone.")] + per_attribute:
+        expected = tuple(own[name].shape)
+        if name in per_attribute:
+            expected = (expected[0] // count * len(attributes), *expected[1:])
+        if name in tensors and tuple(tensors[name].shape) != expected:
+            problems.append(f"{name}: found shape {tuple(tensors[name].shape)}, expected {expected}")
+        elif name not in tensors and not name.endswith("num_batches_tracked"):
+            problems.append(f"{name}: missing")
+    if problems:
+        problems.sort(key=lambda problem: problem.endswith("missing"))
+        raise AttrbankError(
+            listing(f"stage1.init: {source} does not fit this network. Match its model.* settings:", problems)
+        )
+    for name, tensor in own.items():
+        if name in per_attribute:
+            blocks, theirs = tensor.view(count, -1), tensors[name].reshape(len(attributes), -1)
+            for attribute in shared:
+                blocks[network.spec.attributes.index(attribute)] = theirs[attributes.index(attribute)]
+        elif name.startswith("backbone.") and name in tensors:
+            tensor.copy_(tensors[name])
+    log.info(f"Starting from {source}: its backbone, and {len(shared)} of the {count} attributes.")
+
+
+def _local_weights(path: Path) -> dict[str, Tensor]:
+    try:
+        content = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+        tensors: Any = next((content[key] for key in ("state_dict", "model") if key in content), content)
+        return {name.removeprefix("module."): value for name, value in tensors.items() if isinstance(value, Tensor)}
+    except (
+        SafetensorError,
+        pickle.UnpicklingError,
+        RuntimeError,
+        EOFError,
+        AttributeError,
+        TypeError,
+        KeyError,
+    ) as error:
+        raise AttrbankError(f"stage1.init: {path} is not a safetensors file or a plain torch state dict.") from error
