@@ -1,31 +1,33 @@
-"""Independent tasks through Dask: on local threads or processes, which open no port, or on a cluster."""
+"""Independent tasks on this machine, where no port is opened, or on a Dask cluster."""
 
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from attrbank.errors import AttrbankError, needs_extra
-from attrbank.progress import log, progress_bar
+from attrbank.cluster import connected, run_on_cluster
+from attrbank.errors import AttrbankError
+from attrbank.progress import Progress, log
 from attrbank.request import Options
-from attrbank.store.locations import redacted
 
 T = TypeVar("T")
+Tasks = dict[int, Callable[[], Any]]
 Report = Callable[[int, Any], None]
 
-CLUSTER_TIMEOUT_SECONDS = 15
 POOL_RESTARTS = 3
 MAX_WORKERS = 512
 
 # In a local worker process: its number and how many there are, so that each takes its own device or cores.
 worker_slot: tuple[int, int] | None = None
+_inherited: Tasks = {}
 
 
 def usable_cores() -> int:
@@ -34,28 +36,29 @@ def usable_cores() -> int:
 
 @dataclass(frozen=True)
 class Workers:
-    count: int
+    count: int  # on a cluster, the most tasks that one of its workers runs at once
     client: Any = None
 
-    def run(self, tasks: Sequence[Callable[[], T]], description: str, unit: str, processes: bool = False) -> list[T]:
-        """The results of `tasks`, in order. `processes` is for tasks that cannot share an interpreter."""
-        results: dict[int, T] = {}
-        with progress_bar(description, len(tasks), unit) as bar:
+    def run(self, tasks: Sequence[Callable[[], T]], description: str, unit: str, fresh: bool = False) -> list[T]:
+        """The results of `tasks`, in order. `fresh` gives each worker a new interpreter, as torch needs."""
+        pending, results, count = dict(enumerate(tasks)), dict[int, T](), min(self.count, len(tasks))
+        with Progress(description, len(tasks), unit) as bar:
 
             def report(index: int, result: T) -> None:
                 results[index] = result
+                del pending[index]
                 bar.update()
 
             if self.client:
-                _on_cluster(self.client, tasks, report)
-            elif self.count == 1 or len(tasks) < 2:
+                run_on_cluster(self.client, tasks, report)
+            elif count < 2:
                 for index, task in enumerate(tasks):
                     report(index, task())
-            elif processes:
-                _on_processes(self.count, dict(enumerate(tasks)), report)
-            else:
-                with ThreadPoolExecutor(self.count) as pool:
-                    _on_pool(pool, self.count, dict(enumerate(tasks)), report)
+            elif fresh or (sys.platform == "linux" and threading.active_count() == 1):
+                _on_processes("spawn" if fresh else "fork", count, pending, report)
+            else:  # Forking is not safe here. Threads share the interpreter's lock, and so gain less.
+                with ThreadPoolExecutor(count) as pool:
+                    _on_pool(pool, pending, report)
         return [results[index] for index in range(len(tasks))]
 
 
@@ -65,59 +68,58 @@ def open_workers(options: Options, default: int) -> Iterator[Workers]:
     count, address = options.get("workers"), options.get("scheduler")
     if count is not None and not 1 <= count <= MAX_WORKERS:
         raise AttrbankError(f"--workers is {count}, expected 1 to {MAX_WORKERS}.")
-    if not address:
+    if address:
+        with connected(address) as client:
+            yield Workers(max(client.nthreads().values(), default=1), client)
+    else:
         yield Workers(count or default)
-        return
-    with needs_extra("--scheduler", "cluster"):
-        from distributed import Client
+
+
+def _on_pool(pool: Executor, tasks: Tasks, report: Report) -> None:
+    # Not through Dask, whose import alone would add a tenth to a refit.
+    futures = {pool.submit(task): index for index, task in tasks.items()}
     try:
-        client = Client(address, timeout=CLUSTER_TIMEOUT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise AttrbankError(
-            redacted(f"Cannot reach the Dask scheduler at {address} ({error} ). ")
-            + "Check the address, or leave out --scheduler to work on this machine."
-        ) from None
-    with client:
-        _wait_for_worker(client)
-        yield Workers(max(client.nthreads().values(), default=1), client)
+        for future in as_completed(futures):
+            report(futures[future], future.result())
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
-def _wait_for_worker(client: Any) -> None:
-    try:
-        client.wait_for_workers(1, timeout=CLUSTER_TIMEOUT_SECONDS)
-    except (TimeoutError, OSError) as error:
-        raise AttrbankError("The Dask scheduler has no worker. Start one with `dask worker ADDRESS`.") from error
-
-
-def _on_pool(pool: Any, size: int, tasks: dict[int, Callable[[], Any]], report: Report) -> None:
+def _on_dask(pool: Executor, count: int, tasks: Tasks, report: Report) -> None:
+    """Dask's local scheduler hands out a task only when a worker is free, so few are held pickled at once."""
     from dask.local import get_async
 
     graph = {("task", index): (task,) for index, task in tasks.items()}
     after_task = (None, None, None, lambda key, result, *_: report(key[1], result), None)
-    get_async(pool.submit, size, graph, list(graph), callbacks=[after_task], chunksize=1)
+    get_async(pool.submit, count, graph, list(graph), callbacks=[after_task], chunksize=1)
 
 
-def _on_processes(count: int, pending: dict[int, Callable[[], Any]], report: Report) -> None:
-    def finish(index: int, result: Any) -> None:
-        del pending[index]
-        report(index, result)
-
-    context = multiprocessing.get_context("spawn")
+def _on_processes(method: str, count: int, pending: Tasks, report: Report) -> None:
+    """Run until `report` has emptied `pending`, with new processes if one dies."""
+    context = multiprocessing.get_context(method)
     for _ in range(POOL_RESTARTS + 1):
-        start = partial(_start_worker, context.Value("i", 0), count)
+        # A fork inherits its tasks, so that neither a researcher's loss nor the bank's arrays need be pickled.
+        start = partial(_start_worker, context.Value("i", 0), count, pending if method == "fork" else {})
         with ProcessPoolExecutor(count, context, start) as pool:
             try:
-                return _on_pool(pool, count, pending, finish)
+                if method == "fork":
+                    return _on_pool(pool, {index: partial(_run_inherited, index) for index in pending}, report)
+                return _on_dask(pool, count, pending, report)
             except BrokenProcessPool:
-                log.warning("A worker process died. Its task will run again.")
+                log.warning("A worker process died. The tasks that were under way will run again.")
     raise AttrbankError(
         "Worker processes keep dying. If memory is short, lower --workers. "
-        'A script that calls attrbank with several workers needs an `if __name__ == "__main__":` guard.'
+        'A script that runs stage 2 with several workers needs an `if __name__ == "__main__":` guard.'
     )
 
 
-def _start_worker(counter: Any, count: int) -> None:
+def _run_inherited(index: int) -> Any:
+    return _inherited[index]()
+
+
+def _start_worker(counter: Any, count: int, tasks: Tasks) -> None:
     global worker_slot
+    _inherited.update(tasks)
     with counter.get_lock():
         worker_slot = (counter.value, count)
         counter.value += 1
@@ -129,30 +131,3 @@ def _start_worker(counter: Any, count: int) -> None:
             os._exit(1)
 
     threading.Thread(target=leave_with_parent, daemon=True).start()
-
-
-def _on_cluster(client: Any, tasks: Sequence[Callable[[], Any]], report: Report) -> None:
-    from concurrent.futures import CancelledError
-
-    from distributed import KilledWorker, wait
-
-    pending = {client.submit(task, pure=False): index for index, task in enumerate(tasks)}
-    try:
-        while pending:
-            with suppress(TimeoutError):
-                wait(list(pending), timeout=1, return_when="FIRST_COMPLETED")
-            done = [future for future in pending if future.done()]
-            for future in done:
-                with suppress(TimeoutError):  # its worker died holding the result, which is being made again
-                    result = future.result(timeout=CLUSTER_TIMEOUT_SECONDS)
-                    report(pending.pop(future), result)
-            if not done:
-                _wait_for_worker(client)
-    except (KilledWorker, CancelledError) as error:
-        raise AttrbankError(
-            f"The cluster gave up a task: {redacted(str(error))} Finished work is kept; run the command again."
-        ) from error
-    except (FileNotFoundError, ImportError) as error:
-        raise AttrbankError(
-            f"A worker failed: {error}. Each worker needs attrbank installed, and the cache at the same path."
-        ) from error

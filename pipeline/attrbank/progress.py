@@ -2,20 +2,45 @@
 
 import logging
 import sys
-from typing import TYPE_CHECKING
+import time
+from typing import Any
 
-if TYPE_CHECKING:
-    from tqdm import tqdm
+DELAY_SECONDS = 2
 
 log = logging.getLogger("attrbank")
 
 
-def progress_bar(description: str, total: int | None, unit: str, done: int = 0) -> "tqdm":
-    """A bar with the time left. Short work shows none, and a log file gets few updates."""
-    from tqdm import tqdm
+class Progress:
+    """A tqdm bar with the time left. Work that ends quickly shows none, and does not pay for importing it."""
 
-    interval = 0.2 if sys.stderr.isatty() else 20
-    return tqdm(desc=description, total=total, unit=f" {unit}", initial=done, delay=2, mininterval=interval)
+    def __init__(self, description: str, total: int | None, unit: str, done: int = 0) -> None:
+        self.description, self.total, self.unit, self.done = description, total, unit, done
+        self.show_at = time.monotonic() + DELAY_SECONDS
+        self.bar: Any = None
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.bar is not None:
+            self.bar.close()
+
+    def update(self, count: int = 1) -> None:
+        self.done += count
+        if self.bar is not None:
+            self.bar.update(count)
+        elif time.monotonic() > self.show_at and self.done != self.total:
+            from tqdm import tqdm
+
+            interval = 0.2 if sys.stderr.isatty() else 20  # a log file gets few updates
+            self.bar = tqdm(
+                desc=self.description,
+                total=self.total,
+                unit=f" {self.unit}",
+                initial=self.done,
+                mininterval=interval,
+                miniters=1,
+            )
 
 
 def readable_size(size: float) -> str:

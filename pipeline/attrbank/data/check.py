@@ -15,7 +15,7 @@ from attrbank.data.images import UnreadableImage, open_rgb
 from attrbank.data.load import load_dataset
 from attrbank.labels import SPLITS, side_counts
 from attrbank.parallel import usable_cores
-from attrbank.progress import progress_bar
+from attrbank.progress import Progress
 from attrbank.request import Options, Request
 from attrbank.settings.schema import Settings
 
@@ -97,7 +97,7 @@ def _image_findings(dataset: Dataset) -> dict[str, Any]:
     blocks = [range(start, min(start + BLOCK, len(dataset))) for start in range(0, len(dataset), BLOCK)]
     pool = ThreadPoolExecutor(usable_cores())
     try:
-        with progress_bar("Reading images", len(dataset), "images") as bar:
+        with Progress("Reading images", len(dataset), "images") as bar:
             inspected = pool.map(lambda block: [_inspect(dataset, index) for index in block], blocks)
             for index, (digest, fault) in enumerate(chain.from_iterable(inspected)):
                 if digest is None:

@@ -12,7 +12,7 @@ from attrbank.data.images import cropped, open_rgb
 from attrbank.errors import AttrbankError, listing
 from attrbank.groups import restricted
 from attrbank.labels import SPLITS
-from attrbank.progress import progress_bar
+from attrbank.progress import Progress
 from attrbank.store.files import file_digest, json_digest
 
 
@@ -64,7 +64,7 @@ class Dataset:
     def image_digest(self) -> str:
         """A digest of the images' bytes, in order."""
         digest, problems = hashlib.sha256(), []
-        with progress_bar("Checking images", len(self), "images") as bar:
+        with Progress("Checking images", len(self), "images") as bar:
             for index in range(len(self)):
                 try:
                     digest.update(hashlib.sha256(self.path(index).read_bytes()).digest())

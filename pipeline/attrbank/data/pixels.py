@@ -9,7 +9,7 @@ from attrbank.data.dataset import Dataset
 from attrbank.data.images import UnreadableImage, resized
 from attrbank.errors import AttrbankError, listing
 from attrbank.lineage import draft_manifest
-from attrbank.progress import progress_bar
+from attrbank.progress import Progress
 from attrbank.settings.schema import Settings
 from attrbank.store.cache import Cache
 from attrbank.store.files import json_digest, warn_if_disk_is_short, writing_npy
@@ -38,7 +38,7 @@ def decoded_pixels(dataset: Dataset, settings: Settings, cache: Cache) -> Path:
         with (
             writing_npy(output / PIXELS, shape, "uint8") as file,
             ThreadPoolExecutor() as pool,
-            progress_bar("Decoding", len(dataset), "images") as bar,
+            Progress("Decoding", len(dataset), "images") as bar,
         ):
             for start in range(0, len(dataset), BLOCK):
                 for decoded in pool.map(decode, range(start, min(start + BLOCK, len(dataset)))):

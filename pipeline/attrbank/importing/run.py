@@ -15,7 +15,7 @@ from attrbank.bank.writer import ImageTable, finish_bank, start_bank, write_arra
 from attrbank.importing.inputs import Inputs, gather_inputs
 from attrbank.labels import TRAIN
 from attrbank.lineage import draft_manifest, obtain
-from attrbank.progress import progress_bar
+from attrbank.progress import Progress
 from attrbank.refit.logistic import LogisticLoss, Standardiser, fit_ridge, linear
 from attrbank.request import Options, PathLike, Request
 from attrbank.settings.schema import Stage2Settings
@@ -82,7 +82,7 @@ def _write(output: Path, inputs: Inputs, settings: Stage2Settings, low: np.ndarr
             output, "images/pooled", (len(every), dim), "float32", lambda part: inputs.of_attribute(0, every[part])
         )
     clipped = 0
-    with progress_bar("Importing", count, "attributes") as bar:
+    with Progress("Importing", count, "attributes") as bar:
         for attribute in range(count):
             plain = plain_images(labels, split, attribute, settings)
             features = partial(inputs.of_attribute, attribute)

@@ -17,7 +17,7 @@ from attrbank.evaluation.scores import Scores
 from attrbank.inference.bundle import Bundle
 from attrbank.inference.model import BATCH_SIZE, Engine, batched
 from attrbank.labels import SPLITS, unseen_identities
-from attrbank.progress import log, progress_bar
+from attrbank.progress import Progress, log
 from attrbank.refit.choose import as_head, choose_head
 from attrbank.refit.head import Head
 from attrbank.request import Options, PathLike, Request
@@ -93,7 +93,7 @@ class _Evaluation:
         attributes, columns = bundle.meta.attributes, _matched_columns(bundle.meta.attributes, dataset)
         images = self._images()
         engine, outputs = Engine(bundle, self.request.settings().run.device), []
-        with progress_bar("Predicting", len(images), "images") as bar:
+        with Progress("Predicting", len(images), "images") as bar:
             for batch in batched(images.tolist(), BATCH_SIZE):
                 outputs.append(engine.logits([engine.pixels(_image(dataset, index)) for index in batch]))
                 bar.update(len(batch))

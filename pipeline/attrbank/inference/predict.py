@@ -17,7 +17,7 @@ from attrbank.inference.bundle import Bundle
 from attrbank.inference.model import BATCH_SIZE, Engine, batched, open_export
 from attrbank.inference.sources import Box, Frame, frames_of
 from attrbank.parallel import usable_cores
-from attrbank.progress import log, progress_bar
+from attrbank.progress import Progress, log
 from attrbank.request import PathLike
 from attrbank.spreadsheet import write_csv
 from attrbank.store.files import replacing
@@ -98,7 +98,7 @@ class Stream:
 
     def _records(self, frames: Iterable[Frame]) -> Iterator[Record]:
         names = self.engine.bundle.meta.attributes
-        with progress_bar("Predicting", None, "images") as bar:
+        with Progress("Predicting", None, "images") as bar:
             for batch in batched(self._readable(frames), self.batch_size):
                 found = self.engine.predictions(self.engine.logits([pixels for _, _, pixels in batch])[0])
                 rows = zip(

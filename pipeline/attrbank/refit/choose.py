@@ -31,13 +31,14 @@ def choose_head(request: Request) -> Result:
     refits = [head for head in of_bank if head.manifest.stage == "refit"]
     for wanted in (to_flat(settings), request.explicit):
         fitting = [head for head in refits if not differences(head.manifest, within(wanted, "refit"))]
-        if len(fitting) > 1:
+        # Heads with equal settings differ in the code that made them, so the newest stands.
+        if any(differences(head.manifest, within(fitting[-1].manifest.settings, "refit")) for head in fitting):
             raise AttrbankError(
                 listing("Several heads fit. Pick one with --from KEY:", contrasted(fitting, ("refit",)))
             )
         if fitting:
-            log.info(f"Using the head {fitting[0].key}.")
-            return fitting[0]
+            log.info(f"Using the head {fitting[-1].key}.")
+            return fitting[-1]
     raise AttrbankError(f"The bank {bank.key} has no head for these settings. Run `{request.command('refit')}`.")
 
 

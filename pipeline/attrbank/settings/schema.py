@@ -100,7 +100,7 @@ class RefitSettings(Section, frozen=True):
     loss: str = "eq4"
     lr: Positive = 1e-3
     weight_decay: NonNegative = 0.0
-    steps: Annotated[int, Meta(ge=1, le=10**7)] = 500
+    steps: Annotated[int, Meta(ge=1, le=10**7)] = 150
     batch_size: BatchSize = 256
     seed: Whole = 0
     init: Literal["zero", "stage1"] = "zero"

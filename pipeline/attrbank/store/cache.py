@@ -1,5 +1,6 @@
 """The cache: finding finished results, and building new ones so that they resume and appear whole."""
 
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -43,7 +44,7 @@ class Cache:
 
     def by_key(self, key: str) -> Result:
         """The result with this key or start of a key, or in this folder."""
-        if (Path(key) / MANIFEST).is_file():
+        if (Path(key) / MANIFEST).is_file() or not re.fullmatch("[0-9a-f]+", key):
             return Result.open(key)
         matches = [result for result in self.results() if result.key.startswith(key)]
         if len(matches) == 1:

@@ -31,7 +31,7 @@ class Result:
             manifest = parse_manifest(read_file(location, MANIFEST), where)
         except (FileNotFoundError, NotADirectoryError):
             raise AttrbankError(
-                f"{where} is no {kind or 'result'}: it has no {MANIFEST}. "
+                f"{where} is no {kind or 'key, model or result'}: it has no {MANIFEST}. "
                 "Check the path; if this is a copy, let it finish."
             ) from None
         if kind and manifest.kind != kind:

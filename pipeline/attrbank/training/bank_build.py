@@ -5,7 +5,6 @@ from functools import partial, reduce
 from pathlib import Path
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from attrbank.bank.meta import BankMeta, WindowMeta
 from attrbank.bank.plan import Plan, plain_images, plan_views, planned_bytes, planned_rows, stored_values
@@ -59,7 +58,7 @@ class BankBuild:
         pending = [partial(task, name) for name, task in tasks.items() if not self.staging.has(name)]
         if len(pending) < len(tasks):
             log.info(f"Resuming: {len(tasks) - len(pending)} of {len(tasks)} {unit} are done.")
-        self.workers.run(pending, description, unit, processes=True)
+        self.workers.run(pending, description, unit, fresh=True)
 
     def _plain_pass(self) -> dict[str, np.ndarray]:
         """The staging files of the un-augmented pass, with their images."""
@@ -111,8 +110,7 @@ class BankBuild:
             images, steps = plan.rows_of(attribute)
             labels = self.labels[images, attribute]
             tasks.append(partial(packing.pack, attribute, quantiser.of(attribute), plain, images, steps, labels))
-        with threadpool_limits(1 if self.workers.count > 1 else None, "blas"):
-            clipped = sum(self.workers.run(tasks, "Packing", "attributes"))
+        clipped = sum(self.workers.run(tasks, "Packing", "attributes", fresh=True))
         return clipped + sum(int(self.staging.read(name, "clipped")) for name in trajectories)
 
     def _finish(self, logits: np.ndarray, quantiser: Quantiser, clipped: int, windows: WindowMeta | None) -> None:

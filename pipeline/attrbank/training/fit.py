@@ -12,7 +12,7 @@ from attrbank.data.dataset import Dataset
 from attrbank.data.pixels import decoded_pixels
 from attrbank.errors import AttrbankError
 from attrbank.labels import positive_rates
-from attrbank.progress import log, progress_bar
+from attrbank.progress import Progress, log
 from attrbank.reweighting import side_weights
 from attrbank.settings.schema import Settings, Stage1Settings
 from attrbank.store.cache import Cache
@@ -62,7 +62,7 @@ class Trainer:
         if history:
             log.info(f"Resuming after epoch {len(history)}.")
         schedule = self._schedule(len(history) * self.steps)
-        with progress_bar("Stage 1", self.recipe.epochs * self.steps, "steps", len(history) * self.steps) as bar:
+        with Progress("Stage 1", self.recipe.epochs * self.steps, "steps", len(history) * self.steps) as bar:
             for epoch in range(len(history), self.recipe.epochs):
                 # Seeded by epoch, so that a resumed run equals an uninterrupted one.
                 rng = np.random.default_rng([self.recipe.seed, epoch])

@@ -9,7 +9,7 @@ from attrbank.data.dataset import Dataset
 from attrbank.data.synthetic import ATTRIBUTES, GROUPS, VIEWS_PER_IDENTITY, draw_person, invent_person
 from attrbank.errors import AttrbankError
 from attrbank.labels import SPLITS
-from attrbank.progress import progress_bar
+from attrbank.progress import Progress
 from attrbank.settings.schema import DataSettings
 from attrbank.spreadsheet import write_csv
 from attrbank.store.cache import locked
@@ -29,7 +29,7 @@ def read(root: Path, settings: DataSettings) -> Dataset:
 
     def draw(folder: Path) -> None:
         (folder / "images").mkdir(parents=True)
-        with progress_bar("Drawing synthetic images", count, "images") as bar:
+        with Progress("Drawing synthetic images", count, "images") as bar:
             for name, identity in zip(names, identities, strict=True):
                 draw_person(people[identity], rng).save(folder / name, quality=90)
                 bar.update()

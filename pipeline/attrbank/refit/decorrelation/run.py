@@ -15,7 +15,7 @@ from attrbank.evaluation.scores import Scores
 from attrbank.groups import restricted
 from attrbank.labels import TEST, TRAIN, VAL, one_sided
 from attrbank.lineage import choose_upstream, head_draft
-from attrbank.progress import log, progress_bar
+from attrbank.progress import Progress, log
 from attrbank.refit.decorrelation.grouping import choose_groups, group_numbers
 from attrbank.refit.decorrelation.hard_seen import hard_seen_labels
 from attrbank.refit.decorrelation.localise import localisation
@@ -94,7 +94,7 @@ def _fit(bank: BankReader, kind: str, groups: dict[str, list[str]], settings: De
     }
 
     path, solutions = [], []
-    with progress_bar("Decorrelating", len(settings.lambdas or range(settings.path_length)), "lambdas") as bar:
+    with Progress("Decorrelating", len(settings.lambdas or range(settings.path_length)), "lambdas") as bar:
         for lam, solution in solve_path(loss, group_of, settings):
             logits = linear(solution.parameters, held_out)
             figures = {name: metrics(logits[rows], known)["mAP"] for name, (rows, known) in subsets.items()}

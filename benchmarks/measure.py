@@ -1,0 +1,43 @@
+"""Timing and memory of whole attrbank processes, shared by the benchmarks."""
+
+import json
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from statistics import median
+from typing import Any
+
+import psutil
+
+COMMAND = [sys.executable, "-m", "attrbank_cli"]
+
+
+def attrbank(*arguments: object) -> Any:
+    return json.loads(
+        subprocess.run([*COMMAND, *map(str, arguments), "--json"], capture_output=True, check=True).stdout
+    )
+
+
+def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
+    """The median seconds, and the last result."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - start)
+    return median(times), result
+
+
+def peak_megabytes(*arguments: object) -> float:
+    """The most resident memory of a command and its workers together. Pages that they share count once for each."""
+    process = psutil.Popen([*COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    peak = 0
+    while process.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
+        time.sleep(0.02)
+    if process.returncode:
+        raise SystemExit(f"attrbank {arguments} failed")
+    return peak / 1e6

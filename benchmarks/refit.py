@@ -1,0 +1,108 @@
+"""A refit and a sweep beside scikit-learn, a torch DataLoader and merely reading the bank.
+
+usage: python benchmarks/refit.py BANK [--each]   (--each also makes every head of the sweeps alone, and compares)
+"""
+
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from attrbank.bank.reader import BankReader
+from attrbank.evaluation.scores import Scores, score
+from attrbank.parallel import usable_cores
+from attrbank.refit.head import Head
+from attrbank.refit.task import held_out_logits
+from attrbank.settings.values import to_settings
+from attrbank.store.result import Result
+from measure import attrbank, peak_megabytes, timed
+
+bank = BankReader(Result.open(sys.argv[1], "bank"))
+attributes = list(range(len(bank.meta.attributes)))
+settings = to_settings(bank.result.manifest.settings).refit
+
+
+def goat_rows(attribute, label):
+    plain, side = bank.meta.rows[attribute][label].plain, bank.side(attribute, label)
+    return side.take(np.arange(plain, len(side)))
+
+
+def read_once(attribute):
+    return [goat_rows(attribute, 0).shape, goat_rows(attribute, 1).shape, *map(len, bank.held_out_blocks(attribute)[0])]
+
+
+def scikit_learn(features, labels, _attribute):
+    model = LogisticRegression(C=0.01, class_weight="balanced").fit(features, labels)
+    return np.append(model.coef_, model.intercept_)
+
+
+def data_loader(features, labels, attribute):
+    """The same steps, batch size, loss and schedule as the refit's."""
+    weights = 1 / np.bincount(labels)[labels]
+    sampler = WeightedRandomSampler(weights, settings.steps * settings.batch_size)
+    rows = TensorDataset(torch.from_numpy(features), torch.from_numpy(labels).float())
+    linear, centroid = torch.nn.Linear(features.shape[1], 1), float(bank.read("stage1/centroid")[attribute])
+    torch.nn.init.zeros_(linear.weight), torch.nn.init.zeros_(linear.bias)
+    optimiser = torch.optim.Adam(linear.parameters(), settings.lr)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, settings.steps)
+    for batch, targets in DataLoader(rows, settings.batch_size, sampler=sampler):
+        losses = torch.nn.functional.binary_cross_entropy_with_logits(linear(batch)[:, 0], targets, reduction="none")
+        optimiser.zero_grad()
+        (losses - centroid).abs().mean().backward()
+        optimiser.step()
+        schedule.step()
+    return np.append(linear.weight.detach(), linear.bias.detach())
+
+
+def peer(fit):
+    """The seconds of fitting alone, on features already in memory, and the figures."""
+    seconds, logits = 0.0, []
+    for attribute in attributes:
+        sides = [bank.quantiser(attribute).decode(goat_rows(attribute, label)) for label in (0, 1)]
+        features, labels = np.concatenate(sides), np.repeat([0, 1], [len(side) for side in sides])
+        start = time.perf_counter()
+        parameters = fit(features, labels, attribute)
+        seconds += time.perf_counter() - start
+        logits.append(held_out_logits(bank, attribute, parameters[None].astype(np.float32))[0])
+    return seconds, score(Scores.of_stage1(bank, attributes), np.transpose(logits)).summary["test"]
+
+
+def show(name, seconds, figures=None):
+    quality = f"  test mA {figures['mA']:.2f}  F1 {figures['F1']:.2f}" if figures else ""
+    print(f"{name:<34}{seconds:7.2f} s  {seconds / ours:6.2f} × a refit{quality}")
+
+
+with TemporaryDirectory() as cache:
+    options = ["--bank", sys.argv[1], "--cache", cache, "--force"]
+    ours, result = timed(lambda: attrbank("refit", *options), repeats=5)
+    show("attrbank refit, whole process", ours, result["metrics"]["refit"]["test"])
+    print("prior shift: test mA {mA:.2f}  F1 {F1:.2f}".format(**result["metrics"]["prior_shift"]["test"]))
+    print(f"peak memory: {peak_megabytes('refit', *options):.0f} MB")
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        show("read, check and decode its rows", timed(lambda: list(pool.map(read_once, attributes)), repeats=3)[0])
+    rates = np.geomspace(1e-4, 1e-2, 32)
+    for loss in ("eq4", "bce"):
+        chosen = [*options, "--set", f"refit.loss={loss}"]
+        seconds, sweep = timed(lambda: attrbank("sweep", *chosen, "--grid", f"refit.lr={','.join(map(str, rates))}"))  # noqa: B023
+        show(f"sweep of 32 rates, {loss}", seconds)
+        if "--each" in sys.argv:  # every head again, alone
+            gaps = []
+            for run in sweep["runs"]:
+                swept = Head.read(Result.open(run["path"])).weight
+                alone = attrbank("refit", *chosen, "--set", f"refit.lr={run['settings']['refit.lr']}")
+                weight = Head.read(Result.open(alone["path"])).weight
+                accuracies = [each["metrics"]["refit"]["test"]["mA"] for each in (run, alone)]
+                gaps.append([np.abs(swept - weight).max() / np.abs(weight).max(), abs(np.diff(accuracies)[0])])
+            print(
+                "  largest gap to the run alone: {:.1e} of the largest weight, {:.3f} mA".format(*np.max(gaps, axis=0))
+            )
+
+# Imported only now, so that their thread pools do not disturb the timings above.
+import torch  # noqa: E402
+from sklearn.linear_model import LogisticRegression  # noqa: E402
+from torch.utils.data import DataLoader, TensorDataset, WeightedRandomSampler  # noqa: E402
+
+show("scikit-learn, fit alone", *peer(scikit_learn))
+show("torch DataLoader, fit alone", *peer(data_loader))
