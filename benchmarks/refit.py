@@ -14,7 +14,7 @@ from attrbank.bank.reader import BankReader
 from attrbank.evaluation.scores import Scores, score
 from attrbank.parallel import usable_cores
 from attrbank.refit.head import Head
-from attrbank.refit.task import held_out_logits
+from attrbank.refit.task import held_out_logits, usual_lr
 from attrbank.settings.values import to_settings
 from attrbank.store.result import Result
 from measure import attrbank, peak_megabytes, timed
@@ -45,7 +45,7 @@ def data_loader(features, labels, attribute):
     rows = TensorDataset(torch.from_numpy(features), torch.from_numpy(labels).float())
     linear, centroid = torch.nn.Linear(features.shape[1], 1), float(bank.read("stage1/centroid")[attribute])
     torch.nn.init.zeros_(linear.weight), torch.nn.init.zeros_(linear.bias)
-    optimiser = torch.optim.Adam(linear.parameters(), settings.lr)
+    optimiser = torch.optim.Adam(linear.parameters(), settings.lr or usual_lr(features.shape[1]))
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, settings.steps)
     for batch, targets in DataLoader(rows, settings.batch_size, sampler=sampler):
         losses = torch.nn.functional.binary_cross_entropy_with_logits(linear(batch)[:, 0], targets, reduction="none")

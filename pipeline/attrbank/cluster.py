@@ -1,5 +1,6 @@
 """Tasks on a Dask cluster."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
@@ -9,6 +10,7 @@ from attrbank.errors import AttrbankError, needs_extra
 from attrbank.store.locations import redacted
 
 CLUSTER_TIMEOUT_SECONDS = 15
+POLL_SECONDS = 0.05
 
 
 @contextmanager
@@ -35,19 +37,18 @@ def _wait_for_worker(client: Any) -> None:
 
 
 def run_on_cluster(client: Any, tasks: Sequence[Callable[[], Any]], report: Callable[[int, Any], None]) -> None:
-    from distributed import KilledWorker, wait
+    from distributed import KilledWorker
 
     pending = {client.submit(task, pure=False): index for index, task in enumerate(tasks)}
     try:
         while pending:
-            with suppress(TimeoutError):
-                wait(list(pending), timeout=1, return_when="FIRST_COMPLETED")
             done = [future for future in pending if future.done()]
             for future in done:
                 with suppress(TimeoutError):  # its worker died holding the result, which is being made again
                     result = future.result(timeout=CLUSTER_TIMEOUT_SECONDS)
                     report(pending.pop(future), result)
             if not done:
+                time.sleep(POLL_SECONDS)
                 _wait_for_worker(client)
     except (KilledWorker, CancelledError) as error:
         raise AttrbankError(

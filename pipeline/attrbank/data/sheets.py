@@ -159,6 +159,8 @@ def _find_header(
         filled = [text for text in map(_cleaned, cells) if text]
         if any(map(is_image_name, filled)):
             break  # the data has begun
+        if len(filled) == 1 and any(separator in filled[0] for separator in SEPARATORS):
+            continue  # a title, or a line read with the wrong separator
         has_key = len(filled) > 1 and any(plain_name(text) in key_names for text in filled)
         likeness = (has_key, len({text for text in filled if as_number(text) is None}))
         if likeness > best:

@@ -114,15 +114,20 @@ def _write(output: Path, inputs: Inputs, settings: Stage2Settings, low: np.ndarr
 
 
 def _stage1(output: Path, inputs: Inputs, seed: int) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray] | None]:
-    """Write the features' mean and spread, and give the user's logits, or else a probe's logits and classifier."""
+    """Write the features' centre and spread, and give the user's logits, or else a probe's logits and classifier."""
     labels, dim = inputs.dataset.labels, inputs.features.shape[-1]
     count, sample = labels.shape[1], at_most(inputs.dataset.indices("train"), PROBE_IMAGES, [seed])
-    mean, std, parameters = (np.zeros((count, width), np.float32) for width in (dim, dim, dim + 1))
+    centre, std, parameters = (np.zeros((count, width), np.float32) for width in (dim, dim, dim + 1))
     logits = np.empty(labels.shape, np.float32)
     for together in [slice(0, count)] if inputs.features.ndim == 2 else [slice(k, k + 1) for k in range(count)]:
         features = inputs.of_attribute(together.start, sample)
         units = Standardiser.of(features)
-        mean[together], std[together] = units.mean, units.std
+        # Midway between the two sides, where a balanced classifier's boundary will pass.
+        weights = LogisticLoss(features, labels[sample, together], balanced=True).weights
+        centre[together], std[together] = (
+            weights @ features / np.maximum(weights.sum(axis=1, keepdims=True), 0.5),
+            units.std,
+        )
         if inputs.logits is None:
             probe, _ = fit_ridge(
                 LogisticLoss(units.apply(features), labels[sample, together], balanced=False), PROBE_PENALTY
@@ -131,6 +136,6 @@ def _stage1(output: Path, inputs: Inputs, seed: int) -> tuple[np.ndarray, tuple[
             for start in range(0, len(labels), SCORED_AT_ONCE):
                 images = np.arange(start, min(start + SCORED_AT_ONCE, len(labels)))
                 logits[images, together] = linear(parameters[together], inputs.of_attribute(together.start, images))
-    write_array(output, "stage1/mean", mean)
+    write_array(output, "stage1/centre", centre)
     write_array(output, "stage1/std", std)
     return (logits, (parameters[:, :-1], parameters[:, -1])) if inputs.logits is None else (inputs.logits, None)

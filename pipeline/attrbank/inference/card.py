@@ -8,7 +8,7 @@ from attrbank.evaluation.scores import Scores, score, score_baselines
 from attrbank.inference.bundle import Bundle
 from attrbank.labels import side_counts
 from attrbank.markup import markdown_table, markdown_text
-from attrbank.training.spec import SPEC, NetworkSpec
+from attrbank.model_spec import SPEC, NetworkSpec
 
 LIMITS = """\
 - It guesses from appearance. Attributes such as gender and age are guesses at how a labeller would describe a

@@ -13,13 +13,13 @@ from attrbank.errors import AttrbankError, needs_extra
 from attrbank.evaluation.operating import fit_operating_point, parse_point
 from attrbank.inference.bundle import CARD, HEADS, META, ONNX, Bundle, joined_scores
 from attrbank.inference.card import model_card
+from attrbank.model_spec import SPEC, WEIGHTS
 from attrbank.refit.choose import as_head, choose_head
 from attrbank.refit.head import Head
 from attrbank.request import Options, PathLike, Request
 from attrbank.store.files import replace_folder, write_json
 from attrbank.store.manifest import MANIFEST, Manifest, result_key, write_manifest
 from attrbank.store.result import Result
-from attrbank.training.spec import SPEC, WEIGHTS
 
 
 def export_model(

@@ -34,9 +34,7 @@ def refit_one(
     """The head, and whether it was reused."""
     (run,) = refit_all(request, bank, [settings], losses)
     if run.result is None:
-        raise AttrbankError(
-            f"The refit diverged: its loss grew or is not finite. Lower refit.lr from {settings.refit.lr}."
-        )
+        raise AttrbankError("The refit diverged: its loss grew or is not finite. Lower refit.lr.")
     return run.result, run.reused
 
 

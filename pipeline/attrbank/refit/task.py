@@ -36,6 +36,11 @@ def objective_of(settings: RefitSettings) -> tuple[str, str, float, str, float]:
     return settings.loss, settings.reweight, settings.rho, settings.augment, strength
 
 
+def usual_lr(feature_dim: int) -> float:
+    """Adam moves every weight about as far, so narrow features need longer steps to give the same logits."""
+    return max(1e-3, 0.5 / feature_dim)
+
+
 def fit_attribute(
     bank: BankReader, attribute: int, heads: Sequence[RefitSettings], losses: Mapping[str, Loss], budget_bytes: int
 ) -> Fitted | None:
@@ -56,23 +61,24 @@ class _Problem:
         self.centroid = float(bank.read("stage1/centroid")[self.attribute])
         self.units = Standardiser.identity(bank.meta.feature_dim)
         if bank.meta.feature == "external":
-            self.units = Standardiser(*(bank.read(f"stage1/{name}")[self.attribute] for name in ("mean", "std")))
+            self.units = Standardiser(*(bank.read(f"stage1/{name}")[self.attribute] for name in ("centre", "std")))
         self.quantiser = self._standardised(bank.quantiser(self.attribute))
 
     def solve(self, heads: Sequence[RefitSettings], losses: Mapping[str, Loss]) -> tuple[np.ndarray, np.ndarray]:
         parameters = np.zeros((len(heads), self.bank.meta.feature_dim + 1), np.float32)
-        if warm := [index for index, head in enumerate(heads) if head.init == "stage1"]:
-            parameters[warm] = self.stage1
-        lr, decay = np.array([(head.lr, head.weight_decay) for head in heads]).T
+        for row, head in zip(parameters, heads, strict=True):
+            if head.init == "stage1":
+                row[:] = self.stage1
+            elif self.bank.meta.feature == "external":
+                # Centred features cannot stand in for the bias, which alone would move too slowly to get there.
+                negative, positive = self._side_weights(head) * (1 - self.sampler.share, self.sampler.share)
+                row[-1] = np.log(positive / negative)
+        lr, decay = np.array([(head.lr or usual_lr(self.bank.meta.feature_dim), head.weight_decay) for head in heads]).T
         terms: list[Term] = []
-        for (loss, _, rho, kind, strength), run in groupby(heads, key=objective_of):
+        for (loss, reweight, _, kind, strength), run in groupby(heads, key=objective_of):
             members, start = list(run), terms[-1].heads.stop if terms else 0
-            span, reweight = slice(start, start + len(members)), members[0].reweight
-            weights = (
-                None
-                if reweight == "none"
-                else side_weights(reweight, self.bank.read("stage1/rate"), rho=rho)[self.attribute]
-            )
+            span = slice(start, start + len(members))
+            weights = None if reweight == "none" else self._side_weights(members[0])
             terms.append(Term(span, losses[loss], self.centroid, weights, self._augment(kind, strength, lr[span])))
         draws = self.sampler.draws
         objective = Objective(self.quantiser, terms, draws.batch_size)
@@ -88,6 +94,9 @@ class _Problem:
         negatives, positives = self.sampler.counts
         sides = [start + _spread(count) for start, count in ((0, negatives), (negatives, positives))]
         return augment.within_side_covariance([self.quantiser.decode(self.sampler.gather(rows)) for rows in sides])
+
+    def _side_weights(self, head: RefitSettings) -> np.ndarray:
+        return side_weights(head.reweight, self.bank.read("stage1/rate"), rho=head.rho)[self.attribute]
 
     def _augment(self, kind: str, strength: float, lr: np.ndarray) -> augment.Augment | None:
         if kind == "none":

@@ -98,7 +98,7 @@ class Stage2Settings(Section, frozen=True):
 
 class RefitSettings(Section, frozen=True):
     loss: str = "eq4"
-    lr: Positive = 1e-3
+    lr: Positive | None = None
     weight_decay: NonNegative = 0.0
     steps: Annotated[int, Meta(ge=1, le=10**7)] = 150
     batch_size: BatchSize = 256

@@ -12,12 +12,12 @@ from attrbank.bank.quantise import Quantiser
 from attrbank.bank.writer import ImageTable, finish_bank, loss_centroids, start_bank, write_halves
 from attrbank.data.dataset import Dataset
 from attrbank.labels import TRAIN
+from attrbank.model_spec import SPEC, NetworkSpec
 from attrbank.parallel import Workers
 from attrbank.progress import log
 from attrbank.store.files import folder_size, warn_if_disk_is_short, writing_npy
 from attrbank.training.extraction import Extraction, release_network
 from attrbank.training.packing import HEAD, Packing
-from attrbank.training.spec import SPEC, NetworkSpec
 from attrbank.training.window_build import WindowBuild
 
 SHARD_BATCHES = 32

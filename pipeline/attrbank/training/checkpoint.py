@@ -8,9 +8,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load
 
 from attrbank.errors import AttrbankError
+from attrbank.model_spec import Epoch
 from attrbank.store.files import replacing
 from attrbank.training.network import Network, tensor_bytes
-from attrbank.training.spec import Epoch
 
 
 def save_checkpoint(path: Path, network: Network, optimiser: torch.optim.Optimizer, history: list[Epoch]) -> None:

@@ -8,9 +8,9 @@ import psutil
 import torch
 
 from attrbank.errors import AttrbankError
+from attrbank.model_spec import NetworkSpec
 from attrbank.progress import log, readable_size
 from attrbank.training.network import blank_network
-from attrbank.training.spec import NetworkSpec
 
 BYTES_PER_WEIGHT = 16  # the weight, its gradient and Adam's two moments
 HEAVY_WORK = 5e11  # backbone weights × pixels: five times the `cpu` recipe's

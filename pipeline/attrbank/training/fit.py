@@ -12,6 +12,7 @@ from attrbank.data.dataset import Dataset
 from attrbank.data.pixels import decoded_pixels
 from attrbank.errors import AttrbankError
 from attrbank.labels import positive_rates
+from attrbank.model_spec import HISTORY, Epoch
 from attrbank.progress import Progress, log
 from attrbank.reweighting import side_weights
 from attrbank.settings.schema import Settings, Stage1Settings
@@ -24,7 +25,6 @@ from attrbank.training.device import check_feasible, check_input_size, choose_de
 from attrbank.training.initialise import start_from
 from attrbank.training.losses import label_losses, weighted_bce
 from attrbank.training.network import Network, blank_network, describe_network, pretrained_network, save_network
-from attrbank.training.spec import HISTORY, Epoch
 
 
 def train_model(dataset: Dataset, settings: Settings, cache: Cache, output: Path, scratch: Path) -> None:

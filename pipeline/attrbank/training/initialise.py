@@ -10,10 +10,10 @@ from safetensors.torch import load, load_file
 from torch import Tensor
 
 from attrbank.errors import AttrbankError, listing
+from attrbank.model_spec import SPEC, WEIGHTS, NetworkSpec
 from attrbank.progress import log
 from attrbank.store.result import Result
 from attrbank.training.network import Network
-from attrbank.training.spec import SPEC, WEIGHTS, NetworkSpec
 
 
 @torch.no_grad()

@@ -14,10 +14,10 @@ from torch import Tensor, nn
 
 from attrbank.data.windows import window_weights
 from attrbank.errors import AttrbankError, nearest
+from attrbank.model_spec import SPEC, WEIGHTS, NetworkSpec
 from attrbank.settings.schema import ModelSettings
 from attrbank.store.files import write_json
 from attrbank.store.result import Result
-from attrbank.training.spec import SPEC, WEIGHTS, NetworkSpec
 
 
 class Network(nn.Module):

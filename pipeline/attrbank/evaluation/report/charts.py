@@ -12,7 +12,7 @@ from attrbank.evaluation.curves import sliding_curve
 from attrbank.evaluation.goat_diagnostics import RAY_STEPS, Diagnostics
 from attrbank.evaluation.report.drawing import BLUE, COLOURS, GREY, ORANGE, chart
 from attrbank.evaluation.scores import Scored, Scores
-from attrbank.training.spec import Epoch
+from attrbank.model_spec import Epoch
 
 NAMED_ATTRIBUTES = 60  # beyond this, names no longer fit beside bars
 NAMED_HEADS = 6

@@ -17,13 +17,13 @@ from attrbank.evaluation.report.drawing import Chart
 from attrbank.evaluation.scores import Scores, score, score_baselines
 from attrbank.evaluation.seeds import with_spread
 from attrbank.labels import VAL, side_counts
+from attrbank.model_spec import HISTORY, Epoch
 from attrbank.refit.choose import bank_behind, choose_head
 from attrbank.refit.head import Head
 from attrbank.refit.sweep import SUMMARY
 from attrbank.request import Options, PathLike, Request
 from attrbank.store.files import replacing
 from attrbank.store.result import Result
-from attrbank.training.spec import HISTORY, Epoch
 
 DRAWN_HEADS = 32
 

@@ -1,0 +1,48 @@
+import os
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+
+import attrbank
+from helpers import TINY, Tiny
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """All three stages on a few hundred synthetic images. Tests must not change this cache: they take `tiny`."""
+    cache = tmp_path_factory.mktemp("trained")
+    return Tiny(cache, attrbank.run_all(dataset="demo", settings=TINY, cache=cache))
+
+
+@pytest.fixture
+def tiny(trained, tmp_path):
+    """A copy of that cache."""
+    shutil.copytree(trained.cache, tmp_path / "cache")
+    return Tiny(tmp_path / "cache", trained.result)
+
+
+@pytest.fixture(scope="session")
+def exported(trained, tmp_path_factory):
+    return Path(attrbank.export_model(tmp_path_factory.mktemp("export") / "model", **trained.options)["path"])
+
+
+@pytest.fixture(autouse=True)
+def _own_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def real(tmp_path_factory):
+    """The label files of the real data sets, without their images."""
+    archives = list(Path(os.environ.get("ATTRBANK_TEST_DATA", "absent")).glob("*.tar.gz"))
+    if not archives:
+        pytest.skip("ATTRBANK_TEST_DATA does not name a folder with the archives of real data")
+    folder = tmp_path_factory.mktemp("real")
+    for archive in archives:
+        with tarfile.open(archive) as tar:
+            tar.extractall(
+                folder, (member for member in tar if not member.name.endswith((".png", ".jpg"))), filter="data"
+            )
+    return folder

@@ -1,0 +1,134 @@
+import csv
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from click.testing import CliRunner
+from PIL import Image
+
+from attrbank.bank.reader import BankReader
+from attrbank.data.load import load_dataset
+from attrbank.refit.head import Head
+from attrbank.request import Request
+from attrbank.store.result import Result
+from attrbank_cli.main import main
+
+ROOT = Path(__file__).parents[1]
+COMMAND = [sys.executable, "-m", "attrbank_cli"]
+SMALL_NETWORK = {
+    "model.backbone": "test_resnet",
+    "model.pretrained": False,
+    "model.height": 32,
+    "model.width": 16,
+    "model.feature_dim": 16,
+    "stage1.batch_size": 32,
+    "stage1.pad": 1,
+    "stage1.epochs": 1,
+    "stage2.batch_size": 32,
+    "stage2.steps": 4,
+    "stage2.passes": 1,
+    "refit.steps": 20,
+}
+TINY = SMALL_NETWORK | {
+    "data.demo_images": 600,
+    "stage1.epochs": 4,
+    "stage2.passes": 2,
+    "refit.steps": 60,
+    "refit.lr": 0.02,
+}
+
+
+@dataclass
+class Tiny:
+    cache: Path
+    result: dict
+
+    @property
+    def options(self):
+        return self.with_settings({})
+
+    def with_settings(self, settings):
+        return {"dataset": "demo", "cache": self.cache, "settings": TINY | settings}
+
+    @property
+    def bank(self):
+        return self.cache / "stage2" / self.result["stage2"]["key"]
+
+    @property
+    def model(self):
+        return self.cache / "stage1" / self.result["stage1"]["key"]
+
+    @property
+    def reader(self):
+        return reader_of(self.bank)
+
+    @property
+    def dataset(self):
+        return dataset_of(**self.options)
+
+
+def reader_of(path):
+    return BankReader(Result.open(path))
+
+
+def head_of(result):
+    return Head.read(Result.open(result["path"]))
+
+
+def digest_of(result):
+    return Result.open(result["path"]).manifest.digest
+
+
+def dataset_of(dataset, data=None, **options):
+    request = Request.parse({"dataset": dataset, "data": data, **options})
+    settings = request.settings()
+    return load_dataset(settings.data, request.root(settings))
+
+
+def sets(settings):
+    return [word for name, value in settings.items() for word in ("--set", f"{name}={value}")]
+
+
+def cli(*arguments, status=0):
+    """Run a command in this process. A traceback fails the test."""
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def cli_json(*arguments, status=0):
+    return json.loads(cli(*arguments, "--json", status=status).stdout)
+
+
+def refusal(*arguments):
+    return cli(*arguments, status=1).stderr
+
+
+def without_torch(*arguments):
+    """Run a command in a process that cannot import torch or timm."""
+    program = "import sys; sys.modules.update(torch=None, timm=None); from attrbank_cli.main import main; main()"
+    return subprocess.run([sys.executable, "-c", program, *map(str, arguments)], capture_output=True, text=True)
+
+
+def read_csv(path):
+    with Path(path).open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def draw_images(folder, names, size=(24, 40)):
+    rng = np.random.default_rng(0)
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(rng.integers(256, size=(size[1], size[0], 3), dtype=np.uint8)).save(folder / name, "PNG")
+
+
+def separable(count=400, attributes=3, dim=8, seed=0):
+    """Features in which dimension k tells attribute k, with labels at falling rates, and a split."""
+    rng = np.random.default_rng(seed)
+    labels = (rng.random((count, attributes)) < np.geomspace(0.4, 0.1, attributes)).astype(np.int8)
+    features = rng.normal(size=(count, dim)).astype(np.float32)
+    features[:, :attributes] += 2.5 * labels
+    return {"features": features, "labels": labels, "split": np.resize([0, 0, 0, 1, 2], count)}

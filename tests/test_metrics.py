@@ -1,0 +1,86 @@
+import numpy as np
+import pytest
+from sklearn import metrics as sk
+
+from attrbank.evaluation.bootstrap import interval, resampled_metrics, weighted_metrics
+from attrbank.evaluation.curves import accuracy_at
+from attrbank.evaluation.decisions import decide
+from attrbank.evaluation.metrics import log_odds, metrics
+
+
+def noisy(count=300, attributes=6, seed=0):
+    rng = np.random.default_rng(seed)
+    labels = (rng.random((count, attributes)) < np.geomspace(0.5, 0.05, attributes)).astype(np.int8)
+    return (2 * labels - 1.2 + rng.normal(size=labels.shape)).round(1), labels  # rounded, so that scores tie
+
+
+def test_metrics_equal_scikit_learns():
+    logits, labels = noisy()
+    said, by_sample = logits > 0, {"average": "samples", "zero_division": 0}
+    precision, recall = sk.precision_score(labels, said, **by_sample), sk.recall_score(labels, said, **by_sample)
+    expected = {
+        "mA": np.mean([sk.balanced_accuracy_score(*pair) for pair in zip(labels.T, said.T, strict=True)]),
+        "accuracy": sk.jaccard_score(labels, said, **by_sample),
+        "precision": precision,
+        "recall": recall,
+        "F1": 2 * precision * recall / (precision + recall),
+        "mAP": sk.average_precision_score(labels, logits),
+    }
+    assert metrics(logits, labels) == pytest.approx({name: 100 * value for name, value in expected.items()})
+
+
+def test_worked_example():
+    labels = np.array([[1, 0], [1, 1], [0, 1], [0, 0]])
+    logits = np.array([[2.0, 1.0], [-1.0, 3.0], [-2.0, 0.5], [-0.5, -1.0]])
+    # By attribute: recall 1/2 with specificity 1, then 1 with 1/2. Both rank their positives first and third.
+    # By image: precision 1/2, 1, 1, 0 and recall 1, 1/2, 1, 0.
+    expected = {"mA": 75, "accuracy": 50, "precision": 62.5, "recall": 62.5, "F1": 62.5, "mAP": 100 * 5 / 6}
+    assert metrics(logits, labels) == pytest.approx(expected)
+
+
+def test_unknown_labels_take_no_part():
+    logits, labels = noisy()
+    labels[np.random.default_rng(1).random(labels.shape) < 0.2] = -1
+    labels[:5] = -1
+    assert metrics(np.where(labels < 0, 9, logits), labels) == metrics(np.where(labels < 0, -9, logits), labels)
+    assert metrics(logits, labels) == pytest.approx(metrics(logits[5:], labels[5:]))
+
+
+def test_an_attribute_with_one_side_is_left_out_of_the_means():
+    logits, labels = noisy()
+    labels[:, 0] = 0
+    for name in ("mA", "mAP"):
+        assert metrics(logits, labels)[name] == pytest.approx(metrics(logits[:, 1:], labels[:, 1:])[name])
+    assert metrics(logits[:, :1], labels[:, :1])["mA"] is None
+
+
+def test_prior_shift_is_the_log_odds_and_spares_one_sided_attributes():
+    assert log_odds(np.array([0.2, 0.5, 0, 1])) == pytest.approx([np.log(0.25), 0, 0, 0])
+
+
+def test_an_exclusive_group_has_exactly_one_answer():
+    logits = np.array([[-1.0, -2, -3, 1], [4, 5, 1, -1]])
+    assert decide(logits, 0.0, np.array([0, 0, 0, -1])).tolist() == [[1, 0, 0, 1], [0, 1, 0, 0]]
+
+
+def test_weighted_metrics_equal_those_of_repeated_images():
+    logits, labels = noisy()
+    labels[::7, 2] = -1
+    counts = np.random.default_rng(2).integers(3, size=len(labels))
+    found = weighted_metrics(logits, logits > 0, labels, counts[None].astype(np.float32))
+    expected = metrics(logits.repeat(counts, axis=0), labels.repeat(counts, axis=0))
+    assert {name: values[0] for name, values in found.items()} == pytest.approx(expected, rel=1e-5)
+
+
+def test_resampling_by_identity_is_not_fooled_by_repeated_images():
+    logits, labels = (array.repeat(9, axis=0) for array in noisy())
+    by_image, by_identity = (
+        np.ptp(interval(resampled_metrics({"": (logits, logits > 0)}, labels, people, 300)[""]["mA"]))
+        for people in (None, np.arange(300).repeat(9))
+    )
+    assert by_identity / by_image == pytest.approx(3, rel=0.25)
+
+
+def test_a_curve_is_read_between_its_points():
+    curve = np.array([[70, 80], [80, 78], [84, 70]])
+    assert [accuracy_at(curve, f1) for f1 in (79, 76, 81)] == [75, 81, None]
