@@ -59,6 +59,8 @@ def test_paths_pil_images_arrays_and_boxes_agree(trained, exported):
         assert first["box"] == [30, 20, 78, 116] and list(first["probabilities"].values()) == pytest.approx(
             expected[0], abs=1e-5
         )
+    Path("boxes.csv").write_text('image,x1,y1,x2,y2\nframe.png,1.5,2.125,"1,200",80')
+    assert "found '1,200', expected a number without" in refusal("predict", exported, "--boxes", "boxes.csv")
     with pytest.raises(AttrbankError, match="expected uint8"):
         model.predict(np.zeros((8, 8, 3)))
 

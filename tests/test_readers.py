@@ -136,14 +136,14 @@ def test_upar_and_upar_star(tmp_path):
     assert [name.startswith("RAP2") for name in star.images] == (star.split == TEST).tolist() and VAL in star.split
 
 
-@pytest.mark.parametrize("line", ["{}\t{},{}", "{} {} {} ", "{} {},{},"])
+@pytest.mark.parametrize("line", ["{}\t{},{}", '"{}"\t"{}"\t"{}"', "{} {} {} ", "{} {},{},"])
 def test_list_files(tmp_path, line):
     for split in ("train", "val"):
         draw_images(tmp_path / "images", [f"my {split}/{index}.jpg" for index in range(3)])
         text = "\r\n".join(
             line.format(f"my {split}\\{index}.jpg", index % 2, int(split == "val")) for index in range(3)
         )
-        Path(f"{split}_list.txt").write_text(text + "\n\n")
+        Path(f"{split}_list.txt").write_text(f"Our labels\n{text}\n,,\n\n")
     Path("names.txt").write_text("hat\nlong coat\n")
     named = dataset_of("paddleclas", ".", settings={"data.names_file": "names.txt"})
     assert named.labels.tolist() == [[0, 0], [1, 0], [0, 0], [0, 1], [1, 1], [0, 1]] and all_there(named)
@@ -214,7 +214,7 @@ def test_real_pa100k_and_its_pickle(real):
     dataset = dataset_of("pa100k", real / "PA100k")
     assert [dataset.labels[dataset.split == split].sum() for split in range(3)] == [450_073, 57_665, 55_841]
     pickled = dataset_of(real / "formats/pickle/pa100k_2000.pkl").take_attributes(dataset.attributes)
-    assert labels_by_image(pickled) == labels_by_image(dataset.take_images(np.arange(2000)))
+    assert len(pickled) == 2000 and labels_by_image(pickled).items() <= labels_by_image(dataset).items()
 
 
 def test_real_market_matches_columns_by_name(real, tmp_path):

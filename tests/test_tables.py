@@ -65,6 +65,7 @@ SAVED = {
     "R": FRAME.to_csv(index_label=False, na_rep="NA").encode(),
     "title and gaps": ("Labels, March;,,,,,\n\n" + CLEAN.replace("\nimg/c", "\n,,,,,\n\nimg/c") + ",,,,,\n").encode(),
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()).encode(),
+    "full width": CLEAN.replace("7,1", "７,１").replace("adult", "ａｄｕｌｔ").encode(),
     "spaces": CLEAN.replace(",", " , ").encode(),
     "words": FRAME.assign(hat=["YES", "no", "FALSCH", "True"]).to_csv(index=False).encode(),
     "letter case": CLEAN.replace("image,split,identity", "File Name,SPLIT,Person ID")

@@ -1,6 +1,7 @@
 """The entry point: commands, logging, and failures as messages."""
 
 import errno
+import io
 import logging
 import sys
 from typing import Any
@@ -30,6 +31,8 @@ class _Commands(click.Group):
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show is no failure
         handler = _Messages()
         log.addHandler(handler)
         log.setLevel(logging.INFO)

@@ -1,6 +1,7 @@
 """What a cell or a number means as a label."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -30,7 +31,7 @@ _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d{1,3})?", re.IGNOREC
 
 def as_number(text: str) -> float | None:
     """The number in a cell, written with a decimal point or comma."""
-    text = text.replace("\u2212", "-")
+    text = unicodedata.normalize("NFKC", text).replace("\u2212", "-")
     return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
 
 

@@ -1,6 +1,7 @@
 """What each column of a user's table is: the image, the split, an identity, a class, or labels."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -55,6 +56,7 @@ KEY_NAMES = frozenset(ROLE_NAMES["image"] + ROLE_NAMES["identity"])
 REMARKS = frozenset({"note", "notes", "comment", "comments", "remark", "remarks", "description"})
 GROUP_MARK = "::"
 MAX_CATEGORIES = 64
+_SPREADSHEET_ERROR = re.compile(r"#[a-z/0]+[!?]")
 _ROW_INDEX = re.compile(r"|unnamed\d+|index|indexlevel\d+|level0|row|id|imageid")
 
 
@@ -98,8 +100,10 @@ def keys_of(column: Column) -> list[str]:
 
 
 def canonical_key(text: str) -> str:
-    whole = re.fullmatch(r"0*(\d+)([.,]0{1,2})?", text)
-    return whole[1] if whole else "" if text.casefold() in UNKNOWN_WORDS else text.casefold()
+    key = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    if key in UNKNOWN_WORDS or _SPREADSHEET_ERROR.fullmatch(key):
+        return ""
+    return whole[1] if (whole := re.fullmatch(r"0*(\d+)([.,]0{1,2})?", key)) else key
 
 
 @dataclass

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from attrbank.data.dataset import Dataset
 from attrbank.data.locate import find_file
-from attrbank.data.readers.lists import looks_like_list
+from attrbank.data.readers.lists import is_list
 from attrbank.data.readers.matlab import read_matlab
-from attrbank.data.text import read_text
+from attrbank.data.text import stream_lines
 from attrbank.errors import AttrbankError, nearest
 from attrbank.settings.schema import DataSettings
 
@@ -111,9 +111,5 @@ def _format_of(file: Path, settings: DataSettings) -> str:
         is_rap2 = variable == "RAP_annotation" and "name" in fields.struct(variable)
         return "rap2" if is_rap2 else _MATLAB_FORMATS[variable]
     if suffix in (".txt", ".lst"):  # Excel saves tab-separated tables as .txt too; they start with a header
-        return (
-            "list"
-            if looks_like_list(read_text(file, settings.encoding).lstrip().partition("\n")[0].strip())
-            else "table"
-        )
+        return "list" if is_list(stream_lines(file, settings.encoding)) else "table"
     return "pickle" if suffix in (".pkl", ".pickle") else "table"

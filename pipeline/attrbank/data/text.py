@@ -29,10 +29,10 @@ def read_lines(file: Path, encoding: str = "utf-8") -> list[str]:
     return [line for _, line in numbered_lines(file, encoding)]
 
 
-def stream_lines(file: Path) -> Iterator[str]:
+def stream_lines(file: Path, encoding: str = "utf-8") -> Iterator[str]:
     """As `read_lines`, for a file of any length."""
     rest = ""
-    for piece in _pieces(file, "utf-8"):
+    for piece in _pieces(file, encoding):
         *lines, rest = (rest + piece).replace("\r", "\n").split("\n")
         yield from filter(None, map(str.strip, lines))
     if rest.strip():

@@ -1,6 +1,7 @@
 """What `predict` is pointed at: files, folders and list files, and boxes within them."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,13 +15,14 @@ from attrbank.data.locate import images_under
 from attrbank.data.matching import PathIndex
 from attrbank.data.readers.lists import listed_path
 from attrbank.data.readers.table import image_names
-from attrbank.data.sheets import TABLE_SUFFIXES, Sheet, plain_name, read_sheet
+from attrbank.data.sheets import TABLE_SUFFIXES, Column, Sheet, plain_name, read_sheet
 from attrbank.data.text import stream_lines
 from attrbank.errors import AttrbankError, listing
 from attrbank.progress import log
 from attrbank.settings.schema import DataSettings
 
 Box = tuple[float, float, float, float]
+GROUPED = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 CORNERS = (
     ("left", "top", "right", "bottom"),
     ("x1", "y1", "x2", "y2"),
@@ -83,15 +85,7 @@ def _read_boxes(file: Path) -> dict[str, list[Box]]:
         raise AttrbankError(
             f"{file} needs the columns left,top,right,bottom or x1,y1,x2,y2 or x,y,width,height, in pixels."
         )
-    numbers = {name: list(map(as_number, columns[name].values)) for name in names}
-    sheet.refuse(
-        [
-            problem
-            for name in names
-            for problem in sheet.problems(columns[name], [n is None for n in numbers[name]], "a number")
-        ]
-    )
-    edges = np.stack([np.array(numbers[name], float)[columns[name].codes] for name in names], axis=1)
+    edges = _numbers(sheet, [columns[name] for name in names])
     if edges.max() <= 1:
         raise AttrbankError(
             f"No number in the boxes of {file} is above 1. They must be in pixels, not shares of the frame."
@@ -102,6 +96,27 @@ def _read_boxes(file: Path) -> dict[str, list[Box]]:
     for image, (left, top, right, bottom) in zip(images, edges.tolist(), strict=True):
         by_image[image].append((left, top, right, bottom))
     return by_image
+
+
+def _numbers(sheet: Sheet, columns: list[Column]) -> np.ndarray:
+    """Shape (rows, columns). A mark before three digits is a decimal mark only if the other cells bear that out."""
+    sure = {
+        mark
+        for column in columns
+        for text in column.values
+        for mark in ".,"
+        if mark in text and not GROUPED.fullmatch(text)
+    }
+    decimal_marks = sure or {"."}
+    problems, numbers = [], []
+    for column in columns:
+        values = list(map(as_number, column.values))
+        problems += sheet.problems(column, [value is None for value in values], "a number")
+        unsure = [bool(GROUPED.fullmatch(text)) and text[-4] not in decimal_marks for text in column.values]
+        problems += sheet.problems(column, unsure, "a number without a thousands separator")
+        numbers.append(np.array(values, float)[column.codes])
+    sheet.refuse(problems)
+    return np.stack(numbers, axis=1)
 
 
 def _with_boxes(frames: Iterator[Frame], by_image: dict[str, list[Box]]) -> Iterator[Frame]:

@@ -2,15 +2,20 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
+from itertools import dropwhile, islice
 from pathlib import Path
 
 import numpy as np
 
-from attrbank.data.codings import as_number, numeric_labels
+from attrbank.data.codings import UNKNOWN_WORDS, as_number, numeric_labels
+from attrbank.data.columns import KEY_NAMES
 from attrbank.data.dataset import Dataset
+from attrbank.data.images import IMAGE_SUFFIXES, is_image_name
 from attrbank.data.limits import check_size
 from attrbank.data.locate import find_file, image_paths
 from attrbank.data.readers.common import numbered_attributes, split_codes
+from attrbank.data.sheets import HEADER_WITHIN, plain_name
 from attrbank.data.text import numbered_lines, read_lines
 from attrbank.errors import AttrbankError, listing
 from attrbank.settings.schema import DataSettings
@@ -40,15 +45,28 @@ def read(root: Path, settings: DataSettings) -> Dataset:
     return Dataset(root, images, labels, attributes, split, label_files=label_files)
 
 
-def looks_like_list(line: str) -> bool:
-    match = _LINE.fullmatch(line)
-    return bool(match and "." in match["path"] and None not in map(as_number, _cells(match["labels"])))
+def is_list(lines: Iterable[str]) -> bool:
+    """Whether a text file is a list, and not a table: no line above its first image could be a header."""
+    widest = 0
+    for line in islice(lines, HEADER_WITHIN):
+        if (match := _LINE.fullmatch(_unquoted(line))) and is_image_name(match["path"]):
+            return widest < max(len(_cells(match["labels"])), 2)
+        cells = [cell for cell in re.split("[,;\t|]", line) if cell.strip()]
+        if len(cells) > 1 and not KEY_NAMES.isdisjoint(map(plain_name, cells)):
+            return False
+        widest = max(widest, len(cells))
+    return widest < 2
 
 
 def listed_path(line: str) -> str:
     """The path on a line of a list file, with or without labels after it."""
-    match = _LINE.fullmatch(line) if looks_like_list(line) else None
-    return (match["path"] if match else line).strip('"').replace("\\", "/")
+    line = _unquoted(line)
+    match = None if is_image_name(line) else _LINE.fullmatch(line)
+    return (match["path"] if match else line).replace("\\", "/")
+
+
+def _unquoted(line: str) -> str:
+    return line.replace('"', "").strip()
 
 
 def _siblings(train: Path) -> dict[str, Path]:
@@ -68,13 +86,17 @@ def _cells(text: str) -> list[str]:
 
 
 def _parse(file: Path, settings: DataSettings) -> tuple[list[str], np.ndarray]:
-    lines = [(number, _LINE.fullmatch(line)) for number, line in numbered_lines(file, settings.encoding)]
+    filled = [
+        (number, _unquoted(line)) for number, line in numbered_lines(file, settings.encoding) if line.strip(',;" \t')
+    ]
+    below_title = dropwhile(lambda row: not any(suffix in row[1].lower() for suffix in IMAGE_SUFFIXES), filled)
+    lines = [(number, _LINE.fullmatch(line)) for number, line in below_title]
     rows = [_cells(match["labels"]) if match else [] for _, match in lines]
     width = max(Counter(map(len, rows)).most_common(1), default=(0, 0))[0]
     if not width:
         raise AttrbankError(f"{file} is no list file. Expected lines such as: images/1.jpg 0,1,0")
     check_size(file, len(rows), width)
-    numbers = {cell: as_number(cell) if cell else np.nan for cell in set().union(*rows)}
+    numbers = {cell: np.nan if cell.casefold() in UNKNOWN_WORDS else as_number(cell) for cell in set().union(*rows)}
     problems = []
     for (number, _), cells in zip(lines, rows, strict=True):
         if len(cells) != width:

@@ -64,7 +64,7 @@ def image_names(sheet: Sheet, column: Column) -> list[str]:
 
 
 def _split(sheet: Sheet, column: Column) -> np.ndarray:
-    codes = [SPLIT_NAMES.get(value.casefold()) for value in column.values]
+    codes = [SPLIT_NAMES.get(canonical_key(value)) for value in column.values]
     problems = sheet.problems(column, [code is None for code in codes], "train, val or test")
     sheet.refuse(problems, f"To split by seed instead, add {column.name!r} to data.ignore_columns.")
     return np.array(codes, np.int8)[column.codes]
