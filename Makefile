@@ -43,6 +43,7 @@ $(VENV)/.refit: pyproject.toml
 	$(INSTALL) "pip>=25.1"
 	$(INSTALL) --group refit
 	$(INSTALL) --no-deps --editable .
+	"$(BIN)/python" -m compileall -q pipeline cli
 	@touch $@
 
 $(VENV)/.training: $(VENV)/.refit

@@ -21,6 +21,7 @@ from attrbank.data.images import resized
 from attrbank.labels import SIDES, TRAIN
 from attrbank.settings.schema import RefitSettings, Stage2Settings
 from attrbank.settings.values import to_settings
+from attrbank.store.manifest import write_manifest
 from attrbank.store.result import Result
 from attrbank.training.network import load_network
 from helpers import cli, cli_json, reader_of, refusal
@@ -185,6 +186,25 @@ def test_a_damaged_bank_is_refused(tiny, damage):
     assert ("Upgrade attrbank" if damage == "newer" else "is damaged") in refusal(
         "refit", "--bank", tiny.bank, "--cache", "other"
     )
+    cli("bank", "verify", "--bank", tiny.bank, status=1)
+
+
+def test_verify_names_every_damaged_file_and_broken_invariant(tiny):
+    (tiny.bank / "attributes/.DS_Store").write_text("stray")
+    assert cli_json("bank", "verify", "--bank", tiny.bank)["ok"]
+    images = tiny.reader.read("attributes/2/positive_image")
+    writer.write_array(tiny.bank, "attributes/2/positive_image", np.full_like(images, 599))
+    (tiny.bank / "images/name/c/0").unlink()
+    assert [problem.split()[0] for problem in attrbank.verify_bank(bank=tiny.bank)["problems"]] == [
+        "attributes/2/positive_image/c/0",
+        "images/name/c/0",
+    ]
+    write_manifest(tiny.bank, tiny.reader.result.manifest)  # as a faulty writer would
+    assert attrbank.verify_bank(bank=tiny.bank)["problems"] == ["images/name/c/0 is missing"]
+    writer.write_array(tiny.bank, "images/name", np.array(tiny.dataset.images, object))
+    write_manifest(tiny.bank, tiny.reader.result.manifest)
+    text = cli("bank", "verify", "--bank", tiny.bank, status=1).stdout
+    assert "attributes/2/positive holds a row that is no training image" in text and "attrbank stage2" in text
 
 
 def test_bank_info(trained):

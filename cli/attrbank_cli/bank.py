@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import attrbank
+from attrbank.errors import listing
 from attrbank.progress import readable_size
 from attrbank_cli.options import BANK, DATASET, example, shared, show
 from attrbank_cli.text import result_line, table
@@ -43,6 +44,25 @@ def _info_text(info: dict[str, Any]) -> str:
             table(header, rows),
         ]
     )
+
+
+@bank.command(epilog=example("bank verify --bank peta-bank"))
+@shared(*BANK)
+def verify(as_json: bool, **options: Any) -> None:
+    """Check every file of a bank, and its invariants.
+
+    The exit status is 1 if it is damaged.
+    """
+
+    def as_text(result: dict[str, Any]) -> str:
+        if result["ok"]:
+            return f"The bank at {result['path']} is sound: {result['files']:,} files checked."
+        return f"{listing('The bank at {path} is damaged:'.format(**result), result['problems'])}\n{result['remedy']}"
+
+    result = attrbank.verify_bank(**options)
+    show(result, as_json, as_text)
+    if not result["ok"]:
+        raise click.exceptions.Exit(1)
 
 
 @bank.command("import", epilog=example("bank import --features features.npy --labels labels.npy --split split.npy"))

@@ -17,6 +17,7 @@ _HOMES = {
     "cache_status": "store.status",
     "open_bank": "bank.reader",
     "bank_info": "bank.info",
+    "verify_bank": "bank.verify",
     "check_data": "data.check",
     "import_bank": "importing.run",
     "run_sweep": "refit.sweep",

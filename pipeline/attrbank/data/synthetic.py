@@ -46,7 +46,8 @@ def invent_person(rng: np.random.Generator) -> Person:
         "backpack": chance(0.25),
         "handbag": chance(0.2 if long_hair else 0.02),
     }
-    colours = {part: _colour(rng, (20, 20, 20), (150, 230, 230)) for part in ("top", "bottom", "extra", "bag")}
+    colours = {part: _colour(rng, (20, 20, 20), (150, 230, 230)) for part in ("top", "bottom", "extra")}
+    colours["bag"] = _colour(rng, (10, 10, 10), (70, 70, 70))
     colours |= {"red": _colour(rng, (170, 10, 10), (255, 80, 80)), "hair": _colour(rng, (10, 5, 0), (110, 70, 40))}
     tone = rng.uniform(0.45, 1)
     return Person(has, colours | {"skin": (int(245 * tone), int(200 * tone), int(165 * tone))})

@@ -16,6 +16,12 @@ from attrbank.store.manifest import MANIFEST, Manifest, parse_manifest
 T = TypeVar("T")
 
 
+class Damaged(AttrbankError):
+    """A result's files are not what its manifest says. `fault` is the finding alone."""
+
+    fault = ""
+
+
 @dataclass(frozen=True)
 class Result:
     location: str = field(repr=False)  # may hold credentials: show `where` instead
@@ -77,8 +83,10 @@ class Result:
             if not path.is_file() or path.stat().st_size != entry.size:
                 raise self.damaged(f"{name} is missing or has the wrong size")
 
-    def damaged(self, fault: str) -> AttrbankError:
-        return AttrbankError(f"The {self.manifest.kind} at {self.where} is damaged: {fault}. {self.remedy}")
+    def damaged(self, fault: str) -> Damaged:
+        error = Damaged(f"The {self.manifest.kind} at {self.where} is damaged: {fault}. {self.remedy}")
+        error.fault = fault
+        return error
 
     @property
     def remedy(self) -> str:

@@ -107,7 +107,7 @@ def _common_f1(outcomes: list[Outcome]) -> float | None:
     """The rows' median F1 as a whole number, lowered until every curve reaches it."""
     if not outcomes:
         return None
-    peak = min(outcome.curve[0, 1] for outcome in outcomes)
+    peak = min(outcome.curve[:, 1].max() for outcome in outcomes)
     return float(min(round(median(outcome.figures["F1"] or 0 for outcome in outcomes)), int(peak)))
 
 

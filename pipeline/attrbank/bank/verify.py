@@ -1,0 +1,90 @@
+"""`bank verify`: every file against the manifest, and the bank against its own invariants."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Unpack
+
+import numpy as np
+
+from attrbank.bank.meta import PLAIN_STEP
+from attrbank.bank.reader import BankReader
+from attrbank.labels import SIDES, TRAIN
+from attrbank.lineage import choose_upstream
+from attrbank.progress import Progress
+from attrbank.request import Options, Request
+from attrbank.store.result import Damaged
+
+
+def verify_bank(**options: Unpack[Options]) -> dict[str, Any]:
+    """Gives `ok`, and if not, the `problems` and their `remedy`. A damaged manifest raises."""
+    result, _ = choose_upstream(Request.parse(options), "bank")
+    problems = _faults([partial(result.read, name) for name in result.manifest.files], "files")
+    if not problems:
+        bank = BankReader(result)
+        problems = _faults([partial(_check_array, bank, *array) for array in _expected_arrays(bank).items()], "arrays")
+        problems = problems or _faults(
+            [partial(_check_side, bank, *side) for side in np.ndindex(len(bank.meta.rows), 2)], "sides"
+        )
+    remedy = result.remedy if problems else None
+    return {
+        "key": result.key,
+        "path": result.where,
+        "ok": not problems,
+        "files": len(result.manifest.files),
+        "problems": problems,
+        "remedy": remedy,
+    }
+
+
+def _faults(checks: list[Callable[[], object]], unit: str) -> list[str]:
+    faults = []
+    with Progress("Verifying", len(checks), unit) as bar:
+        for check in checks:
+            try:
+                check()
+            except Damaged as error:
+                faults.append(error.fault)
+            bar.update()
+    return faults
+
+
+def _expected_arrays(bank: BankReader) -> dict[str, tuple[int, ...]]:
+    """Every array that the bank has or must have, with the start of its shape."""
+    meta, images = bank.meta, len(bank.array("images/split"))
+    count, dim = len(meta.attributes), meta.feature_dim
+    present = [name.removesuffix("/zarr.json") for name in bank.result.manifest.files if name.endswith("/zarr.json")]
+    shapes: dict[str, tuple[int, ...]] = {name: (images,) for name in present if name.startswith("images/")}
+    shapes |= {name: (count,) for name in present if name.startswith("stage1/")}
+    shapes |= {
+        "images/labels": (images, count),
+        "stage1/logits": (images, count),
+        "stage1/rate": (count,),
+        "stage1/centroid": (count,),
+    }
+    shapes |= {"quantisation/scale": (count, dim), "quantisation/offset": (count, dim)}
+    for attribute, sides in enumerate(meta.rows):
+        for name, side in zip(SIDES, sides, strict=True):
+            prefix, rows = f"attributes/{attribute}/{name}", side.plain + side.augmented
+            shapes |= {prefix: (rows, dim), f"{prefix}_image": (rows,), f"{prefix}_step": (rows,)}
+        if not meta.shared_features:
+            shapes[f"attributes/{attribute}/held_out"] = (len(bank.held_out), dim)
+    return shapes
+
+
+def _check_array(bank: BankReader, name: str, shape: tuple[int, ...]) -> None:
+    array = bank.array(name)
+    if array.shape[: len(shape)] != shape:
+        raise bank.result.damaged(f"{name} has shape {array.shape}, expected {shape}")
+    for chunk in array.chunks():
+        if chunk.dtype.kind == "f" and not np.isfinite(chunk).all():
+            raise bank.result.damaged(f"{name} holds NaN or infinity")
+
+
+def _check_side(bank: BankReader, attribute: int, label: int) -> None:
+    name = f"attributes/{attribute}/{SIDES[label]}"
+    belongs = np.flatnonzero((bank.read("images/split") == TRAIN) & (bank.read("images/labels")[:, attribute] == label))
+    if not np.isin(bank.array(f"{name}_image").read(), belongs).all():
+        raise bank.result.damaged(f"{name} holds a row that is no training image of that label")
+    steps = bank.array(f"{name}_step").read()
+    if (np.diff(steps) < 0).any() or (steps == PLAIN_STEP).sum() != bank.meta.rows[attribute][label].plain:
+        raise bank.result.damaged(f"{name} is not in order of step")
