@@ -52,7 +52,7 @@ def test_the_docs_name_only_real_settings_and_pages():
         assert {
             name
             for name in named
-            if not name.endswith((".py", ".json", ".safetensors", ".onnx", ".predict", ".attributes"))
+            if not name.endswith((".py", ".md", ".json", ".safetensors", ".onnx", ".predict", ".attributes"))
         } <= set(setting_types())
         for target, anchor in re.findall(r"\]\(([\w./-]+)#?([\w-]*)\)", text):
             assert (path.parent / target).exists()
@@ -61,6 +61,6 @@ def test_the_docs_name_only_real_settings_and_pages():
                 assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("command", commands(), ids=" ".join)
+@pytest.mark.parametrize("command", list(commands()), ids=" ".join)
 def test_every_help_has_an_example(command):
     assert f"attrbank {' '.join(command)}" in cli(*command, "--help").stdout.partition("Example:")[2]
