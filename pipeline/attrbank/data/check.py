@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
@@ -74,12 +75,10 @@ def _seen_identities(dataset: Dataset) -> dict[str, int] | None:
     }
 
 
-def _inspect(dataset: Dataset, index: int) -> tuple[bytes | None, str | None]:
-    """The digest of an image (None if it is missing), and why it cannot be read."""
+def _inspect(dataset: Dataset, index: int) -> tuple[bytes, str | None]:
+    """The digest of an image, or why it cannot be read."""
     try:
         content = dataset.path(index).read_bytes()
-    except (FileNotFoundError, NotADirectoryError):
-        return None, None
     except OSError as error:
         return b"", error.strerror
     try:
@@ -92,17 +91,20 @@ def _inspect(dataset: Dataset, index: int) -> tuple[bytes | None, str | None]:
 
 def _image_findings(dataset: Dataset) -> dict[str, Any]:
     assert dataset.split is not None
-    missing, unreadable = [], []
+    unreadable = []
     copies: dict[bytes, list[int]] = defaultdict(list)
-    blocks = [range(start, min(start + BLOCK, len(dataset))) for start in range(0, len(dataset), BLOCK)]
+    # Asked here first, since threads that fail on one missing file after another only hold each other up.
+    root = os.fspath(dataset.root)
+    exists = [os.path.exists(os.path.join(root, name)) for name in dataset.images]  # noqa: PTH110, PTH118
+    missing = [name for name, there in zip(dataset.images, exists, strict=True) if not there]
+    present = np.flatnonzero(exists).tolist()
+    blocks = [present[start : start + BLOCK] for start in range(0, len(present), BLOCK)]
     pool = ThreadPoolExecutor(usable_cores())
     try:
-        with Progress("Reading images", len(dataset), "images") as bar:
+        with Progress("Reading images", len(present), "images") as bar:
             inspected = pool.map(lambda block: [_inspect(dataset, index) for index in block], blocks)
-            for index, (digest, fault) in enumerate(chain.from_iterable(inspected)):
-                if digest is None:
-                    missing.append(dataset.images[index])
-                elif fault:
+            for index, (digest, fault) in zip(present, chain.from_iterable(inspected), strict=True):
+                if fault:
                     unreadable.append(f"{dataset.images[index]}: {fault}")
                 else:
                     copies[digest].append(index)
