@@ -17,7 +17,7 @@ with TemporaryDirectory() as folder:
         labels = (np.random.default_rng(0).random((count, 26)) < np.geomspace(0.001, 0.5, 26)).astype(np.int8)
         rows = ([f"images/{index}.jpg", index // 5, *row.tolist()] for index, row in enumerate(labels))
         write_csv(table, ["image", "identity", *(f"attribute {k}" for k in range(26))], rows)
-        seconds, found = timed(lambda: attrbank("data", "check", "--dataset", table))
+        seconds, found = timed(lambda: attrbank("data", "check", "--dataset", table), repeats=3)
         assert list(found["positives"].values()) == labels.sum(axis=0).tolist()
         megabytes = peak_megabytes("data", "check", "--dataset", table)
         first = first or (seconds, megabytes)

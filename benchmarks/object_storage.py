@@ -25,7 +25,7 @@ sizes, send = [], AioEndpoint._send
 
 async def counted(self, request):
     response = await send(self, request)
-    sizes.append(int(response.headers.get("content-length", 0)))
+    sizes.append(int(response.headers.get("content-length", 0)) if request.method == "GET" else 0)
     return response
 
 

@@ -5,6 +5,7 @@ import io
 import re
 import unicodedata
 import warnings
+from array import array
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ from attrbank.spreadsheet import from_text
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".xlsx", ".xlsm", ".parquet")
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50
-BLOCK_CELLS = 2**20
+CHECKED_EVERY = 1024  # rows
 
 Row = tuple[int, Sequence[str]]  # its number as the user's program shows it, and its cells
 
@@ -182,19 +183,21 @@ def _sheet(file: Path, header: Sequence[str], rows: Iterator[Row], ragged: bool)
     problems: list[str] = []
     vocabulary: dict[str, int] = defaultdict(count().__next__)
     regular = _regular_rows(chain([first], rows), header, len(names), ragged, problems)
-    blocks, numbers = [np.empty((0, len(names)), np.int32)], []
-    while block := list(islice(regular, BLOCK_CELLS // len(names))):
-        cells = chain.from_iterable(row[1] for row in block)
-        blocks.append(np.fromiter(map(vocabulary.__getitem__, cells), np.int32).reshape(len(block), -1))
-        numbers += [row[0] for row in block]
-        check_size(file, len(numbers), len(names) - 8)
+    # No row is kept as a Python list: the garbage collector's passes over them would make the time quadratic.
+    numbers, cells = array("q"), array("i")
+    for number, row in regular:
+        numbers.append(number)
+        cells.extend(map(vocabulary.__getitem__, row))
+        if not len(numbers) % CHECKED_EVERY:
+            check_size(file, len(numbers), len(names) - 8)
+    grid = np.frombuffer(cells, np.intc).reshape(len(numbers), len(names))
     if problems:
         raise AttrbankError(
             listing(f"{file} has rows that do not fit its header, so cells may have slipped:", problems)
         )
     words, columns = list(vocabulary), []
     for position, name in enumerate(names):
-        distinct, codes = np.unique(np.concatenate([block[:, position] for block in blocks]), return_inverse=True)
+        distinct, codes = np.unique(grid[:, position], return_inverse=True)
         values = [_cleaned(words[word]) for word in distinct.tolist()]
         columns.append(Column(name, position, values, codes.astype(np.min_scalar_type(len(values)))))
     return Sheet(file, columns, np.array(numbers))

@@ -50,6 +50,7 @@ def _remote_reader(url: str) -> Callable[[str], bytes]:
             import s3fs  # noqa: F401
         limits = {"connect_timeout": TIMEOUT_SECONDS, "read_timeout": 3 * TIMEOUT_SECONDS}
         options["config_kwargs"] = {**limits, "retries": {"total_max_attempts": 1}}  # s3fs retries by itself
+        options["max_concurrency"] = 1  # or s3fs asks for each file's size first, to fetch it in parts
         if (login := _CREDENTIALS.search(url)) and login["secret"]:
             options |= {"key": unquote(login["user"]), "secret": unquote(login["secret"])}
         address, mark, query = redacted(url), "", ""
