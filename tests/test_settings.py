@@ -38,6 +38,7 @@ def test_values_are_read_as_typed(name, text, value):
         ("--set", "stage_1.lr=3", "Did you mean stage1.lr?"),
         ("--set", "epochs=3", "Did you mean stage1.epochs?"),
         ("--set", "refit.lr=-1", "> 0"),
+        ("--set", "decorrelate.lambdas=0", "> 0"),
         ("--set", "refit.lr=nan", "refit.lr cannot be"),
         ("--set", "refit.rows=goats", "expected one of"),
         ("--set", "refit.loss=focal", "expected one of bce, eq4"),

@@ -37,6 +37,8 @@ def checked(name: str, value: Any, source: str = "") -> Any:
             return msgspec.convert(reading, types[name])
         except msgspec.ValidationError as error:
             errors.append(error)
+    # A reading of the right type that is out of range says more than one of the wrong type.
+    errors.sort(key=lambda error: ", got `" in str(error))
     raise AttrbankError(f"{source}{name} cannot be {value!r}: {_expectation(types[name]) or errors[0]}.")
 
 
