@@ -64,6 +64,10 @@ class Scores:
         masks = {"val": self.split == VAL, "test": self.split == TEST, "test_unseen": self.unseen}
         return {name: np.flatnonzero(mask) for name, mask in masks.items() if mask is not None and mask.any()}
 
+    def headline_split(self) -> str | None:
+        """The split to show where there is room for one: test, or else validation."""
+        return next((name for name in ("test", "val") if name in self.splits()), None)
+
     def baselines(self) -> dict[str, np.ndarray]:
         return {"stage1": self.stage1, "prior_shift": self.stage1 - log_odds(self.rates)}
 

@@ -45,7 +45,7 @@ def model_card(bundle: Bundle, scores: Scores) -> str:
             ),
         ),
     ]
-    if shown := next((split for split in ("test", "val") if split in splits), None):
+    if shown := scores.headline_split():
         figures = heads["this model"].per_attribute[shown]
         columns = [100 * scores.rates, point.probabilities(thresholds), *figures.values()]
         cells = [[None if np.isnan(value) else float(value) for value in row] for row in np.transpose(columns)]

@@ -25,9 +25,8 @@ def choose_head(request: Request) -> Result:
                 )
             return named
     bank, settings = choose_upstream(request, "bank")
-    of_bank = [
-        head for head in request.cache.results("head") if head.manifest.inputs["upstream"] == bank.manifest.digest
-    ]
+    digest = bank.manifest.digest
+    of_bank = [head for head in request.cache.results("head") if head.manifest.inputs["upstream"] == digest]
     refits = [head for head in of_bank if head.manifest.stage == "refit"]
     for wanted in (to_flat(settings), request.explicit):
         fitting = [head for head in refits if not differences(head.manifest, within(wanted, "refit"))]

@@ -34,12 +34,12 @@ def run_extend(labels: PathLike, **options: Unpack[Options]) -> dict[str, Any]:
 
     Images keep the bank's splits. Gives a refit's JSON, with the head `extended`.
     """
-    request = Request.parse(options)
     # Stated settings that say how to read a table are about the new table, not about the bank's own labels.
     stated = flatten(options.get("settings") or {})
     of_table = {name: value for name, value in stated.items() if name in TABLE_SETTINGS}
     others = {name: value for name, value in stated.items() if name not in TABLE_SETTINGS}
-    result, settings = choose_upstream(Request.parse(options | {"settings": others}), "bank")
+    request = Request.parse(options | {"settings": others})
+    result, settings = choose_upstream(request, "bank")
     bank, file, reading = BankReader(result), Path(labels).expanduser(), to_settings(of_table).data
     if not (bank.has("images/pooled") and bank.has("images/name")):
         raise AttrbankError(
@@ -71,12 +71,11 @@ def _fit(bank: BankReader, new: Dataset, labels: np.ndarray) -> Head:
     train = np.flatnonzero((split == TRAIN) & (labels >= 0).any(axis=1))
     features, held_out = (pooled.take(rows).astype(np.float32) for rows in (train, bank.held_out))
     units = Standardiser.of(features)
+    standardised = units.apply(features)
     is_val = split[bank.held_out] == VAL
     validation = units.apply(held_out[is_val]), labels[bank.held_out][is_val]
     balanced, natural = (
-        units.to_original(
-            _best_on_validation(LogisticLoss(units.apply(features), labels[train], weighted), *validation)
-        )
+        units.to_original(_best_on_validation(LogisticLoss(standardised, labels[train], weighted), *validation))
         for weighted in (True, False)
     )
     scores = replace(

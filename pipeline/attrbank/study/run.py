@@ -93,7 +93,7 @@ def _outcome(request: Request, head: str, datasets: Datasets) -> Outcome:
     bank = Result.open(obtain_bank(request, settings, dataset, model)["path"])
     refit, reused = refit_one(request, BankReader(bank), settings, {})
     scores, metrics = Head.read(refit).scores, describe_head(refit, reused)["metrics"]
-    split = next((name for name in ("test", "val") if name in metrics[head]), None)
+    split = scores.headline_split()
     if split is None:
         raise AttrbankError("There are no test or validation images to score.")
     figures = {name: metrics[head][split][name] for name in ("mA", "F1", "mAP")}

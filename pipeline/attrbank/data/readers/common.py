@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from attrbank.data.codings import numeric_labels
+from attrbank.data.columns import GROUP_MARK
 from attrbank.data.dataset import Dataset
 from attrbank.errors import SHOWN_PROBLEMS, AttrbankError, listing
 from attrbank.labels import SPLITS
@@ -50,6 +51,11 @@ def groups_by_prefix(attributes: Sequence[str], pattern: str) -> dict[str, list[
         if match := re.match(pattern, name):
             groups.setdefault(match[0], []).append(name)
     return groups
+
+
+def groups_in_names(attributes: Sequence[str]) -> dict[str, list[str]]:
+    """Attributes such as colour::blue, grouped by the part before the mark."""
+    return groups_by_prefix(attributes, f".+?(?={GROUP_MARK})")
 
 
 def groups_by_count(attributes: Sequence[str], sizes: Mapping[str, int]) -> dict[str, list[str]]:

@@ -7,7 +7,7 @@ import numpy as np
 from attrbank.data.codings import numeric_labels
 from attrbank.data.dataset import Dataset
 from attrbank.data.locate import find_file, image_paths, search_file
-from attrbank.data.readers.common import groups_by_prefix
+from attrbank.data.readers.common import groups_in_names
 from attrbank.data.readers.numbered import names_by_number, number_table, positions
 from attrbank.errors import AttrbankError
 from attrbank.labels import TEST, TRAIN, UNKNOWN, VAL
@@ -68,7 +68,7 @@ def read(root: Path, settings: DataSettings) -> Dataset:
         labels=labels,
         attributes=list(names.values()),
         split=split,
-        groups=groups_by_prefix(list(names.values()), ".+?(?=::)"),
+        groups=groups_in_names(list(names.values())),
         classes=classes,
         boxes=np.hstack([corner, corner + size]).astype(np.float32),
         parts=parts,

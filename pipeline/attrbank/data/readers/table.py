@@ -7,10 +7,10 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from msgspec.structs import replace as replace_settings
 
-from attrbank.data.columns import GROUP_MARK, KEY_NAMES, ROLE_NAMES, LabelColumns, canonical_key, find_roles, keys_of
+from attrbank.data.columns import KEY_NAMES, ROLE_NAMES, LabelColumns, canonical_key, find_roles, keys_of
 from attrbank.data.dataset import Dataset
 from attrbank.data.locate import find_file, image_paths, images_under
-from attrbank.data.readers.common import groups_by_prefix
+from attrbank.data.readers.common import groups_in_names
 from attrbank.data.sheets import Column, Sheet, plain_name, read_sheet
 from attrbank.data.splits import SPLIT_NAMES
 from attrbank.errors import AttrbankError, listing
@@ -38,7 +38,7 @@ def read_file(file: Path, root: Path, settings: DataSettings, needs_images: bool
         labels=np.stack(found.labels, axis=1),
         attributes=found.names,
         split=_split(sheet, roles["split"]) if "split" in roles else None,
-        groups=groups_by_prefix(found.names, f".+?(?={GROUP_MARK})") | found.exclusive,
+        groups=groups_in_names(found.names) | found.exclusive,
         exclusive=list(found.exclusive),
         identities=_identities(keys_of(roles["identity"])) if "identity" in roles else None,
         classes=np.array(keys_of(roles["class"]), object) if "class" in roles else None,

@@ -70,7 +70,7 @@ def _content(request: Request, labelled: list[tuple[str, Result]]) -> dict[str, 
     result = labelled[0][1]
     heads = [Head.read(found) for _, found in labelled]
     head, scores, name = heads[0], heads[0].scores, heads[0].meta.name
-    split = next((split for split in ("test", "val") if split in scores.splits()), None)
+    split = scores.headline_split()
     if split is None:
         raise AttrbankError("This head has no validation or test images, so there is nothing to report.")
     rows = scores.splits()[split]

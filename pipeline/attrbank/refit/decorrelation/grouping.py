@@ -7,7 +7,7 @@ import numpy as np
 
 from attrbank.bank.meta import BankMeta
 from attrbank.data.columns import GROUP_MARK
-from attrbank.data.readers.common import groups_by_prefix
+from attrbank.data.readers.common import groups_in_names
 from attrbank.data.sheets import TABLE_SUFFIXES, plain_name, read_sheet
 from attrbank.errors import AttrbankError
 from attrbank.groups import check_groups
@@ -18,7 +18,7 @@ def choose_groups(source: str, bank: BankMeta) -> dict[str, list[str]]:
     if source == "preset":
         return bank.groups
     if source == "names":
-        if not (groups := groups_by_prefix(bank.attributes, f".+?(?={GROUP_MARK})")):
+        if not (groups := groups_in_names(bank.attributes)):
             raise AttrbankError(
                 f"decorrelate.groups=names needs names such as colour{GROUP_MARK}blue, not {bank.attributes[0]}."
             )
