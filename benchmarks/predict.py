@@ -16,14 +16,14 @@ import torch
 
 from attrbank.data.images import open_rgb
 from attrbank.inference.bundle import Bundle
-from attrbank.inference.model import Engine, open_export
+from attrbank.inference.model import Engine, open_export, run_settings
 from attrbank.inference.predict import Stream
 from attrbank.inference.sources import frames_of
 from measure import timed
 
 IMAGES, BATCH, ROUNDS = 768, 64, 3
 
-engine = Engine(Bundle.of_export(open_export(sys.argv[1])), "cpu")
+engine = Engine(Bundle.of_export(open_export(sys.argv[1])), run_settings("cpu", "auto"))
 spec = engine.predictor.network.spec
 frames = list(islice(frames_of([Path(sys.argv[2])], None), IMAGES))
 pixels = np.stack([engine.pixels(open_rgb(frame.path)) for frame in frames])

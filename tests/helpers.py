@@ -2,21 +2,27 @@ import csv
 import json
 import subprocess
 import sys
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import click
 import numpy as np
 from click.testing import CliRunner
 from PIL import Image
 
 from attrbank.bank.reader import BankReader
+from attrbank.bank.sampler import Draws, Sampler
 from attrbank.data.load import load_dataset
 from attrbank.refit.head import Head
 from attrbank.request import Request
+from attrbank.settings.schema import RefitSettings
 from attrbank.store.result import Result
 from attrbank_cli.main import main
 
 ROOT = Path(__file__).parents[1]
+SPECIMENS = ROOT / "tests/specimens"
+SPECIMEN_PIXELS = (np.arange(4 * 32 * 16 * 3).reshape(4, 32, 16, 3) ** 2 // 4099 % 256).astype(np.uint8)
 COMMAND = [sys.executable, "-m", "attrbank_cli"]
 SMALL_NETWORK = {
     "model.backbone": "test_resnet",
@@ -132,3 +138,40 @@ def separable(count=400, attributes=3, dim=8, seed=0):
     features = rng.normal(size=(count, dim)).astype(np.float32)
     features[:, :attributes] += 2.5 * labels
     return {"features": features, "labels": labels, "split": np.resize([0, 0, 0, 1, 2], count)}
+
+
+def sampler(bank, attribute=0, budget=10**9, **settings):
+    return Sampler(bank, attribute, Draws.of(RefitSettings(**settings)), budget)
+
+
+def commands(group=main, prefix=()):
+    for name, command in group.commands.items():
+        yield from commands(command, (*prefix, name)) if isinstance(command, click.Group) else [(*prefix, name)]
+
+
+def interrupt_call(monkeypatch, owner, name, number):
+    """Press Ctrl-C at a function's call of this number. Gives the list of its calls."""
+    original, calls = getattr(owner, name), []
+
+    def interrupted(*arguments, **keywords):
+        calls.append(arguments)
+        if len(calls) == number:
+            raise KeyboardInterrupt
+        return original(*arguments, **keywords)
+
+    monkeypatch.setattr(owner, name, interrupted)
+    return calls
+
+
+@contextmanager
+def holding(kind, folder):
+    """Another process that has a result `locked`, or a `Lease` on it, and is killed at the end."""
+    take = "with locks.locked(folder): " if kind == "locked" else "lease = locks.Lease(folder); "
+    start = "import sys, pathlib; from attrbank.store import locks; folder = pathlib.Path(sys.argv[1])"
+    command = [sys.executable, "-c", f"{start}\n{take}print(flush=True); input()", folder]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline()
+        try:
+            yield
+        finally:
+            process.kill()

@@ -1,14 +1,8 @@
-import json
-import shutil
-
 import dask.array
 import numpy as np
 import pytest
 import torch
 import zarr
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from hypothesis.extra.numpy import array_shapes, arrays
 from scipy.stats import chisquare
 
 import attrbank
@@ -16,19 +10,14 @@ from attrbank import AttrbankError
 from attrbank.bank import writer
 from attrbank.bank.plan import plan_views, planned_bytes
 from attrbank.bank.quantise import Quantiser
-from attrbank.bank.sampler import Draws, Sampler
 from attrbank.data.images import resized
 from attrbank.labels import SIDES, TRAIN
-from attrbank.settings.schema import RefitSettings, Stage2Settings
+from attrbank.settings.schema import Stage2Settings
 from attrbank.settings.values import to_settings
 from attrbank.store.manifest import write_manifest
 from attrbank.store.result import Result
 from attrbank.training.network import load_network
-from helpers import cli, cli_json, reader_of, refusal
-
-
-def sampler(bank, attribute=0, budget=10**9, **settings):
-    return Sampler(bank, attribute, Draws.of(RefitSettings(**settings)), budget)
+from helpers import cli, cli_json, reader_of, sampler
 
 
 def test_every_row_is_a_training_image_on_the_side_of_its_label(trained):
@@ -110,14 +99,6 @@ def test_plain_zarr_and_dask_read_what_we_read(tiny, monkeypatch):
             assert np.array_equal(codes, expected) and np.array_equal(labels, sides)
 
 
-@settings(derandomize=True, deadline=None, database=None)
-@given(arrays(np.float32, array_shapes(min_dims=2, max_dims=2), elements=st.floats(-1e6, 1e6, width=32)))
-def test_values_round_trip_within_half_a_step(values):
-    quantiser = Quantiser.spanning(values.min(axis=0), values.max(axis=0), "uint8")
-    error = np.abs(quantiser.decode(quantiser.encode(values)[0]) - values)
-    assert (error <= quantiser.scale / 2 + 1e-6 * np.abs(values).max(axis=0) + 1e-30).all()
-
-
 def test_values_outside_the_range_are_clipped_and_counted():
     quantiser = Quantiser.spanning(np.float32([-1, 5]), np.float32([1, 5]), "uint8")
     codes, clipped = quantiser.encode(np.float32([[-3, 5], [2, 6], [1, 5]]))
@@ -166,27 +147,6 @@ def test_public_batches_hold_rows_of_their_side(trained):
     assert all([row.tobytes() in positives for row in features] == labels.tolist() for features, labels in batches)
     with pytest.raises(AttrbankError, match="Did you mean hat"):
         bank.features("Hats", "positive")
-
-
-@pytest.mark.parametrize("damage", ["lost", "cut", "swapped", "reshaped", "manifest", "newer"])
-def test_a_damaged_bank_is_refused(tiny, damage):
-    chunk, manifest = tiny.bank / "attributes/1/positive/c/0/0", tiny.bank / "manifest.json"
-    if damage == "lost":
-        chunk.unlink()
-    elif damage == "cut":
-        chunk.write_bytes(chunk.read_bytes()[:-9])
-    elif damage == "swapped":
-        shutil.copy(tiny.bank / "attributes/2/positive/c/0/0", chunk)
-    elif damage == "reshaped":
-        zarr.open_array(tiny.bank / "attributes/1/positive").resize((5, 16))
-    else:
-        manifest.write_text(
-            json.dumps(json.loads(manifest.read_text()) | ({"version": 99} if damage == "newer" else {"settings": {}}))
-        )
-    assert ("Upgrade attrbank" if damage == "newer" else "is damaged") in refusal(
-        "refit", "--bank", tiny.bank, "--cache", "other"
-    )
-    cli("bank", "verify", "--bank", tiny.bank, status=1)
 
 
 def test_verify_names_every_damaged_file_and_broken_invariant(tiny):

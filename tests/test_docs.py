@@ -2,14 +2,12 @@ import re
 import shlex
 import shutil
 
-import click
 import pytest
 
 import attrbank
 from attrbank.settings.presets import preset_folder
 from attrbank.settings.values import setting_types
-from attrbank_cli.main import main
-from helpers import ROOT, cli
+from helpers import ROOT, cli, commands
 
 PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 EXAMPLES = {
@@ -17,11 +15,6 @@ EXAMPLES = {
     for path, text in PAGES.items()
     for number, block in enumerate(re.findall(r"```(python|sh)\n(.*?)```", text, re.DOTALL))
 }
-
-
-def commands(group=main, prefix=()):
-    for name, command in group.commands.items():
-        yield from commands(command, (*prefix, name)) if isinstance(command, click.Group) else [(*prefix, name)]
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

@@ -5,21 +5,18 @@ from safetensors.torch import load_file, save_file
 
 import attrbank
 from attrbank import AttrbankError
-from attrbank.settings.schema import ModelSettings
+from attrbank.settings.schema import ModelSettings, RunSettings
 from attrbank.settings.values import flatten, to_settings
 from attrbank.store.result import Result
 from attrbank.training import augment, extraction, fit
 from attrbank.training.batches import flip_and_crop
+from attrbank.training.device import accelerated
 from attrbank.training.goat import Walker
 from attrbank.training.initialise import start_from
 from attrbank.training.network import blank_network, describe_network, load_network
-from helpers import SMALL_NETWORK, TINY, cli, cli_json, digest_of, reader_of, refusal, sets
+from helpers import SMALL_NETWORK, TINY, cli, cli_json, digest_of, interrupt_call, reader_of, refusal, sets
 
 PIXELS = np.random.default_rng(0).integers(256, size=(8, 32, 16, 3), dtype=np.uint8)
-DEVICES = [
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")),
-    pytest.param("mps", marks=pytest.mark.skipif(not torch.backends.mps.is_available(), reason="no MPS device")),
-]
 
 
 def walk(walker, **settings):
@@ -97,7 +94,7 @@ def test_image_augmentations():
 )
 def test_backbone_contract(backbone, projection):
     settings = ModelSettings(backbone=backbone, height=64, width=32, feature_dim=5, projection=projection)
-    network = blank_network(describe_network(settings, ["a", "b"])).on(torch.device("cpu"))
+    network = accelerated(blank_network(describe_network(settings, ["a", "b"])), torch.device("cpu"), RunSettings())
     pixels = torch.rand(3, 64, 32, 3) * 255
     assert network(pixels).shape == (3, 2)
     pooled, maps = network.eval().pooled_and_maps(pixels, [-1])
@@ -108,23 +105,9 @@ def test_backbone_contract(backbone, projection):
     torch.testing.assert_close(folded.relu() if projection == "bn-relu" else folded, network.features(pooled))
 
 
-def interrupt_call(monkeypatch, owner, name, number):
-    """Press Ctrl-C at a function's call of this number. Gives the list of its calls."""
-    original, calls = getattr(owner, name), []
-
-    def interrupted(*arguments, **keywords):
-        calls.append(arguments)
-        if len(calls) == number:
-            raise KeyboardInterrupt
-        return original(*arguments, **keywords)
-
-    monkeypatch.setattr(owner, name, interrupted)
-    return calls
-
-
 def test_stage1_resumes_to_the_same_weights(tiny, monkeypatch):
     command = ["stage1", "--dataset", "demo", "--cache", tiny.cache, *sets(TINY), "--force"]
-    steps = interrupt_call(monkeypatch, fit.Trainer, "_step", 2 * 11 + 3)
+    steps = interrupt_call(monkeypatch, fit.Trainer, "step", 2 * 11 + 3)
     assert "Finished work is kept" in cli(*command, status=130).stderr
     assert [row["stage"] for row in attrbank.cache_status(tiny.cache)["unfinished"]] == ["stage1"]
     assert digest_of(cli_json(*command)) == digest_of(tiny.result["stage1"])
@@ -132,11 +115,11 @@ def test_stage1_resumes_to_the_same_weights(tiny, monkeypatch):
 
 
 def test_stage2_resumes_to_the_same_bank(tiny, monkeypatch):
-    trajectories = interrupt_call(monkeypatch, extraction.Extraction, "stage_trajectory", 4)
+    trajectories = interrupt_call(monkeypatch, extraction.Walker, "trajectory", 4)
     with pytest.raises(KeyboardInterrupt):
         attrbank.run_stage2(**tiny.options, force=True)
     assert digest_of(attrbank.run_stage2(**tiny.options, force=True)) == digest_of(tiny.result["stage2"])
-    assert [call[1][-1] for call in trajectories] == list("0123345")
+    assert len(trajectories) == 6 + 1 and np.array_equal(trajectories[3][2], trajectories[4][2])
 
 
 @pytest.mark.parametrize("stage", ["stage1", "stage2"])
@@ -222,9 +205,3 @@ def test_init_from_a_key_or_a_file_and_its_mismatches(tiny, tmp_path):
     assert cli_json(*command, "--init", "moved.pth")["reused"]
     message = refusal(*command, "--init", tiny.model, "--set", "model.feature_dim=8")
     assert "projection.weight: found shape (192, 96), expected (96, 96)" in message
-
-
-@pytest.mark.parametrize("device", DEVICES)
-def test_the_stages_on_an_accelerator_match_the_cpus(trained, device):
-    found = attrbank.run_all(dataset="demo", settings=TINY | {"run.device": device})["metrics"]["refit"]["test"]
-    assert found["mA"] == pytest.approx(trained.result["metrics"]["refit"]["test"]["mA"], abs=5)

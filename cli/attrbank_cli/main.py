@@ -11,6 +11,7 @@ import click
 import attrbank
 from attrbank.errors import AttrbankError
 from attrbank.progress import log
+from attrbank.torchrun import is_follower, under_torchrun
 from attrbank_cli import bank, cache, data, decorrelate, stages, study, sweep, use
 from attrbank_cli.options import example
 
@@ -35,7 +36,7 @@ class _Commands(click.Group):
             sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show is no failure
         handler = _Messages()
         log.addHandler(handler)
-        log.setLevel(logging.INFO)
+        log.setLevel(logging.ERROR if is_follower() else logging.INFO)
         try:
             return super().invoke(ctx)
         except AttrbankError as error:
@@ -67,14 +68,17 @@ def _system_message(error: OSError) -> str:
     cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]}, epilog=example("run --dataset demo")
 )
 @click.version_option(attrbank.__version__)
-def main() -> None:
+@click.pass_context
+def main(ctx: click.Context) -> None:
     """Label-balanced attribute recognition: train once, bank the features, refit on any CPU."""
+    if under_torchrun() and ctx.invoked_subcommand != "stage1":
+        raise click.ClickException("Only stage1 runs under torchrun. Stage 2 uses several GPUs with --workers N.")
 
 
 for command in (
     *(stages.stage1, stages.stage2, stages.refit, stages.run),
     *(sweep.sweep, decorrelate.decorrelate, study.study),
     *(use.extend, use.evaluate, use.report, use.export, use.predict),
-    *(cache.status, data.data, bank.bank),
+    *(cache.status, cache.clean, data.data, bank.bank),
 ):
     main.add_command(command)

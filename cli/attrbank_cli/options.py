@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+from attrbank.torchrun import is_follower
+
 SOME_FAILED = 3  # the exit status where the rest of the work was still done
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -66,4 +68,5 @@ def example(*commands: str) -> str:
 
 
 def show(result: dict[str, Any], as_json: bool, as_text: Callable[[dict[str, Any]], str]) -> None:
-    click.echo(json.dumps(result) if as_json else as_text(result))
+    if not is_follower():
+        click.echo(json.dumps(result) if as_json else as_text(result))

@@ -49,4 +49,10 @@ def result_line(what: str, result: dict[str, Any]) -> str:
 
 def head_text(result: dict[str, Any]) -> str:
     lines = [metrics_table(result["metrics"]), *left_out_lines(result), ""]
+    if chosen := result.get("chosen"):
+        lines.insert(
+            -1,
+            f"Chosen on validation: weight decay {chosen['weight_decay']:g}, operating point "
+            f"{cell(chosen['operating_point'])}.",
+        )
     return "\n".join([*lines, result_line("Head", result), f"Per-attribute figures: {result['csv']}"])

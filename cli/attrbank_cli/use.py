@@ -10,7 +10,7 @@ from attrbank_cli.text import cell, head_text, left_out_lines, metrics_table, ta
 
 
 def _operating_options(default: str | None) -> Decorator:
-    points = "default, best-mA, best-F1, mA-at-F1=X, precision=X or recall=X, with X in percent."
+    points = "default, best-mA, best-F1, mA-at-F1=X, mA-within-F1=X, precision=X or recall=X, with X in percent."
     point = click.option("--operating-point", default=default, metavar="POINT", help=f"Fitted on validation: {points}")
     calibrate = click.option("--calibrate", is_flag=True, help="Calibrate probabilities to real label rates.")
     return lambda command: point(calibrate(command))
@@ -116,6 +116,9 @@ def export(as_json: bool, **options: Any) -> None:
     "--batch-size", default=64, show_default=True, type=click.IntRange(1, 65536), metavar="N", help="Images at once."
 )
 @click.option("--device", default="auto", show_default=True, help="cpu, cuda, cuda:1 or mps.")
+@click.option(
+    "--precision", default="auto", show_default=True, help="float32, bfloat16 or float16; auto is 16 bits on CUDA."
+)
 @shared()
 def predict(as_json: bool, **options: Any) -> None:
     """Run an exported MODEL on files, folders and list files.

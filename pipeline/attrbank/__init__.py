@@ -15,6 +15,7 @@ _HOMES = {
     "run_refit": "refit.run",
     "run_all": "stages",
     "cache_status": "store.status",
+    "clean_cache": "store.clean",
     "open_bank": "bank.reader",
     "bank_info": "bank.info",
     "verify_bank": "bank.verify",

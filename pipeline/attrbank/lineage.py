@@ -6,10 +6,11 @@ from typing import Any
 from attrbank.errors import AttrbankError, listing
 from attrbank.progress import log
 from attrbank.request import Request
-from attrbank.settings.schema import LABEL_FILE_SETTINGS, WEIGHT_FILE_SETTINGS, Settings
+from attrbank.settings.schema import WEIGHT_FILE_SETTINGS, Settings
 from attrbank.settings.values import Flat, assignment, to_flat, to_settings, within
 from attrbank.store.cache import Builder
 from attrbank.store.files import file_digest
+from attrbank.store.hints import PATH_SETTINGS, without_paths
 from attrbank.store.manifest import MANIFEST, Manifest, result_key
 from attrbank.store.result import Result
 
@@ -23,7 +24,10 @@ def draft_manifest(
 ) -> Manifest:
     """The manifest of a result that depends on these sections of the settings and on these digests."""
     flat = to_flat(settings)
-    key = result_key(stage, ALGORITHMS[stage], _without_paths(within(flat, *sections)), inputs)
+    # Defaults are left out, so that a new setting changes no key and unfinished work resumes after an upgrade.
+    defaults = to_flat(Settings())
+    stated = {name: value for name, value in _path_free(within(flat, *sections)).items() if value != defaults[name]}
+    key = result_key(stage, ALGORITHMS[stage], stated, inputs)
     stored = {name: value for name, value in flat.items() if not name.startswith("run.")}
     return Manifest(
         kind=kind, stage=stage, algorithm=ALGORITHMS[stage], key=key, settings=stored, inputs=inputs, **provenance
@@ -76,7 +80,7 @@ def choose_upstream(request: Request, kind: str) -> tuple[Result, Settings]:
                 f"The {kind} {named.key} was made with {', '.join(conflicts)}, which is not what was asked for. "
                 f"Drop those settings, or run `attrbank {_first_stage(conflicts)}` and what follows with them."
             )
-        return named, request.settings_over(named.manifest)
+        return request.cache.hold(named), request.settings_over(named.manifest)
 
     settings = request.settings()
     cached = request.cache.results(kind)
@@ -93,7 +97,7 @@ def choose_upstream(request: Request, kind: str) -> tuple[Result, Settings]:
                 contrasted(candidates, SECTIONS[kind]),
             )
         )
-    chosen = candidates[0]
+    chosen = request.cache.hold(candidates[0])
     if exact:
         log.info(f"Using the {kind} {chosen.key}.")
         return chosen, settings
@@ -106,10 +110,10 @@ def choose_upstream(request: Request, kind: str) -> tuple[Result, Settings]:
 def differences(manifest: Manifest, wanted: Flat) -> list[str]:
     """The settings of a result that differ from those wanted, as `name=value`."""
     made = to_flat(to_settings(manifest.settings))  # settings added since then have their neutral defaults
-    found = [name for name, value in _without_paths(wanted).items() if made[name] != value]
+    found = [name for name, value in _path_free(wanted).items() if made[name] != value]
     for name in wanted.keys() & WEIGHT_FILE_SETTINGS:
         digest = wanted[name] and _weights_digest(wanted[name])
-        if digest != manifest.inputs.get(name) if digest else wanted[name] != made[name]:
+        if digest != manifest.inputs.get(name) if digest else without_paths(wanted)[name] != without_paths(made)[name]:
             found.append(name)
     return [assignment(name, made[name]) for name in found]
 
@@ -121,8 +125,8 @@ def changed_data(request: Request, result: Result) -> AttrbankError:
     )
 
 
-def _without_paths(flat: Flat) -> Flat:
-    return {name: value for name, value in flat.items() if name not in LABEL_FILE_SETTINGS + WEIGHT_FILE_SETTINGS}
+def _path_free(flat: Flat) -> Flat:
+    return {name: value for name, value in flat.items() if name not in PATH_SETTINGS}
 
 
 def _weights_digest(location: str) -> str | None:

@@ -1,26 +1,31 @@
 """What is needed to rebuild a network and feed it. It travels with the weights."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
-from attrbank.settings.schema import Pixels
+from attrbank.settings.schema import Pixels, Pooling
 
 SPEC = "model.json"
 WEIGHTS = "model.safetensors"
 HISTORY = "history.json"
+
+Channels = Annotated[list[float], msgspec.Meta(min_length=3, max_length=3)]
+Width = Annotated[int, msgspec.Meta(ge=1, le=65536)]
 
 
 class NetworkSpec(msgspec.Struct, frozen=True):
     backbone: str
     height: Pixels
     width: Pixels
-    mean: list[float]
-    std: list[float]
-    pooled_dim: int
-    feature_dim: int
+    mean: Channels
+    std: Channels
+    pooled_dim: Width
+    feature_dim: Width
     projection: Literal["bn-relu", "linear"]
     attributes: list[str]
+    pooling: Pooling = "backbone"
+    flip_average: bool = False
 
 
 class Epoch(msgspec.Struct, frozen=True):

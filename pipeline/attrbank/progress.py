@@ -5,6 +5,8 @@ import sys
 import time
 from typing import Any
 
+from attrbank.torchrun import is_follower
+
 DELAY_SECONDS = 2
 
 log = logging.getLogger("attrbank")
@@ -29,7 +31,7 @@ class Progress:
         self.done += count
         if self.bar is not None:
             self.bar.update(count)
-        elif time.monotonic() > self.show_at and self.done != self.total:
+        elif time.monotonic() > self.show_at and self.done != self.total and not is_follower():
             from tqdm import tqdm
 
             interval = 0.2 if sys.stderr.isatty() else 20  # a log file gets few updates

@@ -12,7 +12,7 @@ from attrbank.errors import AttrbankError, nearest
 from attrbank.settings.presets import find_toml, read_settings
 from attrbank.settings.schema import Settings
 from attrbank.settings.values import Flat, assignment, flatten, to_settings, within
-from attrbank.store.cache import Cache
+from attrbank.store.cache import DEMO_IMAGES, Cache
 from attrbank.store.locations import redacted
 from attrbank.store.manifest import Manifest
 
@@ -54,7 +54,7 @@ class Request:
             root = Path(data).expanduser()
         cache = Cache(Path(options.get("cache") or "cache").expanduser())
         if re.fullmatch("[0-9a-f]+", init := explicit.get("stage1.init") or "") and not Path(init).exists():
-            explicit["stage1.init"] = cache.by_key(init).location
+            explicit["stage1.init"] = cache.hold(cache.by_key(init)).location
         return cls(options, preset, explicit, root, cache)
 
     @property
@@ -77,8 +77,8 @@ class Request:
             return self.data_root
         data = settings.data
         if data.format == "demo":
-            return self.cache.path / "demo-images" / f"{data.demo_images}-{data.seed}"
-        default = Path("data") / data.name
+            return self.cache.path / DEMO_IMAGES / f"{data.demo_images}-{data.seed}"
+        default = Path("data") / Path(data.name).name
         return Path(made_from) if made_from and not default.exists() and Path(made_from).exists() else default
 
     def command(self, name: str) -> str:

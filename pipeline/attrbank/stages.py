@@ -2,7 +2,7 @@
 
 from typing import Any, Unpack
 
-from attrbank.refit.checks import check_loss
+from attrbank.refit.checks import check_choices
 from attrbank.refit.losses import BUILT_IN
 from attrbank.refit.run import run_refit
 from attrbank.request import Options, Request
@@ -15,7 +15,7 @@ def run_all(**options: Unpack[Options]) -> dict[str, Any]:
 
     Gives the refit's JSON, with each stage's own under `stage1`, `stage2` and `refit`.
     """
-    check_loss(Request.parse(options).settings().refit, BUILT_IN)
+    check_choices(Request.parse(options).settings().refit, BUILT_IN)
     model = run_stage1(**options)
     bank = run_stage2(**options | {"from_key": model["path"]})
     head = run_refit(**options | {"bank": bank["path"]})

@@ -9,9 +9,10 @@ import numpy as np
 import zarr
 from zarr.codecs import ZstdCodec
 
+from attrbank.bank.centroids import loss_centroids
 from attrbank.bank.meta import META_KEY, PLAIN_STEP, BankMeta
 from attrbank.bank.quantise import FLOAT16_MAX, Quantiser
-from attrbank.labels import SIDES, TRAIN, positive_rates, side_counts
+from attrbank.labels import SIDES, TRAIN, positive_rates
 
 CHUNK_BYTES = 2**21
 
@@ -102,15 +103,6 @@ def write_attribute(
     if held_out is not None:
         write_codes("held_out", held_out, nothing.codes)
     return clipped
-
-
-def loss_centroids(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean BCE of each attribute, shape (C,), and of each of its sides, shape (C, 2)."""
-    losses = np.logaddexp(0, np.where(labels == 1, -logits, logits))
-    sums = np.stack([losses.sum(axis=0, where=labels == side, dtype=np.float64) for side in (0, 1)], axis=1)
-    counts = side_counts(labels)
-    overall = sums.sum(axis=1) / np.maximum(counts.sum(axis=1), 1)
-    return overall.astype(np.float32), (sums / np.maximum(counts, 1)).astype(np.float32)
 
 
 def finish_bank(

@@ -51,4 +51,4 @@ def decoded_pixels(dataset: Dataset, settings: Settings, cache: Cache) -> Path:
             raise AttrbankError(listing(f"{len(problems):,} images cannot be read. Replace or remove them:", problems))
 
     result, _ = cache.produce(draft_manifest("pixels", "pixels", settings, (), inputs), build)
-    return result.checked_path(PIXELS)
+    return cache.hold(result).checked_path(PIXELS)

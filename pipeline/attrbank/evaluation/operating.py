@@ -14,7 +14,8 @@ from attrbank.evaluation.scores import Scores
 from attrbank.labels import VAL
 from attrbank.progress import log
 
-POINTS = "default, best-mA, best-F1, mA-at-F1=X, precision=X or recall=X, with X in percent"
+POINTS = "default, best-mA, best-F1, mA-at-F1=X, mA-within-F1=X, precision=X or recall=X, with X in percent"
+SEARCHED = ("best-ma", "best-f1", "ma-at-f1", "ma-within-f1")
 # Thresholds on calibrated logits are share × log-odds of the rate + shift. In theory (1, 0) is best for mA, and a
 # share of 0 for F1. Two numbers for all attributes carry over to new images better than one for each.
 SHARES, SHIFTS = np.linspace(0, 1.25, 26), np.linspace(-1.5, 1.5, 31)
@@ -36,11 +37,11 @@ class OperatingPoint(msgspec.Struct, frozen=True, kw_only=True):
 def parse_point(text: str) -> tuple[str, float]:
     """The kind of operating point, in lower case, and its target as a share."""
     match = re.fullmatch(
-        r"(default|best-ma|best-f1)|(ma-at-f1|precision|recall)=(\d+\.?\d*|\.\d+)%?", text.strip().lower()
+        r"(default|best-ma|best-f1)|(ma-at-f1|ma-within-f1|precision|recall)=(\d+\.?\d*|\.\d+)%?", text.strip().lower()
     )
     if not match:
         raise AttrbankError(f"The operating point cannot be {text!r}: expected {POINTS}.")
-    if match[2] and not 1 < float(match[3]) <= 100:
+    if match[2] not in (None, "ma-within-f1") and not 1 < float(match[3]) <= 100:
         raise AttrbankError(f"The target in {text!r} is in percent, above 1 and up to 100: write 80, not 0.8.")
     return match[1] or match[2], float(match[3] or 0) / 100
 
@@ -64,9 +65,8 @@ def fit_operating_point(scores: Scores, attributes: list[str], asked: str, calib
                 threshold = _threshold_for(kind, target, logits[:, index], labels[:, index])
                 thresholds[index], reached[index] = threshold or 0.0, threshold is not None
         elif kind != "default":
-            odds = log_odds(scores.rates)
-            family = [enough * (share * odds + shift - intercept) / slope for share, shift in product(SHARES, SHIFTS)]
-            thresholds = _best_of([thresholds, *family], kind, 100 * target, logits, labels, scores.exclusive)
+            family = _family(scores, slope, intercept, enough)
+            thresholds = family[best_candidate(on_validation(scores, family), asked)]
     point = OperatingPoint(
         asked=asked,
         thresholds=thresholds.tolist(),
@@ -98,16 +98,30 @@ def _threshold_for(kind: str, target: float, logits: np.ndarray, labels: np.ndar
     return float((values[index] + values[index - 1]) / 2 if index else values[0] - 1)
 
 
-def _best_of(
-    candidates: list[np.ndarray],
-    kind: str,
-    least_f1: float,
-    logits: np.ndarray,
-    labels: np.ndarray,
-    exclusive: np.ndarray,
-) -> np.ndarray:
-    logits, labels = np.asfortranarray(logits), np.asfortranarray(labels)
-    accuracy, f1 = np.array([mean_accuracy_and_f1(decide(logits, t, exclusive), labels) for t in candidates]).T
+def _family(scores: Scores, slope: np.ndarray, intercept: np.ndarray, enough: np.ndarray) -> np.ndarray:
+    """The thresholds to search, shape (candidates, attributes). The first are the default."""
+    odds = log_odds(scores.rates)
+    moved = [enough * (share * odds + shift - intercept) / slope for share, shift in product(SHARES, SHIFTS)]
+    return np.stack([np.zeros(len(odds)), *moved])
+
+
+def candidate_thresholds(scores: Scores, attributes: list[str], asked: str) -> np.ndarray:
+    """The thresholds among which this operating point is chosen, shape (candidates, attributes)."""
+    if parse_point(asked)[0] in SEARCHED:
+        return _family(scores, *calibration_on_validation(scores))
+    return np.array([fit_operating_point(scores, attributes, asked, calibrate=False).thresholds])
+
+
+def on_validation(scores: Scores, candidates: np.ndarray) -> np.ndarray:
+    """The validation mA and F1 of each set of thresholds, shape (candidates, 2)."""
+    logits, labels = (np.asfortranarray(array[scores.split == VAL]) for array in (scores.logits, scores.labels))
+    return np.array([mean_accuracy_and_f1(decide(logits, row, scores.exclusive), labels) for row in candidates])
+
+
+def best_candidate(figures: np.ndarray, asked: str) -> int:
+    """The row of (mA, F1) that suits the operating point: that of the best mA, unless it asks for F1."""
+    (kind, target), (accuracy, f1) = parse_point(asked), figures.T
+    least_f1 = {"best-f1": f1.max(), "ma-at-f1": 100 * target, "ma-within-f1": f1.max() - 100 * target}.get(kind, 0)
     if f1.max() < least_f1:
         raise AttrbankError(f"No thresholds give an F1 of {least_f1:g} on validation. The best is {f1.max():.2f}.")
-    return candidates[int(np.argmax(f1 if kind == "best-f1" else np.where(f1 >= least_f1, accuracy, -1)))]
+    return int(np.argmax(np.where(f1 >= least_f1, accuracy, -1)))

@@ -38,6 +38,17 @@ class ExportMeta(msgspec.Struct, frozen=True, kw_only=True):
     operating_point: OperatingPoint
     parts: list[Part]
 
+    def __post_init__(self) -> None:
+        point = self.operating_point
+        if not self.parts or [name for part in self.parts for name in part.attributes] != self.attributes:
+            raise ValueError("its parts do not make up its attributes")
+        if any(
+            len(each) != len(self.attributes) for each in (self.rates, point.thresholds, point.slope, point.intercept)
+        ):
+            raise ValueError("it needs one rate, threshold, slope and intercept an attribute")
+        if not self.groups.keys() >= set(self.exclusive):
+            raise ValueError("an exclusive group is not among its groups")
+
 
 @dataclass(frozen=True)
 class Bundle:
@@ -89,7 +100,7 @@ class Bundle:
         tensors = {
             f"{index}/{name}": tensor for index, head in enumerate(heads) for name, tensor in head.tensors.items()
         }
-        return cls(joined, tensors, model)
+        return cls(joined, tensors, cache.hold(model))
 
 
 def joined_scores(heads: list[Head]) -> tuple[Scores, list[str]]:

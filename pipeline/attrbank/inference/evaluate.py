@@ -92,7 +92,7 @@ class _Evaluation:
         bundle = self._bundle(result)
         attributes, columns = bundle.meta.attributes, _matched_columns(bundle.meta.attributes, dataset)
         images = self._images()
-        engine, outputs = Engine(bundle, self.request.settings().run.device), []
+        engine, outputs = Engine(bundle, self.request.settings().run), []
         with Progress("Predicting", len(images), "images") as bar:
             for batch in batched(images.tolist(), BATCH_SIZE):
                 outputs.append(engine.logits([engine.pixels(_image(dataset, index)) for index in batch]))

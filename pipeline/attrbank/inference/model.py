@@ -13,6 +13,8 @@ from attrbank.data.images import ImageSource, UnreadableImage, cropped, open_rgb
 from attrbank.errors import AttrbankError, needs_extra
 from attrbank.evaluation.decisions import decide
 from attrbank.inference.bundle import Bundle
+from attrbank.settings.schema import RunSettings
+from attrbank.settings.values import flatten, to_settings
 from attrbank.store.result import Result
 
 BATCH_SIZE = 64
@@ -32,13 +34,13 @@ class Predictions:
 class Engine:
     """The package's own access to a running model. Users get `Model`, which promises less."""
 
-    def __init__(self, bundle: Bundle, device: str = "auto") -> None:
+    def __init__(self, bundle: Bundle, run: RunSettings) -> None:
         with needs_extra("Running a model on images"):
             from attrbank.inference.predictor import Predictor
-            from attrbank.training.device import choose_device
-        self.bundle, self.device = bundle, choose_device(device)
+            from attrbank.training.device import accelerated, choose_device
+        self.bundle, self.device = bundle, choose_device(run.device)
         self.predictor = Predictor(bundle).to(self.device)
-        self.predictor.network.on(self.device)
+        accelerated(self.predictor.network, self.device, run)
 
     def pixels(self, image: Image.Image) -> np.ndarray:
         spec = self.predictor.network.spec
@@ -48,10 +50,11 @@ class Engine:
         """The heads' logits for one batch, and their baseline's."""
         import torch
 
-        from attrbank.training.device import memory_advice
+        from attrbank.training.batches import upload
+        from attrbank.training.device import device_advice
 
-        with torch.inference_mode(), memory_advice("the batch size"):
-            logits, baseline = self.predictor(torch.from_numpy(np.stack(pixels)).to(self.device))
+        with torch.inference_mode(), device_advice("Lower the batch size."):
+            logits, baseline = self.predictor(upload(np.stack(pixels), self.device))
             return logits.cpu().numpy(), baseline.cpu().numpy()
 
     def predictions(self, logits: np.ndarray) -> Predictions:
@@ -99,9 +102,13 @@ class Model:
             raise AttrbankError(f"{name}: {error}.") from error
 
 
-def load_model(path: str | os.PathLike[str], device: str = "auto") -> Model:
+def load_model(path: str | os.PathLike[str], device: str = "auto", *, precision: str = "auto") -> Model:
     """Load the folder that `attrbank export` wrote. It needs no cache and no download."""
-    return Model(Engine(Bundle.of_export(open_export(path)), device))
+    return Model(Engine(Bundle.of_export(open_export(path)), run_settings(device, precision)))
+
+
+def run_settings(device: str, precision: str) -> RunSettings:
+    return to_settings(flatten({"run.device": device, "run.precision": precision})).run
 
 
 def open_export(path: str | os.PathLike[str]) -> Result:

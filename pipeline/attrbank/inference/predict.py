@@ -14,7 +14,7 @@ import numpy as np
 from attrbank.data.images import UnreadableImage, cropped, open_rgb
 from attrbank.errors import AttrbankError
 from attrbank.inference.bundle import Bundle
-from attrbank.inference.model import BATCH_SIZE, Engine, batched, open_export
+from attrbank.inference.model import BATCH_SIZE, Engine, batched, open_export, run_settings
 from attrbank.inference.sources import Box, Frame, frames_of
 from attrbank.parallel import usable_cores
 from attrbank.progress import Progress, log
@@ -34,6 +34,7 @@ def predict_files(
     boxes: PathLike | None = None,
     batch_size: int = BATCH_SIZE,
     device: str = "auto",
+    precision: str = "auto",
     on_record: Callable[[Record], None] | None = None,
 ) -> dict[str, Any]:
     """Predict for files, folders and list files. Unreadable images are logged and skipped.
@@ -48,7 +49,7 @@ def predict_files(
         raise AttrbankError(f"The output {out} is one of the inputs. Name another file.")
     bundle = Bundle.of_export(open_export(model))
     frames = frames_of(paths, Path(boxes) if boxes else None)
-    return Stream(Engine(bundle, device), batch_size).deliver(
+    return Stream(Engine(bundle, run_settings(device, precision)), batch_size).deliver(
         frames, Path(out) if out else None, bool(boxes), on_record
     )
 

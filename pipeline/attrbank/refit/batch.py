@@ -18,6 +18,7 @@ from attrbank.parallel import Workers, open_workers, usable_cores
 from attrbank.refit.checks import check_refit
 from attrbank.refit.head import Head, HeadMeta
 from attrbank.refit.losses import BUILT_IN, Loss, behaviour_digest
+from attrbank.refit.selection import chosen_on_validation, with_each_decay
 from attrbank.refit.solver import curve_steps
 from attrbank.refit.task import Fitted, fit_attribute, objective_of, stage1_parameters
 from attrbank.request import Request
@@ -55,12 +56,14 @@ def refit_all(request: Request, bank: BankReader, wanted: Sequence[Settings], ow
             sharing.setdefault((Draws.of(refit), tuple(_attribute_indices(refit, bank))), []).append(run)
     with ExitStack() as stack:
         if sharing:
+            request.cache.check_writable()
             workers = stack.enter_context(open_workers(request.options, default=usable_cores()))
             stack.enter_context(threadpool_limits(1, "blas"))  # small products; attributes are what runs in parallel
         for (_, attributes), group in sharing.items():
             group.sort(key=lambda run: objective_of(run.settings.refit))
-            for start in range(0, len(group), HEADS_AT_ONCE):
-                _train(request, bank, group[start : start + HEADS_AT_ONCE], list(attributes), losses, workers)
+            size = HEADS_AT_ONCE // max(len(with_each_decay(run.settings.refit)) for run in group)
+            for start in range(0, len(group), size):
+                _train(request, bank, group[start : start + size], list(attributes), losses, workers)
     return runs
 
 
@@ -76,14 +79,16 @@ def _train(
     losses: Mapping[str, Loss],
     workers: Workers,
 ) -> None:
-    heads = [run.settings.refit for run in runs]
+    heads = [head for run in runs for head in with_each_decay(run.settings.refit)]
     budget = runs[0].settings.run.memory_mb * 10**6 // min(workers.count, len(attributes))
     stage1 = Scores.of_stage1(bank, attributes)
     tasks = [partial(fit_attribute, bank, attribute, heads, losses, budget) for attribute in attributes]
     fitted = dict(zip(attributes, workers.run(tasks, "Refit", "attributes"), strict=True))
     baselines = score_baselines(stage1)
-    for index, run in enumerate(runs):
-        if head := _assemble(bank, fitted, index, heads[index].steps, stage1):
+    assembled = (_assemble(bank, fitted, index, head.steps, stage1) for index, head in enumerate(heads))
+    for run in runs:
+        by_decay = {choice.weight_decay: next(assembled) for choice in with_each_decay(run.settings.refit)}
+        if head := chosen_on_validation(by_decay, run.settings.refit):
             write = partial(lambda head, output, _scratch: head.write(output, baselines), head)
             run.result, _ = request.cache.produce(run.draft, write, request.force)
 

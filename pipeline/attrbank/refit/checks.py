@@ -5,20 +5,23 @@ from collections.abc import Mapping
 from attrbank.bank.reader import BankReader
 from attrbank.bank.sampler import Draws
 from attrbank.errors import AttrbankError
+from attrbank.evaluation.operating import parse_point
 from attrbank.groups import check_names
 from attrbank.labels import VAL
 from attrbank.refit.losses import BUILT_IN, Loss
-from attrbank.settings.conflicts import check_refit_conflicts
+from attrbank.settings.conflicts import check_refit_conflicts, chooses_on_validation
 from attrbank.settings.schema import RefitSettings
 
 
-def check_loss(settings: RefitSettings, losses: Mapping[str, Loss]) -> None:
+def check_choices(settings: RefitSettings, losses: Mapping[str, Loss]) -> None:
+    """What can be checked before there is a bank."""
+    parse_point(settings.operating_point)
     if settings.loss not in losses:
         raise AttrbankError(f"refit.loss cannot be {settings.loss!r}: expected one of {', '.join(losses)}.")
 
 
 def check_refit(settings: RefitSettings, bank: BankReader, losses: Mapping[str, Loss]) -> None:
-    check_loss(settings, losses)
+    check_choices(settings, losses)
     check_refit_conflicts(settings)
     Draws.of(settings).check(bank)
     if settings.attributes is not None:
@@ -27,6 +30,11 @@ def check_refit(settings: RefitSettings, bank: BankReader, losses: Mapping[str, 
         raise AttrbankError(
             "refit.init=stage1 and refit.augment=translate need stage 1's weights, and this bank was imported with "
             "logits alone. Run `attrbank bank import` again without logits."
+        )
+    if chooses_on_validation(settings) and not (bank.read("images/split") == VAL).any():
+        raise AttrbankError(
+            "refit.decay_choices and refit.operating_point choose on validation images, and this bank has none. "
+            "Add refit.decay_choices=[] and refit.operating_point=default."
         )
     if settings.augment == "metasaug":
         if settings.loss not in BUILT_IN:

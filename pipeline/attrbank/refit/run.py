@@ -10,6 +10,7 @@ from attrbank.progress import log
 from attrbank.refit.batch import refit_all
 from attrbank.refit.head import describe_head
 from attrbank.refit.losses import Loss
+from attrbank.refit.selection import warn_if_memorised
 from attrbank.request import Options, Request
 from attrbank.settings.schema import Settings
 from attrbank.store.result import Result
@@ -23,7 +24,9 @@ def run_refit(*, losses: Mapping[str, Loss] | None = None, **options: Unpack[Opt
     """
     request = Request.parse(options)
     bank, settings = choose_upstream(request, "bank")
-    description = describe_head(*refit_one(request, BankReader(bank), settings, losses or {}))
+    reader = BankReader(bank)
+    description = describe_head(*refit_one(request, reader, settings, losses or {}))
+    warn_if_memorised(reader, settings.refit)
     warn_of_kept(description["kept_stage1"])
     return description
 

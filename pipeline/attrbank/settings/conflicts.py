@@ -4,6 +4,10 @@ from attrbank.errors import AttrbankError
 from attrbank.settings.schema import RefitSettings, Settings
 
 
+def chooses_on_validation(refit: RefitSettings) -> bool:
+    return bool(refit.decay_choices) or refit.operating_point.strip().lower() != "default"
+
+
 def check_refit_conflicts(refit: RefitSettings) -> None:
     _refuse(
         {
@@ -15,6 +19,9 @@ def check_refit_conflicts(refit: RefitSettings) -> None:
             ),
             "refit.reweight takes the place of balanced draws; both would correct twice. Add refit.sampling=natural.": (
                 refit.reweight != "none" and refit.sampling != "natural"
+            ),
+            "refit.decay_choices picks the weight decay, which refit.weight_decay fixes. Add refit.decay_choices=[].": (
+                bool(refit.decay_choices and refit.weight_decay)
             ),
             "refit.attributes is empty. Name some, or set it to none for all.": refit.attributes == [],
         }
@@ -28,6 +35,16 @@ def check_conflicts(settings: Settings) -> None:
         {
             "stage1.gamma blends stage1.reweight=li, and has no effect without it.": (
                 stage1.gamma != 1 and stage1.reweight != "li"
+            ),
+            "stage1.early_size and stage1.early_epochs go together. Set both or neither.": (
+                bool(stage1.early_size) != bool(stage1.early_epochs)
+            ),
+            "stage1.early_epochs must be under stage1.epochs, so that training ends at the model's own size.": (
+                stage1.early_epochs >= stage1.epochs
+            ),
+            "refit.decay_choices and refit.operating_point choose on validation images, which data.train_on_val "
+            "gives to train. Add refit.decay_choices=[] and refit.operating_point=default.": (
+                chooses_on_validation(refit) and settings.data.train_on_val
             ),
             "stage1.init and model.weights both give the first weights. Set only one of them.": bool(
                 stage1.init and settings.model.weights

@@ -13,6 +13,7 @@ Fraction = Annotated[float, Meta(ge=0, le=1)]
 Exponent = Annotated[float, Meta(ge=0, le=4)]
 Pixels = Annotated[int, Meta(ge=8, le=4096)]
 BatchSize = Annotated[int, Meta(ge=2, le=65536)]
+Pooling = Literal["backbone", "token+patches"]
 Reweighting = Literal["none", "li", "tan", "disalign"]
 
 
@@ -56,6 +57,8 @@ class ModelSettings(Section, frozen=True):
     width: Pixels = 192
     feature_dim: Annotated[int, Meta(ge=1, le=65536)] | None = None
     projection: Literal["bn-relu", "linear"] = "bn-relu"
+    pooling: Pooling = "backbone"
+    flip_average: bool = False
 
 
 class Stage1Settings(Section, frozen=True):
@@ -73,6 +76,15 @@ class Stage1Settings(Section, frozen=True):
     rho: Exponent = 1.0
     augment: Literal["none", "autoaugment", "mixup", "cutout"] = "none"
     init: str | None = None
+    optimiser: Literal["adam", "adamw"] = "adam"
+    backbone_lr: Positive | None = None
+    layer_decay: Annotated[float, Meta(gt=0, le=1)] = 1.0
+    frozen_layers: Annotated[int, Meta(ge=0, le=1000)] = 0
+    first_bias: Literal["zero", "prior"] = "zero"
+    accumulate: Annotated[int, Meta(ge=1, le=32768)] = 1
+    warmup: Share = 0.3
+    early_epochs: Whole = 0
+    early_size: Annotated[list[Pixels], Meta(min_length=2, max_length=2)] | None = None
 
 
 class Stage2Settings(Section, frozen=True):
@@ -114,6 +126,8 @@ class RefitSettings(Section, frozen=True):
     rho: Exponent = 1.0
     augment: Literal["none", "isda", "isda-random", "metasaug", "translate"] = "none"
     strength: NonNegative | None = None
+    decay_choices: Annotated[list[NonNegative], Meta(max_length=16)] = []
+    operating_point: str = "default"
 
 
 class DecorrelateSettings(Section, frozen=True):
@@ -133,6 +147,8 @@ class RunSettings(Section, frozen=True):
     """How work is done on this machine. Never part of a key, and never inherited from a result."""
 
     device: str = "auto"
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    compile: bool = False
     memory_mb: Annotated[int, Meta(ge=1, le=10**8)] = 512
 
 

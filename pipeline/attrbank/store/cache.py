@@ -1,19 +1,24 @@
 """The cache: finding finished results, and building new ones so that they resume and appear whole."""
 
+import errno
+import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from attrbank.errors import AttrbankError
 from attrbank.progress import log
 from attrbank.store.files import replace_folder
+from attrbank.store.hints import write_hints
+from attrbank.store.locks import Lease, lock_path, locked
 from attrbank.store.manifest import MANIFEST, Manifest, write_manifest
 from attrbank.store.result import Result
 
 UNFINISHED = ".partial"
+NEEDS = "needs.txt"  # in unfinished work: the digest of the result that it builds on
+DEMO_IMAGES = "demo-images"
 HEAD_FOLDERS = ("refit", "decorrelate", "extend", "sweep")
 SEARCH_DEPTH = 3
 
@@ -24,14 +29,35 @@ Builder = Callable[[Path, Path], None]
 @dataclass(frozen=True)
 class Cache:
     path: Path
+    _leases: dict[Path, Lease] = field(default_factory=dict, compare=False, repr=False)
+
+    def hold(self, result: Result) -> Result:
+        """Keep `clean` away from a result for as long as this object lives, which is one command."""
+        folder = Path(result.location)
+        in_a_cache = folder.is_relative_to(self.path.absolute()) or lock_path(folder).exists()
+        if in_a_cache and folder not in self._leases:
+            self._leases[folder] = Lease(folder)
+        return result
+
+    def check_writable(self) -> None:
+        """Fail before work whose result could not be kept."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        if not os.access(self.path, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(self.path))
 
     def folder(self, draft: Manifest) -> Path:
         return self.path / draft.stage.replace(" ", "-") / draft.key
 
     def results(self, kind: str | None = None) -> list[Result]:
         """Finished results, oldest first, wherever they lie: a copied bank may have any name."""
-        skipped = {"demo-images", *(HEAD_FOLDERS if kind in ("model", "bank") else ())}
         found: dict[tuple[str, str], Result] = {}
+        for result in self.copies(kind):
+            found.setdefault((result.key, result.manifest.digest), result)
+        return sorted(found.values(), key=lambda result: (result.manifest.created, result.key))
+
+    def copies(self, kind: str | None = None) -> Iterator[Result]:
+        """Every folder that holds a finished result."""
+        skipped = {DEMO_IMAGES, *(HEAD_FOLDERS if kind in ("model", "bank") else ())}
         for folder in _result_folders(self.path, skipped, SEARCH_DEPTH):
             try:
                 result = Result.open(folder)
@@ -39,8 +65,7 @@ class Cache:
                 log.warning(f"Passing over a result. {error}")
                 continue
             if kind in (None, result.manifest.kind):
-                found.setdefault((result.key, result.manifest.digest), result)
-        return sorted(found.values(), key=lambda result: (result.manifest.created, result.key))
+                yield result
 
     def by_key(self, key: str) -> Result:
         """The result with this key or start of a key, or in this folder."""
@@ -76,6 +101,7 @@ class Cache:
             shutil.rmtree(output, ignore_errors=True)
             output.mkdir(parents=True)
             scratch.mkdir(exist_ok=True)
+            (work / NEEDS).write_text(draft.inputs.get("upstream", ""), "utf-8")
             try:
                 build(output, scratch)
             except BaseException:
@@ -83,27 +109,10 @@ class Cache:
                     shutil.rmtree(work, ignore_errors=True)
                 raise
             write_manifest(output, draft)
+            write_hints(folder, draft.settings, draft.locations)
             replace_folder(output, folder)
             shutil.rmtree(work, ignore_errors=True)
         return Result.open(folder), False
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Hold the lock of a result. The operating system frees it when its process dies."""
-    from filelock import FileLock, Timeout
-
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder.with_name(f".{folder.name}.lock"))
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        log.info(f"Another process is computing {folder}; waiting for it.")
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _result_folders(folder: Path, skipped: set[str], depth: int) -> Iterator[Path]:

@@ -1,6 +1,8 @@
 """Paths and fsspec URLs behind one way to read a file, with credentials kept out of all text."""
 
+import os
 import re
+import stat
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
@@ -23,10 +25,20 @@ def redacted(text: str) -> str:
     return _QUERY.sub(r"\1", _CREDENTIALS.sub("", text))
 
 
+def local_file(folder: str, name: str) -> Path:
+    """The plain file `name`, which must really lie in the folder: a stranger's link could lead anywhere."""
+    path = Path(os.path.realpath(Path(folder) / name))
+    if not path.is_relative_to(os.path.realpath(folder)):
+        raise AttrbankError(f"{Path(folder) / name} is a link that leads out of its folder. Copy it with `cp -RL`.")
+    if not stat.S_ISREG(path.stat().st_mode):
+        raise FileNotFoundError(path)
+    return path
+
+
 def read_file(location: str, name: str) -> bytes:
     """The bytes of `name` under a folder or URL. Raises FileNotFoundError where there is no such file."""
     if not is_url(location):
-        return (Path(location) / name).read_bytes()
+        return local_file(location, name).read_bytes()
     try:
         return _remote_reader(location)(name)
     except (FileNotFoundError, AttrbankError):

@@ -1,13 +1,15 @@
 """The manifest: what a result is, what it was made from, and the digest of each of its files."""
 
+import re
 from datetime import UTC, datetime
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from attrbank.errors import AttrbankError
-from attrbank.store.files import file_digest, json_digest, write_json
+from attrbank.store.files import file_digest, json_digest, leaves_folder, write_json
+from attrbank.store.hints import without_paths
 
 MANIFEST = "manifest.json"
 FORMAT_VERSIONS = {"pixels": 1, "model": 1, "bank": 1, "head": 1, "sweep": 1, "export": 1}
@@ -30,7 +32,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     inputs: dict[str, str] = {}  # digests of all that the result depends on, but for settings
     label_files: dict[str, str] = {}  # digests by path within the data folder, to notice edits cheaply
     upstream: str | None = None
-    locations: dict[str, str] = {}  # where inputs lay: hints, never needed
+    locations: dict[str, str] = {}  # where inputs lay; never stored here, see hints.py
     files: dict[str, FileEntry] = {}
 
     @property
@@ -56,7 +58,8 @@ def write_manifest(folder: Path, draft: Manifest) -> None:
     }
     created = datetime.now(UTC).isoformat(timespec="seconds")
     manifest = msgspec.structs.replace(draft, files=files, created=created, version=FORMAT_VERSIONS[draft.kind])
-    content = msgspec.to_builtins(manifest)
+    content = msgspec.to_builtins(manifest) | {"settings": without_paths(draft.settings)}
+    del content["locations"]
     write_json(folder / MANIFEST, {**content, "checksum": json_digest(content)})
 
 
@@ -76,7 +79,11 @@ def parse_manifest(text: bytes, where: str) -> Manifest:
         raise AttrbankError(f"{damaged}: {error}. Copy it again, or rebuild the result.") from error
     if checksum != json_digest(content):
         raise AttrbankError(f"{damaged}: it was changed after it was written. Copy it again, or rebuild the result.")
-    for name in manifest.files:
-        if name.startswith("/") or "\\" in name or ":" in name or ".." in PurePosixPath(name).parts:
+    if manifest.kind not in FORMAT_VERSIONS:
+        raise AttrbankError(f"{where} holds a {manifest.kind!r}, which this attrbank does not know. Upgrade attrbank.")
+    if not re.fullmatch("[0-9a-f]+", manifest.key):
+        raise AttrbankError(f"{damaged}: its key is {manifest.key!r}.")
+    for name in [*manifest.files, *manifest.label_files]:
+        if leaves_folder(name):
             raise AttrbankError(f"{damaged}: it lists {name!r}, which lies outside its folder.")
-    return manifest
+    return msgspec.structs.replace(manifest, settings=without_paths(manifest.settings), locations={})

@@ -10,7 +10,8 @@ import msgspec
 
 from attrbank.errors import AttrbankError
 from attrbank.store.files import file_digest
-from attrbank.store.locations import is_url, read_file, redacted
+from attrbank.store.hints import read_hints
+from attrbank.store.locations import is_url, local_file, read_file, redacted
 from attrbank.store.manifest import MANIFEST, Manifest, parse_manifest
 
 T = TypeVar("T")
@@ -42,6 +43,9 @@ class Result:
             ) from None
         if kind and manifest.kind != kind:
             raise AttrbankError(f"{where} is no {kind}: it holds the {manifest.kind} made by `{manifest.stage}`.")
+        if not is_url(location):
+            paths, locations = read_hints(Path(location))
+            manifest = msgspec.structs.replace(manifest, settings=manifest.settings | paths, locations=locations)
         return cls(location, manifest)
 
     @property
@@ -70,9 +74,9 @@ class Result:
 
     def checked_path(self, name: str) -> Path:
         """The path of a local file too large to hold in memory, once its digest has been checked."""
-        path = Path(self.location) / name
-        if name not in self.manifest.files or not path.is_file():
+        if name not in self.manifest.files or not (Path(self.location) / name).is_file():
             raise self.damaged(f"{name} is missing")
+        path = local_file(self.location, name)
         self._check(name, file_digest(path))
         return path
 

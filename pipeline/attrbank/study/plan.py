@@ -8,7 +8,7 @@ from attrbank.data.dataset import Dataset
 from attrbank.data.load import load_dataset
 from attrbank.errors import AttrbankError
 from attrbank.lineage import SECTIONS, find_equal, head_draft
-from attrbank.refit.checks import check_loss
+from attrbank.refit.checks import check_choices
 from attrbank.refit.losses import BUILT_IN
 from attrbank.request import Options, Request
 from attrbank.settings.conflicts import check_conflicts
@@ -68,7 +68,7 @@ def list_jobs(study: Study, options: Options) -> list[Job]:
             settings = jobs[-1].requests[0].settings()
             try:
                 check_conflicts(settings)
-                check_loss(settings.refit, BUILT_IN)
+                check_choices(settings.refit, BUILT_IN)
             except AttrbankError as error:
                 raise AttrbankError(f"In the row {row.name!r}: {error}") from error
     return jobs

@@ -1,15 +1,16 @@
 """Stage 2's order of work: the un-augmented pass, the trajectories, then packing."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial, reduce
 from pathlib import Path
 
 import numpy as np
 
+from attrbank.bank.centroids import loss_centroids
 from attrbank.bank.meta import BankMeta, WindowMeta
 from attrbank.bank.plan import Plan, plain_images, plan_views, planned_bytes, planned_rows, stored_values
 from attrbank.bank.quantise import Quantiser
-from attrbank.bank.writer import ImageTable, finish_bank, loss_centroids, start_bank, write_halves
+from attrbank.bank.writer import ImageTable, finish_bank, start_bank, write_halves
 from attrbank.data.dataset import Dataset
 from attrbank.labels import TRAIN
 from attrbank.model_spec import SPEC, NetworkSpec
@@ -18,17 +19,21 @@ from attrbank.progress import log
 from attrbank.store.files import folder_size, warn_if_disk_is_short, writing_npy
 from attrbank.training.extraction import Extraction, release_network
 from attrbank.training.packing import HEAD, Packing
+from attrbank.training.staging import Arrays, Staging, Tasks
 from attrbank.training.window_build import WindowBuild
 
 SHARD_BATCHES = 32
+LEAST_ROUNDS, MOST_IN_TURN = 8, 8  # enough rounds to share work evenly and to show progress
 
 
 class BankBuild:
-    def __init__(self, dataset: Dataset, extraction: Extraction, workers: Workers, output: Path) -> None:
+    def __init__(
+        self, dataset: Dataset, extraction: Extraction, staging: Staging, workers: Workers, output: Path
+    ) -> None:
         assert dataset.split is not None
         self.dataset, self.extraction, self.workers, self.output = dataset, extraction, workers, output
         self.labels, self.split = dataset.labels, dataset.split
-        self.staging, self.settings = extraction.staging, extraction.settings.stage2
+        self.staging, self.settings = staging, extraction.settings.stage2
         self.spec = extraction.model.read_json(SPEC, NetworkSpec)
         self.windows = None
         if self.settings.windows != "none":
@@ -53,12 +58,16 @@ class BankBuild:
         windows = self.windows.write(self.output, shards, self._stage) if self.windows else None
         self._finish(logits, quantiser, clipped, windows)
 
-    def _stage(self, tasks: Mapping[str, Callable[[str], None]], description: str, unit: str) -> None:
+    def _stage(self, tasks: Tasks, description: str, unit: str) -> None:
         """Run the tasks whose staging file is not there yet."""
-        pending = [partial(task, name) for name, task in tasks.items() if not self.staging.has(name)]
-        if len(pending) < len(tasks):
-            log.info(f"Resuming: {len(tasks) - len(pending)} of {len(tasks)} {unit} are done.")
-        self.workers.run(pending, description, unit, fresh=True)
+        names = [name for name in tasks if not self.staging.has(name)]
+        if len(names) < len(tasks):
+            log.info(f"Resuming: {len(tasks) - len(names)} of {len(tasks)} {unit} are done.")
+        # A worker that takes several at once can write one while it computes the next.
+        size = min(max(len(names) // (self.workers.count * LEAST_ROUNDS), 1), MOST_IN_TURN)
+        groups = [{name: tasks[name] for name in names[start : start + size]} for start in range(0, len(names), size)]
+        pending = [partial(self.staging.run, group) for group in groups]
+        self.workers.run(pending, description, unit if size == 1 else f"sets of {size} {unit}", fresh=True)
 
     def _plain_pass(self) -> dict[str, np.ndarray]:
         """The staging files of the un-augmented pass, with their images."""
@@ -66,11 +75,11 @@ class BankBuild:
         parts = np.split(np.arange(len(self.labels)), range(size, len(self.labels), size))
         shards = {f"plain-{number}": images for number, images in enumerate(parts)}
         windows = self.windows if self.settings.window_features == "backbone" else None
-        tasks: dict[str, Callable[[str], None]] = {HEAD: self.extraction.stage_head}
+        tasks: dict[str, Callable[[], Arrays]] = {HEAD: self.extraction.head}
         for name, images in shards.items():
             boxes = windows.boxes_of(images) if windows else None
             tasks[name] = partial(
-                self.extraction.stage_plain, images=images, is_train=self.split[images] == TRAIN, boxes=boxes
+                self.extraction.plain, images=images, is_train=self.split[images] == TRAIN, boxes=boxes
             )
         self._stage(tasks, "Un-augmented pass", "parts")
         return shards
@@ -78,9 +87,9 @@ class BankBuild:
     def _trajectories(self, plan: Plan, logits: np.ndarray, quantiser: Quantiser) -> list[str]:
         train = self.split == TRAIN
         overall, by_label = loss_centroids(logits[train], self.labels[train])
-        tasks: dict[str, Callable[[str], None]] = {
+        tasks = {
             f"trajectory-{number}": partial(
-                self.extraction.stage_trajectory,
+                self.extraction.trajectory,
                 number=number,
                 images=plan.view_images[views],
                 labels=self.labels[plan.view_images[views]],

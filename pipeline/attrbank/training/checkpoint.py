@@ -1,5 +1,6 @@
 """The state of stage 1 after an epoch, in one file that is replaced whole."""
 
+import zlib
 from pathlib import Path
 
 import msgspec
@@ -12,12 +13,15 @@ from attrbank.model_spec import Epoch
 from attrbank.store.files import replacing
 from attrbank.training.network import Network, tensor_bytes
 
+VERSION = 1
+
 
 def save_checkpoint(path: Path, network: Network, optimiser: torch.optim.Optimizer, history: list[Epoch]) -> None:
     tensors = {f"network/{name}": tensor for name, tensor in network.state_dict().items()}
     for index, state in optimiser.state_dict()["state"].items():
         tensors |= {f"optimiser/{index}/{name}": tensor for name, tensor in state.items()}
     tensors["history"] = torch.frombuffer(bytearray(msgspec.json.encode(history)), dtype=torch.uint8)
+    tensors |= {"version": torch.tensor(VERSION), "checksum": torch.tensor(_checksum(tensors))}
     with replacing(path) as temporary:
         temporary.write_bytes(tensor_bytes(tensors))
 
@@ -27,6 +31,10 @@ def restore_checkpoint(path: Path, network: Network, optimiser: torch.optim.Opti
         tensors = load(path.read_bytes())
     except SafetensorError as error:
         raise AttrbankError(f"The checkpoint {path} is damaged ({error}). Delete it to start again.") from error
+    if int(tensors.pop("version", VERSION)) > VERSION:
+        raise AttrbankError(f"The checkpoint {path} has a newer format than {VERSION}. Upgrade attrbank, or delete it.")
+    if int(tensors.pop("checksum", -1)) != _checksum(tensors):
+        raise AttrbankError(f"The checkpoint {path} is damaged (its checksum differs). Delete it to start again.")
     history = msgspec.json.decode(tensors.pop("history").numpy().tobytes(), type=list[Epoch])
     weights, states = {}, optimiser.state_dict()
     for name, tensor in tensors.items():
@@ -43,3 +51,10 @@ def restore_checkpoint(path: Path, network: Network, optimiser: torch.optim.Opti
             # Fused Adam walks raw memory, so a moment must be laid out as its channels-last weight is.
             state[moment] = torch.empty_like(parameter).copy_(state[moment])
     return history
+
+
+def _checksum(tensors: dict[str, torch.Tensor]) -> int:
+    checksum = 0
+    for name in sorted(tensors):
+        checksum = zlib.crc32(tensors[name].cpu().contiguous().numpy().data, zlib.crc32(name.encode(), checksum))
+    return checksum

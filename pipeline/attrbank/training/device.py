@@ -1,20 +1,17 @@
-"""Choosing the device, and telling the user early when a run will not fit or not end."""
+"""Choosing the device, and making a network fast on it."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import psutil
 import torch
+from torch._dynamo.exc import BackendCompilerFailed
 
 from attrbank.errors import AttrbankError
-from attrbank.model_spec import NetworkSpec
-from attrbank.progress import log, readable_size
-from attrbank.training.network import blank_network
+from attrbank.settings.schema import RunSettings
+from attrbank.training.network import Network
 
-BYTES_PER_WEIGHT = 16  # the weight, its gradient and Adam's two moments
-HEAVY_WORK = 5e11  # backbone weights × pixels: five times the `cpu` recipe's
-PROBE_IMAGES = 4
+# Far below torch's 65,536, which would overflow and skip the first steps of every short trajectory.
+FIRST_LOSS_SCALE = 1024.0
 
 
 def choose_device(name: str) -> torch.device:
@@ -29,58 +26,35 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
+def half_type(precision: str, device: torch.device) -> torch.dtype | None:
+    """The type that the backbone computes in, or None for float32."""
+    if precision == "auto" and device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+    return {"bfloat16": torch.bfloat16, "float16": torch.float16}.get(precision)
+
+
+def accelerated(network: Network, device: torch.device, run: RunSettings) -> Network:
+    """`network` itself, moved to the device, channels-last, and in the precision and compilation asked for."""
+    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network.half_type = half_type(run.precision, device)
+    if device.type == "cuda":
+        torch.backends.cudnn.benchmark = True  # input sizes hardly vary
+    if run.compile:
+        network.backbone.forward_features = torch.compile(network.backbone.forward_features)
+    return network
+
+
+def loss_scaler(network: Network) -> torch.amp.GradScaler:
+    """Keeps float16 gradients from vanishing, and does nothing in other precisions."""
+    return torch.amp.GradScaler(network.device.type, FIRST_LOSS_SCALE, enabled=network.half_type == torch.float16)
+
+
 @contextmanager
-def memory_advice(setting: str) -> Iterator[None]:
+def device_advice(on_full_memory: str) -> Iterator[None]:
     try:
         yield
     except torch.OutOfMemoryError as error:
-        raise AttrbankError(f"The device ran out of memory. Lower {setting}.") from error
-
-
-def check_feasible(spec: NetworkSpec, device: torch.device, train_images: int, epochs: int, passes: int) -> None:
-    """Refuse a network too large for the device, and say how long a heavy one would take on a CPU."""
-    skeleton = blank_network(spec, "meta")
-    weights = sum(parameter.numel() for parameter in skeleton.parameters())
-    memory = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else psutil.virtual_memory().total
-    if weights * BYTES_PER_WEIGHT > memory:
-        raise AttrbankError(
-            f"Training needs {readable_size(weights * BYTES_PER_WEIGHT)} for weights alone, and {device} has "
-            f"{readable_size(memory)}. The projection has {len(spec.attributes)} × {spec.feature_dim} × "
-            f"{spec.pooled_dim} of them: lower model.feature_dim, or keep fewer attributes."
-        )
-    backbone_weights = sum(parameter.numel() for parameter in skeleton.backbone.parameters())
-    if device.type == "cpu" and backbone_weights * spec.height * spec.width > HEAVY_WORK:
-        hours = _seconds_per_image(spec) * train_images / 3600
-        log.warning(
-            f"On this CPU, stage 1 would take about {_duration(hours * epochs)} and stage 2 about "
-            f"{_duration(hours * passes)}. This recipe is meant for a GPU. For the small one, stop with Ctrl-C "
-            "and add CONFIG=cpu (--config cpu)."
-        )
-
-
-def check_input_size(spec: NetworkSpec) -> None:
-    try:
-        blank_network(spec, "meta").eval().backbone(torch.empty(2, 3, spec.height, spec.width, device="meta"))
-    except NotImplementedError:
-        return  # this backbone cannot run without real tensors
-    except (RuntimeError, AssertionError, ValueError) as error:
-        if "meta" not in str(error).lower():
-            raise AttrbankError(
-                f"{spec.backbone} cannot take images of {spec.height} × {spec.width}: {error}. "
-                "Change model.height and model.width."
-            ) from error
-
-
-def _seconds_per_image(spec: NetworkSpec) -> float:
-    network = blank_network(spec).on(torch.device("cpu"))
-    pixels = torch.zeros(PROBE_IMAGES, spec.height, spec.width, 3)
-    for _ in range(2):  # the first round warms up
-        start = time.perf_counter()
-        network(pixels).sum().backward()
-    return (time.perf_counter() - start) / PROBE_IMAGES
-
-
-def _duration(hours: float) -> str:
-    return (
-        f"{hours / 24:.0f} days" if hours > 72 else f"{hours:.0f} hours" if hours > 2 else f"{hours * 60:.0f} minutes"
-    )
+        raise AttrbankError(f"The device ran out of memory. {on_full_memory}") from error
+    except BackendCompilerFailed as error:
+        reason = str(error).strip()[:400]
+        raise AttrbankError(f"torch cannot compile this backbone here: {reason}\nSet run.compile=false.") from error

@@ -1,4 +1,4 @@
-"""The tasks of stage 2 that need the network. Each writes one staging file."""
+"""The tasks of stage 2 that need the network. Each gives the arrays of one staging file."""
 
 import threading
 from collections.abc import Iterator
@@ -13,16 +13,18 @@ from attrbank import parallel
 from attrbank.bank.plan import TRAJECTORY
 from attrbank.bank.quantise import Quantiser
 from attrbank.errors import AttrbankError
-from attrbank.settings.schema import Settings
+from attrbank.settings.schema import RunSettings, Settings
 from attrbank.store.result import Result
-from attrbank.training.batches import fetch
-from attrbank.training.device import choose_device, memory_advice
+from attrbank.training.backbone import freeze_layers
+from attrbank.training.batches import in_batches, prefetched, upload
+from attrbank.training.device import accelerated, choose_device, device_advice
 from attrbank.training.goat import Walker
 from attrbank.training.network import load_network, pooled_windows
-from attrbank.training.staging import Staging
+from attrbank.training.quantise import DeviceQuantiser
+from attrbank.training.staging import Arrays
 
 # A process loads the model once, and its tasks take turns with it.
-_loaded: dict[tuple[str, str], Walker] = {}
+_loaded: dict[tuple[str, RunSettings], Walker] = {}
 _turn = threading.Lock()
 
 
@@ -34,77 +36,76 @@ def release_network() -> None:
 class Extraction:
     model: Result
     pixels: Path
-    staging: Staging
     settings: Settings
 
-    def stage_head(self, name: str) -> None:
+    def head(self) -> Arrays:
         """The projection and classifier, so that packing can turn pooled features into rows without torch."""
         with self._walker() as walker:
             network = walker.network
             weight, bias = network.folded_projection()
             tensors = {"weight": network.weight, "bias": network.bias, "projection_bias": bias}
             tensors |= {f"projection_{attribute}": part for attribute, part in enumerate(weight)}
-            self.staging.write(name, {entry: tensor.detach().cpu().numpy() for entry, tensor in tensors.items()})
+            return {entry: tensor.detach().cpu().numpy().copy() for entry, tensor in tensors.items()}
 
     @torch.no_grad()
-    def stage_plain(self, name: str, images: np.ndarray, is_train: np.ndarray, boxes: np.ndarray | None) -> None:
+    def plain(self, images: np.ndarray, is_train: np.ndarray, boxes: np.ndarray | None) -> Arrays:
         """Un-augmented pooled features, logits and features in `boxes`, and the range of the training features."""
         layers = [] if boxes is None else [self.settings.stage2.window_layer]
         pixels, size = np.load(self.pixels, mmap_mode="r"), self.settings.stage2.batch_size
         with self._walker() as walker:
             network = walker.network
             low, high = torch.full_like(network.weight, torch.inf), torch.full_like(network.weight, -torch.inf)
+            trained = upload(is_train[:, None, None], network.device).split(size)
             pooled, logits, windows = [], [], []
-            for start in range(0, len(images), size):
-                whole, maps = network.pooled_and_maps(fetch(pixels, images[start : start + size], low.device), layers)
+            for number, batch in enumerate(prefetched(pixels, in_batches(images, size), network.device)):
+                whole, maps = network.pooled_and_maps(batch, layers)
                 pooled.append(whole)
                 if boxes is not None:
-                    windows.append(pooled_windows(maps[layers[0]], boxes[start : start + size]))
-                features = network.features(pooled[-1])
+                    windows.append(pooled_windows(maps[layers[0]], boxes[number * size : (number + 1) * size]))
+                features = network.features(whole)
                 logits.append(network.logits(features))
-                if len(trained := features[torch.from_numpy(is_train[start : start + size])]):
-                    low, high = torch.minimum(low, trained.amin(dim=0)), torch.maximum(high, trained.amax(dim=0))
+                low = features.where(trained[number], low).amin(dim=0).minimum(low)
+                high = features.where(trained[number], high).amax(dim=0).maximum(high)
             tensors = {"pooled": torch.cat(pooled), "logits": torch.cat(logits), "low": low, "high": high}
             tensors |= {"windows": torch.cat(windows)} if windows else {}
         if not tensors["logits"].isfinite().all():
             raise AttrbankError(
                 "The model gives NaN or infinity, so stage 2 stopped. Train again with a lower stage1.lr."
             )
-        self.staging.write(name, {entry: tensor.cpu().numpy() for entry, tensor in tensors.items()})
+        return {entry: tensor.cpu().numpy() for entry, tensor in tensors.items()}
 
-    def stage_trajectory(
+    def trajectory(
         self,
-        name: str,
         number: int,
         images: np.ndarray,
         labels: np.ndarray,
         kept: np.ndarray,
         centroids: np.ndarray,
         quantiser: Quantiser,
-    ) -> None:
+    ) -> Arrays:
         """For each attribute, the codes of the views that `kept` (C, views) keeps, in order."""
         rng = np.random.default_rng([self.settings.stage2.seed, TRAJECTORY, number])
         pixels = np.load(self.pixels, mmap_mode="r")
-        parts: list[list[np.ndarray]] = [[] for _ in kept]
-        clipped = done = 0
         with self._walker() as walker:
-            for features in walker.trajectory(pixels, images, labels, centroids, self.settings, rng):
-                values = features.cpu().numpy()
-                for attribute, keep in enumerate(kept[:, done : done + len(values)]):
-                    codes, count = quantiser.of(attribute).encode(values[keep, attribute])
-                    parts[attribute].append(codes)
-                    clipped += count
-                done += len(values)
-        rows = {str(attribute): np.concatenate(codes) for attribute, codes in enumerate(parts)}
-        self.staging.write(name, {**rows, "clipped": np.array(clipped)})
+            device = walker.network.device
+            encoder = DeviceQuantiser(quantiser, device)
+            steps = walker.trajectory(pixels, images, labels, centroids, self.settings, rng)
+            codes, clipped = (torch.cat(parts) for parts in zip(*map(encoder.encode, steps), strict=True))
+            attributes, views = (upload(indices, device) for indices in np.nonzero(kept))
+            rows = np.split(codes[views, attributes].cpu().numpy(), kept.sum(axis=1).cumsum()[:-1])
+            count = int(clipped[views, attributes].sum())
+        return {str(attribute): part for attribute, part in enumerate(rows)} | {"clipped": np.array(count)}
 
     @contextmanager
     def _walker(self) -> Iterator[Walker]:
-        key = (self.model.manifest.digest, self.settings.run.device)
-        with _turn, memory_advice("stage2.batch_size"):
+        run = self.settings.run
+        key = (self.model.manifest.digest, run)
+        with _turn, device_advice("Lower stage2.batch_size."):
             if key not in _loaded:
                 release_network()
-                _loaded[key] = Walker(load_network(self.model).on(_worker_device(self.settings.run.device)))
+                network = accelerated(load_network(self.model), _worker_device(run.device), run)
+                freeze_layers(network.backbone, self.settings.stage1.frozen_layers)
+                _loaded[key] = Walker(network)
             yield _loaded[key]
 
 
@@ -115,5 +116,5 @@ def _worker_device(name: str) -> torch.device:
         number, count = parallel.worker_slot
         torch.set_num_threads(max(1, parallel.usable_cores() // count))
         if device.type == "cuda" and device.index is None:
-            return torch.device("cuda", number % torch.cuda.device_count())
+            device = torch.device("cuda", number % torch.cuda.device_count())
     return device

@@ -1,96 +1,137 @@
 """Stage 1's training loop."""
 
 import math
-import warnings
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch.optim import lr_scheduler
+from torch import Tensor
 
 from attrbank.data.dataset import Dataset
 from attrbank.data.pixels import decoded_pixels
 from attrbank.errors import AttrbankError
+from attrbank.evaluation.metrics import log_odds
 from attrbank.labels import positive_rates
-from attrbank.model_spec import HISTORY, Epoch
+from attrbank.model_spec import HISTORY, Epoch, NetworkSpec
 from attrbank.progress import Progress, log
 from attrbank.reweighting import side_weights
 from attrbank.settings.schema import Settings, Stage1Settings
 from attrbank.store.cache import Cache
 from attrbank.store.files import write_json
+from attrbank.training import distributed
 from attrbank.training.augment import mixup, per_image
-from attrbank.training.batches import fetch, flip_and_crop
+from attrbank.training.backbone import freeze_layers
+from attrbank.training.batches import flip_and_crop, in_batches, prefetched, rescaled, upload
 from attrbank.training.checkpoint import restore_checkpoint, save_checkpoint
-from attrbank.training.device import check_feasible, check_input_size, choose_device, memory_advice
+from attrbank.training.device import accelerated, device_advice, loss_scaler
+from attrbank.training.feasibility import check_feasible, check_input_sizes
 from attrbank.training.initialise import start_from
 from attrbank.training.losses import label_losses, weighted_bce
 from attrbank.training.network import Network, blank_network, describe_network, pretrained_network, save_network
+from attrbank.training.optimiser import make_optimiser, make_schedule
+
+STEPS_PER_LOOK = 20  # reading the loss makes the host wait for the device
 
 
 def train_model(dataset: Dataset, settings: Settings, cache: Cache, output: Path, scratch: Path) -> None:
     """Train into `output`, going on from the checkpoint in `scratch` if there is one."""
     recipe, checkpoint = settings.stage1, scratch / "checkpoint.safetensors"
-    device = choose_device(settings.run.device)
+    device = distributed.own_device(settings.run.device)
     spec = describe_network(settings.model, dataset.attributes)
-    check_input_size(spec)
+    check_input_sizes(spec, recipe)
     check_feasible(spec, device, len(dataset.indices("train")), recipe.epochs, settings.stage2.passes)
-    torch.manual_seed(recipe.seed)
-    network = blank_network(spec) if checkpoint.exists() or recipe.init else pretrained_network(spec, settings.model)
-    if recipe.init and not checkpoint.exists():
-        start_from(network, recipe.init)
+    network = _first_network(spec, settings, dataset, resuming=checkpoint.exists())
     pixels = np.load(decoded_pixels(dataset, settings, cache), mmap_mode="r")
-    with memory_advice("stage1.batch_size"):
-        history = Trainer(network.on(device), pixels, dataset, recipe).run(checkpoint)
-    save_network(network, output)
-    write_json(output / HISTORY, history)
+    with device_advice("Raise stage1.accumulate, which takes a batch in parts, or lower stage1.batch_size."):
+        history = Trainer(accelerated(network, device, settings.run), pixels, dataset, recipe).run(checkpoint)
+    if distributed.rank() == 0:
+        save_network(network, output)
+        write_json(output / HISTORY, history)
+
+
+def _first_network(spec: NetworkSpec, settings: Settings, dataset: Dataset, resuming: bool) -> Network:
+    recipe, any_size = settings.stage1, bool(settings.stage1.early_size)
+    torch.manual_seed(recipe.seed)
+    if resuming:
+        return blank_network(spec, any_size=any_size)
+    network = (
+        blank_network(spec, any_size=any_size) if recipe.init else pretrained_network(spec, settings.model, any_size)
+    )
+    if recipe.first_bias == "prior":
+        network.bias.data[:] = torch.from_numpy(log_odds(positive_rates(dataset.labels[dataset.indices("train")])))
+    if recipe.init:
+        start_from(network, recipe.init)
+    return network
 
 
 class Trainer:
     def __init__(self, network: Network, pixels: np.ndarray, dataset: Dataset, recipe: Stage1Settings) -> None:
         self.network, self.pixels, self.labels, self.recipe = network, pixels, dataset.labels, recipe
-        self.train, self.val = dataset.indices("train"), dataset.indices("val")
-        self.device = network.weight.device
+        self.train, self.val, self.device = dataset.indices("train"), dataset.indices("val"), network.device
         # A last short batch is left out: batch norm cannot train on a single image.
         self.batch_size = min(recipe.batch_size, len(self.train))
         self.steps = len(self.train) // self.batch_size
+        self.parts = _own_parts(self.batch_size, recipe.accumulate)
         weights = side_weights(recipe.reweight, positive_rates(self.labels[self.train]), recipe.gamma, recipe.rho)
-        self.weights = torch.from_numpy(weights).to(self.device)
-        self.optimiser = torch.optim.Adam(network.parameters(), recipe.lr, weight_decay=recipe.weight_decay, fused=True)
+        self.weights = upload(weights, self.device)
+        freeze_layers(network.backbone, recipe.frozen_layers)
+        self.replica = distributed.replicated(network)
+        self.optimiser, self.scaler = make_optimiser(network, recipe), loss_scaler(network)
 
     def run(self, checkpoint: Path) -> list[Epoch]:
         history = restore_checkpoint(checkpoint, self.network, self.optimiser) if checkpoint.exists() else []
         if history:
             log.info(f"Resuming after epoch {len(history)}.")
-        schedule = self._schedule(len(history) * self.steps)
+        schedule = make_schedule(self.optimiser, self.recipe, self.steps, len(history))
         with Progress("Stage 1", self.recipe.epochs * self.steps, "steps", len(history) * self.steps) as bar:
             for epoch in range(len(history), self.recipe.epochs):
-                # Seeded by epoch, so that a resumed run equals an uninterrupted one.
-                rng = np.random.default_rng([self.recipe.seed, epoch])
-                torch.manual_seed(int(rng.integers(2**63)))
-                order = rng.permutation(self.train)[: self.steps * self.batch_size]
-                self.network.train()
-                total = 0.0
-                for batch in order.reshape(self.steps, -1):
-                    total += self._step(batch, rng, epoch)
-                    schedule.step()
-                    bar.update()
-                history.append(Epoch(total / max(int((self.labels[order] >= 0).sum()), 1), self._val_loss(epoch)))
-                save_checkpoint(checkpoint, self.network, self.optimiser, history)
+                history.append(Epoch(self.train_epoch(epoch, schedule, bar), self._val_loss(epoch)))
+                if distributed.rank() == 0:
+                    save_checkpoint(checkpoint, self.network, self.optimiser, history)
                 _log_epoch(history, self.recipe.epochs)
         return history
 
-    def _step(self, batch: np.ndarray, rng: np.random.Generator, epoch: int) -> float:
-        """Take one step, and give the batch's summed plain BCE."""
-        pixels = flip_and_crop(fetch(self.pixels, batch, self.device), self.recipe.flip, self.recipe.pad, rng)
-        labels = fetch(self.labels, batch, self.device)
-        pixels, targets = per_image(pixels, self.recipe.augment), [(1.0, labels)]
-        if self.recipe.augment == "mixup":
-            pixels, targets = mixup(pixels, labels, rng)
-        logits = self.network(pixels)
+    def train_epoch(self, epoch: int, schedule: torch.optim.lr_scheduler.LRScheduler, bar: Progress) -> float:
+        """Gives the mean plain BCE."""
+        # All that is random or adapts starts afresh, so that a resumed run equals an uninterrupted one.
+        rng = np.random.default_rng([self.recipe.seed, epoch])
+        torch.manual_seed(int(rng.integers(2**63)) + distributed.rank())
+        self.scaler = loss_scaler(self.network)
+        batches = rng.permutation(self.train)[: self.steps * self.batch_size].reshape(self.steps, -1)
+        labels, total = upload(self.labels[batches], self.device), torch.zeros((), device=self.device)
+        self.network.train()
+        for step, pixels in enumerate(prefetched(self.pixels, batches, self.device)):
+            total += self.step(*self._augmented(pixels, labels[step], rng, epoch))
+            schedule.step()
+            bar.update()
+            if (step + 1) % STEPS_PER_LOOK == 0:
+                _finite(distributed.summed(total), epoch)
+        return _finite(distributed.summed(total), epoch) / max(int((labels >= 0).sum()), 1)
+
+    def _augmented(
+        self, pixels: Tensor, labels: Tensor, rng: np.random.Generator, epoch: int
+    ) -> tuple[Tensor, list[tuple[float, Tensor]]]:
+        # Each process draws for the whole batch, so that their number changes no flip or crop.
+        pixels = per_image(flip_and_crop(pixels, self.recipe.flip, self.recipe.pad, rng), self.recipe.augment)
+        if self.recipe.early_size and epoch < self.recipe.early_epochs:
+            pixels = rescaled(pixels, self.recipe.early_size)
+        return mixup(pixels, labels, rng) if self.recipe.augment == "mixup" else (pixels, [(1.0, labels)])
+
+    def step(self, pixels: Tensor, targets: list[tuple[float, Tensor]]) -> Tensor:
+        """One step on a batch and its shares of labels. Gives the summed plain BCE of this process's images."""
         self.optimiser.zero_grad()
-        torch.stack([share * weighted_bce(logits, target, self.weights) for share, target in targets]).sum().backward()
-        self.optimiser.step()
-        return _finite(float(label_losses(logits.detach(), labels).sum()), epoch)
+        total = torch.zeros((), device=self.device)
+        for part in self.parts:
+            with nullcontext() if part is self.parts[-1] else distributed.keeping_gradients(self.replica):
+                logits = self.replica(pixels[part])
+                losses = [share * weighted_bce(logits, labels[part], self.weights) for share, labels in targets]
+                weight = len(logits) / self.batch_size * distributed.process_count()  # DDP averages them
+                self.scaler.scale(weight * torch.stack(losses).sum()).backward()
+            total += label_losses(logits.detach(), targets[0][1][part]).sum()
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
+        return total
 
     @torch.no_grad()
     def _val_loss(self, epoch: int) -> float | None:
@@ -98,24 +139,28 @@ class Trainer:
         if not known:
             return None
         self.network.eval()
-        total = 0.0
-        for start in range(0, len(self.val), self.batch_size):
-            batch = self.val[start : start + self.batch_size]
-            logits = self.network(fetch(self.pixels, batch, self.device))
-            total += float(label_losses(logits, fetch(self.labels, batch, self.device)).sum())
-        return _finite(total / known, epoch)
+        size = self.parts[0].stop - self.parts[0].start
+        batches = in_batches(self.val[distributed.rank() :: distributed.process_count()], size)
+        total = torch.zeros((), device=self.device)
+        for batch, pixels in zip(batches, prefetched(self.pixels, batches, self.device), strict=True):
+            if self.recipe.early_size and epoch < self.recipe.early_epochs:
+                pixels = rescaled(pixels, self.recipe.early_size)
+            total += label_losses(self.network(pixels), upload(self.labels[batch], self.device)).sum()
+        return _finite(distributed.summed(total) / known, epoch)
 
-    def _schedule(self, steps_done: int) -> lr_scheduler.LRScheduler:
-        recipe = self.recipe
-        schedule: lr_scheduler.LRScheduler
-        if recipe.schedule == "one-cycle":
-            schedule = lr_scheduler.OneCycleLR(self.optimiser, recipe.lr, total_steps=recipe.epochs * self.steps)
-        else:
-            schedule = lr_scheduler.MultiStepLR(self.optimiser, [epoch * self.steps for epoch in recipe.lr_steps])
-        with warnings.catch_warnings(action="ignore"):  # torch objects to a schedule that moves before its optimiser
-            for _ in range(steps_done):
-                schedule.step()
-        return schedule
+
+def _own_parts(batch_size: int, accumulate: int) -> list[slice]:
+    """The slices of each batch that this process takes, one after another."""
+    count = accumulate * distributed.process_count()
+    if batch_size < 2 * count:
+        raise AttrbankError(
+            f"A batch of {batch_size} cannot give 2 images to each of {count} parts (stage1.accumulate × processes). "
+            "Raise stage1.batch_size, or lower those."
+        )
+    first = distributed.rank() * accumulate
+    return [
+        slice(part * batch_size // count, (part + 1) * batch_size // count) for part in range(first, first + accumulate)
+    ]
 
 
 def _finite(loss: float, epoch: int) -> float:

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from attrbank.errors import AttrbankError
 from attrbank.settings.schema import Settings
-from attrbank.training.batches import fetch, flip_and_crop
+from attrbank.training.batches import flip_and_crop, in_batches, prefetched, upload
+from attrbank.training.device import loss_scaler
 from attrbank.training.losses import goat_loss
 from attrbank.training.network import Network
 
@@ -36,31 +37,31 @@ class Walker:
 
         `labels` has a row for each of `images`, and `centroids` has shape (C, 2).
         """
-        goat, network, device = settings.stage2, self.network, self.network.weight.device
-        optimiser = torch.optim.Adam(self.moving, goat.lr, fused=True)
+        goat, network, device = settings.stage2, self.network, self.network.device
+        optimiser, scaler = torch.optim.Adam(self.moving, goat.lr, fused=True), loss_scaler(network)
         dropout_rng = rng.spawn(1)[0]  # its own stream, so that dropout changes no flip or crop
+        batches, targets = in_batches(images, goat.batch_size), upload(labels, device).split(goat.batch_size)
+        aims, total = upload(centroids, device), torch.zeros((), device=device)
         try:
-            for start in range(0, len(images), goat.batch_size):
-                batch = np.arange(start, min(start + goat.batch_size, len(images)))
-                views = flip_and_crop(
-                    fetch(pixels, images[batch], device), settings.stage1.flip, settings.stage1.pad, rng
-                )
+            for number, batch in enumerate(prefetched(pixels, batches, device)):
+                views = flip_and_crop(batch, settings.stage1.flip, settings.stage1.pad, rng)
                 # Nothing is extracted after the last batch, so its step would be wasted.
-                steps = goat.method == "goat" and start + goat.batch_size < len(images)
+                steps = goat.method == "goat" and number + 1 < len(batches)
                 with torch.set_grad_enabled(steps):
                     features = network.features(_dropped(network.pooled(views), goat.dropout, dropout_rng))
-                    loss = goat_loss(
-                        network.logits(features), fetch(labels, batch, device), torch.tensor(centroids).to(device)
-                    )
-                if not torch.isfinite(loss):
-                    raise AttrbankError(f"The loss became {loss.item()}, so stage 2 stopped. Lower stage2.lr.")
+                    loss = goat_loss(network.logits(features), targets[number], aims)
+                total += loss.detach()
                 yield features.detach()
                 if steps:
-                    loss.backward()
+                    scaler.scale(loss).backward()
                     if goat.clip:
+                        scaler.unscale_(optimiser)
                         torch.nn.utils.clip_grad_norm_(self.moving, goat.clip)
-                    optimiser.step()
+                    scaler.step(optimiser)
+                    scaler.update()
                     optimiser.zero_grad()
+            if not total.isfinite():  # only now, since looking makes the host wait for the device
+                raise AttrbankError(f"The loss became {total.item()}, so stage 2 stopped. Lower stage2.lr.")
         finally:
             self._go_back()
 
@@ -74,4 +75,4 @@ class Walker:
 def _dropped(pooled: Tensor, rate: float, rng: np.random.Generator) -> Tensor:
     if not rate:
         return pooled
-    return pooled * torch.from_numpy(rng.random(tuple(pooled.shape)) >= rate).to(pooled.device) / (1 - rate)
+    return pooled * upload(rng.random(tuple(pooled.shape)) >= rate, pooled.device) / (1 - rate)

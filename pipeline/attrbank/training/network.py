@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,20 @@ from safetensors.torch import load, save
 from torch import Tensor, nn
 
 from attrbank.data.windows import window_weights
-from attrbank.errors import AttrbankError, nearest
+from attrbank.errors import AttrbankError
 from attrbank.model_spec import SPEC, WEIGHTS, NetworkSpec
 from attrbank.settings.schema import ModelSettings
 from attrbank.store.files import write_json
 from attrbank.store.result import Result
+from attrbank.training.backbone import create_backbone
+from attrbank.training.batches import upload
 
 
 class Network(nn.Module):
     mean: Tensor
     std: Tensor
+    backbone: Any
+    half_type: torch.dtype | None = None  # what the backbone computes in; all after it stays float32
 
     def __init__(self, spec: NetworkSpec, backbone: nn.Module) -> None:
         super().__init__()
@@ -42,23 +47,41 @@ class Network(nn.Module):
         return ((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2)
 
     def pooled(self, pixels: Tensor) -> Tensor:
-        return self.backbone(self.normalised(pixels))
+        """The pooled feature of each image as it is given, which is what training sees."""
+        with self._autocast():
+            return self._pool(self.backbone.forward_features(self.normalised(pixels))).float()
 
     def pooled_and_maps(self, pixels: Tensor, layers: Sequence[int]) -> tuple[Tensor, dict[int, Tensor]]:
-        """The pooled feature, and the feature maps (B, D, h, w) of these layers, counted back from -1."""
+        """What inference sees: the pooled feature, and the maps (B, D, h, w) of these layers, counted back from -1."""
+        pooled, maps = self._one_view(pixels, layers)
+        if self.spec.flip_average:
+            pooled = (pooled + self.pooled(pixels.flip(2))) / 2
+        return pooled, maps
+
+    def _one_view(self, pixels: Tensor, layers: Sequence[int]) -> tuple[Tensor, dict[int, Tensor]]:
         if not layers:
             return self.pooled(pixels), {}
-        backbone: Any = self.backbone
+        backbone = self.backbone
         if not hasattr(backbone, "forward_intermediates"):
             raise AttrbankError(
                 f"timm gives no feature maps for {self.spec.backbone}. Use stage2.window_features=histograms."
             )
-        last, maps = backbone.forward_intermediates(self.normalised(pixels), output_fmt="NCHW")
+        with self._autocast():
+            last, maps = backbone.forward_intermediates(self.normalised(pixels), output_fmt="NCHW")
+            pooled = self._pool(last).float()
         if min(layers) < -len(maps):
             raise AttrbankError(
                 f"stage2.window_layer is {min(layers)}, but {self.spec.backbone} has {len(maps)} feature maps."
             )
-        return backbone.forward_head(last), {layer: maps[layer] for layer in layers}
+        return pooled, {layer: maps[layer].float() for layer in layers}
+
+    def _autocast(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.device.type, self.half_type) if self.half_type else nullcontext()
+
+    def _pool(self, last: Tensor) -> Tensor:
+        if self.spec.pooling == "backbone":
+            return self.backbone.forward_head(last)
+        return torch.cat([last[:, 0], last[:, self.backbone.num_prefix_tokens :].mean(dim=1)], dim=1)
 
     def features(self, pooled: Tensor) -> Tensor:
         """One feature per attribute, shape (B, C, M)."""
@@ -70,8 +93,9 @@ class Network(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         return self.logits(self.features(self.pooled(pixels)))
 
-    def on(self, device: torch.device) -> "Network":
-        return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    @property
+    def device(self) -> torch.device:
+        return self.weight.device
 
     @torch.no_grad()
     def folded_projection(self) -> tuple[Tensor, Tensor]:
@@ -87,15 +111,21 @@ class Network(nn.Module):
 
 def pooled_windows(feature_map: Tensor, boxes: np.ndarray) -> Tensor:
     """A map (B, D, h, w) averaged over boxes (windows, 4) or (B, windows, 4), to shape (B, windows, D)."""
-    weights = torch.from_numpy(window_weights(boxes, *feature_map.shape[2:])).to(feature_map.device)
+    weights = upload(window_weights(boxes, *feature_map.shape[2:]), feature_map.device)
     return weights @ feature_map.flatten(2).transpose(1, 2)
 
 
 def describe_network(settings: ModelSettings, attributes: list[str]) -> NetworkSpec:
     """Ask timm for the backbone's width and preprocessing, without allocating or downloading weights."""
-    backbone: Any = _backbone(settings.backbone, settings.height, settings.width, device="meta")
+    backbone: Any = create_backbone(settings.backbone, settings.height, settings.width, device="meta")
     preprocessing = timm.data.resolve_model_data_config(backbone)
     pooled_dim = getattr(backbone, "head_hidden_size", None) or backbone.num_features
+    if settings.pooling == "token+patches":
+        if getattr(backbone, "global_pool", None) != "token" or not hasattr(backbone, "num_prefix_tokens"):
+            raise AttrbankError(
+                f"model.pooling=token+patches needs a class token, and {settings.backbone} pools by none."
+            )
+        pooled_dim = 2 * backbone.num_features
     return NetworkSpec(
         backbone=settings.backbone,
         height=settings.height,
@@ -106,23 +136,27 @@ def describe_network(settings: ModelSettings, attributes: list[str]) -> NetworkS
         feature_dim=settings.feature_dim or pooled_dim,
         projection=settings.projection,
         attributes=attributes,
+        pooling=settings.pooling,
+        flip_average=settings.flip_average,
     )
 
 
-def blank_network(spec: NetworkSpec, device: str = "cpu") -> Network:
+def blank_network(spec: NetworkSpec, device: str = "cpu", any_size: bool = False) -> Network:
     """A network with random weights."""
-    backbone = _backbone(spec.backbone, spec.height, spec.width, device)
+    backbone = create_backbone(spec.backbone, spec.height, spec.width, device, any_size)
     with torch.device(device):
         return Network(spec, backbone)
 
 
-def pretrained_network(spec: NetworkSpec, settings: ModelSettings) -> Network:
+def pretrained_network(spec: NetworkSpec, settings: ModelSettings, any_size: bool = False) -> Network:
     """A network whose backbone starts as the settings say: from a local file, timm's download or random weights."""
     if not (settings.weights or settings.pretrained):
-        return blank_network(spec)
+        return blank_network(spec, any_size=any_size)
     overlay = {"file": str(Path(settings.weights).expanduser())} if settings.weights else None
     try:
-        backbone = _backbone(spec.backbone, spec.height, spec.width, pretrained=True, pretrained_cfg_overlay=overlay)
+        backbone = create_backbone(
+            spec.backbone, spec.height, spec.width, any_size=any_size, pretrained=True, pretrained_cfg_overlay=overlay
+        )
     except (OSError, RuntimeError, ValueError, KeyError, SafetensorError, pickle.UnpicklingError, EOFError) as error:
         reason = str(error).strip()[:600]
         if settings.weights:
@@ -140,8 +174,9 @@ def save_network(network: Network, folder: Path) -> None:
 
 
 def load_network(model: Result) -> Network:
-    network = blank_network(model.read_json(SPEC, NetworkSpec))
+    spec = model.read_json(SPEC, NetworkSpec)
     try:
+        network = blank_network(spec)
         network.load_state_dict(load(model.read(WEIGHTS)))
     except (RuntimeError, SafetensorError) as error:
         raise model.damaged(f"its weights do not fit timm {timm.__version__}'s network ({error})") from error
@@ -151,23 +186,3 @@ def load_network(model: Result) -> Network:
 def tensor_bytes(tensors: dict[str, Tensor]) -> bytes:
     # Copies, since safetensors refuses channels-last and tied tensors.
     return save({name: t.detach().to("cpu", copy=True).contiguous() for name, t in tensors.items()})
-
-
-def _backbone(name: str, height: int, width: int, device: str = "cpu", **options: Any) -> nn.Module:
-    # Only timm's own architectures: a name such as hf-hub:... in a stranger's export must not fetch anything.
-    if ":" in name or not timm.is_model(name):
-        raise AttrbankError(f"model.backbone: timm has no {name}.{nearest(name, timm.list_models())}")
-    try:
-        config = timm.models.get_pretrained_cfg(name)
-    except RuntimeError as error:
-        known = ", ".join(timm.list_pretrained(name.partition(".")[0] + ".*"))
-        raise AttrbankError(f"model.backbone: timm has no {name}. It has: {known}.") from error
-    if config is not None and config.fixed_input_size:
-        options["img_size"] = (height, width)
-    try:
-        with torch.device(device):
-            return timm.create_model(name, num_classes=0, **options)
-    except (NotImplementedError, RuntimeError):
-        if device != "meta":
-            raise
-        return timm.create_model(name, num_classes=0, **options).to("meta")  # a few read values as they are built

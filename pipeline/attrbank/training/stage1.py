@@ -1,5 +1,6 @@
 """Stage 1 as a command: from a data set to a cached model."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -15,7 +16,9 @@ from attrbank.progress import log
 from attrbank.request import Options, Request
 from attrbank.settings.conflicts import check_conflicts
 from attrbank.settings.schema import Settings
+from attrbank.store.cache import Builder
 from attrbank.store.manifest import Manifest
+from attrbank.torchrun import under_torchrun
 
 
 def run_stage1(**options: Unpack[Options]) -> dict[str, Any]:
@@ -23,17 +26,28 @@ def run_stage1(**options: Unpack[Options]) -> dict[str, Any]:
     request = Request.parse(options)
     settings = request.settings()
     check_conflicts(settings)
-    return obtain_model(request, settings, load_dataset(settings.data, request.root(settings)))
+    dataset = load_dataset(settings.data, request.root(settings))
+    if not under_torchrun():
+        return obtain_model(request, settings, dataset)
+    with needs_extra("Stage 1"):
+        from attrbank.training.distributed import obtain_together
+        from attrbank.training.fit import train_model
+    train = partial(train_model, dataset, settings, request.cache)
+    return obtain_together(partial(obtain_model, request, settings, dataset), train, settings.run.device)
 
 
-def obtain_model(request: Request, settings: Settings, dataset: Dataset) -> dict[str, Any]:
+def obtain_model(
+    request: Request, settings: Settings, dataset: Dataset, train: Builder | None = None
+) -> dict[str, Any]:
+    """`train` takes the place of training in this process alone."""
+
     def build(output: Path, scratch: Path) -> None:
         _check_trainable(dataset)
         if settings.stage2.windows != "none":
             window_boxes(settings.stage2, dataset)  # a fault here should not wait until training has ended
         with needs_extra("Stage 1"):
             from attrbank.training.fit import train_model
-        train_model(dataset, settings, request.cache, output, scratch)
+        (train or partial(train_model, dataset, settings, request.cache))(output, scratch)
 
     return obtain(request, model_draft(dataset, settings), build)
 

@@ -35,8 +35,8 @@ def obtain_bank(request: Request, settings: Settings, dataset: Dataset, model: R
             from attrbank.training.extraction import Extraction
         with open_workers(request.options, default=1) as workers:
             pixels = decoded_pixels(dataset, settings, request.cache)
-            extraction = Extraction(model, pixels, Staging(scratch.absolute()), settings)
-            BankBuild(dataset, extraction, workers, output.absolute()).run()
+            extraction = Extraction(model, pixels, settings)
+            BankBuild(dataset, extraction, Staging(scratch.absolute()), workers, output.absolute()).run()
 
     provenance = {"label_files": dataset.label_file_digests(), "locations": {"data": str(dataset.root.absolute())}}
     return obtain(request, bank_draft(model.manifest, settings, **provenance), build)

@@ -13,7 +13,7 @@ from attrbank.data.histograms import CHANNELS, fit_codebooks, window_histograms
 from attrbank.data.windows import window_boxes
 from attrbank.settings.schema import Stage2Settings
 from attrbank.store.files import writing_npy
-from attrbank.training.staging import Stage, Staging
+from attrbank.training.staging import Arrays, Stage, Staging
 
 CODEBOOK_IMAGES, PCA_IMAGES = 500, 10_000
 CODEBOOKS = "codebooks"
@@ -68,7 +68,7 @@ class WindowBuild:
         for channel in CHANNELS:
             write_array(bank, f"windows/codebook_{channel}", self.staging.read(CODEBOOKS, channel))
         tasks = {
-            f"histograms-{name}": partial(_stage_shard, self.staging, self.pixels, images, self.boxes_of(images))
+            f"histograms-{name}": partial(_histograms, self.staging, self.pixels, images, self.boxes_of(images))
             for name, images in shards.items()
         }
         stage(tasks, "Histograms", "parts")
@@ -89,7 +89,7 @@ class WindowBuild:
         return fitted
 
 
-def _stage_shard(staging: Staging, pixels: Path, images: np.ndarray, boxes: np.ndarray, name: str) -> None:
+def _histograms(staging: Staging, pixels: Path, images: np.ndarray, boxes: np.ndarray) -> Arrays:
     decoded, codebooks = (
         np.load(pixels, mmap_mode="r"),
         {channel: staging.read(CODEBOOKS, channel) for channel in CHANNELS},
@@ -97,4 +97,4 @@ def _stage_shard(staging: Staging, pixels: Path, images: np.ndarray, boxes: np.n
     described = [
         window_histograms(decoded[image], windows, codebooks) for image, windows in zip(images, boxes, strict=True)
     ]
-    staging.write(name, {"windows": np.stack(described)})
+    return {"windows": np.stack(described)}

@@ -12,8 +12,8 @@ from attrbank.labels import SPLITS
 from attrbank.progress import Progress
 from attrbank.settings.schema import DataSettings
 from attrbank.spreadsheet import write_csv
-from attrbank.store.cache import locked
 from attrbank.store.files import replace_folder
+from attrbank.store.locks import locked
 
 SHARES = (0.6, 0.15, 0.25)
 

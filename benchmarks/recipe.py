@@ -1,0 +1,99 @@
+"""What each ingredient of `cpu-best` is worth: one short run of stage 1 each, scored on validation alone.
+
+usage: python benchmarks/recipe.py --data data/peta [--weights FILE] [NAME ...]
+"""
+
+import argparse
+import json
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+
+from attrbank.data.load import load_dataset
+from attrbank.data.pixels import decoded_pixels
+from attrbank.evaluation.curves import accuracy_at, sliding_curve
+from attrbank.evaluation.metrics import metrics
+from attrbank.evaluation.scores import Scores
+from attrbank.labels import positive_rates
+from attrbank.model_spec import WEIGHTS
+from attrbank.request import Request
+from attrbank.training.fit import train_model
+from attrbank.training.network import blank_network, describe_network
+
+HELD_F1 = 74
+SHORT = {
+    "model.height": 98,
+    "model.width": 42,
+    "model.pooling": "token+patches",
+    "model.feature_dim": 128,
+    "model.flip_average": True,
+    "stage1.epochs": 1,
+    "stage1.early_epochs": 0,
+    "stage1.early_size": None,
+    "stage1.batch_size": 32,
+    "stage1.backbone_lr": 5e-5,
+    "stage1.layer_decay": 1.0,
+    "stage1.frozen_layers": 0,
+    "stage1.first_bias": "prior",
+    "stage1.reweight": "none",
+    "stage1.pad": 3,
+}
+VARIANTS = {
+    "base": {},
+    "one-rate": {"stage1.backbone_lr": 5e-5, "stage1.layer_decay": 1.0, "stage1.frozen_layers": 0},
+    "token": {"model.pooling": "backbone"},
+    "frozen-7": {"stage1.frozen_layers": 7},
+    "double-rate": {"stage1.backbone_lr": 3e-4},
+    "half-rate": {"stage1.backbone_lr": 7.5e-5},
+    "tan": {"stage1.reweight": "tan"},
+    "larger": {"model.height": 126, "model.width": 56, "stage1.pad": 4},
+}
+
+
+def short_run(name, arguments):
+    given = SHORT | json.loads(name) | {"model.weights": arguments.weights}
+    options = {"dataset": "peta", "data": arguments.data, "config": "cpu-best", "cache": arguments.cache}
+    request = Request.parse(options | {"settings": given})
+    settings = request.settings()
+    dataset = load_dataset(settings.data, request.root(settings))
+    val = dataset.indices("val")
+    pixels = torch.from_numpy(np.load(decoded_pixels(dataset, settings, request.cache), mmap_mode="r")[val])
+    network = blank_network(describe_network(settings.model, dataset.attributes)).eval()
+    with tempfile.TemporaryDirectory() as folder:
+        start = time.process_time()
+        train_model(dataset, settings, request.cache, Path(folder), Path(folder))
+        minutes = (time.process_time() - start) / 60
+        network.load_state_dict(load_file(Path(folder) / WEIGHTS))
+    with torch.no_grad():
+        given, mirrored = (torch.cat([network.pooled(b) for b in view.split(64)]) for view in (pixels, pixels.flip(2)))
+        views = {"one view": given, "flip average": (given + mirrored) / 2}
+        logits = {view: network.logits(network.features(pooled)).numpy() for view, pooled in views.items()}
+    return {"run": name, "core minutes": round(minutes, 1)} | {view: figures(dataset, logits[view]) for view in views}
+
+
+def figures(dataset, logits):
+    train, val = dataset.indices("train"), dataset.indices("val")
+    labels, rates = dataset.labels[val], positive_rates(dataset.labels[train])
+    scores = Scores(logits, logits, labels, rates, val, dataset.split[val], np.full(len(rates), -1))
+    unseen = ~np.isin(dataset.identities[val], dataset.identities[train])
+    found = {
+        "mAP": metrics(logits, labels)["mAP"],
+        f"mA at F1 {HELD_F1}": accuracy_at(sliding_curve(scores, logits, np.arange(len(val))), HELD_F1),
+        "unseen mAP": metrics(logits[unseen], labels[unseen])["mAP"],
+    }
+    return {name: value and round(value, 2) for name, value in found.items()}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(VARIANTS), help=", ".join(VARIANTS))
+    parser.add_argument("--data", required=True)
+    parser.add_argument("--weights")
+    parser.add_argument("--cache", default="cache")
+    arguments = parser.parse_args()
+    for name in arguments.names:
+        print(json.dumps(short_run(name, arguments)), flush=True)

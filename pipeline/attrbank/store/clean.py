@@ -1,0 +1,156 @@
+"""`clean`: freeing space in the cache, and nowhere else."""
+
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from attrbank.errors import AttrbankError
+from attrbank.store.cache import DEMO_IMAGES, NEEDS, Cache
+from attrbank.store.files import folder_size
+from attrbank.store.hints import hints_path
+from attrbank.store.locks import is_held, leases, lock_path, locked
+from attrbank.store.result import Result
+
+KEY = "[0-9a-f]" * 12
+REMADE = ("unfinished", "leftover", "pixels", "demo images")
+
+
+class _Backbone(msgspec.Struct):
+    backbone: str | None = None
+
+
+@dataclass(frozen=True)
+class Entry:
+    kind: str
+    key: str
+    path: Path
+    names: frozenset[str] = frozenset()  # the key and the digest by which others refer to it
+    needs: frozenset[str] = frozenset()
+
+    @property
+    def locked_as(self) -> Path:
+        return self.path.with_name(self.key) if self.kind in ("unfinished", "leftover") else self.path
+
+    def in_use(self) -> bool:
+        return any(map(is_held, [lock_path(self.locked_as), *leases(self.locked_as)]))
+
+    def row(self) -> dict[str, Any]:
+        return {"kind": self.kind, "key": self.key, "path": str(self.path), "bytes": folder_size(self.path)}
+
+
+def clean_cache(
+    keys: str | Sequence[str] = (),
+    *,
+    cache: str | os.PathLike[str] | None = None,
+    everything: bool = False,
+    dependents: bool = False,
+    confirm: bool | Callable[[dict[str, Any]], bool] = False,
+) -> dict[str, Any]:
+    """Remove these results, or `everything`, or else unfinished work and decoded images.
+
+    `dependents` also takes what is built on them. Gives `remove` with its `bytes`, `kept` with each one's `reason`,
+    and `removed`. Nothing goes unless `confirm` is true, or is a function that accepts that plan.
+    """
+    root, keys = Path(cache or "cache").expanduser().resolve(), [keys] if isinstance(keys, str) else list(keys)
+    if keys and everything:
+        raise AttrbankError("Name keys or give --all, not both.")
+    entries = _entries(root)
+    wanted = [_by_key(entries, key, root) for key in keys] or [e for e in entries if everything or e.kind in REMADE]
+    going, kept = _plan(root, entries, _with_dependents(entries, wanted) if dependents else wanted)
+    plan = _described(root, going, kept)
+    if not (going and (confirm(plan) if callable(confirm) else confirm)):
+        return plan
+    going, now_kept = _plan(root, _entries(root), going)  # a stage may have started while the user was deciding
+    plan = _described(root, going, kept | now_kept)
+    for entry in going:
+        _remove(entry)
+    return plan | {"removed": True}
+
+
+def _entries(root: Path) -> list[Entry]:
+    entries = [_of_result(result) for result in Cache(root).copies() if result.manifest.kind != "export"]
+    for path in sorted(root.glob(f"*/{KEY}.partial")):
+        needs = (path / NEEDS).read_text("utf-8").split() if (path / NEEDS).is_file() else []
+        entries.append(Entry("unfinished", path.stem, path, needs=frozenset(needs)))
+    entries += [
+        Entry("leftover", path.stem[1:], path)
+        for path in sorted([*root.glob(f".{KEY}.old"), *root.glob(f"*/.{KEY}.old")])
+    ]
+    return entries + [
+        Entry("demo images", path.name, path) for path in sorted(root.glob(f"{DEMO_IMAGES}/[0-9]*-*[0-9]"))
+    ]
+
+
+def _of_result(result: Result) -> Entry:
+    manifest = result.manifest
+    needs = {manifest.inputs.get("upstream") or manifest.upstream}
+    if manifest.kind == "head":  # it needs its model to be exported, even where its bank is elsewhere
+        try:
+            needs.add(result.read_json("head.json", _Backbone).backbone)
+        except AttrbankError:
+            needs = set()  # a damaged head is of no use
+    names = frozenset({manifest.key, manifest.digest})
+    return Entry(manifest.kind, manifest.key, Path(result.location), names, frozenset(filter(None, needs)))
+
+
+def _by_key(entries: list[Entry], key: str, root: Path) -> Entry:
+    matches = [entry for entry in entries if (key and entry.key.startswith(key)) or entry.path == Path(key).absolute()]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise AttrbankError(
+            f"Several have the key {key}. Name one by its path: {', '.join(str(m.path) for m in matches)}."
+        )
+    raise AttrbankError(f"Nothing in {root} has the key or path {key}. `attrbank status` lists the keys.")
+
+
+def _with_dependents(entries: list[Entry], wanted: list[Entry]) -> list[Entry]:
+    names = {name for entry in wanted for name in entry.names}
+    more = [entry for entry in entries if entry not in wanted and entry.needs & names]
+    return _with_dependents(entries, wanted + more) if more else wanted
+
+
+def _plan(root: Path, entries: list[Entry], wanted: list[Entry]) -> tuple[list[Entry], dict[Entry, str]]:
+    """What can go, and why the rest of `wanted` cannot."""
+    wanted, kept = sorted(set(entries) & set(wanted), key=lambda entry: entry.path), {}
+    busy = {entry for entry in entries if entry.in_use()}
+    for entry in wanted:
+        if entry.path.resolve() != entry.path or root not in entry.path.parents:
+            kept[entry] = "it is reached through a link, or is the cache itself"
+        elif entry in busy or (entry.kind == "demo images" and busy):
+            kept[entry] = "a running command uses it"
+    going = [entry for entry in wanted if entry not in kept]
+    while True:
+        staying = set(entries) - set(going)
+        users = {name: entry for entry in entries if entry in staying for name in entry.needs}
+        spare = {entry.names for entry in staying if entry.kind not in REMADE}  # another copy stays
+        needed = {e: users[name] for e in going if e.names not in spare for name in e.names & users.keys()}
+        if not needed:
+            return going, kept
+        kept |= {entry: f"the {user.kind} {user.key} needs it" for entry, user in needed.items()}
+        going = [entry for entry in going if entry not in needed]
+
+
+def _described(root: Path, going: list[Entry], kept: dict[Entry, str]) -> dict[str, Any]:
+    rows = [entry.row() for entry in going]
+    return {
+        "cache": str(root),
+        "remove": rows,
+        "bytes": sum(row["bytes"] for row in rows),
+        "kept": [entry.row() | {"reason": reason} for entry, reason in kept.items()],
+        "removed": False,
+    }
+
+
+def _remove(entry: Entry) -> None:
+    with locked(entry.locked_as):
+        # Renamed first, so that a kill leaves a leftover for the next clean and no half of a result.
+        leftover = entry.path.rename(entry.path.with_name(f".{os.urandom(6).hex()}.old"))
+        for path in [hints_path(entry.path), *(lease for lease in leases(entry.path) if not is_held(lease))]:
+            path.unlink(missing_ok=True)
+        shutil.rmtree(leftover)

@@ -1,0 +1,65 @@
+"""Who is building or reading a result. The operating system frees a lock when its process dies."""
+
+import glob
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from attrbank.progress import log
+
+
+def lock_path(folder: Path) -> Path:
+    return folder.parent / f".{folder.name}.lock"
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Hold the one lock for building a result, after waiting for whoever has it."""
+    from filelock import FileLock, Timeout
+
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(lock_path(folder))
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        log.info(f"Another process is computing {folder}; waiting for it.")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class Lease:
+    """Marks a result as being read for as long as this object lives. Any number of readers may have one."""
+
+    def __init__(self, folder: Path) -> None:
+        from filelock import FileLock
+
+        self.path, self.owner = folder.parent / f".{folder.name}.{os.urandom(4).hex()}.lease", os.getpid()
+        self.lock = FileLock(self.path, thread_local=False)
+        with suppress(OSError):  # whoever cannot write here cannot clean here
+            self.lock.acquire()
+
+    def __del__(self) -> None:
+        if self.owner == os.getpid():  # not in a forked worker
+            self.lock.release()
+            with suppress(OSError):
+                self.path.unlink()
+
+
+def leases(folder: Path) -> list[Path]:
+    return list(folder.parent.glob(f".{glob.escape(folder.name)}.{'?' * 8}.lease"))
+
+
+def is_held(path: Path) -> bool:
+    from filelock import FileLock, Timeout
+
+    if not path.exists():
+        return False
+    try:
+        with FileLock(path, blocking=False):
+            return False
+    except Timeout:
+        return True

@@ -1,0 +1,41 @@
+"""Stage 1's optimiser: which weights move, how fast, and on what schedule."""
+
+import warnings
+
+import torch
+from torch.optim import lr_scheduler
+
+from attrbank.settings.schema import Stage1Settings
+from attrbank.training.backbone import layers_of
+from attrbank.training.network import Network
+
+
+def make_optimiser(network: Network, recipe: Stage1Settings) -> torch.optim.Optimizer:
+    rates: dict[torch.nn.Parameter, float] = {}
+    for depth, layer in enumerate(reversed(layers_of(network.backbone))):
+        rates |= dict.fromkeys(layer, (recipe.backbone_lr or recipe.lr) * recipe.layer_decay**depth)
+    decoupled = recipe.optimiser == "adamw"
+    groups: dict[tuple[float, float], list[torch.nn.Parameter]] = {}
+    for parameter in network.parameters():
+        if parameter.requires_grad:
+            # AdamW's decay is strong, and by custom spares biases, norms and layer scales.
+            decay = 0.0 if decoupled and parameter.ndim <= 1 else recipe.weight_decay
+            groups.setdefault((rates.get(parameter, recipe.lr), decay), []).append(parameter)
+    return (torch.optim.AdamW if decoupled else torch.optim.Adam)(
+        [{"params": members, "lr": lr, "weight_decay": decay} for (lr, decay), members in groups.items()], fused=True
+    )
+
+
+def make_schedule(
+    optimiser: torch.optim.Optimizer, recipe: Stage1Settings, steps_per_epoch: int, epochs_done: int
+) -> lr_scheduler.LRScheduler:
+    schedule: lr_scheduler.LRScheduler
+    if recipe.schedule == "one-cycle":
+        peaks = [group["lr"] for group in optimiser.param_groups]
+        schedule = lr_scheduler.OneCycleLR(optimiser, peaks, recipe.epochs * steps_per_epoch, pct_start=recipe.warmup)
+    else:
+        schedule = lr_scheduler.MultiStepLR(optimiser, [epoch * steps_per_epoch for epoch in recipe.lr_steps])
+    with warnings.catch_warnings(action="ignore"):  # torch objects to a schedule that moves before its optimiser
+        for _ in range(epochs_done * steps_per_epoch):
+            schedule.step()
+    return schedule

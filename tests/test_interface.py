@@ -1,0 +1,115 @@
+"""The public names, arguments, flags, settings and JSON keys, held to interface.txt.
+
+A released line never leaves that file. To record an addition, run this test with ATTRBANK_RECORD=1.
+"""
+
+import dataclasses
+import inspect
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import attrbank
+from attrbank.bank.reader import Bank
+from attrbank.inference.model import Model, Predictions
+from attrbank.request import Options
+from attrbank.settings.presets import preset_folder
+from attrbank.settings.schema import Settings
+from attrbank.settings.values import assignment, to_flat
+from attrbank_cli.main import main
+from helpers import ROOT, TINY, cli_json, commands, separable, sets
+
+RECORD = ROOT / "tests/specimens/interface.txt"
+BY_USERS_NAMES = ("attributes", "positives", "rates", "unknown", "groups", "settings", "labels", "probabilities")
+
+
+def arguments(name, function):
+    yield f"python {name}"
+    for place, parameter in enumerate(inspect.signature(function).parameters.values()):
+        default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
+        where = f"{place}: " if parameter.kind == parameter.POSITIONAL_OR_KEYWORD else ""
+        yield f"python {name}({where}{'**' * (parameter.kind == parameter.VAR_KEYWORD)}{parameter.name}{default})"
+
+
+def python_lines():
+    yield "python AttrbankError"
+    for name in set(attrbank.__all__) - {"AttrbankError"}:
+        yield from arguments(name, getattr(attrbank, name))
+    for owner in (Bank, Model):
+        for name, member in vars(owner).items():
+            if not name.startswith("_"):
+                yield from arguments(f"{owner.__name__}.{name}", getattr(member, "fget", member))
+    yield from (f"python Predictions.{field.name}" for field in dataclasses.fields(Predictions))
+    yield from (f"python **options {name}" for name in Options.__annotations__)
+
+
+def flag_lines():
+    for words in commands():
+        command = main
+        for word in words:
+            command = command.commands[word]
+        yield from (f"flag {' '.join(words)} {flag}" for parameter in command.params for flag in parameter.opts)
+
+
+def setting_lines():
+    yield from (f"setting {assignment(name, value)}" for name, value in to_flat(Settings()).items())
+    for kind in ("datasets", "recipes", "studies"):
+        yield from (f"preset {kind}/{path.stem}" for path in preset_folder(kind).glob("*.toml"))
+
+
+def keys(value, prefix, depth):
+    if isinstance(value, list) and value:
+        yield from keys(value[0], f"{prefix}[]", depth)
+    elif isinstance(value, dict) and depth:
+        for key, inner in value.items():
+            yield f"{prefix}.{key}"
+            if key not in (*BY_USERS_NAMES, "competing_groups", "left_out", "splits"):
+                yield from keys(inner, f"{prefix}.{key}", depth - 1)
+
+
+def json_lines(tiny):
+    demo, made = ["--dataset", "demo", "--cache", tiny.cache], sets(TINY)
+    np.savez("features.npz", **separable())
+    Path("new.csv").write_text("image,odd\n" + "".join(f"{n},{i % 2}\n" for i, n in enumerate(tiny.dataset.images)))
+    Path("study.toml").write_text('title = "One"\n[[rows]]\nname = "refit"\n')
+    shutil.copy(tiny.dataset.path(0), "a.jpg")
+    given = {
+        **{name: [*demo, *made] for name in ("stage1", "stage2", "run", "bank info", "bank verify", "data check")},
+        "evaluate": [*demo, "--resamples", 10],
+        "report": demo,
+        "export": [*demo, "--out", "model"],
+        "predict": ["model", "a.jpg"],
+        "refit": [*demo, "--set", "refit.decay_choices=0,1"],
+        "sweep": [*demo, "--grid", "refit.seed=0"],
+        "decorrelate": [*demo, "--set", "decorrelate.path_length=1"],
+        "extend": ["new.csv", *demo],
+        "study": ["study.toml", *demo, *made],
+        "bank import": ["--features", "features.npz", "--cache", "imported"],
+        "status": demo[2:],
+        "clean": [tiny.bank.name, tiny.result["key"], "--dry-run", *demo[2:]],
+    }
+    assert set(given) == {" ".join(words) for words in commands()}
+    for name, options in given.items():
+        yield from keys(cli_json(*name.split(), *options), f"json {name} ", 4 if name == "refit" else 2)
+
+
+def test_the_interface_is_the_recorded_one(tiny):
+    found = {*python_lines(), *flag_lines(), *setting_lines(), *json_lines(tiny)}
+    recorded = set(RECORD.read_text("utf-8").splitlines())
+    assert sorted(recorded - found) == [], "programs written against a release need these"
+    if os.environ.get("ATTRBANK_RECORD"):
+        RECORD.write_text("\n".join(sorted(found)) + "\n", "utf-8")
+    assert sorted(found - recorded) == [], "these are new, and once released must be kept"
+
+
+@pytest.mark.parametrize("word", ["--help", "status"])
+def test_help_and_status_import_nothing_heavy(trained, word):
+    program = "import sys, attrbank_cli.main as m; m.main(standalone_mode=False); print(*sys.modules, file=sys.stderr)"
+    options = ["--cache", trained.cache] if word == "status" else []
+    done = subprocess.run([sys.executable, "-c", program, word, *options], capture_output=True, text=True, check=True)
+    assert "stage1" in done.stdout and not {"torch", "numpy", "zarr", "dask"} & set(done.stderr.split())

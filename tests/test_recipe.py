@@ -1,0 +1,163 @@
+"""The ingredients of `cpu-best` and `best`, and the refit's choices on validation."""
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import attrbank
+from attrbank.evaluation.operating import best_candidate
+from attrbank.request import Request
+from attrbank.settings.conflicts import check_conflicts
+from attrbank.settings.schema import ModelSettings, Stage1Settings
+from attrbank.training import fit
+from attrbank.training.backbone import freeze_layers
+from attrbank.training.feasibility import check_input_sizes
+from attrbank.training.network import Network, blank_network, describe_network
+from attrbank.training.optimiser import make_optimiser
+from helpers import SMALL_NETWORK, TINY, cli, cli_json, head_of, refusal, separable, sets
+
+SMALL_BEST = SMALL_NETWORK | {
+    "data.demo_images": 600,
+    "model.backbone": "test_vit",
+    "model.height": 64,
+    "model.width": 32,
+    "stage1.epochs": 2,
+    "stage1.early_epochs": 1,
+    "stage1.early_size": [32, 16],
+    "stage1.frozen_layers": 2,
+}
+
+
+def vit(**settings):
+    model = ModelSettings(backbone="test_vit", height=64, width=32, feature_dim=4, **settings)
+    return blank_network(describe_network(model, ["a", "b"])).eval()
+
+
+def test_rates_fall_layer_by_layer_and_adamw_spares_vectors():
+    network = vit()
+    freeze_layers(network.backbone, 2)
+    recipe = Stage1Settings(optimiser="adamw", lr=1.0, backbone_lr=0.1, layer_decay=0.5, weight_decay=0.05)
+    groups = {
+        p: (g["lr"], g["weight_decay"]) for g in make_optimiser(network, recipe).param_groups for p in g["params"]
+    }
+    found = {name: groups.get(parameter) for name, parameter in network.named_parameters()}
+    assert found["projection.weight"] == (1.0, 0.05) and found["bias"] == (1.0, 0.0)
+    assert found["backbone.blocks.5.mlp.fc1.weight"][0] == 2 * found["backbone.blocks.4.mlp.fc1.weight"][0]
+    assert found["backbone.norm.weight"] == (0.1, 0.0)
+    assert found["backbone.pos_embed"] is None and found["backbone.blocks.0.mlp.fc1.weight"] is None
+    assert found["backbone.blocks.1.mlp.fc1.weight"] is not None
+
+
+def test_token_and_patches_and_the_flip_average():
+    network, pixels = vit(pooling="token+patches", flip_average=True), torch.rand(2, 64, 32, 3) * 255
+    tokens = network.backbone.forward_features(network.normalised(pixels))
+    torch.testing.assert_close(network.pooled(pixels), torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1))
+    assert not torch.allclose(network.pooled(pixels), network.pooled(pixels.flip(2)))
+    for layers in ([], [-1]):
+        torch.testing.assert_close(*(network.pooled_and_maps(view, layers)[0] for view in (pixels, pixels.flip(2))))
+
+
+@pytest.mark.parametrize("preset", ["cpu-best", "best"])
+def test_the_presets_fit_their_backbones(preset):
+    settings = Request.parse({"dataset": "peta", "config": preset}).settings()
+    check_conflicts(settings)
+    check_input_sizes(describe_network(settings.model, ["a"]), settings.stage1)
+    assert "dinov2" in settings.model.backbone and settings.refit.operating_point != "default"
+
+
+def test_cpu_best_from_training_to_an_export_that_agrees(tiny, monkeypatch):
+    sizes, first, forward = [], {}, Network.forward
+
+    def watched(network, pixels):
+        first.update({} if first else {name: value.clone() for name, value in network.state_dict().items()})
+        sizes.append(tuple(pixels.shape[1:3]))
+        return forward(network, pixels)
+
+    monkeypatch.setattr(fit.Network, "forward", watched)
+    options = {"dataset": "demo", "config": "cpu-best", "settings": SMALL_BEST, "cache": tiny.cache}
+    result = attrbank.run_all(**options)
+    assert list(dict.fromkeys(sizes)) == [(32, 16), (64, 32)]
+    weights = load_file(result["stage1"]["path"] + "/model.safetensors")
+    assert [
+        torch.equal(weights[name], first[name]) for name in (f"backbone.blocks.{i}.mlp.fc1.weight" for i in (0, 1))
+    ] == [True, False]
+    attrbank.export_model("model", **options)
+    scores = head_of(result).scores
+    found = attrbank.load_model("model", "cpu").predict([tiny.dataset.path(index) for index in scores.images])
+    assert np.abs(found.probabilities - 1 / (1 + np.exp(-scores.logits))).mean() < 0.01
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"model.pooling": "token+patches"}, "needs a class token"),
+        ({"stage1.frozen_layers": 99}, "this backbone has 5 layers"),
+        ({"stage1.early_epochs": 1}, "go together"),
+        ({"stage1.early_epochs": 4, "stage1.early_size": "16,8"}, "must be under stage1.epochs"),
+        ({"model.backbone": "test_vit", "stage1.early_epochs": 1, "stage1.early_size": "24,16"}, "stage1.early_size"),
+        ({"stage1.accumulate": 17}, "2 images to each of 17 parts"),
+        ({"refit.operating_point": "best-F1", "data.train_on_val": True}, "choose on validation"),
+        ({"refit.operating_point": "bets"}, "expected default"),
+        ({"refit.decay_choices": "0,1", "refit.weight_decay": 1}, "refit.decay_choices=[]"),
+    ],
+)
+def test_ingredients_that_do_not_fit_are_refused(tiny, settings, words):
+    assert words in refusal("run", "--dataset", "demo", "--cache", tiny.cache, *sets(TINY | settings))
+
+
+def test_a_failed_download_names_the_setting(tiny, monkeypatch):
+    def unreachable(*_, **__):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr("timm.models._hub.hf_hub_download", unreachable)
+    message = refusal(
+        "stage1", "--dataset", "demo", "--config", "cpu-best", "--cache", tiny.cache, "--set", "data.demo_images=600"
+    )
+    assert "Cannot download" in message and "model.weights" in message
+
+
+def test_the_candidate_that_each_point_picks():
+    figures = np.array([(80.0, 86.0), (86.0, 85.0), (88.0, 83.5), (89.0, 80.0)])
+    points = ["best-F1", "mA-within-F1=1", "mA-within-F1=3", "mA-at-F1=84", "best-mA", "default"]
+    assert [best_candidate(figures, point) for point in points] == [0, 1, 2, 1, 3, 3]
+
+
+def test_the_chosen_decay_is_the_best_on_validation(tiny):
+    alone = {decay: attrbank.run_refit(**tiny.with_settings({"refit.weight_decay": decay})) for decay in (0, 0.3, 30)}
+    best = max(alone, key=lambda decay: alone[decay]["metrics"]["refit"]["val"]["mA"])
+    chosen = attrbank.run_refit(**tiny.with_settings({"refit.decay_choices": [30, 0.3, 0]}))
+    assert chosen["chosen"]["weight_decay"] == best != 30
+    assert chosen["metrics"]["refit"]["test"] == pytest.approx(alone[best]["metrics"]["refit"]["test"], abs=0.2)
+
+
+def test_the_operating_point_is_in_the_printed_figures_and_the_weights(tiny):
+    command = ["refit", "--bank", tiny.bank, "--set", "refit.operating_point=best-F1"]
+    moved, plain = cli_json(*command), tiny.result
+    assert "Chosen on validation" in cli(*command).stdout
+    assert moved["metrics"]["refit"]["val"]["F1"] > plain["metrics"]["refit"]["val"]["F1"]
+    ours, theirs = head_of(moved), head_of(attrbank.run_refit(**tiny.options))
+    np.testing.assert_allclose(ours.scores.logits - ours.bias, theirs.scores.logits - theirs.bias, atol=1e-4)
+
+
+def imported(name, data):
+    np.savez(f"{name}.npz", **data)
+    return cli_json("bank", "import", "--features", f"{name}.npz")["path"]
+
+
+def test_test_labels_take_no_part_in_the_choice():
+    data, settings = separable(1500), {"refit.operating_point": "mA-within-F1=3", "refit.decay_choices": [0, 1]}
+    flipped = data | {"labels": np.where(data["split"][:, None] == 2, 1 - data["labels"], data["labels"])}
+    one, other = (attrbank.run_refit(bank=imported(*each), settings=settings) for each in (("a", data), ("b", flipped)))
+    assert one["metrics"]["refit"]["test"] != other["metrics"]["refit"]["test"]
+    assert np.array_equal(head_of(one).bias, head_of(other).bias)
+
+
+def test_a_memorised_stage1_is_warned_of_until_validation_chooses():
+    data = separable()
+    fitted = data["features"][:, :3] - 1.25
+    memorised = np.where(data["split"][:, None] == 0, 12.0 * data["labels"] - 6, fitted)
+    banks = [imported(name, data | {"logits": logits}) for name, logits in (("a", fitted), ("b", memorised))]
+    assert ["memorised" in cli("refit", "--bank", bank).stderr for bank in banks] == [False, True]
+    advice = cli("refit", "--bank", banks[1]).stderr.partition("choose: ")[2].split()
+    assert len(advice) == 4 and "memorised" not in cli("refit", "--bank", banks[1], *advice).stderr

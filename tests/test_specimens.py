@@ -1,0 +1,77 @@
+"""What a release stored opens whole in every later one, and gives the figures recorded with it."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import attrbank
+from attrbank.lineage import SECTIONS, draft_manifest
+from attrbank.model_spec import HISTORY, SPEC, Epoch, NetworkSpec
+from attrbank.request import Request
+from attrbank.settings.values import to_settings, within
+from attrbank.store.manifest import FORMAT_VERSIONS
+from attrbank.store.result import Result
+from attrbank.training.backbone import freeze_layers
+from attrbank.training.checkpoint import restore_checkpoint
+from attrbank.training.network import blank_network
+from attrbank.training.optimiser import make_optimiser
+from helpers import SPECIMEN_PIXELS, SPECIMENS
+
+RELEASES = sorted(path.parent for path in SPECIMENS.glob("*/figures.json"))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
+def figures(request):
+    """The recorded figures, with the specimens copied into `cache`."""
+    shutil.copytree(request.param, "cache")
+    return json.loads(Path("cache/figures.json").read_text())
+
+
+def assert_same(found, recorded, tolerance=1e-6):
+    assert found.keys() == recorded.keys()
+    for head, splits in recorded.items():
+        for split, metrics in splits.items():
+            assert {name: found[head][split][name] for name in metrics} == pytest.approx(metrics, abs=tolerance)
+
+
+def test_every_current_format_has_a_specimen():
+    manifests = [Result.open(path.parent).manifest for path in SPECIMENS.glob("*/*/manifest.json")]
+    assert set(FORMAT_VERSIONS.items()) - {(each.kind, each.version) for each in manifests} == {("pixels", 1)}
+
+
+def test_the_bank_verifies_and_refits_to_its_figures(figures):
+    assert attrbank.verify_bank(bank="cache/bank")["ok"]
+    rows = attrbank.open_bank("cache/bank").features("red_top", "positive")
+    assert rows.sum(dtype=np.float64) == pytest.approx(figures["positive sum"])
+    assert_same(attrbank.run_refit(bank="cache/bank", cache="new")["metrics"], figures["head"], 0.01)
+
+
+def test_heads_and_the_sweep_give_their_figures(figures):
+    for name in ("head", "window-head"):
+        assert_same(attrbank.evaluate(f"cache/{name}", resamples=0)["metrics"], figures[name])
+    page = Path(attrbank.write_report(from_key="cache/sweep")["path"]).read_text("utf-8")
+    assert f"{figures['head']['refit']['test']['mA']:.2f}" in page
+
+
+def test_the_export_and_a_new_one_from_model_and_head_predict_as_recorded(figures):
+    attrbank.export_model("again", from_key="cache/head", operating_point="best-F1", calibrate=True)
+    for folder in ("cache/export", "again"):
+        found = attrbank.load_model(folder, "cpu").predict(SPECIMEN_PIXELS)
+        np.testing.assert_allclose(found.probabilities, figures["probabilities"], atol=1e-4)
+        assert found.decisions.tolist() == figures["decisions"]
+
+
+def test_the_settings_and_the_checkpoint_still_lead_to_the_model(figures):
+    model = Result.open("cache/model")
+    settings = Request.parse({"dataset": "demo", "config": "cache/settings.toml"}).settings()
+    assert draft_manifest("model", "stage1", settings, SECTIONS["model"], model.manifest.inputs).key == model.key
+    assert to_settings(within(model.manifest.settings, "stage1")).stage1 == settings.stage1
+    network = blank_network(model.read_json(SPEC, NetworkSpec))
+    freeze_layers(network.backbone, settings.stage1.frozen_layers)
+    optimiser = make_optimiser(network, settings.stage1)
+    history = restore_checkpoint(Path("cache/checkpoint.safetensors"), network, optimiser)
+    assert history == model.read_json(HISTORY, list[Epoch])[:1]
+    assert optimiser.state[network.bias]["step"] == 72 // 8
