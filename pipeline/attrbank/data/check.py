@@ -123,6 +123,7 @@ def _disk(dataset: Dataset, settings: Settings) -> dict[str, int]:
     assert dataset.split is not None
     model = settings.model
     pooled = next((width for name, width in POOLED_WIDTHS.items() if model.backbone.startswith(name)), DEFAULT_WIDTH)
+    pooled *= 2 if model.pooling == "token+patches" else 1
     bank, staging = planned_bytes(dataset.labels, dataset.split, settings.stage2, model.feature_dim or pooled, pooled)
     pixels = len(dataset) * model.height * model.width * 3
     return {
