@@ -1,7 +1,7 @@
 # make stage1 stage2 refit DATASET=rap [DATA=dir] [CONFIG=cpu] [SET="refit.lr=0.01 ..."] [CACHE=dir]
 # Make only installs and calls the command line; `attrbank --help` has everything else.
 .NOTPARALLEL:
-.PHONY: help stage1 stage2 refit status demo test lint
+.PHONY: help install install-refit stage1 stage2 refit status demo test lint
 
 PYTHON ?= python3
 VENV ?= .venv
@@ -16,7 +16,11 @@ OPTIONS = $(strip $(call option,--dataset,$(DATASET)) $(call option,--data,$(DAT
 
 help:
 	@echo 'make stage1 stage2 refit DATASET=rap [DATA=dir] [CONFIG=cpu] [SET="refit.lr=0.01 ..."] [CACHE=dir]'
-	@echo 'make demo | status | test | lint'
+	@echo 'make install | install-refit | demo | status | test | lint'
+
+install: $(VENV)/.training
+
+install-refit: $(VENV)/.refit
 
 stage1 stage2: $(VENV)/.training
 	"$(BIN)/attrbank" $@ $(OPTIONS)

@@ -21,8 +21,8 @@ from attrbank.evaluation.scores import Scores
 from attrbank.labels import positive_rates
 from attrbank.model_spec import WEIGHTS
 from attrbank.request import Request
+from attrbank.training.factory import blank_network, describe_network
 from attrbank.training.fit import train_model
-from attrbank.training.network import blank_network, describe_network
 
 HELD_F1 = 74
 SHORT = {

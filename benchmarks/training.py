@@ -29,9 +29,9 @@ from attrbank.store.manifest import Manifest
 from attrbank.training.backbone import freeze_layers
 from attrbank.training.device import accelerated, choose_device, loss_scaler
 from attrbank.training.extraction import Extraction
+from attrbank.training.factory import blank_network, describe_network, save_network
 from attrbank.training.fit import Trainer
 from attrbank.training.losses import goat_loss
-from attrbank.training.network import blank_network, describe_network, save_network
 from attrbank.training.optimiser import make_optimiser
 from attrbank.training.staging import Staging
 

@@ -16,7 +16,7 @@ from attrbank.settings.schema import Stage2Settings
 from attrbank.settings.values import to_settings
 from attrbank.store.manifest import write_manifest
 from attrbank.store.result import Result
-from attrbank.training.network import load_network
+from attrbank.training.factory import load_network
 from helpers import cli, cli_json, reader_of, sampler
 
 

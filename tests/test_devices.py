@@ -22,7 +22,7 @@ from attrbank.store.result import Result
 from attrbank.training import device as devices
 from attrbank.training import fit
 from attrbank.training.batches import in_batches, prefetched
-from attrbank.training.network import load_network
+from attrbank.training.factory import load_network
 from attrbank.training.quantise import DeviceQuantiser
 from attrbank.training.staging import Staging
 from helpers import TINY, refusal, sets

@@ -12,14 +12,16 @@ from attrbank.settings.conflicts import check_conflicts
 from attrbank.settings.schema import ModelSettings, Stage1Settings
 from attrbank.training import fit
 from attrbank.training.backbone import freeze_layers
+from attrbank.training.factory import blank_network, describe_network
 from attrbank.training.feasibility import check_input_sizes
-from attrbank.training.network import Network, blank_network, describe_network
-from attrbank.training.optimiser import make_optimiser
+from attrbank.training.network import Network
+from attrbank.training.optimiser import make_optimiser, make_schedule
 from helpers import SMALL_NETWORK, TINY, cli, cli_json, head_of, refusal, separable, sets
 
 SMALL_BEST = SMALL_NETWORK | {
-    "data.demo_images": 600,
+    "refit.decay_choices": [0, 1],
     "model.backbone": "test_vit",
+    "data.demo_images": 200,
     "model.height": 64,
     "model.width": 32,
     "stage1.epochs": 2,
@@ -47,6 +49,24 @@ def test_rates_fall_layer_by_layer_and_adamw_spares_vectors():
     assert found["backbone.norm.weight"] == (0.1, 0.0)
     assert found["backbone.pos_embed"] is None and found["backbone.blocks.0.mlp.fc1.weight"] is None
     assert found["backbone.blocks.1.mlp.fc1.weight"] is not None
+
+
+@pytest.mark.parametrize("steps", [1, 2, 10, 40])
+def test_the_warmup_peaks_where_it_should_at_any_length(steps):
+    recipe = Stage1Settings(epochs=1, lr=1.0, schedule="one-cycle", warmup=0.1)
+    optimiser = make_optimiser(vit(), recipe)
+    schedule, rates = make_schedule(optimiser, recipe, steps, 0), []
+    for _ in range(steps):
+        rates.append(schedule.get_last_lr()[0])
+        optimiser.step()
+        schedule.step()
+    assert np.argmax(rates) == {10: 1, 40: 3}.get(steps, 0) and rates[-1] < 0.01
+
+
+def test_the_first_bias_is_the_prior(tiny):
+    still = {"stage1.first_bias": "prior", "stage1.lr": 1e-12, "stage1.epochs": 1}
+    bias = load_file(attrbank.run_stage1(**tiny.with_settings(still))["path"] + "/model.safetensors")["bias"]
+    assert bias.sigmoid().numpy() == pytest.approx(tiny.dataset.labels[:360].mean(axis=0), abs=1e-6)
 
 
 def test_token_and_patches_and_the_flip_average():
@@ -83,6 +103,7 @@ def test_cpu_best_from_training_to_an_export_that_agrees(tiny, monkeypatch):
         torch.equal(weights[name], first[name]) for name in (f"backbone.blocks.{i}.mlp.fc1.weight" for i in (0, 1))
     ] == [True, False]
     attrbank.export_model("model", **options)
+    assert attrbank.evaluate(operating_point="mA-within-F1=2", resamples=0, **options)["achieved"]["test"] is None
     scores = head_of(result).scores
     found = attrbank.load_model("model", "cpu").predict([tiny.dataset.path(index) for index in scores.images])
     assert np.abs(found.probabilities - 1 / (1 + np.exp(-scores.logits))).mean() < 0.01
@@ -96,6 +117,7 @@ def test_cpu_best_from_training_to_an_export_that_agrees(tiny, monkeypatch):
         ({"stage1.early_epochs": 1}, "go together"),
         ({"stage1.early_epochs": 4, "stage1.early_size": "16,8"}, "must be under stage1.epochs"),
         ({"model.backbone": "test_vit", "stage1.early_epochs": 1, "stage1.early_size": "24,16"}, "stage1.early_size"),
+        ({"stage1.warmup": 0.1, "stage1.schedule": "steps"}, "has no effect"),
         ({"stage1.accumulate": 17}, "2 images to each of 17 parts"),
         ({"refit.operating_point": "best-F1", "data.train_on_val": True}, "choose on validation"),
         ({"refit.operating_point": "bets"}, "expected default"),
@@ -110,10 +132,8 @@ def test_a_failed_download_names_the_setting(tiny, monkeypatch):
     def unreachable(*_, **__):
         raise ConnectionError("no route")
 
-    monkeypatch.setattr("timm.models._hub.hf_hub_download", unreachable)
-    message = refusal(
-        "stage1", "--dataset", "demo", "--config", "cpu-best", "--cache", tiny.cache, "--set", "data.demo_images=600"
-    )
+    monkeypatch.setattr("timm.models._builder.load_pretrained", unreachable)
+    message = refusal("stage1", "--dataset", "demo", "--cache", tiny.cache, *sets(TINY | {"model.pretrained": True}))
     assert "Cannot download" in message and "model.weights" in message
 
 

@@ -16,7 +16,7 @@ from attrbank.store.manifest import FORMAT_VERSIONS
 from attrbank.store.result import Result
 from attrbank.training.backbone import freeze_layers
 from attrbank.training.checkpoint import restore_checkpoint
-from attrbank.training.network import blank_network
+from attrbank.training.factory import blank_network
 from attrbank.training.optimiser import make_optimiser
 from helpers import SPECIMEN_PIXELS, SPECIMENS
 

@@ -11,9 +11,9 @@ from attrbank.store.result import Result
 from attrbank.training import augment, extraction, fit
 from attrbank.training.batches import flip_and_crop
 from attrbank.training.device import accelerated
+from attrbank.training.factory import blank_network, describe_network, load_network
 from attrbank.training.goat import Walker
 from attrbank.training.initialise import start_from
-from attrbank.training.network import blank_network, describe_network, load_network
 from helpers import SMALL_NETWORK, TINY, cli, cli_json, digest_of, interrupt_call, reader_of, refusal, sets
 
 PIXELS = np.random.default_rng(0).integers(256, size=(8, 32, 16, 3), dtype=np.uint8)

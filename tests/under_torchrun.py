@@ -16,7 +16,7 @@ from attrbank.settings.schema import RunSettings, Stage1Settings
 from attrbank.store.result import Result
 from attrbank.training import fit
 from attrbank.training.device import accelerated
-from attrbank.training.network import load_network
+from attrbank.training.factory import load_network
 from attrbank_cli.main import main
 from helpers import TINY, digest_of, sets
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from attrbank.bank.reader import BankReader
 from attrbank.labels import SPLITS
-from attrbank.lineage import choose_upstream
 from attrbank.request import Options, Request
+from attrbank.upstream import choose_upstream
 
 
 def bank_info(**options: Unpack[Options]) -> dict[str, Any]:

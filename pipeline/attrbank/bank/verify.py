@@ -9,10 +9,10 @@ import numpy as np
 from attrbank.bank.meta import PLAIN_STEP
 from attrbank.bank.reader import BankReader
 from attrbank.labels import SIDES, TRAIN
-from attrbank.lineage import choose_upstream
 from attrbank.progress import Progress
 from attrbank.request import Options, Request
 from attrbank.store.result import Damaged
+from attrbank.upstream import choose_upstream
 
 
 def verify_bank(**options: Unpack[Options]) -> dict[str, Any]:

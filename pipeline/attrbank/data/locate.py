@@ -36,16 +36,8 @@ def search_file(root: Path, *names: str) -> Path | None:
 
 def find_file(root: Path, stated: str | None, *names: str) -> Path:
     """The file that `data.file` states, or else one with a usual name."""
-    if stated:
-        found = (
-            root / stated
-            if (root / stated).is_file()
-            else Path(stated)
-            if Path(stated).is_file()
-            else search_file(root, Path(stated).name)
-        )
-    else:
-        found = search_file(root, *names)
+    as_stated = [path for path in (root / stated, Path(stated)) if path.is_file()] if stated else []
+    found = as_stated[0] if as_stated else search_file(root, *([Path(stated).name] if stated else names))
     if found is None:
         raise MissingData(f"there is no {stated or ' or '.join(names)} in {root}" if root.is_dir() else "")
     return found

@@ -90,7 +90,7 @@ def _achieved(
 ) -> dict[str, Any] | None:
     """For a point with a target: what was asked for, and what came of it."""
     kind, target = parse_point(point.asked)
-    if not target:
+    if not target or kind == "ma-within-f1":  # whose target is relative to validation
         return None
     if kind == "ma-at-f1":
         return {"metric": "F1", "asked": 100 * target, "value": figures["F1"]}

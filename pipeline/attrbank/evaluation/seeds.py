@@ -17,5 +17,5 @@ def over_seeds(runs: Sequence[Any]) -> tuple[Any, Any]:
     return fmean(runs), stdev(runs) if len(runs) > 1 else None
 
 
-def with_spread(mean: float | None, std: float | None, sign: str = " ± ") -> str:
-    return "-" if mean is None else f"{mean:.2f}" + ("" if std is None else f"{sign}{std:.2f}")
+def with_spread(mean: float | None, std: float | None) -> str:
+    return "-" if mean is None else f"{mean:.2f}" + ("" if std is None else f" ± {std:.2f}")

@@ -6,7 +6,8 @@ from torch import Tensor, nn
 
 from attrbank.data.histograms import CHANNELS, window_histograms
 from attrbank.inference.bundle import Bundle, Part
-from attrbank.training.network import load_network, pooled_windows
+from attrbank.training.factory import load_network
+from attrbank.training.network import pooled_windows
 
 
 class Predictor(nn.Module):

@@ -3,13 +3,14 @@
 from contextlib import suppress
 
 from attrbank.errors import AttrbankError, listing
-from attrbank.lineage import choose_upstream, contrasted, differences
+from attrbank.lineage import differences
 from attrbank.progress import log
 from attrbank.request import Request
 from attrbank.settings.values import to_flat, within
 from attrbank.store.locations import is_url
 from attrbank.store.manifest import Manifest
 from attrbank.store.result import Result
+from attrbank.upstream import choose_upstream, contrasted
 
 HEAD_SECTIONS = ("data", "model", "stage1", "stage2", "refit", "decorrelate")
 

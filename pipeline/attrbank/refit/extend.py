@@ -17,13 +17,14 @@ from attrbank.evaluation.decisions import exclusive_numbers
 from attrbank.evaluation.metrics import attribute_figures
 from attrbank.evaluation.scores import Scores
 from attrbank.labels import TRAIN, UNKNOWN, VAL, one_sided, positive_rates
-from attrbank.lineage import choose_upstream, head_draft
+from attrbank.lineage import head_draft
 from attrbank.refit.head import Head, HeadMeta, describe_head
 from attrbank.refit.logistic import LogisticLoss, Standardiser, fit_ridge, linear
 from attrbank.request import Options, PathLike, Request
 from attrbank.settings.schema import TABLE_SETTINGS
 from attrbank.settings.values import flatten, to_settings
 from attrbank.store.files import json_digest
+from attrbank.upstream import choose_upstream
 
 PENALTIES = (1e-1, 3e-2, 1e-2, 3e-3, 1e-3)
 USUAL_PENALTY = 2  # the index of the one that stands unless validation prefers another

@@ -5,7 +5,6 @@ from typing import Any, Unpack
 
 from attrbank.bank.reader import BankReader
 from attrbank.errors import AttrbankError
-from attrbank.lineage import choose_upstream
 from attrbank.progress import log
 from attrbank.refit.batch import refit_all
 from attrbank.refit.head import describe_head
@@ -14,6 +13,7 @@ from attrbank.refit.selection import warn_if_memorised
 from attrbank.request import Options, Request
 from attrbank.settings.schema import Settings
 from attrbank.store.result import Result
+from attrbank.upstream import choose_upstream
 
 
 def run_refit(*, losses: Mapping[str, Loss] | None = None, **options: Unpack[Options]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from attrbank.bank.reader import BankReader
 from attrbank.errors import AttrbankError
 from attrbank.evaluation.metrics import METRICS
 from attrbank.evaluation.seeds import over_seeds
-from attrbank.lineage import choose_upstream, draft_manifest
+from attrbank.lineage import draft_manifest
 from attrbank.progress import log
 from attrbank.refit.batch import Run, refit_all
 from attrbank.refit.head import describe_head
@@ -22,6 +22,7 @@ from attrbank.request import Options, Request
 from attrbank.settings.values import Flat, checked, to_flat, to_settings
 from attrbank.spreadsheet import write_records
 from attrbank.store.files import json_digest, replacing, write_json
+from attrbank.upstream import choose_upstream
 
 MAX_RUNS = 1024
 SEED = "refit.seed"

@@ -1,7 +1,7 @@
 """Settings that cannot go together, refused before any stage starts."""
 
 from attrbank.errors import AttrbankError
-from attrbank.settings.schema import RefitSettings, Settings
+from attrbank.settings.schema import RefitSettings, Settings, Stage1Settings
 
 
 def chooses_on_validation(refit: RefitSettings) -> bool:
@@ -45,6 +45,9 @@ def check_conflicts(settings: Settings) -> None:
             "refit.decay_choices and refit.operating_point choose on validation images, which data.train_on_val "
             "gives to train. Add refit.decay_choices=[] and refit.operating_point=default.": (
                 chooses_on_validation(refit) and settings.data.train_on_val
+            ),
+            "stage1.warmup is a share of stage1.schedule=one-cycle, and has no effect without it.": (
+                stage1.warmup != Stage1Settings().warmup and stage1.schedule != "one-cycle"
             ),
             "stage1.init and model.weights both give the first weights. Set only one of them.": bool(
                 stage1.init and settings.model.weights

@@ -11,7 +11,8 @@ from safetensors.torch import load
 from attrbank.errors import AttrbankError
 from attrbank.model_spec import Epoch
 from attrbank.store.files import replacing
-from attrbank.training.network import Network, tensor_bytes
+from attrbank.training.factory import tensor_bytes
+from attrbank.training.network import Network
 
 VERSION = 1
 

@@ -18,8 +18,9 @@ from attrbank.store.result import Result
 from attrbank.training.backbone import freeze_layers
 from attrbank.training.batches import in_batches, prefetched, upload
 from attrbank.training.device import accelerated, choose_device, device_advice
+from attrbank.training.factory import load_network
 from attrbank.training.goat import Walker
-from attrbank.training.network import load_network, pooled_windows
+from attrbank.training.network import pooled_windows
 from attrbank.training.quantise import DeviceQuantiser
 from attrbank.training.staging import Arrays
 

@@ -10,7 +10,7 @@ from attrbank.model_spec import NetworkSpec
 from attrbank.progress import log, readable_size
 from attrbank.settings.schema import RunSettings, Stage1Settings
 from attrbank.training.device import accelerated
-from attrbank.training.network import blank_network
+from attrbank.training.factory import blank_network
 
 BYTES_PER_WEIGHT = 16  # the weight, its gradient and Adam's two moments
 HEAVY_WORK = 5e11  # backbone weights × pixels: well over the `cpu` and `cpu-best` recipes'

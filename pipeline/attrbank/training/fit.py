@@ -25,10 +25,11 @@ from attrbank.training.backbone import freeze_layers
 from attrbank.training.batches import flip_and_crop, in_batches, prefetched, rescaled, upload
 from attrbank.training.checkpoint import restore_checkpoint, save_checkpoint
 from attrbank.training.device import accelerated, device_advice, loss_scaler
+from attrbank.training.factory import blank_network, describe_network, pretrained_network, save_network
 from attrbank.training.feasibility import check_feasible, check_input_sizes
 from attrbank.training.initialise import start_from
 from attrbank.training.losses import label_losses, weighted_bce
-from attrbank.training.network import Network, blank_network, describe_network, pretrained_network, save_network
+from attrbank.training.network import Network
 from attrbank.training.optimiser import make_optimiser, make_schedule
 
 STEPS_PER_LOOK = 20  # reading the loss makes the host wait for the device

@@ -32,7 +32,9 @@ def make_schedule(
     schedule: lr_scheduler.LRScheduler
     if recipe.schedule == "one-cycle":
         peaks = [group["lr"] for group in optimiser.param_groups]
-        schedule = lr_scheduler.OneCycleLR(optimiser, peaks, recipe.epochs * steps_per_epoch, pct_start=recipe.warmup)
+        steps = recipe.epochs * steps_per_epoch
+        warmup = 1.5 / steps if recipe.warmup * steps == 1 else recipe.warmup  # torch would divide by zero
+        schedule = lr_scheduler.OneCycleLR(optimiser, peaks, steps, pct_start=warmup)
     else:
         schedule = lr_scheduler.MultiStepLR(optimiser, [epoch * steps_per_epoch for epoch in recipe.lr_steps])
     with warnings.catch_warnings(action="ignore"):  # torch objects to a schedule that moves before its optimiser

@@ -7,7 +7,7 @@ from attrbank.data.dataset import Dataset
 from attrbank.data.load import load_dataset
 from attrbank.data.pixels import decoded_pixels
 from attrbank.errors import needs_extra
-from attrbank.lineage import SECTIONS, changed_data, choose_upstream, draft_manifest, obtain
+from attrbank.lineage import SECTIONS, draft_manifest, obtain
 from attrbank.parallel import open_workers
 from attrbank.request import Options, Request
 from attrbank.settings.conflicts import check_conflicts
@@ -15,6 +15,7 @@ from attrbank.settings.schema import Settings
 from attrbank.store.manifest import Manifest
 from attrbank.store.result import Result
 from attrbank.training.staging import Staging
+from attrbank.upstream import changed_data, choose_upstream
 
 
 def run_stage2(**options: Unpack[Options]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from attrbank.evaluation.metrics import metrics
 from attrbank.evaluation.scores import Scores
 from attrbank.groups import restricted
 from attrbank.labels import TEST, TRAIN, VAL, one_sided
-from attrbank.lineage import choose_upstream, head_draft
+from attrbank.lineage import head_draft
 from attrbank.progress import Progress, log
 from attrbank.refit.decorrelation.grouping import choose_groups, group_numbers
 from attrbank.refit.decorrelation.hard_seen import hard_seen_labels
@@ -26,6 +26,7 @@ from attrbank.request import Options, Request
 from attrbank.settings.schema import DecorrelateSettings
 from attrbank.spreadsheet import write_csv
 from attrbank.store.files import json_digest
+from attrbank.upstream import choose_upstream
 
 ARRAYS = {"pooled": "images/pooled", "window": "images/windows"}
 LOCALISATION = "localisation.csv"
