@@ -16,7 +16,7 @@ from attrbank.training.factory import blank_network, describe_network
 from attrbank.training.feasibility import check_input_sizes
 from attrbank.training.network import Network
 from attrbank.training.optimiser import make_optimiser, make_schedule
-from helpers import SMALL_NETWORK, TINY, cli, cli_json, head_of, refusal, separable, sets
+from helpers import SMALL_NETWORK, TINY, cli, cli_json, dataset_of, head_of, refusal, separable, sets
 
 SMALL_BEST = SMALL_NETWORK | {
     "refit.decay_choices": [0, 1],
@@ -105,8 +105,10 @@ def test_cpu_best_from_training_to_an_export_that_agrees(tiny, monkeypatch):
     attrbank.export_model("model", **options)
     assert attrbank.evaluate(operating_point="mA-within-F1=2", resamples=0, **options)["achieved"]["test"] is None
     scores = head_of(result).scores
-    found = attrbank.load_model("model", "cpu").predict([tiny.dataset.path(index) for index in scores.images])
-    assert np.abs(found.probabilities - 1 / (1 + np.exp(-scores.logits))).mean() < 0.01
+    engine, dataset = attrbank.load_model("model", "cpu")._engine, dataset_of(**options)
+    refit, stage1 = engine.logits([engine.pixels(dataset.image(index)) for index in scores.images])
+    np.testing.assert_allclose(stage1, scores.stage1, atol=1e-4)
+    assert np.median(np.abs(refit - scores.logits)) < 0.01  # the bank's rows are quantised and clipped
 
 
 @pytest.mark.parametrize(
