@@ -28,34 +28,29 @@ HELD_F1 = 74
 SHORT = {
     "model.height": 98,
     "model.width": 42,
-    "model.pooling": "token+patches",
-    "model.feature_dim": 128,
-    "model.flip_average": True,
+    "stage1.pad": 3,
     "stage1.epochs": 1,
     "stage1.early_epochs": 0,
     "stage1.early_size": None,
-    "stage1.batch_size": 32,
-    "stage1.backbone_lr": 5e-5,
+    "stage1.backbone_lr": 2e-5,
     "stage1.layer_decay": 1.0,
     "stage1.frozen_layers": 0,
-    "stage1.first_bias": "prior",
-    "stage1.reweight": "none",
-    "stage1.pad": 3,
 }
+FROZEN = {"stage1.frozen_layers": 5}
 VARIANTS = {
-    "base": {},
-    "one-rate": {"stage1.backbone_lr": 5e-5, "stage1.layer_decay": 1.0, "stage1.frozen_layers": 0},
-    "token": {"model.pooling": "backbone"},
-    "frozen-7": {"stage1.frozen_layers": 7},
-    "double-rate": {"stage1.backbone_lr": 3e-4},
-    "half-rate": {"stage1.backbone_lr": 7.5e-5},
-    "tan": {"stage1.reweight": "tan"},
-    "larger": {"model.height": 126, "model.width": 56, "stage1.pad": 4},
+    "zero-bias": {"stage1.backbone_lr": 5e-5, "stage1.first_bias": "zero"},
+    "high-rate": {"stage1.backbone_lr": 5e-5},
+    "low-rate": {},
+    "layer-decay": {"stage1.backbone_lr": 3e-5, "stage1.layer_decay": 0.8},
+    "frozen": FROZEN,
+    "token": FROZEN | {"model.pooling": "backbone"},
+    "tan": FROZEN | {"stage1.reweight": "tan"},
+    "larger": FROZEN | {"model.height": 126, "model.width": 56, "stage1.pad": 4},
 }
 
 
 def short_run(name, arguments):
-    given = SHORT | json.loads(name) | {"model.weights": arguments.weights}
+    given = SHORT | VARIANTS[name] | {"model.weights": arguments.weights}
     options = {"dataset": "peta", "data": arguments.data, "config": "cpu-best", "cache": arguments.cache}
     request = Request.parse(options | {"settings": given})
     settings = request.settings()

@@ -50,6 +50,23 @@ def test_one_of_two_copies_may_go(tiny):
     assert kinds(clean(tiny, copy)["remove"]) == ["bank"] and tiny.bank.exists()
 
 
+def test_a_link_or_half_a_copy_is_no_spare(tiny):
+    (tiny.cache / "latest").symlink_to(tiny.bank)
+    shutil.copytree(tiny.bank, tiny.cache / "half", ignore=shutil.ignore_patterns("images"))
+    assert kinds(clean(tiny, tiny.bank)["kept"]) == ["bank"] and tiny.bank.exists()
+
+
+def test_results_with_the_users_files_or_of_a_newer_format_stay_with_what_they_need(tiny):
+    head = tiny.cache / "refit" / tiny.result["key"]
+    (head / "notes.txt").write_text("mine")
+    (tiny.cache / "demo-images/2024-1").write_text("mine")
+    assert kinds(clean(tiny, "--all")["kept"]) == ["bank", "head", "model"]
+    (head / "notes.txt").unlink()
+    (head / "manifest.json").write_text('{"kind": "head", "version": 2}')
+    assert kinds(clean(tiny, "--all")["kept"]) == ["bank", "model", "unreadable result"]
+    assert (tiny.cache / "demo-images/2024-1").exists()
+
+
 def test_a_running_stage_keeps_all_that_it_uses(tiny, monkeypatch):
     plans, trajectory = [], extraction.Extraction.trajectory
 

@@ -17,12 +17,12 @@ from safetensors.torch import load_file
 
 import attrbank
 from attrbank.bank.quantise import Quantiser
-from attrbank.settings.schema import RunSettings
+from attrbank.settings.schema import ModelSettings, RunSettings
 from attrbank.store.result import Result
 from attrbank.training import device as devices
-from attrbank.training import fit
+from attrbank.training import distributed, fit
 from attrbank.training.batches import in_batches, prefetched
-from attrbank.training.factory import load_network
+from attrbank.training.factory import blank_network, describe_network, load_network
 from attrbank.training.quantise import DeviceQuantiser
 from attrbank.training.staging import Staging
 from helpers import TINY, refusal, sets
@@ -127,6 +127,17 @@ def test_two_processes_give_one_process_gradients_write_one_checkpoint_and_resum
     assert left == {"files": ["checkpoint.safetensors"], "written by": [[0], []]}
     assert done.stderr.count("Resuming after epoch 1") == 1
     assert (whole["digest"], resumed["reused"], again["reused"]) == (resumed["digest"], False, True)
+
+
+def test_synchronising_batch_norm_keeps_timms_activations(monkeypatch):
+    model = ModelSettings(backbone="test_efficientnet", height=32, width=16, feature_dim=4)
+    network = blank_network(describe_network(model, ["a"])).eval()
+    before = network(PIXELS)
+    monkeypatch.setattr(distributed, "_together", lambda: True)
+    monkeypatch.setattr(distributed, "DistributedDataParallel", lambda module, **_: module)
+    monkeypatch.setattr(type(network), "device", torch.device("cuda"))
+    replica = distributed.replicated(network).eval()
+    assert isinstance(network.backbone.bn1, torch.nn.SyncBatchNorm) and torch.equal(replica(PIXELS), before)
 
 
 def test_other_commands_refuse_torchrun(monkeypatch):

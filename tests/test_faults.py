@@ -152,7 +152,7 @@ def test_a_damaged_or_newer_checkpoint_is_never_resumed(tiny, monkeypatch):
 
 def test_stray_files_do_no_harm(tiny):
     for folder in [tiny.cache, *(path for path in tiny.cache.rglob("*") if path.is_dir())]:
-        for name in (".DS_Store", "._zarr.json", "Thumbs.db", "0123456789ab.partial.txt"):
+        for name in (".DS_Store", "._zarr.json", "Thumbs.db"):
             (folder / name).write_bytes(b"\0stray")
     assert cli_json(*command(tiny, "run"))["stage2"]["reused"]
     assert cli_json(*command(tiny, "refit"), "--force")["metrics"] == tiny.result["metrics"]

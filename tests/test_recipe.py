@@ -162,6 +162,12 @@ def test_the_operating_point_is_in_the_printed_figures_and_the_weights(tiny):
     np.testing.assert_allclose(ours.scores.logits - ours.bias, theirs.scores.logits - theirs.bias, atol=1e-4)
 
 
+def test_an_f1_out_of_reach_gives_the_best_one_and_ends_no_sweep(tiny, caplog):
+    runs = attrbank.run_sweep({"refit.operating_point": ["mA-at-F1=99", "best-F1"]}, **tiny.options)["runs"]
+    assert runs[0]["metrics"] == runs[1]["metrics"] and runs[0]["chosen"] == runs[1]["chosen"]
+    assert "No thresholds give an F1 of 99" in caplog.text
+
+
 def imported(name, data):
     np.savez(f"{name}.npz", **data)
     return cli_json("bank", "import", "--features", f"{name}.npz")["path"]

@@ -10,6 +10,7 @@ from msgspec.structs import replace as with_fields
 
 from attrbank.bank.centroids import loss_centroids
 from attrbank.bank.reader import BankReader
+from attrbank.errors import AttrbankError
 from attrbank.evaluation.operating import best_candidate, candidate_thresholds, on_validation
 from attrbank.labels import VAL
 from attrbank.progress import log
@@ -36,7 +37,13 @@ def chosen_on_validation(by_decay: dict[float, Head | None], settings: RefitSett
         candidates = candidate_thresholds(head.scores, head.meta.attributes, asked)
         pairs += [(decay, thresholds.astype(np.float32)) for thresholds in candidates]
         figures.append(on_validation(head.scores, candidates))
-    decay, thresholds = pairs[best_candidate(np.concatenate(figures), asked)]
+    try:
+        best = best_candidate(np.concatenate(figures), asked)
+    except AttrbankError as error:  # one poor point must not end a sweep
+        log.warning(f"{error} This refit takes that one.")
+        asked = "best-F1"
+        best = best_candidate(np.concatenate(figures), asked)
+    decay, thresholds = pairs[best]
     head = heads[decay]
     meta = with_fields(head.meta, details={"chosen": {"weight_decay": decay, "operating_point": asked}})
     scores = head.scores.with_logits(head.scores.logits - thresholds)

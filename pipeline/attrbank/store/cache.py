@@ -51,21 +51,20 @@ class Cache:
     def results(self, kind: str | None = None) -> list[Result]:
         """Finished results, oldest first, wherever they lie: a copied bank may have any name."""
         found: dict[tuple[str, str], Result] = {}
-        for result in self.copies(kind):
-            found.setdefault((result.key, result.manifest.digest), result)
-        return sorted(found.values(), key=lambda result: (result.manifest.created, result.key))
-
-    def copies(self, kind: str | None = None) -> Iterator[Result]:
-        """Every folder that holds a finished result."""
-        skipped = {DEMO_IMAGES, *(HEAD_FOLDERS if kind in ("model", "bank") else ())}
-        for folder in _result_folders(self.path, skipped, SEARCH_DEPTH):
+        for folder in self.folders(kind):
             try:
                 result = Result.open(folder)
             except AttrbankError as error:
                 log.warning(f"Passing over a result. {error}")
                 continue
             if kind in (None, result.manifest.kind):
-                yield result
+                found.setdefault((result.key, result.manifest.digest), result)
+        return sorted(found.values(), key=lambda result: (result.manifest.created, result.key))
+
+    def folders(self, kind: str | None = None) -> Iterator[Path]:
+        """Those with a manifest, among which any results of this kind are."""
+        skipped = {DEMO_IMAGES, *(HEAD_FOLDERS if kind in ("model", "bank") else ())}
+        return _result_folders(self.path, skipped, SEARCH_DEPTH)
 
     def by_key(self, key: str) -> Result:
         """The result with this key or start of a key, or in this folder."""

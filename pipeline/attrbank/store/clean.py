@@ -1,8 +1,10 @@
 """`clean`: freeing space in the cache, and nowhere else."""
 
 import os
+import re
 import shutil
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,9 +16,12 @@ from attrbank.store.cache import DEMO_IMAGES, NEEDS, Cache
 from attrbank.store.files import folder_size
 from attrbank.store.hints import hints_path
 from attrbank.store.locks import is_held, leases, lock_path, locked
+from attrbank.store.manifest import MANIFEST
 from attrbank.store.result import Result
 
 KEY = "[0-9a-f]" * 12
+UNREADABLE = "unreadable result"  # damaged or newer, so it may need any model or bank
+STRAY = re.compile(r"(^|/)(\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini)$")
 REMADE = ("unfinished", "leftover", "pixels", "demo images")
 
 
@@ -29,8 +34,10 @@ class Entry:
     kind: str
     key: str
     path: Path
-    names: frozenset[str] = frozenset()  # the key and the digest by which others refer to it
+    names: frozenset[str] = frozenset()  # the kind, key and digest by which others need it
     needs: frozenset[str] = frozenset()
+    whole: bool = False
+    foreign: str | None = None  # a file in it that is not attrbank's
 
     @property
     def locked_as(self) -> Path:
@@ -73,29 +80,43 @@ def clean_cache(
 
 
 def _entries(root: Path) -> list[Entry]:
-    entries = [_of_result(result) for result in Cache(root).copies() if result.manifest.kind != "export"]
-    for path in sorted(root.glob(f"*/{KEY}.partial")):
+    def folders(*patterns: str) -> list[Path]:
+        return sorted(path for pattern in patterns for path in root.glob(pattern) if path.is_dir())
+
+    entries = [entry for entry in map(_of_result, Cache(root).folders()) if entry.kind != "export"]
+    for path in folders(f"*/{KEY}.partial"):
         needs = (path / NEEDS).read_text("utf-8").split() if (path / NEEDS).is_file() else []
         entries.append(Entry("unfinished", path.stem, path, needs=frozenset(needs)))
     entries += [
-        Entry("leftover", path.stem[1:], path)
-        for path in sorted([*root.glob(f".{KEY}.old"), *root.glob(f"*/.{KEY}.old")])
+        Entry("leftover", path.stem[1:], path) for path in folders(*(f"{'*/' * n}.{KEY}.old" for n in range(3)))
     ]
-    return entries + [
-        Entry("demo images", path.name, path) for path in sorted(root.glob(f"{DEMO_IMAGES}/[0-9]*-*[0-9]"))
-    ]
+    drawn = [path for path in folders(f"{DEMO_IMAGES}/*") if re.fullmatch(r"\d+-\d+", path.name)]
+    return entries + [Entry("demo images", path.name, path) for path in drawn]
 
 
-def _of_result(result: Result) -> Entry:
+def _of_result(folder: Path) -> Entry:
+    try:
+        result = Result.open(folder)
+    except AttrbankError:
+        return Entry(UNREADABLE, folder.name, folder, needs=frozenset({"model", "bank"}))
     manifest = result.manifest
     needs = {manifest.inputs.get("upstream") or manifest.upstream}
     if manifest.kind == "head":  # it needs its model to be exported, even where its bank is elsewhere
-        try:
+        with suppress(AttrbankError):
             needs.add(result.read_json("head.json", _Backbone).backbone)
-        except AttrbankError:
-            needs = set()  # a damaged head is of no use
-    names = frozenset({manifest.key, manifest.digest})
-    return Entry(manifest.kind, manifest.key, Path(result.location), names, frozenset(filter(None, needs)))
+    sizes = {
+        path.relative_to(folder).as_posix(): path.lstat().st_size for path in folder.rglob("*") if not path.is_dir()
+    }
+    foreign = [name for name in sizes.keys() - manifest.files.keys() if name != MANIFEST and not STRAY.search(name)]
+    return Entry(
+        manifest.kind,
+        manifest.key,
+        folder,
+        names=frozenset({manifest.kind, manifest.key, manifest.digest}),
+        needs=frozenset(filter(None, needs)),
+        whole=all(sizes.get(name) == file.size for name, file in manifest.files.items()),
+        foreign=min(foreign, default=None),
+    )
 
 
 def _by_key(entries: list[Entry], key: str, root: Path) -> Entry:
@@ -111,25 +132,27 @@ def _by_key(entries: list[Entry], key: str, root: Path) -> Entry:
 
 def _with_dependents(entries: list[Entry], wanted: list[Entry]) -> list[Entry]:
     names = {name for entry in wanted for name in entry.names}
-    more = [entry for entry in entries if entry not in wanted and entry.needs & names]
+    more = [entry for entry in entries if entry not in wanted and entry.needs & names and entry.kind != UNREADABLE]
     return _with_dependents(entries, wanted + more) if more else wanted
 
 
 def _plan(root: Path, entries: list[Entry], wanted: list[Entry]) -> tuple[list[Entry], dict[Entry, str]]:
     """What can go, and why the rest of `wanted` cannot."""
     wanted, kept = sorted(set(entries) & set(wanted), key=lambda entry: entry.path), {}
-    busy = {entry for entry in entries if entry.in_use()}
+    busy = {entry.path.resolve() for entry in entries if entry.in_use()}
     for entry in wanted:
         if entry.path.resolve() != entry.path or root not in entry.path.parents:
             kept[entry] = "it is reached through a link, or is the cache itself"
-        elif entry in busy or (entry.kind == "demo images" and busy):
+        elif entry.kind == UNREADABLE or entry.foreign:
+            kept[entry] = f"{entry.path / (entry.foreign or MANIFEST)} may be yours, so delete its folder yourself"
+        elif entry.path in busy or (entry.kind == "demo images" and busy):
             kept[entry] = "a running command uses it"
     going = [entry for entry in wanted if entry not in kept]
     while True:
         staying = set(entries) - set(going)
         users = {name: entry for entry in entries if entry in staying for name in entry.needs}
-        spare = {entry.names for entry in staying if entry.kind not in REMADE}  # another copy stays
-        needed = {e: users[name] for e in going if e.names not in spare for name in e.names & users.keys()}
+        spare_copies = {entry.names for entry in staying if entry.whole and entry.path.resolve() == entry.path}
+        needed = {e: users[name] for e in going if e.names not in spare_copies for name in e.names & users.keys()}
         if not needed:
             return going, kept
         kept |= {entry: f"the {user.kind} {user.key} needs it" for entry, user in needed.items()}

@@ -14,13 +14,17 @@ from attrbank.training.network import Network
 FIRST_LOSS_SCALE = 1024.0
 
 
-def choose_device(name: str) -> torch.device:
+def choose_device(name: str, own_gpu: int | None = None) -> torch.device:
+    """`own_gpu` is this process's among several, which must not claim memory on the others' by trying them."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     try:
         device = torch.device(name)
+        if name == "cuda" and own_gpu is not None:
+            device = torch.device("cuda", own_gpu)
+            torch.cuda.set_device(device)
         torch.empty(1, device=device)
-    except (RuntimeError, AssertionError, NotImplementedError) as error:
+    except (RuntimeError, AssertionError, AttributeError, NotImplementedError) as error:
         reason = str(error).splitlines()[0]
         raise AttrbankError(f"run.device: cannot use {name} ({reason}). Use auto, cpu, cuda, cuda:1 or mps.") from error
     return device

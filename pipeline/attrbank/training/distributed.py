@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from timm.layers import convert_sync_batchnorm
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -21,41 +22,43 @@ from attrbank.training.network import Network
 PATIENCE = timedelta(days=1)  # the first process may be waiting for a lock; torchrun itself notices a death
 
 
-def obtain_together(obtain: Callable[[Builder], dict[str, Any]], train: Builder, device_name: str) -> dict[str, Any]:
-    """The first process runs `obtain`, and calls on the others if it comes to training. All give its result."""
-    device = own_device(device_name)
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
+def obtain_together(
+    obtain: Callable[[Builder], dict[str, Any]], prepare: Callable[[], object], train: Builder, device_name: str
+) -> dict[str, Any]:
+    """The first process runs `obtain`. If it comes to training, it calls `prepare`, then all `train`."""
+    backend = "cpu:gloo,cuda:nccl" if own_device(device_name).type == "cuda" else "gloo"
     if not _together():  # a script may train several models, and a group does not start twice reliably
-        distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
-        atexit.register(distributed.destroy_process_group)
+        distributed.init_process_group(backend, timeout=PATIENCE)
+    atexit.unregister(_leave)  # after a failure, leaving in order would wait for the others
 
     def lead(output: Path, scratch: Path) -> None:
+        prepare()
         _from_first((output.absolute(), scratch.absolute()))
         train(output, scratch)
 
     try:
-        if rank() == 0:
-            return _from_first(obtain(lead))
-        if isinstance(message := _from_first(None), tuple):
+        message = _from_first(obtain(lead) if rank() == 0 else None)
+        if isinstance(message, tuple):
             if not message[1].is_dir():
                 raise AttrbankError(f"This machine does not see {message[1]}. Put --cache on a disk that all share.")
             train(*message)
             message = _from_first(None)
-        return message
     except RuntimeError as error:
         if "gloo" not in str(error).lower():
             raise
         raise AttrbankError("Another process of this run has stopped. Its own message says why.") from error
+    atexit.register(_leave)
+    return message
 
 
 def own_device(name: str) -> torch.device:
-    device = choose_device(name)
-    if not under_torchrun() or device.type == "cpu":
-        return device
-    if device.type == "cuda" and device.index is None:
-        return choose_device(f"cuda:{os.environ['LOCAL_RANK']}")
-    raise AttrbankError("Under torchrun, each process takes its own device. Set run.device to cuda or cpu.")
+    if not under_torchrun():
+        return choose_device(name)
+    if name not in ("auto", "cpu", "cuda"):
+        raise AttrbankError("Under torchrun, each process takes its own device. Set run.device to cuda or cpu.")
+    return choose_device(
+        "cpu" if name == "auto" and not torch.cuda.is_available() else name, int(os.environ["LOCAL_RANK"])
+    )
 
 
 def rank() -> int:
@@ -79,7 +82,7 @@ def replicated(network: Network) -> nn.Module:
     if not _together():
         return network
     if network.device.type == "cuda":  # torch has no such layer for the CPU
-        nn.SyncBatchNorm.convert_sync_batchnorm(network)
+        convert_sync_batchnorm(network)  # torch's own would drop the activations inside timm's batch norms
     return DistributedDataParallel(network, gradient_as_bucket_view=True)
 
 
@@ -90,6 +93,11 @@ def keeping_gradients(replica: nn.Module) -> AbstractContextManager[Any]:
 
 def _together() -> bool:
     return distributed.is_available() and distributed.is_initialized()
+
+
+def _leave() -> None:
+    if _together():
+        distributed.destroy_process_group()
 
 
 def _from_first(message: Any) -> Any:

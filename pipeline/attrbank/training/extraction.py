@@ -112,10 +112,8 @@ class Extraction:
 
 def _worker_device(name: str) -> torch.device:
     """Local workers share out the GPUs, or the cores."""
-    device = choose_device(name)
-    if parallel.worker_slot:
-        number, count = parallel.worker_slot
-        torch.set_num_threads(max(1, parallel.usable_cores() // count))
-        if device.type == "cuda" and device.index is None:
-            device = torch.device("cuda", number % torch.cuda.device_count())
-    return device
+    if not parallel.worker_slot:
+        return choose_device(name)
+    number, count = parallel.worker_slot
+    torch.set_num_threads(max(1, parallel.usable_cores() // count))
+    return choose_device(name, number % max(torch.cuda.device_count(), 1))

@@ -8,6 +8,7 @@ import numpy as np
 
 from attrbank.data.dataset import Dataset
 from attrbank.data.load import load_dataset
+from attrbank.data.pixels import decoded_pixels
 from attrbank.data.windows import window_boxes
 from attrbank.errors import AttrbankError, needs_extra
 from attrbank.labels import one_sided
@@ -32,8 +33,9 @@ def run_stage1(**options: Unpack[Options]) -> dict[str, Any]:
     with needs_extra("Stage 1"):
         from attrbank.training.distributed import obtain_together
         from attrbank.training.fit import train_model
+    decode = partial(decoded_pixels, dataset, settings, request.cache)
     train = partial(train_model, dataset, settings, request.cache)
-    return obtain_together(partial(obtain_model, request, settings, dataset), train, settings.run.device)
+    return obtain_together(partial(obtain_model, request, settings, dataset), decode, train, settings.run.device)
 
 
 def obtain_model(
