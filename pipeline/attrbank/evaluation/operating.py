@@ -19,6 +19,9 @@ SEARCHED = ("best-ma", "best-f1", "ma-at-f1", "ma-within-f1")
 # Thresholds on calibrated logits are share × log-odds of the rate + shift. In theory (1, 0) is best for mA, and a
 # share of 0 for F1. Two numbers for all attributes carry over to new images better than one for each.
 SHARES, SHIFTS = np.linspace(0, 1.25, 26), np.linspace(-1.5, 1.5, 31)
+# Between those ends the best trade is no straight line. For mA a miss costs 1 / rate and a false alarm
+# 1 / (1 - rate); F1 adds a price that is the same for every attribute, and a multiple of it for a miss.
+PRICES, MISS_FACTORS = np.geomspace(0.5, 200, 60), (0.8, 1, 1.3, 1.7)
 
 
 class OperatingPoint(msgspec.Struct, frozen=True, kw_only=True):
@@ -101,8 +104,12 @@ def _threshold_for(kind: str, target: float, logits: np.ndarray, labels: np.ndar
 def _family(scores: Scores, slope: np.ndarray, intercept: np.ndarray, enough: np.ndarray) -> np.ndarray:
     """The thresholds to search, shape (candidates, attributes). The first are the default."""
     odds = log_odds(scores.rates)
-    moved = [enough * (share * odds + shift - intercept) / slope for share, shift in product(SHARES, SHIFTS)]
-    return np.stack([np.zeros(len(odds)), *moved])
+    rates = sigmoid(odds.astype(np.float64))
+    calibrated = [share * odds + shift for share, shift in product(SHARES, SHIFTS)] + [
+        np.log((1 / (1 - rates) + price) / (1 / rates + factor * price))
+        for price, factor in product(PRICES, MISS_FACTORS)
+    ]
+    return np.stack([np.zeros(len(odds)), *(enough * (row - intercept) / slope for row in calibrated)])
 
 
 def candidate_thresholds(scores: Scores, attributes: list[str], asked: str) -> np.ndarray:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -125,9 +125,10 @@ class Stream:
         threads = 1 if self.engine.device.type == "cpu" else usable_cores()
         with ThreadPoolExecutor(threads) as pool:
             decode = map if threads == 1 else pool.map
-            for name, box, pixels in chain.from_iterable(
-                decoded for some in batched(frames, self.batch_size) for decoded in decode(self._decode, some)
-            ):
+            started = (decode(self._decode, some) for some in batched(frames, self.batch_size))
+            # Pairing starts each batch early, so that the pool decodes it while the device runs the one before.
+            decoded = chain.from_iterable(batch for batch, _ in pairwise(chain(started, [iter(())])))
+            for name, box, pixels in chain.from_iterable(decoded):
                 if isinstance(pixels, np.ndarray):
                     yield name, box, pixels
                     continue
