@@ -115,9 +115,12 @@ class Trainer:
     ) -> tuple[Tensor, list[tuple[float, Tensor]]]:
         # Each process draws for the whole batch, so that their number changes no flip or crop.
         pixels = per_image(flip_and_crop(pixels, self.recipe.flip, self.recipe.pad, rng), self.recipe.augment)
-        if self.recipe.early_size and epoch < self.recipe.early_epochs:
-            pixels = rescaled(pixels, self.recipe.early_size)
+        pixels = self._at_size(pixels, epoch)
         return mixup(pixels, labels, rng) if self.recipe.augment == "mixup" else (pixels, [(1.0, labels)])
+
+    def _at_size(self, pixels: Tensor, epoch: int) -> Tensor:
+        size = self.recipe.early_size
+        return rescaled(pixels, size) if size and epoch < self.recipe.early_epochs else pixels
 
     def step(self, pixels: Tensor, targets: list[tuple[float, Tensor]]) -> Tensor:
         """One step on a batch and its shares of labels. Gives the summed plain BCE of this process's images."""
@@ -144,9 +147,8 @@ class Trainer:
         batches = in_batches(self.val[distributed.rank() :: distributed.process_count()], size)
         total = torch.zeros((), device=self.device)
         for batch, pixels in zip(batches, prefetched(self.pixels, batches, self.device), strict=True):
-            if self.recipe.early_size and epoch < self.recipe.early_epochs:
-                pixels = rescaled(pixels, self.recipe.early_size)
-            total += label_losses(self.network(pixels), upload(self.labels[batch], self.device)).sum()
+            logits = self.network(self._at_size(pixels, epoch))
+            total += label_losses(logits, upload(self.labels[batch], self.device)).sum()
         return _finite(distributed.summed(total) / known, epoch)
 
 
