@@ -35,6 +35,10 @@ SHORT = {
     "stage1.backbone_lr": 2e-5,
     "stage1.layer_decay": 1.0,
     "stage1.frozen_layers": 0,
+    "stage1.warp": 0,
+    "stage1.jitter": 0,
+    "stage1.smoothing": 0,
+    "run.precision": "float32",
 }
 FROZEN = {"stage1.frozen_layers": 5}
 VARIANTS = {

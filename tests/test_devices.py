@@ -41,8 +41,24 @@ def network_of(trained, device="cpu", **run):
 def test_auto_precision_follows_the_card(monkeypatch):
     for capability, expected in (((7, 5), torch.float16), ((8, 0), torch.bfloat16)):
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _, capability=capability: capability)
-        assert devices.half_type("auto", torch.device("cuda")) == expected
+        assert {devices.half_type(name, torch.device("cuda")) for name in ("auto", "fastest")} == {expected}
     assert devices.half_type("auto", torch.device("cpu")) is devices.half_type("float32", torch.device("cuda")) is None
+
+
+@pytest.mark.parametrize(("native", "expected"), [(True, torch.bfloat16), (False, None)])
+def test_the_fastest_precision_follows_the_cpu(monkeypatch, native, expected):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native}, raising=False)
+    assert devices.half_type("fastest", torch.device("cpu")) == expected
+    assert devices.half_type("auto", torch.device("cpu")) is None
+
+
+def test_attention_in_16_bits_on_a_cpu_is_unfused_and_agrees(monkeypatch):
+    spec = describe_network(ModelSettings(backbone="test_vit", height=32, width=16, feature_dim=4), ["a"])
+    network = blank_network(spec).eval()
+    expected = network.pooled(PIXELS)
+    monkeypatch.delattr(torch.nn.functional, "scaled_dot_product_attention")
+    found = devices.accelerated(network, torch.device("cpu"), RunSettings(precision="bfloat16")).pooled(PIXELS)
+    assert (found - expected).norm() < 0.03 * expected.norm()
 
 
 @pytest.mark.parametrize("device", ["cpu", CUDA])

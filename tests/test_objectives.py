@@ -11,7 +11,7 @@ from attrbank.refit.losses import BUILT_IN
 from attrbank.refit.rows import Rows
 from attrbank.refit.solver import Objective, Term, descend
 from attrbank.reweighting import side_weights
-from attrbank.training.losses import goat_loss, weighted_bce
+from attrbank.training.losses import goat_loss, smoothed_targets, weighted_bce
 
 DIM, BATCH, CENTROID, STRENGTH = 6, 32, 0.4, 0.7
 rng = np.random.default_rng(0)
@@ -150,7 +150,8 @@ def assert_same_loss(found, expected):
     ],
 )
 def test_stage1_losses(kind, options, positive, negative):
-    found = weighted_bce(LOGITS, LABELS, torch.from_numpy(side_weights(kind, RATES, **options)))
+    weights, targets = side_weights(kind, RATES, **options), smoothed_targets(RATES, 0)
+    found = weighted_bce(LOGITS, LABELS, torch.from_numpy(weights), torch.from_numpy(targets))
     assert_same_loss(found, written_out(positive, negative).sum() / 20)
 
 

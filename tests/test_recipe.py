@@ -28,6 +28,7 @@ SMALL_BEST = SMALL_NETWORK | {
     "stage1.early_epochs": 1,
     "stage1.early_size": [32, 16],
     "stage1.frozen_layers": 2,
+    "run.precision": "float32",
 }
 
 

@@ -117,7 +117,10 @@ def export(as_json: bool, **options: Any) -> None:
 )
 @click.option("--device", default="auto", show_default=True, help="cpu, cuda, cuda:1 or mps.")
 @click.option(
-    "--precision", default="auto", show_default=True, help="float32, bfloat16 or float16; auto is 16 bits on CUDA."
+    "--precision",
+    default="auto",
+    show_default=True,
+    help="fastest, float32, bfloat16 or float16; auto is 16 bits on CUDA.",
 )
 @shared()
 def predict(as_json: bool, **options: Any) -> None:

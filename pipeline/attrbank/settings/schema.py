@@ -10,6 +10,7 @@ Positive = Annotated[float, Meta(gt=0, le=1e38)]
 NonNegative = Annotated[float, Meta(ge=0, le=1e38)]
 Share = Annotated[float, Meta(gt=0, lt=1)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
+Rate = Annotated[float, Meta(ge=0, lt=1)]
 Exponent = Annotated[float, Meta(ge=0, le=4)]
 Pixels = Annotated[int, Meta(ge=8, le=4096)]
 BatchSize = Annotated[int, Meta(ge=2, le=65536)]
@@ -85,6 +86,9 @@ class Stage1Settings(Section, frozen=True):
     warmup: Share = 0.3
     early_epochs: Whole = 0
     early_size: Annotated[list[Pixels], Meta(min_length=2, max_length=2)] | None = None
+    smoothing: Rate = 0.0
+    warp: Annotated[float, Meta(ge=0, le=0.5)] = 0.0
+    jitter: Fraction = 0.0
 
 
 class Stage2Settings(Section, frozen=True):
@@ -95,7 +99,7 @@ class Stage2Settings(Section, frozen=True):
     lr: Positive = 1e-5
     clip: Positive | None = 10.0
     centroid: Literal["label", "attribute"] = "label"
-    dropout: Annotated[float, Meta(ge=0, lt=1)] = 0.0
+    dropout: Rate = 0.0
     max_rows: Count = 16384
     max_plain_rows: Count = 16384
     dtype: Literal["uint8", "float16"] = "uint8"
@@ -147,7 +151,7 @@ class RunSettings(Section, frozen=True):
     """How work is done on this machine. Never part of a key, and never inherited from a result."""
 
     device: str = "auto"
-    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    precision: Literal["auto", "fastest", "float32", "bfloat16", "float16"] = "auto"
     compile: bool = False
     memory_mb: Annotated[int, Meta(ge=1, le=10**8)] = 512
 

@@ -25,10 +25,11 @@ from attrbank.training.backbone import freeze_layers
 from attrbank.training.batches import flip_and_crop, in_batches, prefetched, rescaled, upload
 from attrbank.training.checkpoint import restore_checkpoint, save_checkpoint
 from attrbank.training.device import accelerated, device_advice, loss_scaler
+from attrbank.training.distort import jittered, warped
 from attrbank.training.factory import blank_network, describe_network, pretrained_network, save_network
 from attrbank.training.feasibility import check_feasible, check_input_sizes
 from attrbank.training.initialise import start_from
-from attrbank.training.losses import label_losses, weighted_bce
+from attrbank.training.losses import label_losses, smoothed_targets, weighted_bce
 from attrbank.training.network import Network
 from attrbank.training.optimiser import make_optimiser, make_schedule
 
@@ -74,8 +75,9 @@ class Trainer:
         self.batch_size = min(recipe.batch_size, len(self.train))
         self.steps = len(self.train) // self.batch_size
         self.parts = _own_parts(self.batch_size, recipe.accumulate)
-        weights = side_weights(recipe.reweight, positive_rates(self.labels[self.train]), recipe.gamma, recipe.rho)
-        self.weights = upload(weights, self.device)
+        rates = positive_rates(self.labels[self.train])
+        self.weights = upload(side_weights(recipe.reweight, rates, recipe.gamma, recipe.rho), self.device)
+        self.targets = upload(smoothed_targets(rates, recipe.smoothing), self.device)
         freeze_layers(network.backbone, recipe.frozen_layers)
         self.replica = distributed.replicated(network)
         self.optimiser, self.scaler = make_optimiser(network, recipe), loss_scaler(network)
@@ -115,6 +117,7 @@ class Trainer:
     ) -> tuple[Tensor, list[tuple[float, Tensor]]]:
         # Each process draws for the whole batch, so that their number changes no flip or crop.
         pixels = per_image(flip_and_crop(pixels, self.recipe.flip, self.recipe.pad, rng), self.recipe.augment)
+        pixels = jittered(warped(pixels, self.recipe.warp, rng), self.recipe.jitter, rng)
         pixels = self._at_size(pixels, epoch)
         return mixup(pixels, labels, rng) if self.recipe.augment == "mixup" else (pixels, [(1.0, labels)])
 
@@ -129,7 +132,9 @@ class Trainer:
         for part in self.parts:
             with nullcontext() if part is self.parts[-1] else distributed.keeping_gradients(self.replica):
                 logits = self.replica(pixels[part])
-                losses = [share * weighted_bce(logits, labels[part], self.weights) for share, labels in targets]
+                losses = [
+                    share * weighted_bce(logits, labels[part], self.weights, self.targets) for share, labels in targets
+                ]
                 weight = len(logits) / self.batch_size * distributed.process_count()  # DDP averages them
                 self.scaler.scale(weight * torch.stack(losses).sum()).backward()
             total += label_losses(logits.detach(), targets[0][1][part]).sum()

@@ -1,0 +1,35 @@
+"""Random changes to a whole batch of images (B, H, W, 3) in 0 to 255, made on its device."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import affine_grid, grid_sample
+
+from attrbank.training.batches import upload
+
+
+def warped(pixels: Tensor, amount: float, rng: np.random.Generator) -> Tensor:
+    """Each side scaled by up to ±`amount`, and the image turned by up to as many radians."""
+    if not amount:
+        return pixels
+    count, height, width, _ = pixels.shape
+    across, down, angle = rng.uniform(-amount, amount, size=(3, count))
+    cos, sin, zero = np.cos(angle), np.sin(angle), np.zeros(count)
+    # The grid's units are half a side, so a turn would shear unless the sides' ratio is undone.
+    rows = np.array([[cos, -sin * height / width, zero], [sin * width / height, cos, zero]])
+    matrices = (rows * (1 + np.array([across, down]))[:, None]).transpose(2, 0, 1).astype(np.float32)
+    grid = affine_grid(upload(matrices, pixels.device), [count, 3, height, width], align_corners=False)
+    planes = grid_sample(pixels.permute(0, 3, 1, 2).float(), grid, padding_mode="border", align_corners=False)
+    return planes.permute(0, 2, 3, 1)
+
+
+def jittered(pixels: Tensor, amount: float, rng: np.random.Generator) -> Tensor:
+    """Saturation, contrast and brightness each scaled by up to ±`amount`."""
+    if not amount:
+        return pixels
+    factors = rng.uniform(1 - amount, 1 + amount, size=(3, len(pixels), 1, 1, 1)).astype(np.float32)
+    saturation, contrast, brightness = upload(factors, pixels.device)
+    pixels = pixels.float()
+    pixels = torch.lerp(pixels.mean(dim=3, keepdim=True), pixels, saturation)
+    pixels = torch.lerp(pixels.mean(dim=(1, 2, 3), keepdim=True), pixels, contrast)
+    return (pixels * brightness).clamp(0, 255)
