@@ -60,5 +60,5 @@ def warn_if_memorised(bank: BankReader, settings: RefitSettings) -> None:
         log.warning(
             f"Stage 1's loss is {train:.3f} on train and {val:.3f} on validation: it has memorised its "
             "images, so this refit corrects too little. Let validation choose: "
-            "--set refit.operating_point=mA-within-F1=2.5 --set refit.decay_choices=0,0.01,0.1,1"
+            "--set refit.operating_point=mA-within-F1=3 --set refit.decay_choices=0,0.01,0.1,1"
         )
