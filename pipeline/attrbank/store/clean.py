@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from attrbank.errors import AttrbankError
-from attrbank.store.cache import DEMO_IMAGES, NEEDS, Cache
+from attrbank.store.cache import DEMO_IMAGES, NEEDS, UNFINISHED, Cache
 from attrbank.store.files import folder_size
 from attrbank.store.hints import hints_path
 from attrbank.store.locks import is_held, leases, lock_path, locked
@@ -84,7 +84,7 @@ def _entries(root: Path) -> list[Entry]:
         return sorted(path for pattern in patterns for path in root.glob(pattern) if path.is_dir())
 
     entries = [entry for entry in map(_of_result, Cache(root).folders()) if entry.kind != "export"]
-    for path in folders(f"*/{KEY}.partial"):
+    for path in folders(f"*/{KEY}{UNFINISHED}"):
         needs = (path / NEEDS).read_text("utf-8").split() if (path / NEEDS).is_file() else []
         entries.append(Entry("unfinished", path.stem, path, needs=frozenset(needs)))
     entries += [
