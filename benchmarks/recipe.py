@@ -7,6 +7,7 @@ import argparse
 import json
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from attrbank.data.pixels import decoded_pixels
 from attrbank.evaluation.curves import accuracy_at, sliding_curve
 from attrbank.evaluation.metrics import metrics
 from attrbank.evaluation.scores import Scores
-from attrbank.labels import positive_rates
+from attrbank.labels import UNUSED, positive_rates
 from attrbank.model_spec import WEIGHTS
 from attrbank.request import Request
 from attrbank.training.factory import blank_network, describe_network
@@ -41,6 +42,17 @@ SHORT = {
     "run.precision": "float32",
 }
 FROZEN = {"stage1.frozen_layers": 5}
+# A regulariser can only help once images are seen again, so these runs go over a few of them many times.
+FEW_IMAGES = 1280
+REPEATED = FROZEN | {
+    "model.height": 126,
+    "model.width": 56,
+    "stage1.pad": 4,
+    "stage1.epochs": 13,
+    "stage1.backbone_lr": 4e-5,
+    "stage1.layer_decay": 0.85,
+    "run.precision": "fastest",
+}
 VARIANTS = {
     "zero-bias": {"stage1.backbone_lr": 5e-5, "stage1.first_bias": "zero"},
     "high-rate": {"stage1.backbone_lr": 5e-5},
@@ -50,6 +62,10 @@ VARIANTS = {
     "token": FROZEN | {"model.pooling": "backbone"},
     "tan": FROZEN | {"stage1.reweight": "tan"},
     "larger": FROZEN | {"model.height": 126, "model.width": 56, "stage1.pad": 4},
+    "repeated": REPEATED,
+    "warp": REPEATED | {"stage1.warp": 0.15},
+    "jitter": REPEATED | {"stage1.jitter": 0.3},
+    "smoothing": REPEATED | {"stage1.smoothing": 0.1},
 }
 
 
@@ -59,12 +75,13 @@ def short_run(name, arguments):
     request = Request.parse(options | {"settings": given})
     settings = request.settings()
     dataset = load_dataset(settings.data, request.root(settings))
+    learnt = with_few_images(dataset) if settings.stage1.epochs > 1 else dataset
     val = dataset.indices("val")
     pixels = torch.from_numpy(np.load(decoded_pixels(dataset, settings, request.cache), mmap_mode="r")[val])
     network = blank_network(describe_network(settings.model, dataset.attributes)).eval()
     with tempfile.TemporaryDirectory() as folder:
         start = time.process_time()
-        train_model(dataset, settings, request.cache, Path(folder), Path(folder))
+        train_model(learnt, settings, request.cache, Path(folder), Path(folder))
         minutes = (time.process_time() - start) / 60
         network.load_state_dict(load_file(Path(folder) / WEIGHTS))
     with torch.no_grad():
@@ -72,6 +89,12 @@ def short_run(name, arguments):
         views = {"one view": given, "flip average": (given + mirrored) / 2}
         logits = {view: network.logits(network.features(pooled)).numpy() for view, pooled in views.items()}
     return {"run": name, "core minutes": round(minutes, 1)} | {view: figures(dataset, logits[view]) for view in views}
+
+
+def with_few_images(dataset):
+    train, split = dataset.indices("train"), dataset.split.copy()
+    split[np.setdiff1d(train, np.random.default_rng(0).choice(train, FEW_IMAGES, replace=False))] = UNUSED
+    return replace(dataset, split=split)
 
 
 def figures(dataset, logits):
