@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import pdist
 
 import attrbank
 from attrbank import AttrbankError
@@ -16,13 +17,13 @@ def test_each_head_equals_the_same_run_alone(trained):
     grid = {
         "refit.loss": ["bce", "eq4"],
         "refit.augment": augments,
-        "refit.lr": [0.003, 0.02],
+        "refit.lr": [0.05, 0.1],  # high enough for losses to pass their centroid, where Eq. 4 leaves BCE
         "refit.init": ["zero", "stage1"],
     }
     options = {"bank": trained.bank, "workers": 1}
     some = {"refit.attributes": ["hat", "skirt"], "refit.steps": 15}
     runs = attrbank.run_sweep(grid, settings=some, **options)["runs"]
-    assert len({head_of(run).weight.tobytes() for run in runs}) > 35
+    assert pdist([head_of(run).weight.ravel() for run in runs], "chebyshev").min() > 1e-3
     for run in runs:
         alone = attrbank.run_refit(settings=some | run["settings"], cache="alone", **options)
         assert alone["key"] == run["key"]
