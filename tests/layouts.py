@@ -28,10 +28,16 @@ def partitions(count, names, bounds):
     return [dict(zip(names, np.split(order, bounds), strict=True)) for order in orders]
 
 
-def rap_v1(root, count=60):
-    names, labels = [f"CAM01_{index}.png" for index in range(count)], random_labels(count, 92)
+def rap_v1(root, count=60, size=(24, 40), suffix="_index"):
+    """The fields and types of the published file, which has 41,585 rows. Nearly half show no known person."""
+    names = [f"CAM{index % 31 + 1:02d}_2014-03-18_tarid{index // 8}_frame{index}_line1.png" for index in range(count)]
+    labels = random_labels(count, 92).astype(np.int32)
     labels[:3, 0] = 2
-    parts = partitions(count, ("train", "test"), [48])
+    rng = np.random.default_rng(2)
+    identities = np.where(rng.random(count) < 0.455, -1, rng.integers(1, max(count // 8, 20), count))
+    orders = [np.random.default_rng(seed).permutation(count).astype(np.uint16)[None] + 1 for seed in range(5)]
+    border = count * 4 // 5
+    parts = [{f"train{suffix}": order[:, :border], f"test{suffix}": order[:, border:]} for order in orders]
     struct = {
         "imagesname": cells(names),
         "position": np.zeros((count, 16)),
@@ -40,11 +46,13 @@ def rap_v1(root, count=60):
         "attribute_chinese": cells(["性别"] * 92),
         "attribute_eng": cells([f"eng-{index}" for index in range(92)]),
         "attribute_exp": cells([f"exp{index}" for index in range(51)]),
+        "identity": identities.astype(np.int16)[:, None],
+        "reid_partion": {"train_identity": np.arange(1, 10), "test_identity": np.arange(10, 20)},
     }
     (root / "RAP_annotation").mkdir(parents=True)
     savemat(root / "RAP_annotation/RAP_annotation.mat", {"RAP_annotation": struct})
-    draw_images(root / "RAP_dataset", names)
-    return names, labels, parts
+    draw_images(root / "RAP_dataset", names, size)
+    return names, labels, parts, identities
 
 
 def rap_v2(root, count=30):

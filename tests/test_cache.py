@@ -22,10 +22,7 @@ def test_rap_runs_once_and_a_changed_setting_reruns_only_its_stages(tmp_path):
     command = ["run", "--dataset", "rap", "--config", "cpu", *sets(SMALL_NETWORK)]
     first = cli_json(*command, "--data", "RAP")
     assert reused(first) == [False] * 3 and len(attrbank.open_bank(first["stage2"]["path"]).attributes) == 51
-    assert list(first["metrics"]) == ["stage1", "prior_shift", "refit"] and list(first["metrics"]["refit"]) == [
-        "val",
-        "test",
-    ]
+    assert list(first["metrics"]) == ["stage1", "prior_shift", "refit"] and "test_unseen" in first["metrics"]["refit"]
     (tmp_path / "RAP").rename("moved")
     command += ["--data", "moved"]
     assert reused(cli_json(*command, "--set", "run.memory_mb=1", "--workers", "1")) == [True] * 3

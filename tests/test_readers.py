@@ -7,7 +7,7 @@ import pytest
 
 import layouts
 from attrbank import AttrbankError
-from attrbank.labels import TEST, VAL
+from attrbank.labels import TEST, VAL, unseen_identities
 from helpers import SMALL_NETWORK, cli_json, dataset_of, draw_images, refusal, sets
 
 
@@ -23,18 +23,29 @@ def all_there(dataset):
     return all(dataset.path(index).is_file() for index in range(len(dataset)))
 
 
-@pytest.mark.parametrize("partition", range(5))
-def test_rap_v1(tmp_path, partition):
-    names, labels, parts = layouts.rap_v1(tmp_path / "download/RAP")
+@pytest.mark.parametrize(("partition", "suffix"), [(0, "_index"), (1, ""), (4, "_index")])
+def test_rap_v1(tmp_path, partition, suffix):
+    names, labels, parts, _ = layouts.rap_v1(tmp_path / "download/RAP", suffix=suffix)
     dataset = dataset_of("rap", "download", settings={"data.partition": partition})
     expected = np.where(labels == 2, -1, labels.astype(int))[:, :51]
     assert labels_by_image(dataset) == dict(zip(names, expected.tolist(), strict=True)) and all_there(dataset)
-    assert names_in(dataset, "test") == [names[number - 1] for number in parts[partition]["test"]]
-    assert len(dataset.indices("val")) == 5 and dataset.groups["shoes"] == [f"eng-{index}" for index in range(30, 35)]
+    assert names_in(dataset, "test") == [names[number - 1] for number in parts[partition][f"test{suffix}"][0]]
+    assert dataset.groups["shoes"] == [f"eng-{index}" for index in range(30, 35)]
+
+
+def test_raps_validation_is_drawn_by_identity_and_an_unknown_person_is_neither_seen_nor_unseen(tmp_path):
+    names, _, _, identities = layouts.rap_v1(tmp_path, count=200, size=(2, 2))
+    dataset, person = dataset_of("rap", "."), dict(zip(names, identities.tolist(), strict=True))
+    train, val, test = ([person[name] for name in names_in(dataset, split)] for split in ("train", "val", "test"))
+    assert set(train) & set(val) == {-1} and len(val) == pytest.approx(16, abs=4)
+    expected = [number != -1 and number not in train + val for number in test]
+    assert unseen_identities(dataset.identities, dataset.split)[-40:].tolist() == expected
+    seen = cli_json("data", "check", "--dataset", "rap", "--data", ".")["seen_identity"]
+    assert seen == {"val": 0, "test": 40 - test.count(-1) - sum(expected)}
 
 
 def test_rap_v1_settings(tmp_path):
-    names, _, _ = layouts.rap_v1(tmp_path)
+    names, *_ = layouts.rap_v1(tmp_path)
     assert labels_by_image(dataset_of("rap", ".", settings={"data.uncertain": "negative"}))[names[0]][0] == 0
     assert len(dataset_of("rap", ".", settings={"data.attributes": "all"}).attributes) == 92
     carved = [names_in(dataset_of("rap", ".", settings={"data.seed": seed}), "val") for seed in (0, 0, 1)]
@@ -136,6 +147,25 @@ def test_upar_and_upar_star(tmp_path):
     assert [name.startswith("RAP2") for name in star.images] == (star.split == TEST).tolist() and VAL in star.split
 
 
+def test_upars_full_pickle(tmp_path):
+    names = [f"{source}/{index}.jpg" for source in ("Market1501", "PETA", "RAP2") for index in range(6)]
+    draw_images(tmp_path, names)
+    (tmp_path / "UPAR").mkdir()
+    tasks = {
+        "train": [np.arange(4), np.arange(6, 10)],
+        "val": [np.arange(4, 6), np.arange(10, 12)],
+        "test": [np.arange(6, 18), [np.arange(2), np.arange(12, 17)]],
+    }
+    content = {"image_name": names, "label": layouts.random_labels(18, 2), "attr_name": ["Age-Young", "Age-Old"]}
+    layouts.easydict_pickle(tmp_path / "UPAR/dataset_all.pkl", partition=tasks, **content)
+    assert np.bincount(dataset_of("upar", ".").split).tolist() == [4, 2, 12]
+    second = dataset_of("upar", ".", settings={"data.partition": 1})
+    assert second.images == names[6:12] + names[:2] + names[12:17] and all_there(second)
+    assert second.groups == {"Age": ["Age-Young", "Age-Old"]}
+    star = dataset_of("upar-star", ".")
+    assert len(star) == 18 and star.images[12:] == names[12:] and np.sum(star.split == TEST) == 6
+
+
 @pytest.mark.parametrize("line", ["{}\t{},{}", '"{}"\t"{}"\t"{}"', "{} {} {} ", "{} {},{},"])
 def test_list_files(tmp_path, line):
     for split in ("train", "val"):
@@ -233,7 +263,7 @@ def test_real_market_matches_columns_by_name(real, tmp_path):
         assert found == {
             name: (values == 2).sum() for name, values in tables[split].items() if name not in ("age", "image_index")
         }
-    assert found["downpurple"] == 0
+    assert found["downpurple"] == 0 and dataset.exclusive == ["age"]
 
 
 def test_real_lists(real):

@@ -21,9 +21,17 @@ def positive_rates(labels: np.ndarray) -> np.ndarray:
     return counts[:, 1] / np.maximum(counts.sum(axis=1), 1)
 
 
+def numbered_identities(identities: np.ndarray) -> np.ndarray:
+    """People numbered from 0. An image of no known person, given as -1, gets a negative number of its own."""
+    is_known = identities >= 0 if identities.dtype.kind in "if" else np.ones(len(identities), bool)
+    numbers = -np.cumsum(~is_known, dtype=np.int32)
+    numbers[is_known] = np.unique(identities[is_known], return_inverse=True)[1]
+    return numbers
+
+
 def unseen_identities(identities: np.ndarray, split: np.ndarray) -> np.ndarray:
-    """Whether each image is a test image of an identity that neither train nor validation has."""
-    return (split == TEST) & ~np.isin(identities, identities[split != TEST])
+    """Whether each image is a test image of a known person whom neither train nor validation has."""
+    return (split == TEST) & (identities >= 0) & ~np.isin(identities, identities[split != TEST])
 
 
 def one_sided(labels: np.ndarray) -> np.ndarray:

@@ -27,7 +27,7 @@ class Dataset:
     split: np.ndarray | None = None  # int8 (N,): an index into SPLITS, or UNUSED; None until splits are made
     groups: dict[str, list[str]] = field(default_factory=dict)
     exclusive: list[str] = field(default_factory=list)  # the groups in which exactly one attribute holds
-    identities: np.ndarray | None = None  # (N,), equal for images of one person
+    identities: np.ndarray | None = None  # (N,), equal for images of one person; negative for no known person
     classes: np.ndarray | None = None  # (N,)
     boxes: np.ndarray | None = None  # float32 (N, 4): left, top, right and bottom of the object to crop
     parts: np.ndarray | None = None  # float32 (N, P, 2): x and y as shares of the box; NaN if not visible

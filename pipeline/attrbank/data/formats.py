@@ -29,7 +29,9 @@ class Format:
 
 _RAP_FILES = "RAP_annotation/RAP_annotation.mat and the images in RAP_dataset/"
 _RAP_HOME = "the address given in https://arxiv.org/abs/1603.07054, by signed agreement with its authors"
-_UPAR_FILES = "train.csv, val.csv and test.csv, and the images under Market1501/, PA100k/, PETA/ and RAP2/"
+_UPAR_FILES = (
+    "train.csv, val.csv and test.csv or dataset_all.pkl, and the images under Market1501/, PA100k/, PETA/ and RAP2/"
+)
 _UPAR_HOME = "https://github.com/speckean/upar_dataset"
 
 FORMATS = {
@@ -59,7 +61,7 @@ FORMATS = {
         "https://github.com/valencebond/Rethinking_of_PAR (MSP60K: https://github.com/Event-AHU/OpenPAR)",
         has_partitions=True,
     ),
-    "upar": Format("upar.read", _UPAR_FILES, _UPAR_HOME),
+    "upar": Format("upar.read", _UPAR_FILES, _UPAR_HOME, has_partitions=True),
     "upar-star": Format("upar.read_star", _UPAR_FILES, _UPAR_HOME),
     "market": Format(
         "market.read",

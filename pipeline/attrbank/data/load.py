@@ -13,6 +13,7 @@ from attrbank.data.locate import MissingData
 from attrbank.data.splits import complete_splits
 from attrbank.errors import AttrbankError
 from attrbank.groups import check_groups, check_names
+from attrbank.labels import numbered_identities
 from attrbank.settings.schema import DataSettings
 
 
@@ -25,7 +26,8 @@ def load_dataset(settings: DataSettings, root: Path) -> Dataset:
 
 def finish_dataset(dataset: Dataset, settings: DataSettings) -> Dataset:
     dataset = complete_splits(shaped(dataset, settings), settings)
-    return replace(dataset, identities=_numbered(dataset.identities), classes=_numbered(dataset.classes))
+    identities = None if dataset.identities is None else numbered_identities(dataset.identities)
+    return replace(dataset, identities=identities, classes=_numbered(dataset.classes))
 
 
 def shaped(dataset: Dataset, settings: DataSettings) -> Dataset:

@@ -8,7 +8,7 @@ import numpy as np
 from attrbank.data.dataset import Dataset
 from attrbank.errors import AttrbankError, listing
 from attrbank.groups import check_names
-from attrbank.labels import TEST, TRAIN, UNUSED, VAL
+from attrbank.labels import TEST, TRAIN, UNUSED, VAL, numbered_identities
 from attrbank.progress import log
 from attrbank.settings.schema import DataSettings
 
@@ -39,6 +39,7 @@ def complete_splits(dataset: Dataset, settings: DataSettings) -> Dataset:
         if people is None:  # a file that is listed twice must still stay in one split
             numbers: dict[str, int] = {}
             people = np.array([numbers.setdefault(name, len(numbers)) for name in dataset.images])
+        people = numbered_identities(people)
         shares = [1 - sum(held_out_shares), *held_out_shares]
         return draw_split(dataset.labels[images], people[images], shares, settings.seed)
 

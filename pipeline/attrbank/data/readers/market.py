@@ -43,6 +43,7 @@ def read(root: Path, settings: DataSettings) -> Dataset:
         attributes=attributes,
         split=split_codes(counts),
         groups=groups_by_prefix(attributes, "age|up(?=.)|down(?=.)"),
+        exclusive=["age"],
         identities=np.array(identities),
         label_files=[file],
     )

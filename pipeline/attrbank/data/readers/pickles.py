@@ -64,8 +64,14 @@ class _Unpickler(pickle.Unpickler):
 
 
 def read(root: Path, settings: DataSettings) -> Dataset:
-    file = find_file(root, settings.file, "dataset_all.pkl", "dataset.pkl")
-    fields = _load(file)
+    fields = load_pickle(find_file(root, settings.file, "dataset_all.pkl", "dataset.pkl"))
+    dataset = every_image(fields, root, settings)
+    return with_partition(dataset, _partition(fields.struct("partition"), len(dataset), settings.partition))
+
+
+def every_image(fields: Fields, root: Path, settings: DataSettings) -> Dataset:
+    """The pickle's images and labels, before any partition."""
+    file = fields.file
     images = [name.replace("\\", "/") for name in fields.names("image_name")]
     names = fields.names("attributes" if "attributes" in fields and "attr_name" not in fields else "attr_name")
     values = fields.matrix("label", len(images), len(names))
@@ -74,11 +80,10 @@ def read(root: Path, settings: DataSettings) -> Dataset:
         columns = fields.struct("label_idx").indices("eval", len(names), first=0).tolist()
     attributes = [names[column] for column in columns]
     labels = labels_with_uncertain(values[:, columns], attributes, file, settings)
-    dataset = Dataset(root, image_paths(root, images, file.parent), labels, attributes, label_files=[file])
-    return with_partition(dataset, _partition(fields.struct("partition"), len(images), settings.partition))
+    return Dataset(root, image_paths(root, images, file.parent), labels, attributes, label_files=[file])
 
 
-def _load(file: Path) -> Fields:
+def load_pickle(file: Path) -> Fields:
     check_file_size(file)
     with file.open("rb") as stream:
         try:
@@ -93,16 +98,21 @@ def _load(file: Path) -> Fields:
 def _partition(partition: Fields, count: int, number: int) -> dict[str, np.ndarray]:
     def indices(name: str) -> np.ndarray:
         value = partition.value(name)
-        several = isinstance(value, list | tuple) and len(value) > 0 and not isinstance(value[0], int)
-        choices = value if several else [value]
+        choices = value if _is_nested(value) else [value]
         if number >= len(choices):
             raise partition.fault(name, f"has {len(choices)} partitions, counted from 0; data.partition is {number}.")
-        return Fields(partition.file, {name: choices[number]}, partition.prefix).indices(name, count, first=0)
+        chosen = choices[number]
+        if _is_nested(chosen):  # UPAR tests a task on several source sets, each with its own list
+            chosen = list(dict.fromkeys(index for part in chosen for index in np.ravel(part).tolist()))
+        return Fields(partition.file, {name: chosen}, partition.prefix).indices(name, count, first=0)
 
-    train, test = (
-        indices("trainval" if "train" not in partition and "trainval" in partition else "train"),
-        indices("test"),
-    )
+    train = indices("trainval" if "train" not in partition and "trainval" in partition else "train")
+    test = indices("test")
     val = indices("val") if "val" in partition else test[:0]
     val = val[~np.isin(val, test)]  # some files repeat the test split as validation, which must not be used to choose
     return {"train": train[~np.isin(train, val)], "val": val, "test": test}
+
+
+def _is_nested(value: Any) -> bool:
+    is_list = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.dtype == object)
+    return is_list and len(value) > 0 and not isinstance(value[0], int)

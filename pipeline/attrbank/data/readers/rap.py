@@ -30,10 +30,13 @@ def read_v1(root: Path, settings: DataSettings) -> Dataset:
         labels=labels_with_uncertain(values, attributes, rap.file, settings),
         attributes=attributes,
         groups=groups_by_count(attributes, V1_GROUP_SIZES),
+        identities=rap.matrix("identity", len(images), 1)[:, 0] if "identity" in rap else None,
         label_files=[rap.file],
     )
     partition = rap.struct("partion", settings.partition)
-    return with_partition(dataset, {split: partition.indices(split, len(images)) for split in ("train", "test")})
+    suffix = "" if "train" in partition else "_index"  # the published file has it, and some copies do not
+    parts = {split: partition.indices(split + suffix, len(images)) for split in ("train", "test")}
+    return with_partition(dataset, parts)
 
 
 def read_v2(root: Path, settings: DataSettings) -> Dataset:

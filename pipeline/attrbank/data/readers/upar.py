@@ -1,24 +1,48 @@
-"""UPAR, with one CSV a split, and the paper's UPAR* split of it."""
+"""UPAR, as one CSV a split or as its full pickle, and the paper's UPAR* split of it."""
 
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace as replace_settings
 
 from attrbank.data.dataset import Dataset
 from attrbank.data.locate import find_file, image_paths, search_file
-from attrbank.data.readers import table
+from attrbank.data.readers import pickles, table
 from attrbank.data.readers.common import groups_by_prefix, split_codes
 from attrbank.errors import AttrbankError
 from attrbank.labels import TEST, TRAIN
+from attrbank.progress import log
 from attrbank.settings.schema import DataSettings
 
+PICKLE = "dataset_all.pkl"
 GROUP_PREFIX = r"Accessory|.+(?=-)"
 HELD_OUT_FOLDERS = {"rap", "rap2", "rapv2"}
 
 
 def read(root: Path, settings: DataSettings) -> Dataset:
-    train = find_file(root, settings.file, "train.csv")
+    file = _label_file(root, settings)
+    if file.suffix.lower() != ".pkl":
+        return _read_tables(file, root, settings)
+    return _grouped(pickles.read(root, replace_settings(settings, file=str(file.absolute()))))
+
+
+def _label_file(root: Path, settings: DataSettings) -> Path:
+    if settings.file:
+        return find_file(root, settings.file)
+    tables, pickle = search_file(root, "train.csv"), search_file(root, PICKLE)
+    if tables and pickle:
+        log.info(f"Reading {tables}. For the full set in {pickle}, add --set data.file={PICKLE}.")
+    return tables or pickle or find_file(root, None, "train.csv", PICKLE)
+
+
+def _grouped(dataset: Dataset) -> Dataset:
+    return replace(dataset, groups=groups_by_prefix(dataset.attributes, GROUP_PREFIX))
+
+
+def _read_tables(train: Path, root: Path, settings: DataSettings) -> Dataset:
+    if settings.partition:
+        raise AttrbankError(f"data.partition is {settings.partition}, but only {PICKLE} has more than partition 0.")
     files = {"train": train}
     for split in ("val", "test"):
         if file := search_file(train.parent, f"{split}.csv") or search_file(root, f"{split}.csv"):
@@ -43,7 +67,11 @@ def read(root: Path, settings: DataSettings) -> Dataset:
 
 def read_star(root: Path, settings: DataSettings) -> Dataset:
     """Train on Market-1501, PA-100K and PETA, and test on RAP."""
-    dataset = read(root, settings)
+    file = _label_file(root, settings)
+    if file.suffix.lower() == ".pkl":
+        dataset = _grouped(pickles.every_image(pickles.load_pickle(file), root, settings))
+    else:
+        dataset = _read_tables(file, root, settings)
     held_out = np.array([not HELD_OUT_FOLDERS.isdisjoint(name.lower().split("/")) for name in dataset.images])
     if not held_out.any():
         raise AttrbankError(f"UPAR* tests on RAP, and no path in {dataset.label_files[0].parent} starts with RAP2/.")
