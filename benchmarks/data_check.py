@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from attrbank.spreadsheet import write_csv
+from attrbank.store.spreadsheet import write_csv
 from measure import attrbank, peak_megabytes, timed
 
 with TemporaryDirectory() as folder:

@@ -10,8 +10,8 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from attrbank.bank.reader import BankReader
-from attrbank.labels import TRAIN
-from attrbank.refit.logistic import Standardiser
+from attrbank.core.labels import TRAIN
+from attrbank.heads.logistic import Standardiser
 from attrbank.store.result import Result
 from measure import attrbank, timed
 

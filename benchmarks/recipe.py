@@ -14,15 +14,15 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
+from attrbank.commands.request import Request
+from attrbank.core.labels import UNUSED, positive_rates
 from attrbank.data.load import load_dataset
 from attrbank.data.pixels import decoded_pixels
 from attrbank.evaluation.curves import accuracy_at, sliding_curve
 from attrbank.evaluation.metrics import metrics
 from attrbank.evaluation.scores import Scores
-from attrbank.labels import UNUSED, positive_rates
-from attrbank.model_spec import WEIGHTS
-from attrbank.request import Request
-from attrbank.training.factory import blank_network, describe_network
+from attrbank.network.factory import blank_network, describe_network
+from attrbank.store.model_spec import WEIGHTS
 from attrbank.training.fit import train_model
 
 HELD_F1 = 74

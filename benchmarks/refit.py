@@ -12,9 +12,9 @@ import numpy as np
 
 from attrbank.bank.reader import BankReader
 from attrbank.evaluation.scores import Scores, score
-from attrbank.parallel import usable_cores
-from attrbank.refit.head import Head
-from attrbank.refit.task import held_out_logits, usual_lr
+from attrbank.execution.workers import usable_cores
+from attrbank.heads.head import Head
+from attrbank.heads.refit.task import held_out_logits, usual_lr
 from attrbank.settings.values import to_settings
 from attrbank.store.result import Result
 from measure import attrbank, peak_megabytes, timed

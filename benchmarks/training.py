@@ -19,21 +19,21 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from torchvision import transforms
 
 from attrbank.bank.quantise import Quantiser
+from attrbank.commands.request import Request
 from attrbank.data.dataset import Dataset
 from attrbank.data.pixels import decoded_pixels
 from attrbank.data.synthetic import draw_person, invent_person
-from attrbank.parallel import usable_cores
-from attrbank.progress import Progress
-from attrbank.request import Request
+from attrbank.execution.progress import Progress
+from attrbank.execution.workers import usable_cores
+from attrbank.extraction.staging import Staging
+from attrbank.extraction.tasks import Extraction
+from attrbank.network.backbone import freeze_layers
+from attrbank.network.device import accelerated, choose_device, loss_scaler
+from attrbank.network.factory import blank_network, describe_network, save_network
+from attrbank.network.losses import goat_loss
 from attrbank.store.manifest import Manifest
-from attrbank.training.backbone import freeze_layers
-from attrbank.training.device import accelerated, choose_device, loss_scaler
-from attrbank.training.extraction import Extraction
-from attrbank.training.factory import blank_network, describe_network, save_network
 from attrbank.training.fit import Trainer
-from attrbank.training.losses import goat_loss
 from attrbank.training.optimiser import make_optimiser
-from attrbank.training.staging import Staging
 
 ATTRIBUTES = 35  # as PETA
 JPEG_SIZE = (96, 256)

@@ -13,9 +13,9 @@ from PIL import Image
 
 from attrbank.bank.reader import BankReader
 from attrbank.bank.sampler import Draws, Sampler
+from attrbank.commands.request import Request
 from attrbank.data.load import load_dataset
-from attrbank.refit.head import Head
-from attrbank.request import Request
+from attrbank.heads.head import Head
 from attrbank.settings.schema import RefitSettings
 from attrbank.store.result import Result
 from attrbank_cli.main import main

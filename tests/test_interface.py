@@ -16,8 +16,8 @@ import pytest
 
 import attrbank
 from attrbank.bank.reader import Bank
+from attrbank.commands.request import Options
 from attrbank.inference.model import Model, Predictions
-from attrbank.request import Options
 from attrbank.settings.presets import preset_folder
 from attrbank.settings.schema import Settings
 from attrbank.settings.values import assignment, to_flat

@@ -15,7 +15,7 @@ import attrbank
 from attrbank import AttrbankError
 from attrbank.bank import writer
 from attrbank.bank.quantise import Quantiser
-from attrbank.request import Request
+from attrbank.commands.request import Request
 from attrbank.settings.conflicts import check_conflicts
 from attrbank.settings.values import assignment, checked, setting_types
 from helpers import reader_of, sampler

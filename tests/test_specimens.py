@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 
 import attrbank
-from attrbank.lineage import SECTIONS, draft_manifest
-from attrbank.model_spec import HISTORY, SPEC, Epoch, NetworkSpec
-from attrbank.request import Request
+from attrbank.commands.request import Request
+from attrbank.network.backbone import freeze_layers
+from attrbank.network.factory import blank_network
 from attrbank.settings.values import to_settings, within
+from attrbank.store.keys import SECTIONS, draft_manifest
 from attrbank.store.manifest import FORMAT_VERSIONS
+from attrbank.store.model_spec import HISTORY, SPEC, Epoch, NetworkSpec
 from attrbank.store.result import Result
-from attrbank.training.backbone import freeze_layers
 from attrbank.training.checkpoint import restore_checkpoint
-from attrbank.training.factory import blank_network
 from attrbank.training.optimiser import make_optimiser
 from helpers import SPECIMEN_PIXELS, SPECIMENS
 

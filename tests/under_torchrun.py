@@ -12,11 +12,11 @@ import torch
 from safetensors.torch import save_file
 
 from attrbank.data.dataset import Dataset
+from attrbank.network.device import accelerated
+from attrbank.network.factory import load_network
 from attrbank.settings.schema import RunSettings, Stage1Settings
 from attrbank.store.result import Result
 from attrbank.training import fit
-from attrbank.training.device import accelerated
-from attrbank.training.factory import load_network
 from attrbank_cli.main import main
 from helpers import TINY, digest_of, sets
 

@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 import attrbank
-from attrbank.errors import listing
-from attrbank.progress import readable_size
+from attrbank.core.errors import listing
+from attrbank.core.log import readable_size
 from attrbank_cli.options import BANK, DATASET, example, shared, show
 from attrbank_cli.text import result_line, table
 

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import attrbank
-from attrbank.progress import readable_size
+from attrbank.core.log import readable_size
 from attrbank_cli.options import example, shared, show
 from attrbank_cli.text import table
 

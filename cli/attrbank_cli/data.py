@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 import attrbank
-from attrbank.errors import listing
-from attrbank.progress import readable_size
+from attrbank.core.errors import listing
+from attrbank.core.log import readable_size
 from attrbank_cli.options import DATASET, example, shared, show
 from attrbank_cli.text import cell, table
 

@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 import attrbank
-from attrbank.errors import AttrbankError
-from attrbank.progress import log
-from attrbank.torchrun import is_follower, under_torchrun
+from attrbank.core.errors import AttrbankError
+from attrbank.core.log import log
+from attrbank.execution.torchrun import is_follower, under_torchrun
 from attrbank_cli import bank, cache, data, decorrelate, stages, study, sweep, use
 from attrbank_cli.options import example
 

@@ -30,7 +30,7 @@ def study(as_json: bool, **options: Any) -> None:
 
 
 def _text(result: dict[str, Any]) -> str:
-    from attrbank.study.tables import table_cells
+    from attrbank.report.study_tables import table_cells
 
     if "rows" not in result:
         stages = ("stage1", "stage2", "refit")

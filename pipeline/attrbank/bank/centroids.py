@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from attrbank.labels import side_counts
+from attrbank.core.labels import side_counts
 
 
 def loss_centroids(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

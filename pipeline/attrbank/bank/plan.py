@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from attrbank.bank.meta import SideRows
-from attrbank.labels import TRAIN, side_counts
+from attrbank.core.labels import TRAIN, side_counts
 from attrbank.settings.schema import Stage2Settings
 
 # Independent random streams under one seed.

@@ -11,8 +11,8 @@ import numpy as np
 from attrbank.bank.arrays import StoredArray
 from attrbank.bank.meta import BankMeta
 from attrbank.bank.quantise import Quantiser
-from attrbank.errors import AttrbankError, nearest
-from attrbank.labels import SIDES, TRAIN, unseen_identities
+from attrbank.core.errors import AttrbankError, nearest
+from attrbank.core.labels import SIDES, TRAIN, unseen_identities
 from attrbank.store.result import Result
 
 

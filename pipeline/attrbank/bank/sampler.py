@@ -9,8 +9,8 @@ import numpy as np
 
 from attrbank.bank.plan import at_most
 from attrbank.bank.reader import BankReader
-from attrbank.errors import AttrbankError, nearest
-from attrbank.labels import SIDES
+from attrbank.core.errors import AttrbankError, nearest
+from attrbank.core.labels import SIDES
 from attrbank.settings.conflicts import check_refit_conflicts
 from attrbank.settings.schema import RefitSettings
 from attrbank.settings.values import flatten, to_settings

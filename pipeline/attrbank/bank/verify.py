@@ -8,11 +8,11 @@ import numpy as np
 
 from attrbank.bank.meta import PLAIN_STEP
 from attrbank.bank.reader import BankReader
-from attrbank.labels import SIDES, TRAIN
-from attrbank.progress import Progress
-from attrbank.request import Options, Request
+from attrbank.commands.request import Options, Request
+from attrbank.commands.resolver import choose_upstream
+from attrbank.core.labels import SIDES, TRAIN
+from attrbank.execution.progress import Progress
 from attrbank.store.result import Damaged
-from attrbank.upstream import choose_upstream
 
 
 def verify_bank(**options: Unpack[Options]) -> dict[str, Any]:

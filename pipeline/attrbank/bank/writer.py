@@ -12,7 +12,7 @@ from zarr.codecs import ZstdCodec
 from attrbank.bank.centroids import loss_centroids
 from attrbank.bank.meta import META_KEY, PLAIN_STEP, BankMeta
 from attrbank.bank.quantise import FLOAT16_MAX, Quantiser
-from attrbank.labels import SIDES, TRAIN, positive_rates
+from attrbank.core.labels import SIDES, TRAIN, positive_rates
 
 CHUNK_BYTES = 2**21
 

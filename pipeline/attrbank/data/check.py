@@ -11,13 +11,13 @@ from typing import Any, Unpack
 import numpy as np
 
 from attrbank.bank.plan import planned_bytes
+from attrbank.commands.request import Options, Request
+from attrbank.core.labels import SPLITS, side_counts
 from attrbank.data.dataset import Dataset
 from attrbank.data.images import UnreadableImage, open_rgb
 from attrbank.data.load import load_dataset
-from attrbank.labels import SPLITS, side_counts
-from attrbank.parallel import usable_cores
-from attrbank.progress import Progress
-from attrbank.request import Options, Request
+from attrbank.execution.progress import Progress
+from attrbank.execution.workers import usable_cores
 from attrbank.settings.schema import Settings
 
 FEW_TO_LEARN, FEW_TO_SCORE = 10, 5

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from attrbank.core.errors import AttrbankError, nearest
+from attrbank.core.labels import UNKNOWN
+from attrbank.core.log import log
 from attrbank.data.codings import UNKNOWN_WORDS, WORDS, as_number, cell_label, coding_advice, expected_values
 from attrbank.data.images import is_image_name
 from attrbank.data.limits import check_size
 from attrbank.data.sheets import Column, Sheet, plain_name
-from attrbank.errors import AttrbankError, nearest
-from attrbank.labels import UNKNOWN
-from attrbank.progress import log
 from attrbank.settings.schema import DataSettings
 
 # As `plain_name` gives them, the likeliest first.

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from attrbank.core.errors import AttrbankError, listing
+from attrbank.core.groups import restricted
+from attrbank.core.labels import SPLITS
 from attrbank.data.images import cropped, open_rgb
-from attrbank.errors import AttrbankError, listing
-from attrbank.groups import restricted
-from attrbank.labels import SPLITS
-from attrbank.progress import Progress
+from attrbank.execution.progress import Progress
 from attrbank.store.files import file_digest, json_digest
 
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
+from attrbank.core.errors import AttrbankError, nearest
 from attrbank.data.dataset import Dataset
 from attrbank.data.locate import find_file
 from attrbank.data.readers.lists import is_list
 from attrbank.data.readers.matlab import read_matlab
 from attrbank.data.text import stream_lines
-from attrbank.errors import AttrbankError, nearest
 from attrbank.settings.schema import DataSettings
 
 

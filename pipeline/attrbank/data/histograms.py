@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from attrbank.core.errors import needs_extra
 from attrbank.data.windows import window_weights
-from attrbank.errors import needs_extra
 
 CHANNELS = ("colour", "texture", "hog")  # those that have a codebook
 EDGE_BINS = 9  # eight orientations, and no edge

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from attrbank.errors import AttrbankError
+from attrbank.core.errors import AttrbankError
 
 MAX_ROWS = 10_000_000
 MAX_ATTRIBUTES = 4096

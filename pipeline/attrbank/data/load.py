@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from attrbank.core.errors import AttrbankError
+from attrbank.core.groups import check_groups, check_names
+from attrbank.core.labels import numbered_identities
 from attrbank.data.dataset import Dataset
 from attrbank.data.formats import choose_format
 from attrbank.data.limits import check_size
 from attrbank.data.locate import MissingData
 from attrbank.data.splits import complete_splits
-from attrbank.errors import AttrbankError
-from attrbank.groups import check_groups, check_names
-from attrbank.labels import numbered_identities
 from attrbank.settings.schema import DataSettings
 
 

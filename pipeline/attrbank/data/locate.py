@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from attrbank.core.errors import AttrbankError
 from attrbank.data.images import is_image_name
-from attrbank.errors import AttrbankError
 
 DEPTH = 4
 HIDDEN = (".", "__MACOSX")

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from attrbank.core.errors import AttrbankError, listing
 from attrbank.data.locate import folded
-from attrbank.errors import AttrbankError, listing
 
 
 class PathIndex:

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
+from attrbank.core.errors import AttrbankError, listing
 from attrbank.data.dataset import Dataset
 from attrbank.data.images import UnreadableImage, resized
-from attrbank.errors import AttrbankError, listing
-from attrbank.lineage import draft_manifest
-from attrbank.progress import Progress
+from attrbank.execution.progress import Progress
 from attrbank.settings.schema import Settings
 from attrbank.store.cache import Cache
 from attrbank.store.files import json_digest, warn_if_disk_is_short, writing_npy
+from attrbank.store.keys import draft_manifest
 
 PIXELS = "pixels.npy"
 BLOCK = 256

@@ -15,12 +15,12 @@ from typing import Any
 
 import numpy as np
 
+from attrbank.core.errors import SHOWN_PROBLEMS, AttrbankError, listing
 from attrbank.data.codings import as_number
 from attrbank.data.images import is_image_name
 from attrbank.data.limits import check_file_size, check_size
 from attrbank.data.text import read_text
-from attrbank.errors import SHOWN_PROBLEMS, AttrbankError, listing
-from attrbank.spreadsheet import from_text
+from attrbank.store.spreadsheet import from_text
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".xlsx", ".xlsm", ".parquet")
 SEPARATORS = ",;\t|"

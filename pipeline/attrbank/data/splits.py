@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from attrbank.core.errors import AttrbankError, listing
+from attrbank.core.groups import check_names
+from attrbank.core.labels import TEST, TRAIN, UNUSED, VAL, numbered_identities
+from attrbank.core.log import log
 from attrbank.data.dataset import Dataset
-from attrbank.errors import AttrbankError, listing
-from attrbank.groups import check_names
-from attrbank.labels import TEST, TRAIN, UNUSED, VAL, numbered_identities
-from attrbank.progress import log
 from attrbank.settings.schema import DataSettings
 
 SPLIT_NAMES = {

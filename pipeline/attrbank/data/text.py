@@ -6,8 +6,8 @@ from pathlib import Path
 
 import webencodings
 
+from attrbank.core.errors import AttrbankError
 from attrbank.data.limits import check_file_size, check_size
-from attrbank.errors import AttrbankError
 
 ADVICE = "Save it as UTF-8, or for labels name the encoding, as in --set data.encoding="
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from attrbank.core.errors import AttrbankError
 from attrbank.data.dataset import Dataset
-from attrbank.errors import AttrbankError
 from attrbank.settings.schema import Stage2Settings
 
 PART_SIZE = 1 / 3

@@ -1,1 +1,1 @@
-"""Metrics, operating points and the report. No torch."""
+"""Metrics, thresholds and intervals: arrays in, figures out. No torch."""

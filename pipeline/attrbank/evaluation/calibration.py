@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from attrbank.core.labels import VAL, side_counts
 from attrbank.evaluation.metrics import sigmoid
 from attrbank.evaluation.scores import Scores
-from attrbank.labels import VAL, side_counts
 
 BINS = 10
 LEAST_LABELS = 10  # on each side, in validation

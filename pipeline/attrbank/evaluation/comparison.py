@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from attrbank.errors import AttrbankError
+from attrbank.core.errors import AttrbankError
 from attrbank.evaluation.bootstrap import interval, resampled_metrics
 from attrbank.evaluation.calibration import calibration_error
 from attrbank.evaluation.decisions import decide

@@ -6,13 +6,13 @@ from itertools import product
 import msgspec
 import numpy as np
 
-from attrbank.errors import AttrbankError
+from attrbank.core.errors import AttrbankError
+from attrbank.core.labels import VAL
+from attrbank.core.log import log
 from attrbank.evaluation.calibration import LEAST_LABELS, calibration_on_validation
 from attrbank.evaluation.decisions import decide
 from attrbank.evaluation.metrics import log_odds, mean_accuracy_and_f1, sigmoid
 from attrbank.evaluation.scores import Scores
-from attrbank.labels import VAL
-from attrbank.progress import log
 
 POINTS = "default, best-mA, best-F1, mA-at-F1=X, mA-within-F1=X, precision=X or recall=X, with X in percent"
 SEARCHED = ("best-ma", "best-f1", "ma-at-f1", "ma-within-f1")

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from attrbank.bank.reader import BankReader
+from attrbank.core.groups import restricted
+from attrbank.core.labels import TEST, VAL, one_sided, side_counts
 from attrbank.evaluation.decisions import decide, exclusive_numbers
 from attrbank.evaluation.metrics import Figures, attribute_figures, log_odds, summary
-from attrbank.groups import restricted
-from attrbank.labels import TEST, VAL, one_sided, side_counts
 
 PER_ATTRIBUTE = ("logits", "stage1", "labels", "rates", "exclusive")
 

@@ -10,11 +10,11 @@ from safetensors import SafetensorError
 from safetensors.numpy import load
 
 from attrbank.bank.meta import WindowMeta
-from attrbank.errors import AttrbankError
+from attrbank.core.errors import AttrbankError
 from attrbank.evaluation.decisions import exclusive_numbers
 from attrbank.evaluation.operating import OperatingPoint
 from attrbank.evaluation.scores import Scores
-from attrbank.refit.head import FeatureKind, Head
+from attrbank.heads.head import FeatureKind, Head
 from attrbank.store.cache import Cache
 from attrbank.store.result import Result
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from attrbank import __version__
+from attrbank.core.labels import side_counts
+from attrbank.core.markup import markdown_table, markdown_text
+from attrbank.core.version import VERSION
 from attrbank.evaluation.metrics import HEAD_NAMES, METRICS
 from attrbank.evaluation.scores import Scores, score, score_baselines
 from attrbank.inference.bundle import Bundle
-from attrbank.labels import side_counts
-from attrbank.markup import markdown_table, markdown_text
-from attrbank.model_spec import SPEC, NetworkSpec
+from attrbank.store.model_spec import SPEC, NetworkSpec
 
 LIMITS = """\
 - It guesses from appearance. Attributes such as gender and age are guesses at how a labeller would describe a
@@ -30,7 +30,7 @@ def model_card(bundle: Bundle, scores: Scores) -> str:
     evaluated = ", ".join(f"{len(rows):,} {split}" for split, rows in splits.items()) or "no"
     sections = [
         f"# Attribute recogniser for {markdown_text(settings['data.name'])}{synthetic}",
-        f"Made by attrbank {__version__}: {markdown_text(spec.backbone)} at {spec.height} × {spec.width}, trained for "
+        f"Made by attrbank {VERSION}: {markdown_text(spec.backbone)} at {spec.height} × {spec.width}, trained for "
         f"{settings['stage1.epochs']} epochs on partition {settings['data.partition']} "
         f"and scored on {evaluated} images. Operating point: {markdown_text(point.asked)}. Probabilities are "
         + ("calibrated on validation." if point.calibrated else "not calibrated to real label rates."),

@@ -7,20 +7,21 @@ from typing import Any, Unpack
 import numpy as np
 from PIL import Image
 
+from attrbank.commands.choose import as_head, choose_head
+from attrbank.commands.request import Options, PathLike, Request
+from attrbank.core.errors import AttrbankError
+from attrbank.core.labels import SPLITS, unseen_identities
+from attrbank.core.log import log
 from attrbank.data.dataset import Dataset
 from attrbank.data.images import UnreadableImage
 from attrbank.data.load import load_dataset
-from attrbank.errors import AttrbankError
 from attrbank.evaluation.comparison import Contender, compare
 from attrbank.evaluation.operating import fit_operating_point, parse_point
 from attrbank.evaluation.scores import Scores
+from attrbank.execution.progress import Progress
+from attrbank.heads.head import Head
 from attrbank.inference.bundle import Bundle
 from attrbank.inference.model import BATCH_SIZE, Engine, batched
-from attrbank.labels import SPLITS, unseen_identities
-from attrbank.progress import Progress, log
-from attrbank.refit.choose import as_head, choose_head
-from attrbank.refit.head import Head
-from attrbank.request import Options, PathLike, Request
 from attrbank.store.result import Result
 
 MAX_RESAMPLES = 100_000

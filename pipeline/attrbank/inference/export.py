@@ -9,16 +9,16 @@ from typing import Any, Unpack
 import msgspec
 from safetensors.numpy import save
 
-from attrbank.errors import AttrbankError, needs_extra
+from attrbank.commands.choose import as_head, choose_head
+from attrbank.commands.request import Options, PathLike, Request
+from attrbank.core.errors import AttrbankError, needs_extra
 from attrbank.evaluation.operating import fit_operating_point, parse_point
+from attrbank.heads.head import Head
 from attrbank.inference.bundle import CARD, HEADS, META, ONNX, Bundle, joined_scores
 from attrbank.inference.card import model_card
-from attrbank.model_spec import SPEC, WEIGHTS
-from attrbank.refit.choose import as_head, choose_head
-from attrbank.refit.head import Head
-from attrbank.request import Options, PathLike, Request
 from attrbank.store.files import replace_folder, write_json
 from attrbank.store.manifest import MANIFEST, Manifest, result_key, write_manifest
+from attrbank.store.model_spec import SPEC, WEIGHTS
 from attrbank.store.result import Result
 
 
@@ -55,7 +55,7 @@ def export_model(
         (folder / CARD).write_text(model_card(bundle, scores), encoding="utf-8")
         if onnx:
             with needs_extra("--onnx"):
-                from attrbank.inference.onnx_graph import write_onnx
+                from attrbank.inference.onnx_export import write_onnx
             write_onnx(bundle, folder / ONNX)
         write_manifest(
             folder,

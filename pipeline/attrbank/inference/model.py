@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 from PIL import Image
 
+from attrbank.core.errors import AttrbankError, needs_extra
 from attrbank.data.images import ImageSource, UnreadableImage, cropped, open_rgb, resized
-from attrbank.errors import AttrbankError, needs_extra
 from attrbank.evaluation.decisions import decide
 from attrbank.inference.bundle import Bundle
 from attrbank.settings.schema import RunSettings
@@ -36,8 +36,8 @@ class Engine:
 
     def __init__(self, bundle: Bundle, run: RunSettings) -> None:
         with needs_extra("Running a model on images"):
-            from attrbank.inference.predictor import Predictor
-            from attrbank.training.device import accelerated, choose_device
+            from attrbank.inference.engines.torch_graph import Predictor
+            from attrbank.network.device import accelerated, choose_device
         self.bundle, self.device = bundle, choose_device(run.device)
         self.predictor = Predictor(bundle).to(self.device)
         accelerated(self.predictor.network, self.device, run)
@@ -50,8 +50,8 @@ class Engine:
         """The heads' logits for one batch, and their baseline's."""
         import torch
 
-        from attrbank.training.batches import upload
-        from attrbank.training.device import device_advice
+        from attrbank.network.batches import upload
+        from attrbank.network.device import device_advice
 
         with torch.inference_mode(), device_advice("Lower the batch size."):
             logits, baseline = self.predictor(upload(np.stack(pixels), self.device))

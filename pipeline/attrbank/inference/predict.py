@@ -11,16 +11,17 @@ from typing import Any
 
 import numpy as np
 
+from attrbank.commands.request import PathLike
+from attrbank.core.errors import AttrbankError
+from attrbank.core.log import log
 from attrbank.data.images import UnreadableImage, cropped, open_rgb
-from attrbank.errors import AttrbankError
+from attrbank.execution.progress import Progress
+from attrbank.execution.workers import usable_cores
 from attrbank.inference.bundle import Bundle
 from attrbank.inference.model import BATCH_SIZE, Engine, batched, open_export, run_settings
 from attrbank.inference.sources import Box, Frame, frames_of
-from attrbank.parallel import usable_cores
-from attrbank.progress import Progress, log
-from attrbank.request import PathLike
-from attrbank.spreadsheet import write_csv
 from attrbank.store.files import replacing
+from attrbank.store.spreadsheet import write_csv
 
 LISTED_FAILURES = 100
 Record = dict[str, Any]

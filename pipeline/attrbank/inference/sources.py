@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from attrbank.core.errors import AttrbankError, listing
+from attrbank.core.log import log
 from attrbank.data.codings import as_number
 from attrbank.data.columns import ROLE_NAMES, find_roles
 from attrbank.data.locate import images_under
@@ -17,8 +19,6 @@ from attrbank.data.readers.lists import listed_path
 from attrbank.data.readers.table import image_names
 from attrbank.data.sheets import TABLE_SUFFIXES, Column, Sheet, plain_name, read_sheet
 from attrbank.data.text import stream_lines
-from attrbank.errors import AttrbankError, listing
-from attrbank.progress import log
 from attrbank.settings.schema import DataSettings
 
 Box = tuple[float, float, float, float]

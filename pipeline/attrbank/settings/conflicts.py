@@ -1,6 +1,6 @@
 """Settings that cannot go together, refused before any stage starts."""
 
-from attrbank.errors import AttrbankError
+from attrbank.core.errors import AttrbankError
 from attrbank.settings.schema import RefitSettings, Settings, Stage1Settings
 
 

@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from attrbank.errors import AttrbankError, nearest
+from attrbank.core.errors import AttrbankError, nearest
 from attrbank.settings.schema import WEIGHT_FILE_SETTINGS
 from attrbank.settings.values import Flat, flatten
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from attrbank.errors import AttrbankError, nearest
+from attrbank.core.errors import AttrbankError, nearest
 from attrbank.settings.schema import Settings
 
 Flat = dict[str, Any]

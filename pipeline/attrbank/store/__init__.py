@@ -1,1 +1,1 @@
-"""Results on disk: manifests, verified reading, the cache and the choice of an upstream result."""
+"""Results on disk: their kinds, keys, manifests and checked reads."""

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from attrbank.errors import AttrbankError
-from attrbank.progress import log
+from attrbank.core.errors import AttrbankError
+from attrbank.core.log import log
 from attrbank.store.files import replace_folder
 from attrbank.store.hints import write_hints
 from attrbank.store.locks import Lease, lock_path, locked

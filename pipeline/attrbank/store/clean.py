@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from attrbank.errors import AttrbankError
+from attrbank.core.errors import AttrbankError
 from attrbank.store.cache import DEMO_IMAGES, NEEDS, UNFINISHED, Cache
 from attrbank.store.files import folder_size
 from attrbank.store.hints import hints_path

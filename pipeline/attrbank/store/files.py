@@ -10,8 +10,8 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from attrbank.errors import AttrbankError
-from attrbank.progress import log, readable_size
+from attrbank.core.errors import AttrbankError
+from attrbank.core.log import log, readable_size
 
 
 @contextmanager

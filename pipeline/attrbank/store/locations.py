@@ -1,7 +1,6 @@
-"""Paths and fsspec URLs behind one way to read a file, with credentials kept out of all text."""
+"""Paths and fsspec URLs behind one way to read a file."""
 
 import os
-import re
 import stat
 from collections.abc import Callable
 from functools import lru_cache
@@ -9,20 +8,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from attrbank.errors import AttrbankError, needs_extra
+from attrbank.core.errors import AttrbankError, needs_extra
+from attrbank.core.urls import CREDENTIALS, is_url, redacted
 
-_CREDENTIALS = re.compile(r"(?<=://)(?:(?P<user>[^/:@\s]*):(?P<secret>[^@\s]*)|[^/:@\s]*)@")
-_QUERY = re.compile(r"(://[^\s?]*)\?\S*")
 TIMEOUT_SECONDS = 10
-
-
-def is_url(location: str) -> bool:
-    return "://" in location
-
-
-def redacted(text: str) -> str:
-    """`text` without the user, password and query of any URL in it."""
-    return _QUERY.sub(r"\1", _CREDENTIALS.sub("", text))
 
 
 def local_file(folder: str, name: str) -> Path:
@@ -63,7 +52,7 @@ def _remote_reader(url: str) -> Callable[[str], bytes]:
         limits = {"connect_timeout": TIMEOUT_SECONDS, "read_timeout": 3 * TIMEOUT_SECONDS}
         options["config_kwargs"] = {**limits, "retries": {"total_max_attempts": 1}}  # s3fs retries by itself
         options["max_concurrency"] = 1  # or s3fs asks for each file's size first, to fetch it in parts
-        if (login := _CREDENTIALS.search(url)) and login["secret"]:
+        if (login := CREDENTIALS.search(url)) and login["secret"]:
             options |= {"key": unquote(login["user"]), "secret": unquote(login["secret"])}
         address, mark, query = redacted(url), "", ""
     filesystem, root = fsspec.core.url_to_fs(address, **options)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from attrbank.progress import log
+from attrbank.core.log import log
 
 
 def lock_path(folder: Path) -> Path:

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from attrbank.errors import AttrbankError
+from attrbank.core.errors import AttrbankError
 from attrbank.store.files import file_digest, json_digest, leaves_folder, write_json
 from attrbank.store.hints import without_paths
 

@@ -8,10 +8,11 @@ from typing import TypeVar
 
 import msgspec
 
-from attrbank.errors import AttrbankError
+from attrbank.core.errors import AttrbankError
+from attrbank.core.urls import is_url, redacted
 from attrbank.store.files import file_digest
 from attrbank.store.hints import read_hints
-from attrbank.store.locations import is_url, local_file, read_file, redacted
+from attrbank.store.locations import local_file, read_file
 from attrbank.store.manifest import MANIFEST, Manifest, parse_manifest
 
 T = TypeVar("T")

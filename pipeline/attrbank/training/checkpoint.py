@@ -8,11 +8,11 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load
 
-from attrbank.errors import AttrbankError
-from attrbank.model_spec import Epoch
+from attrbank.core.errors import AttrbankError
+from attrbank.network.factory import tensor_bytes
+from attrbank.network.network import Network
 from attrbank.store.files import replacing
-from attrbank.training.factory import tensor_bytes
-from attrbank.training.network import Network
+from attrbank.store.model_spec import Epoch
 
 VERSION = 1
 

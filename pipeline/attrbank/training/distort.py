@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
 
-from attrbank.training.batches import upload
+from attrbank.network.batches import upload
 
 
 def warped(pixels: Tensor, amount: float, rng: np.random.Generator) -> Tensor:

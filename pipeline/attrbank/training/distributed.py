@@ -13,11 +13,11 @@ from timm.layers import convert_sync_batchnorm
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from attrbank.errors import AttrbankError
+from attrbank.core.errors import AttrbankError
+from attrbank.execution.torchrun import under_torchrun
+from attrbank.network.device import choose_device
+from attrbank.network.network import Network
 from attrbank.store.cache import Builder
-from attrbank.torchrun import under_torchrun
-from attrbank.training.device import choose_device
-from attrbank.training.network import Network
 
 PATIENCE = timedelta(days=1)  # the first process may be waiting for a lock; torchrun itself notices a death
 

@@ -5,12 +5,12 @@ import time
 import psutil
 import torch
 
-from attrbank.errors import AttrbankError
-from attrbank.model_spec import NetworkSpec
-from attrbank.progress import log, readable_size
+from attrbank.core.errors import AttrbankError
+from attrbank.core.log import log, readable_size
+from attrbank.network.device import accelerated
+from attrbank.network.factory import blank_network
 from attrbank.settings.schema import RunSettings, Stage1Settings
-from attrbank.training.device import accelerated
-from attrbank.training.factory import blank_network
+from attrbank.store.model_spec import NetworkSpec
 
 BYTES_PER_WEIGHT = 16  # the weight, its gradient and Adam's two moments
 HEAVY_WORK = 5e11  # backbone weights × pixels: well over the `cpu` and `cpu-best` recipes'

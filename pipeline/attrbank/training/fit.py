@@ -8,29 +8,30 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from attrbank.core.errors import AttrbankError
+from attrbank.core.labels import positive_rates
+from attrbank.core.log import log
 from attrbank.data.dataset import Dataset
 from attrbank.data.pixels import decoded_pixels
-from attrbank.errors import AttrbankError
 from attrbank.evaluation.metrics import log_odds
-from attrbank.labels import positive_rates
-from attrbank.model_spec import HISTORY, Epoch, NetworkSpec
-from attrbank.progress import Progress, log
-from attrbank.reweighting import side_weights
+from attrbank.execution.progress import Progress
+from attrbank.heads.reweighting import side_weights
+from attrbank.network.backbone import freeze_layers
+from attrbank.network.batches import flip_and_crop, in_batches, prefetched, rescaled, upload
+from attrbank.network.device import accelerated, device_advice, loss_scaler
+from attrbank.network.factory import blank_network, describe_network, pretrained_network, save_network
+from attrbank.network.losses import label_losses, smoothed_targets, weighted_bce
+from attrbank.network.network import Network
 from attrbank.settings.schema import Settings, Stage1Settings
 from attrbank.store.cache import Cache
 from attrbank.store.files import write_json
+from attrbank.store.model_spec import HISTORY, Epoch, NetworkSpec
 from attrbank.training import distributed
 from attrbank.training.augment import mixup, per_image
-from attrbank.training.backbone import freeze_layers
-from attrbank.training.batches import flip_and_crop, in_batches, prefetched, rescaled, upload
 from attrbank.training.checkpoint import restore_checkpoint, save_checkpoint
-from attrbank.training.device import accelerated, device_advice, loss_scaler
 from attrbank.training.distort import jittered, warped
-from attrbank.training.factory import blank_network, describe_network, pretrained_network, save_network
 from attrbank.training.feasibility import check_feasible, check_input_sizes
 from attrbank.training.initialise import start_from
-from attrbank.training.losses import label_losses, smoothed_targets, weighted_bce
-from attrbank.training.network import Network
 from attrbank.training.optimiser import make_optimiser, make_schedule
 
 STEPS_PER_LOOK = 20  # reading the loss makes the host wait for the device

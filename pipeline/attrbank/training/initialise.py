@@ -9,11 +9,11 @@ from safetensors import SafetensorError
 from safetensors.torch import load, load_file
 from torch import Tensor
 
-from attrbank.errors import AttrbankError, listing
-from attrbank.model_spec import SPEC, WEIGHTS, NetworkSpec
-from attrbank.progress import log
+from attrbank.core.errors import AttrbankError, listing
+from attrbank.core.log import log
+from attrbank.network.network import Network
+from attrbank.store.model_spec import SPEC, WEIGHTS, NetworkSpec
 from attrbank.store.result import Result
-from attrbank.training.network import Network
 
 
 @torch.no_grad()

@@ -5,9 +5,9 @@ import warnings
 import torch
 from torch.optim import lr_scheduler
 
+from attrbank.network.backbone import layers_of
+from attrbank.network.network import Network
 from attrbank.settings.schema import Stage1Settings
-from attrbank.training.backbone import layers_of
-from attrbank.training.network import Network
 
 
 def make_optimiser(network: Network, recipe: Stage1Settings) -> torch.optim.Optimizer:

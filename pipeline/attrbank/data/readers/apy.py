@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
+from attrbank.core.errors import AttrbankError, listing
 from attrbank.data.codings import as_number, numeric_labels
 from attrbank.data.dataset import Dataset
 from attrbank.data.locate import find_file, image_paths
 from attrbank.data.readers.common import split_codes
 from attrbank.data.text import numbered_lines, read_lines
-from attrbank.errors import AttrbankError, listing
 from attrbank.settings.schema import DataSettings
 
 LISTS = {"train": "apascal_train.txt", "val": "apascal_test.txt", "test": "ayahoo_test.txt"}

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from attrbank.core.errors import SHOWN_PROBLEMS, AttrbankError, listing
+from attrbank.core.labels import SPLITS
 from attrbank.data.codings import numeric_labels
 from attrbank.data.columns import GROUP_MARK
 from attrbank.data.dataset import Dataset
-from attrbank.errors import SHOWN_PROBLEMS, AttrbankError, listing
-from attrbank.labels import SPLITS
 from attrbank.settings.schema import DataSettings
 
 

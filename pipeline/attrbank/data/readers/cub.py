@@ -4,13 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
+from attrbank.core.errors import AttrbankError
+from attrbank.core.labels import TEST, TRAIN, UNKNOWN, VAL
 from attrbank.data.codings import numeric_labels
 from attrbank.data.dataset import Dataset
 from attrbank.data.locate import find_file, image_paths, search_file
 from attrbank.data.readers.common import groups_in_names
 from attrbank.data.readers.numbered import names_by_number, number_table, positions
-from attrbank.errors import AttrbankError
-from attrbank.labels import TEST, TRAIN, UNKNOWN, VAL
 from attrbank.settings.schema import DataSettings
 
 NOT_VISIBLE = 1  # the certainty with which a labeller says that the part cannot be seen

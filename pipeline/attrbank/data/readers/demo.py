@@ -5,15 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
+from attrbank.core.errors import AttrbankError
+from attrbank.core.labels import SPLITS
 from attrbank.data.dataset import Dataset
 from attrbank.data.synthetic import ATTRIBUTES, GROUPS, VIEWS_PER_IDENTITY, draw_person, invent_person
-from attrbank.errors import AttrbankError
-from attrbank.labels import SPLITS
-from attrbank.progress import Progress
+from attrbank.execution.progress import Progress
 from attrbank.settings.schema import DataSettings
-from attrbank.spreadsheet import write_csv
 from attrbank.store.files import replace_folder
 from attrbank.store.locks import locked
+from attrbank.store.spreadsheet import write_csv
 
 SHARES = (0.6, 0.15, 0.25)
 

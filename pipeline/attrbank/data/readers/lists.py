@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from attrbank.core.errors import AttrbankError, listing
 from attrbank.data.codings import UNKNOWN_WORDS, as_number, numeric_labels
 from attrbank.data.columns import KEY_NAMES
 from attrbank.data.dataset import Dataset
@@ -17,7 +18,6 @@ from attrbank.data.locate import find_file, image_paths
 from attrbank.data.readers.common import numbered_attributes, split_codes
 from attrbank.data.sheets import HEADER_WITHIN, plain_name
 from attrbank.data.text import numbered_lines, read_lines
-from attrbank.errors import AttrbankError, listing
 from attrbank.settings.schema import DataSettings
 
 USUAL = ("train_list.txt", "train.txt", "PETA_train_list.txt", "train_val.txt")

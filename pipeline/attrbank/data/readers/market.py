@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
+from attrbank.core.errors import AttrbankError, listing
 from attrbank.data.dataset import Dataset
 from attrbank.data.locate import MissingData, find_file, folders_under, images_under
 from attrbank.data.readers.common import groups_by_prefix, split_codes
 from attrbank.data.readers.matlab import Fields, read_matlab
-from attrbank.errors import AttrbankError, listing
 from attrbank.settings.schema import DataSettings
 
 AGES = ("young", "teenager", "adult", "old")

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from attrbank.core.errors import AttrbankError, listing
 from attrbank.data.limits import check_file_size
-from attrbank.errors import AttrbankError, listing
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
+from attrbank.core.errors import AttrbankError, listing
 from attrbank.data.limits import check_file_size
 from attrbank.data.text import numbered_lines
-from attrbank.errors import AttrbankError, listing
 
 
 def names_by_number(file: Path) -> dict[int, str]:

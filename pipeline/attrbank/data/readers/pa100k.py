@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
+from attrbank.core.labels import SPLITS
 from attrbank.data.codings import numeric_labels
 from attrbank.data.dataset import Dataset
 from attrbank.data.locate import find_file, image_paths
 from attrbank.data.readers.common import groups_by_count, split_codes
 from attrbank.data.readers.matlab import read_matlab
-from attrbank.labels import SPLITS
 from attrbank.settings.schema import DataSettings
 
 GROUP_SIZES = {"gender": 1, "age": 3, "view": 3, "head": 2, "carried": 4, "upper": 6, "lower": 6, "shoes": 1}

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
+from attrbank.core.labels import SPLITS
 from attrbank.data.codings import numeric_labels
 from attrbank.data.dataset import Dataset
 from attrbank.data.locate import find_file, image_paths
 from attrbank.data.readers.common import groups_by_prefix, with_partition
 from attrbank.data.readers.matlab import read_matlab
 from attrbank.data.splits import hold_out
-from attrbank.labels import SPLITS
 from attrbank.settings.schema import DataSettings
 
 SOURCES = ("3DPeS", "CAVIAR4REID", "CUHK", "GRID", "i-LID", "MIT", "PRID", "SARC3D", "TownCentre", "VIPeR")

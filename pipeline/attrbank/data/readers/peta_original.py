@@ -4,12 +4,12 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
+from attrbank.core.errors import AttrbankError, listing
 from attrbank.data.dataset import Dataset
 from attrbank.data.locate import MissingData, folders_under, image_paths, images_under, search_file
 from attrbank.data.readers.common import groups_by_prefix
 from attrbank.data.readers.peta import GROUP_PREFIX
 from attrbank.data.text import numbered_lines, read_lines
-from attrbank.errors import AttrbankError, listing
 from attrbank.settings.schema import DataSettings
 
 BENCHMARK = """

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from attrbank.core.errors import AttrbankError
 from attrbank.data.dataset import Dataset
 from attrbank.data.limits import MAX_ROWS, check_file_size
 from attrbank.data.locate import find_file, image_paths
 from attrbank.data.readers.common import labels_with_uncertain, with_partition
 from attrbank.data.readers.matlab import Fields
-from attrbank.errors import AttrbankError
 from attrbank.settings.schema import DataSettings
 
 

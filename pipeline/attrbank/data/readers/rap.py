@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from attrbank.core.errors import AttrbankError
+from attrbank.core.labels import SPLITS
 from attrbank.data.dataset import Dataset
 from attrbank.data.locate import find_file, image_paths
 from attrbank.data.readers.common import groups_by_count, groups_by_prefix, labels_with_uncertain, with_partition
 from attrbank.data.readers.matlab import Fields, read_matlab
-from attrbank.errors import AttrbankError
-from attrbank.labels import SPLITS
 from attrbank.settings.schema import DataSettings
 
 V1_GROUP_SIZES = {

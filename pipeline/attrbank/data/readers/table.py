@@ -7,14 +7,14 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from msgspec.structs import replace as replace_settings
 
+from attrbank.core.errors import AttrbankError, listing
+from attrbank.core.log import log
 from attrbank.data.columns import KEY_NAMES, ROLE_NAMES, LabelColumns, canonical_key, find_roles, keys_of
 from attrbank.data.dataset import Dataset
 from attrbank.data.locate import find_file, image_paths, images_under
 from attrbank.data.readers.common import groups_in_names
 from attrbank.data.sheets import Column, Sheet, plain_name, read_sheet
 from attrbank.data.splits import SPLIT_NAMES
-from attrbank.errors import AttrbankError, listing
-from attrbank.progress import log
 from attrbank.settings.schema import DataSettings
 
 

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace as replace_settings
 
+from attrbank.core.errors import AttrbankError
+from attrbank.core.labels import TEST, TRAIN
+from attrbank.core.log import log
 from attrbank.data.dataset import Dataset
 from attrbank.data.locate import find_file, image_paths, search_file
 from attrbank.data.readers import pickles, table
 from attrbank.data.readers.common import groups_by_prefix, split_codes
-from attrbank.errors import AttrbankError
-from attrbank.labels import TEST, TRAIN
-from attrbank.progress import log
 from attrbank.settings.schema import DataSettings
 
 PICKLE = "dataset_all.pkl"

@@ -1,0 +1,1 @@
+"""One file a command: resolve, call, store, answer. Only this package sees options."""

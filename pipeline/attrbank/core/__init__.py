@@ -1,0 +1,1 @@
+"""Errors, the log, label codes and groups: what every layer may use."""

@@ -1,0 +1,42 @@
+"""Progress bars on stderr."""
+
+import sys
+import time
+from typing import Any
+
+from attrbank.execution.torchrun import is_follower
+
+DELAY_SECONDS = 2
+
+
+class Progress:
+    """A tqdm bar with the time left. Work that ends quickly shows none, and does not pay for importing it."""
+
+    def __init__(self, description: str, total: int | None, unit: str, done: int = 0) -> None:
+        self.description, self.total, self.unit, self.done = description, total, unit, done
+        self.show_at = time.monotonic() + DELAY_SECONDS
+        self.bar: Any = None
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.bar is not None:
+            self.bar.close()
+
+    def update(self, count: int = 1) -> None:
+        self.done += count
+        if self.bar is not None:
+            self.bar.update(count)
+        elif time.monotonic() > self.show_at and self.done != self.total and not is_follower():
+            from tqdm import tqdm
+
+            interval = 0.2 if sys.stderr.isatty() else 20  # a log file gets few updates
+            self.bar = tqdm(
+                desc=self.description,
+                total=self.total,
+                unit=f" {self.unit}",
+                initial=self.done,
+                mininterval=interval,
+                miniters=1,
+            )

@@ -1,0 +1,1 @@
+"""Making banks: stage 2, and features from other models."""

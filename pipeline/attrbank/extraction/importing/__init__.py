@@ -1,0 +1,1 @@
+"""Features from any model as a bank. No torch."""

@@ -1,0 +1,141 @@
+"""`bank import` as a command."""
+
+import os
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Unpack
+
+import numpy as np
+
+from attrbank.bank.meta import BankMeta
+from attrbank.bank.plan import at_most, plain_images, planned_bytes, planned_rows, stored_values
+from attrbank.bank.quantise import Quantiser
+from attrbank.bank.writer import ImageTable, finish_bank, start_bank, write_array, write_attribute, write_rows
+from attrbank.commands.request import Options, PathLike, Request
+from attrbank.core.labels import TRAIN
+from attrbank.execution.progress import Progress
+from attrbank.extraction.importing.inputs import Inputs, gather_inputs
+from attrbank.heads.logistic import LogisticLoss, Standardiser, fit_ridge, linear
+from attrbank.settings.schema import Stage2Settings
+from attrbank.settings.values import to_settings, within
+from attrbank.store.files import json_digest, warn_if_disk_is_short
+from attrbank.store.keys import draft_manifest, obtain
+
+PROBE_IMAGES = 20_000
+PROBE_PENALTY = 3e-3
+SCORED_AT_ONCE = 4096
+
+
+def import_bank(
+    features: PathLike,
+    labels: PathLike | None = None,
+    *,
+    logits: PathLike | None = None,
+    split: PathLike | None = None,
+    identities: PathLike | None = None,
+    names: PathLike | None = None,
+    images: PathLike | None = None,
+    **options: Unpack[Options],
+) -> dict[str, Any]:
+    """Make a bank from files of features, N × M or N × C × M, and labels. Gives `key`, `path` and `reused`.
+
+    An .npz file or Zarr group of `features` supplies the other arrays too, if it has them under these names.
+    Without `logits`, a linear probe fitted at the natural label rates stands as stage 1.
+    """
+    request = Request.parse(options)
+    named = {"data.name": Path(features).stem} | within(request.preset, "data") | request.explicit
+    settings = to_settings(named | {"model.backbone": "imported", "stage2.passes": 0})
+    root = request.root(settings) if options.get("dataset") and not labels else None
+    given = {
+        "labels": labels,
+        "logits": logits,
+        "split": split,
+        "identities": identities,
+        "names": names,
+        "images": images,
+    }
+    sources = {role: os.fspath(source) for role, source in given.items() if source}
+    request.cache.path.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".import-", dir=request.cache.path, ignore_cleanup_errors=True) as spill:
+        inputs = gather_inputs(os.fspath(features), sources, settings.data, root, Path(spill))
+        digest, low, high = inputs.scan()
+        content = {"data": inputs.dataset.digest_with(json_digest([digest, inputs.dataset.images]))}
+        draft = draft_manifest("bank", "bank import", settings, ("data", "stage2"), content)
+        return obtain(request, draft, lambda output, _: _write(output, inputs, settings.stage2, low, high))
+
+
+def _write(output: Path, inputs: Inputs, settings: Stage2Settings, low: np.ndarray, high: np.ndarray) -> None:
+    dataset, shared = inputs.dataset, inputs.features.ndim == 2
+    labels, split = dataset.labels, dataset.split
+    assert split is not None
+    shape = count, dim = labels.shape[1], inputs.features.shape[-1]
+    warn_if_disk_is_short(
+        output, planned_bytes(labels, split, settings, dim, 0)[0], "The bank", "Lower stage2.max_plain_rows."
+    )
+    quantiser = Quantiser.spanning(np.broadcast_to(low, shape), np.broadcast_to(high, shape), settings.dtype)
+    held_out = None if shared else np.flatnonzero(split != TRAIN)
+    start_bank(output)
+    if shared:
+        every = np.arange(len(dataset))
+        write_rows(
+            output, "images/pooled", (len(every), dim), "float32", lambda part: inputs.of_attribute(0, every[part])
+        )
+    clipped = 0
+    with Progress("Importing", count, "attributes") as bar:
+        for attribute in range(count):
+            plain = plain_images(labels, split, attribute, settings)
+            features = partial(inputs.of_attribute, attribute)
+            clipped += write_attribute(output, attribute, quantiser.of(attribute), features, plain, held_out)
+            bar.update()
+    logits, classifier = _stage1(output, inputs, settings.seed)
+    rows = planned_rows(labels, split, settings)
+    meta = BankMeta(
+        attributes=dataset.attributes,
+        groups=dataset.groups,
+        exclusive=dataset.exclusive,
+        feature="external",
+        feature_dim=dim,
+        dtype=settings.dtype,
+        backbone=None,
+        rows=rows,
+        clipped_share=clipped / stored_values(rows, 0 if held_out is None else len(held_out), dim),
+        shared_features=shared,
+    )
+    names = dataset.images if inputs.has_image_names else None
+    finish_bank(
+        output,
+        meta,
+        ImageTable(labels, split, names, dataset.identities, dataset.classes),
+        quantiser,
+        logits,
+        classifier,
+    )
+
+
+def _stage1(output: Path, inputs: Inputs, seed: int) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray] | None]:
+    """Write the features' centre and spread, and give the user's logits, or else a probe's logits and classifier."""
+    labels, dim = inputs.dataset.labels, inputs.features.shape[-1]
+    count, sample = labels.shape[1], at_most(inputs.dataset.indices("train"), PROBE_IMAGES, [seed])
+    centre, std, parameters = (np.zeros((count, width), np.float32) for width in (dim, dim, dim + 1))
+    logits = np.empty(labels.shape, np.float32)
+    for together in [slice(0, count)] if inputs.features.ndim == 2 else [slice(k, k + 1) for k in range(count)]:
+        features = inputs.of_attribute(together.start, sample)
+        units = Standardiser.of(features)
+        # Midway between the two sides, where a balanced classifier's boundary will pass.
+        weights = LogisticLoss(features, labels[sample, together], balanced=True).weights
+        centre[together], std[together] = (
+            weights @ features / np.maximum(weights.sum(axis=1, keepdims=True), 0.5),
+            units.std,
+        )
+        if inputs.logits is None:
+            probe, _ = fit_ridge(
+                LogisticLoss(units.apply(features), labels[sample, together], balanced=False), PROBE_PENALTY
+            )
+            parameters[together] = units.to_original(probe)
+            for start in range(0, len(labels), SCORED_AT_ONCE):
+                images = np.arange(start, min(start + SCORED_AT_ONCE, len(labels)))
+                logits[images, together] = linear(parameters[together], inputs.of_attribute(together.start, images))
+    write_array(output, "stage1/centre", centre)
+    write_array(output, "stage1/std", std)
+    return (logits, (parameters[:, :-1], parameters[:, -1])) if inputs.logits is None else (inputs.logits, None)

@@ -1,0 +1,1 @@
+"""All that is fitted from a bank. No torch."""

@@ -1,0 +1,1 @@
+"""Linear classifiers from label-balanced draws."""

@@ -1,0 +1,124 @@
+"""Refits of one bank, one or many: check them, take what is cached, and train the rest together where they can."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from attrbank.bank.reader import BankReader
+from attrbank.bank.sampler import Draws
+from attrbank.commands.request import Request
+from attrbank.core.errors import AttrbankError
+from attrbank.core.groups import restricted
+from attrbank.evaluation.scores import Scores, score_baselines
+from attrbank.execution.workers import Workers, open_workers, usable_cores
+from attrbank.heads.head import Head, HeadMeta
+from attrbank.heads.refit.checks import check_refit
+from attrbank.heads.refit.losses import BUILT_IN, Loss, behaviour_digest
+from attrbank.heads.refit.selection import chosen_on_validation, with_each_decay
+from attrbank.heads.refit.solver import curve_steps
+from attrbank.heads.refit.task import Fitted, fit_attribute, objective_of, stage1_parameters
+from attrbank.settings.schema import RefitSettings, Settings
+from attrbank.store.keys import head_draft
+from attrbank.store.manifest import Manifest
+from attrbank.store.result import Result
+
+HEADS_AT_ONCE = 64  # bounds the logits held; fixed, since another number of heads would round differently
+DIVERGED_LOSS_RATIO = 10
+
+
+@dataclass
+class Run:
+    settings: Settings
+    draft: Manifest
+    result: Result | None = None  # still None afterwards if it diverged
+    reused: bool = False
+
+
+def refit_all(request: Request, bank: BankReader, wanted: Sequence[Settings], own: Mapping[str, Loss]) -> list[Run]:
+    for name in own.keys() & BUILT_IN.keys():
+        raise AttrbankError(f"{name} is the name of a built-in loss. Give yours another.")
+    losses = {**BUILT_IN, **own}
+    for settings in wanted:
+        check_refit(settings.refit, bank, losses)
+    digests = {name: {"loss": behaviour_digest(name, loss)} for name, loss in own.items()}
+    runs = [Run(s, head_draft("refit", bank.result, s, digests.get(s.refit.loss, {}))) for s in wanted]
+
+    sharing: dict[tuple[Draws, tuple[int, ...]], list[Run]] = {}
+    for run in runs:
+        run.result = None if request.force else request.cache.finished(run.draft)
+        run.reused = run.result is not None
+        if not run.reused:
+            refit = run.settings.refit
+            sharing.setdefault((Draws.of(refit), tuple(_attribute_indices(refit, bank))), []).append(run)
+    with ExitStack() as stack:
+        if sharing:
+            request.cache.check_writable()
+            workers = stack.enter_context(open_workers(request.options, default=usable_cores()))
+            stack.enter_context(threadpool_limits(1, "blas"))  # small products; attributes are what runs in parallel
+        for (_, attributes), group in sharing.items():
+            group.sort(key=lambda run: objective_of(run.settings.refit))
+            size = HEADS_AT_ONCE // max(len(with_each_decay(run.settings.refit)) for run in group)
+            for start in range(0, len(group), size):
+                _train(request, bank, group[start : start + size], list(attributes), losses, workers)
+    return runs
+
+
+def _attribute_indices(settings: RefitSettings, bank: BankReader) -> list[int]:
+    return sorted({bank.index(name) for name in settings.attributes or bank.meta.attributes})
+
+
+def _train(
+    request: Request,
+    bank: BankReader,
+    runs: list[Run],
+    attributes: list[int],
+    losses: Mapping[str, Loss],
+    workers: Workers,
+) -> None:
+    heads = [head for run in runs for head in with_each_decay(run.settings.refit)]
+    budget = runs[0].settings.run.memory_mb * 10**6 // min(workers.count, len(attributes))
+    stage1 = Scores.of_stage1(bank, attributes)
+    tasks = [partial(fit_attribute, bank, attribute, heads, losses, budget) for attribute in attributes]
+    fitted = dict(zip(attributes, workers.run(tasks, "Refit", "attributes"), strict=True))
+    baselines = score_baselines(stage1)
+    assembled = (_assemble(bank, fitted, index, head.steps, stage1) for index, head in enumerate(heads))
+    for run in runs:
+        by_decay = {choice.weight_decay: next(assembled) for choice in with_each_decay(run.settings.refit)}
+        if head := chosen_on_validation(by_decay, run.settings.refit):
+            write = partial(lambda head, output, _scratch: head.write(output, baselines), head)
+            run.result, _ = request.cache.produce(run.draft, write, request.force)
+
+
+def _assemble(
+    bank: BankReader, fitted: dict[int, Fitted | None], index: int, steps: int, stage1: Scores
+) -> Head | None:
+    """The head at `index` of each attribute's product; None if it diverged."""
+    parameters = np.zeros((len(fitted), bank.meta.feature_dim + 1), np.float32)
+    logits = stage1.logits.T.copy()
+    for row, (attribute, fit) in enumerate(fitted.items()):
+        if fit:
+            parameters[row], logits[row] = fit.parameters[index], fit.logits[index]
+        elif bank.has("stage1/weight"):
+            parameters[row] = stage1_parameters(bank, attribute)
+    curves = [fit.curve[:, index] for fit in fitted.values() if fit]
+    curve: list[float] = np.array(curves, np.float64).mean(axis=0).tolist() if curves else []
+    blew_up = curve and not curve[-1] <= DIVERGED_LOSS_RATIO * max(curve[0], np.log(2))
+    if blew_up or not (np.isfinite(parameters).all() and np.isfinite(logits).all()):
+        return None
+    names = [bank.meta.attributes[attribute] for attribute in fitted]
+    groups, exclusive = restricted(bank.meta.groups, bank.meta.exclusive, names)
+    meta = HeadMeta(
+        name="refit",
+        feature=bank.meta.feature,
+        backbone=bank.meta.backbone,
+        attributes=names,
+        groups=groups,
+        exclusive=exclusive,
+        kept_stage1=[name for name, fit in zip(names, fitted.values(), strict=True) if not fit],
+        curve=list(zip(curve_steps(steps), curve, strict=False)),
+    )
+    return Head(meta, parameters[:, :-1], parameters[:, -1], stage1.with_logits(logits.T))

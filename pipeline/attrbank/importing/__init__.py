@@ -1,1 +1,0 @@
-"""`bank import`: features from any model as a bank. No torch."""

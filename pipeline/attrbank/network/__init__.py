@@ -1,0 +1,1 @@
+"""Backbone, projection and devices: the one way from images to features."""

@@ -1,0 +1,82 @@
+"""Choosing the device, and making a network fast on it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch._dynamo.exc import BackendCompilerFailed
+
+from attrbank.core.errors import AttrbankError
+from attrbank.network.network import Network
+from attrbank.settings.schema import RunSettings
+
+# Far below torch's 65,536, which would overflow and skip the first steps of every short trajectory.
+FIRST_LOSS_SCALE = 1024.0
+
+
+def choose_device(name: str, own_gpu: int | None = None) -> torch.device:
+    """`own_gpu` is this process's among several, which must not claim memory on the others' by trying them."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+        if name == "cuda" and own_gpu is not None:
+            device = torch.device("cuda", own_gpu)
+            torch.cuda.set_device(device)
+        torch.empty(1, device=device)
+    except (RuntimeError, AssertionError, AttributeError, NotImplementedError) as error:
+        reason = str(error).splitlines()[0]
+        raise AttrbankError(f"run.device: cannot use {name} ({reason}). Use auto, cpu, cuda, cuda:1 or mps.") from error
+    return device
+
+
+def half_type(precision: str, device: torch.device) -> torch.dtype | None:
+    """The type that the backbone computes in, or None for float32."""
+    if precision in ("auto", "fastest") and device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+    if precision == "fastest" and device.type == "cpu" and _cpu_computes_bfloat16():
+        return torch.bfloat16
+    return {"bfloat16": torch.bfloat16, "float16": torch.float16}.get(precision)
+
+
+def _cpu_computes_bfloat16() -> bool:
+    """Other CPUs emulate it, which is slower than float32."""
+    if hasattr(torch.cpu, "get_capabilities"):
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.cpu._is_avx512_bf16_supported()  # all that older torch has
+
+
+def accelerated(network: Network, device: torch.device, run: RunSettings) -> Network:
+    """`network` itself, moved to the device, channels-last, and in the precision and compilation asked for."""
+    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network.half_type = half_type(run.precision, device)
+    if device.type == "cuda":
+        torch.backends.cudnn.benchmark = True  # input sizes hardly vary
+    if device.type == "cpu" and network.half_type:
+        _unfuse_attention(network.backbone)
+    if run.compile:
+        network.backbone.forward_features = torch.compile(network.backbone.forward_features)
+    return network
+
+
+def _unfuse_attention(backbone: torch.nn.Module) -> None:
+    """In 16 bits, torch's fused attention for the CPU is several times slower than plain matrix products."""
+    for module in backbone.modules():
+        if hasattr(module, "fused_attn"):  # timm's switch
+            module.fused_attn = False  # type: ignore[assignment]
+
+
+def loss_scaler(network: Network) -> torch.amp.GradScaler:
+    """Keeps float16 gradients from vanishing, and does nothing in other precisions."""
+    return torch.amp.GradScaler(network.device.type, FIRST_LOSS_SCALE, enabled=network.half_type == torch.float16)
+
+
+@contextmanager
+def device_advice(on_full_memory: str) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise AttrbankError(f"The device ran out of memory. {on_full_memory}") from error
+    except BackendCompilerFailed as error:
+        reason = str(error).strip()[:400]
+        raise AttrbankError(f"torch cannot compile this backbone here: {reason}\nSet run.compile=false.") from error

@@ -1,0 +1,92 @@
+"""Describing, creating, saving and loading a network."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import Tensor
+
+from attrbank.core.errors import AttrbankError
+from attrbank.network.backbone import create_backbone
+from attrbank.network.network import Network
+from attrbank.settings.schema import ModelSettings
+from attrbank.store.files import write_json
+from attrbank.store.model_spec import SPEC, WEIGHTS, NetworkSpec
+from attrbank.store.result import Result
+
+
+def describe_network(settings: ModelSettings, attributes: list[str]) -> NetworkSpec:
+    """Ask timm for the backbone's width and preprocessing, without allocating or downloading weights."""
+    backbone: Any = create_backbone(settings.backbone, settings.height, settings.width, device="meta")
+    preprocessing = timm.data.resolve_model_data_config(backbone)
+    pooled_dim = getattr(backbone, "head_hidden_size", None) or backbone.num_features
+    if settings.pooling == "token+patches":
+        if getattr(backbone, "global_pool", None) != "token" or not hasattr(backbone, "num_prefix_tokens"):
+            raise AttrbankError(
+                f"model.pooling=token+patches needs a class token, and {settings.backbone} pools by none."
+            )
+        pooled_dim = 2 * backbone.num_features
+    return NetworkSpec(
+        backbone=settings.backbone,
+        height=settings.height,
+        width=settings.width,
+        mean=list(preprocessing["mean"]),
+        std=list(preprocessing["std"]),
+        pooled_dim=pooled_dim,
+        feature_dim=settings.feature_dim or pooled_dim,
+        projection=settings.projection,
+        attributes=attributes,
+        pooling=settings.pooling,
+        flip_average=settings.flip_average,
+    )
+
+
+def blank_network(spec: NetworkSpec, device: str = "cpu", any_size: bool = False) -> Network:
+    """A network with random weights."""
+    backbone = create_backbone(spec.backbone, spec.height, spec.width, device, any_size)
+    with torch.device(device):
+        return Network(spec, backbone)
+
+
+def pretrained_network(spec: NetworkSpec, settings: ModelSettings, any_size: bool = False) -> Network:
+    """A network whose backbone starts as the settings say: from a local file, timm's download or random weights."""
+    if not (settings.weights or settings.pretrained):
+        return blank_network(spec, any_size=any_size)
+    overlay = {"file": str(Path(settings.weights).expanduser())} if settings.weights else None
+    try:
+        backbone = create_backbone(
+            spec.backbone, spec.height, spec.width, any_size=any_size, pretrained=True, pretrained_cfg_overlay=overlay
+        )
+    except (OSError, RuntimeError, ValueError, KeyError, SafetensorError, pickle.UnpicklingError, EOFError) as error:
+        reason = str(error).strip()[:600]
+        if settings.weights:
+            raise AttrbankError(f"model.weights: {settings.weights} does not fit {spec.backbone}. {reason}") from error
+        raise AttrbankError(
+            f"Cannot download the pretrained weights of {spec.backbone}: {reason}\n"
+            "Give a local file with --set model.weights=FILE, or start at random with --set model.pretrained=false."
+        ) from error
+    return Network(spec, backbone)
+
+
+def save_network(network: Network, folder: Path) -> None:
+    (folder / WEIGHTS).write_bytes(tensor_bytes(network.state_dict()))
+    write_json(folder / SPEC, network.spec)
+
+
+def load_network(model: Result) -> Network:
+    spec = model.read_json(SPEC, NetworkSpec)
+    try:
+        network = blank_network(spec)
+        network.load_state_dict(load(model.read(WEIGHTS)))
+    except (RuntimeError, SafetensorError) as error:
+        raise model.damaged(f"its weights do not fit timm {timm.__version__}'s network ({error})") from error
+    return network.eval()
+
+
+def tensor_bytes(tensors: dict[str, Tensor]) -> bytes:
+    # Copies, since safetensors refuses channels-last and tied tensors.
+    return save({name: t.detach().to("cpu", copy=True).contiguous() for name, t in tensors.items()})

@@ -1,0 +1,106 @@
+"""Backbone, projection to one feature per attribute, and linear classifiers."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from attrbank.core.errors import AttrbankError
+from attrbank.data.windows import window_weights
+from attrbank.network.batches import upload
+from attrbank.store.model_spec import NetworkSpec
+
+
+class Network(nn.Module):
+    mean: Tensor
+    std: Tensor
+    backbone: Any
+    half_type: torch.dtype | None = None  # what the backbone computes in; all after it stays float32
+
+    def __init__(self, spec: NetworkSpec, backbone: nn.Module) -> None:
+        super().__init__()
+        self.spec, self.backbone = spec, backbone
+        count, dim = len(spec.attributes), spec.feature_dim
+        self.projection = nn.Linear(spec.pooled_dim, count * dim)
+        self.activation = (
+            nn.Sequential(nn.BatchNorm1d(count * dim), nn.ReLU()) if spec.projection == "bn-relu" else nn.Identity()
+        )
+        self.weight = nn.Parameter(torch.empty(count, dim).uniform_(-(dim**-0.5), dim**-0.5))
+        self.bias = nn.Parameter(torch.zeros(count))
+        self.register_buffer("mean", 255 * torch.tensor(spec.mean), persistent=False)
+        self.register_buffer("std", 255 * torch.tensor(spec.std), persistent=False)
+
+    def normalised(self, pixels: Tensor) -> Tensor:
+        """Pixels of shape (B, H, W, 3) in 0 to 255 as the backbone's input, which is then channels-last."""
+        return ((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2)
+
+    def pooled(self, pixels: Tensor) -> Tensor:
+        """The pooled feature of each image as it is given, which is what training sees."""
+        with self._autocast():
+            return self._pool(self.backbone.forward_features(self.normalised(pixels))).float()
+
+    def pooled_and_maps(self, pixels: Tensor, layers: Sequence[int]) -> tuple[Tensor, dict[int, Tensor]]:
+        """What inference sees: the pooled feature, and the maps (B, D, h, w) of these layers, counted back from -1."""
+        pooled, maps = self._one_view(pixels, layers)
+        if self.spec.flip_average:
+            pooled = (pooled + self.pooled(pixels.flip(2))) / 2
+        return pooled, maps
+
+    def _one_view(self, pixels: Tensor, layers: Sequence[int]) -> tuple[Tensor, dict[int, Tensor]]:
+        if not layers:
+            return self.pooled(pixels), {}
+        backbone = self.backbone
+        if not hasattr(backbone, "forward_intermediates"):
+            raise AttrbankError(
+                f"timm gives no feature maps for {self.spec.backbone}. Use stage2.window_features=histograms."
+            )
+        with self._autocast():
+            last, maps = backbone.forward_intermediates(self.normalised(pixels), output_fmt="NCHW")
+            pooled = self._pool(last).float()
+        if min(layers) < -len(maps):
+            raise AttrbankError(
+                f"stage2.window_layer is {min(layers)}, but {self.spec.backbone} has {len(maps)} feature maps."
+            )
+        return pooled, {layer: maps[layer].float() for layer in layers}
+
+    def _autocast(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.device.type, self.half_type) if self.half_type else nullcontext()
+
+    def _pool(self, last: Tensor) -> Tensor:
+        if self.spec.pooling == "backbone":
+            return self.backbone.forward_head(last)
+        return torch.cat([last[:, 0], last[:, self.backbone.num_prefix_tokens :].mean(dim=1)], dim=1)
+
+    def features(self, pooled: Tensor) -> Tensor:
+        """One feature per attribute, shape (B, C, M)."""
+        return self.activation(self.projection(pooled)).unflatten(1, self.weight.shape)
+
+    def logits(self, features: Tensor) -> Tensor:
+        return (features * self.weight).sum(dim=2) + self.bias
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.logits(self.features(self.pooled(pixels)))
+
+    @property
+    def device(self) -> torch.device:
+        return self.weight.device
+
+    @torch.no_grad()
+    def folded_projection(self) -> tuple[Tensor, Tensor]:
+        """The projection in eval mode as one affine map before any ReLU: weight (C, M, pooled) and bias (C, M)."""
+        weight, bias = self.projection.weight, self.projection.bias
+        if isinstance(self.activation, nn.Sequential):
+            norm: Any = self.activation[0]
+            weight, bias = torch.nn.utils.fuse_linear_bn_weights(
+                weight, bias, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
+            )
+        return weight.detach().unflatten(0, self.weight.shape), bias.detach().unflatten(0, self.weight.shape)
+
+
+def pooled_windows(feature_map: Tensor, boxes: np.ndarray) -> Tensor:
+    """A map (B, D, h, w) averaged over boxes (windows, 4) or (B, windows, 4), to shape (B, windows, D)."""
+    weights = upload(window_weights(boxes, *feature_map.shape[2:]), feature_map.device)
+    return weights @ feature_map.flatten(2).transpose(1, 2)

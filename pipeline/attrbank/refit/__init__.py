@@ -1,1 +1,0 @@
-"""Classifiers fitted from a bank. No torch."""

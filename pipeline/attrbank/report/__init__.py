@@ -1,0 +1,1 @@
+"""Pages, charts and tables for people. No torch."""

@@ -1,0 +1,171 @@
+"""The charts of the report."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import NullFormatter
+
+from attrbank.evaluation.calibration import calibration_error, reliability
+from attrbank.evaluation.curves import sliding_curve
+from attrbank.evaluation.scores import Scored, Scores
+from attrbank.report.drawing import BLUE, COLOURS, GREY, ORANGE, chart
+from attrbank.report.goat_diagnostics import RAY_STEPS, Diagnostics
+from attrbank.store.model_spec import Epoch
+
+NAMED_ATTRIBUTES = 60  # beyond this, names no longer fit beside bars
+NAMED_HEADS = 6
+
+
+@dataclass(frozen=True)
+class Shown:
+    """A head on the page."""
+
+    label: str
+    scores: Scores
+    figures: dict[str, float | None]
+    curve: list[tuple[int, float]]
+
+
+@chart(
+    "mA against F1 as the thresholds slide",
+    "Dots mark where each head operates. A head beats a mere shift of stage 1 only where its curve lies above the grey "
+    "one. The curves are read off this split: they compare heads, and are no way to choose a threshold.",
+)
+def sliding(axes: Axes, heads: list[Shown], baselines: dict[str, Scored], split: str) -> None:
+    scores = heads[0].scores
+    rows = scores.splits()[split]
+    axes.plot(*sliding_curve(scores, scores.stage1, rows).T[::-1], color=GREY, linewidth=2.5)
+    points = [
+        [baselines[name].summary[split][metric] or 0 for metric in ("F1", "mA")] for name in ("stage1", "prior_shift")
+    ]
+    axes.plot(*points[0], "o", color=GREY, label="stage 1")
+    axes.plot(*points[1], "D", color=ORANGE, label="prior shift")
+    for rank, head in enumerate(heads):
+        style: Any = {"color": COLOURS[rank], "zorder": 4} if rank < NAMED_HEADS else {"color": BLUE, "alpha": 0.2}
+        axes.plot(*sliding_curve(head.scores, head.scores.logits, rows).T[::-1], linewidth=1.3, **style)
+        point = [head.figures[metric] or 0 for metric in ("F1", "mA")]
+        axes.plot(*point, "o", label=head.label if rank < NAMED_HEADS else None, **style)
+        points += [point] if rank < NAMED_HEADS else []
+    (low_f1, low_accuracy), (high_f1, high_accuracy) = np.min(points, axis=0), np.max(points, axis=0)
+    axes.set(xlim=(low_f1 - 4, high_f1 + 2), ylim=(low_accuracy - 2, high_accuracy + 2), xlabel="F1", ylabel="mA")
+
+
+@chart("Gain over stage 1, by attribute", "In mA, the most imbalanced attribute first, as in the paper's Figure 3.")
+def gains(axes: Axes, names: list[str], rates: np.ndarray, accuracy: dict[str, np.ndarray]) -> None:
+    stage1, shifted, own = accuracy.values()
+    order, places = np.argsort(-np.abs(rates - 0.5), kind="stable"), np.arange(len(names))
+    axes.barh(places, (own - stage1)[order], color=BLUE, label=list(accuracy)[2])
+    axes.plot((shifted - stage1)[order], places, "D", color=ORANGE, markersize=3.5, label="prior shift")
+    labelled = len(names) <= NAMED_ATTRIBUTES
+    axes.set_yticks(places if labelled else [], [names[index][:26] for index in order] if labelled else [], fontsize=8)
+    axes.set(xlabel="points of mA", ylim=(len(names) - 0.4, -0.6))
+    axes.grid(False, axis="y")
+    axes.figure.set_size_inches(5, max(3.7, 0.15 * len(names) + 0.6) if labelled else 6)  # type: ignore[union-attr]
+
+
+@chart(
+    "mA against label rate", "Each dot is an attribute, as in the paper's Figure 1. Imbalance hurts at the two ends."
+)
+def by_rate(axes: Axes, rates: np.ndarray, accuracy: dict[str, np.ndarray]) -> None:
+    for (name, values), colour, marker in zip(accuracy.items(), (GREY, ORANGE, BLUE), "oDo", strict=True):
+        axes.plot(100 * rates, values, marker, color=colour, markersize=4.5, alpha=0.85, label=name)
+    axes.set(xlabel="positives in train, %", ylabel="mA", xlim=(0, None))
+
+
+@chart(
+    "Stage 1's training",
+    "Mean BCE per label. A training loss far below validation's means memorised images, on which a refit corrects "
+    "too little.",
+)
+def stage1_losses(axes: Axes, history: list[Epoch]) -> None:
+    epochs = np.arange(1, len(history) + 1)
+    axes.plot(epochs, [epoch.train_loss for epoch in history], "o-", label="train")
+    if history[0].val_loss is not None:
+        axes.plot(epochs, np.array([epoch.val_loss for epoch in history]), "o-", color=ORANGE, label="validation")
+    axes.set(xlabel="epoch", ylabel="loss")
+    axes.locator_params(axis="x", integer=True)
+
+
+@chart("The refit's training", "Its loss on the drawn batch, averaged over attributes.")
+def refit_losses(axes: Axes, heads: list[Shown]) -> None:
+    for head in heads[:NAMED_HEADS]:
+        axes.plot(*np.transpose(head.curve), label=head.label)
+    axes.set(xlabel="step", ylabel="loss")
+
+
+@chart(
+    "Calibration",
+    "All labels, in ten bins of probability. A balanced head overstates rare attributes by design; --calibrate "
+    "corrects "
+    "that. The error is the expected calibration error in percent, averaged over attributes.",
+)
+def calibration(axes: Axes, probabilities: dict[str, np.ndarray], labels: np.ndarray) -> None:
+    axes.plot([0, 1], [0, 1], ":", color=GREY)
+    for (name, values), colour in zip(probabilities.items(), (GREY, *COLOURS), strict=False):
+        counts, expected, found = reliability(values, labels)
+        label = f"{name}: error {calibration_error(values, labels) or 0:.1f}"
+        axes.plot(
+            expected[counts > 0] / counts[counts > 0],
+            found[counts > 0] / counts[counts > 0],
+            "o-",
+            color=colour,
+            markersize=4,
+            label=label,
+        )
+    axes.set(xlabel="probability given", ylabel="share of positives")
+
+
+@chart(
+    "mAP against lambda",
+    "As in the supplement's Figure 4. Dashed lines mark each curve's peak; the unseen one is an oracle, and chooses "
+    "nothing.",
+)
+def lambda_path(axes: Axes, path: list[dict[str, Any]]) -> None:
+    lambdas = [point["lambda"] for point in path]
+    for name, colour in (("all_seen", GREY), ("hard_seen", ORANGE), ("unseen", BLUE)):
+        if None not in (values := [point[name] for point in path]):
+            axes.plot(lambdas, values, "o-", color=colour, markersize=4, label=name.replace("_", "-"))
+            axes.axvline(lambdas[int(np.argmax(values))], color=colour, linestyle="--", linewidth=1)
+    axes.set(xscale="log", xlabel="lambda", ylabel="mAP")
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter(NullFormatter())
+
+
+@chart(
+    "Augmented features",
+    "A colour is one image and × its own feature. Filled dots are banked rows, and rings are ISDA's draws.",
+)
+def feature_map(axes: Axes, found: Diagnostics) -> None:
+    for index, (origin, colour) in enumerate(zip(found.originals, COLOURS, strict=False)):
+        for (name, clouds), fill in zip(found.clouds.items(), (colour, "none"), strict=True):
+            for point in clouds[index]:
+                axes.plot(*np.transpose([origin, point]), color=colour, linewidth=0.5, alpha=0.4)
+            axes.plot(
+                *clouds[index].T, "o", color=colour, markerfacecolor=fill, markersize=5, label=None if index else name
+            )
+        axes.plot(*origin, "x", color=colour, markersize=9, markeredgewidth=2)
+    axes.set(xlabel="first principal component", ylabel="second")
+
+
+@chart(
+    "Posterior along the main translations",
+    "The mean change in stage 1's probability along the principal directions in which banked rows left their "
+    "originals.",
+)
+def posterior_change(axes: Axes, found: Diagnostics) -> None:
+    for name, change in found.posterior_change.items():
+        axes.plot(RAY_STEPS, change, ":" if name == "random" else "-", label=name)
+    axes.set(xlabel="distance, in typical translations", ylabel="change in probability")
+
+
+@chart(
+    "Distance from the training features",
+    "To the nearest un-augmented feature of another image: a simpler score than the paper's density. Rows that are "
+    "in distribution lie no further out than test rows.",
+)
+def distances(axes: Axes, found: Diagnostics) -> None:
+    for (name, values), colour in zip(found.distances.items(), (BLUE, ORANGE, GREY), strict=False):
+        axes.ecdf(values, color=colour, label=f"{name}: median {np.median(values):.3g}")
+    axes.set(xlabel="distance", ylabel="share of rows within it")

@@ -1,0 +1,65 @@
+"""A study's figures as Markdown, CSV and LaTeX."""
+
+from pathlib import Path
+from typing import Any
+
+from attrbank.core.markup import latex_table, markdown_table, markdown_text
+from attrbank.evaluation.seeds import with_spread
+from attrbank.store.files import replacing
+from attrbank.store.spreadsheet import write_records
+
+FIGURES = ("mA", "F1", "mAP", "mA_at_common_F1", "mA_unseen", "prior_shift_mA", "prior_shift_F1")
+
+
+def table_cells(result: dict[str, Any], dataset: str) -> tuple[list[str], list[list[str]]]:
+    common = result["common_F1"].get(dataset)
+    header = [
+        "method",
+        "seeds",
+        "mA",
+        "F1",
+        "mAP",
+        f"mA at F1 {common:g}" if common else "mA at common F1",
+        "mA unseen",
+    ]
+    rows = []
+    for row in (row for row in result["rows"] if row["dataset"] == dataset):
+        published = " / ".join(f"{row['published'][name]:.2f}" for name in ("mA", "F1") if name in row["published"])
+        cells = [with_spread(row["mean"].get(name), row["std"].get(name)) for name in FIGURES]
+        shift = "-" if row["error"] else " / ".join(f"{row['mean'][name] or 0:.2f}" for name in FIGURES[5:])
+        rows.append(
+            [row["name"], "failed" if row["error"] else str(len(row["keys"])), *cells[:5], shift, published or "-"]
+        )
+    return [*header, "prior shift mA / F1", "published"], rows
+
+
+def write_tables(result: dict[str, Any], stem: Path) -> dict[str, str]:
+    markdown, latex = [f"# {markdown_text(result['title'])}", markdown_text(result["note"])], []
+    for dataset, split in result["splits"].items():
+        cells = table_cells(result, dataset)
+        markdown += [f"## {markdown_text(dataset)}, {split} split", markdown_table(*cells)]
+        latex.append(f"% {' '.join(dataset.split())}, {split} split\n{latex_table(*cells)}")
+    markdown += [
+        f"{markdown_text(row['name'])} failed: {markdown_text(row['error'])}" for row in result["rows"] if row["error"]
+    ]
+    files = {
+        kind: stem.with_name(f"{stem.name}.{suffix}")
+        for kind, suffix in (("markdown", "md"), ("latex", "tex"), ("csv", "csv"))
+    }
+    for kind, blocks in (("markdown", markdown), ("latex", latex)):
+        with replacing(files[kind]) as temporary:
+            temporary.write_text("\n\n".join(filter(None, blocks)) + "\n", encoding="utf-8")
+    write_records(files["csv"], [_record(result, row) for row in result["rows"]])
+    return {kind: str(path) for kind, path in files.items()}
+
+
+def _record(result: dict[str, Any], row: dict[str, Any]) -> dict[str, Any]:
+    record = {"dataset": row["dataset"], "method": row["name"], "seeds": len(row["keys"])}
+    for name in FIGURES:
+        record |= {name: row["mean"].get(name), f"{name}_std": row["std"].get(name)}
+    record |= {f"published_{name}": row["published"].get(name) for name in ("mA", "F1")}
+    return record | {
+        "common_F1": result["common_F1"].get(row["dataset"]),
+        "keys": " ".join(row["keys"]),
+        "error": row["error"],
+    }

@@ -1,0 +1,125 @@
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import pdist
+
+import attrbank
+from attrbank import AttrbankError
+from attrbank.bank import arrays, writer
+from attrbank.heads.refit.losses import Bce
+from helpers import cli, cli_json, head_of, read_csv, reader_of, refusal, separable
+
+
+def test_each_head_equals_the_same_run_alone(trained):
+    augments = ["none", "isda", "isda-random", "metasaug", "translate"]
+    grid = {
+        "refit.loss": ["bce", "eq4"],
+        "refit.augment": augments,
+        "refit.lr": [0.05, 0.1],  # high enough for losses to pass their centroid, where Eq. 4 leaves BCE
+        "refit.init": ["zero", "stage1"],
+    }
+    options = {"bank": trained.bank, "workers": 1}
+    some = {"refit.attributes": ["hat", "skirt"], "refit.steps": 15}
+    runs = attrbank.run_sweep(grid, settings=some, **options)["runs"]
+    assert pdist([head_of(run).weight.ravel() for run in runs], "chebyshev").min() > 1e-3
+    for run in runs:
+        alone = attrbank.run_refit(settings=some | run["settings"], cache="alone", **options)
+        assert alone["key"] == run["key"]
+        if run["settings"]["refit.loss"] == "bce":
+            assert head_of(alone).weight == pytest.approx(head_of(run).weight, abs=1e-4)
+        assert alone["metrics"]["refit"]["test"]["mA"] == pytest.approx(run["metrics"]["refit"]["test"]["mA"], abs=0.1)
+
+
+def test_heads_that_share_draws_read_the_bank_once(trained, monkeypatch):
+    read, chunk = [], arrays.StoredArray.chunk
+    monkeypatch.setattr(
+        arrays.StoredArray, "chunk", lambda self, index: read.append((self.name, index)) or chunk(self, index)
+    )
+    attrbank.run_sweep(
+        {"refit.lr": np.geomspace(1e-3, 0.1, 4), "refit.loss": ["eq4", "bce"]}, bank=trained.bank, workers=1
+    )
+    assert len(read) == len(set(read)) > 36
+
+
+def test_table_seeds_ranking_and_a_wider_grid(trained):
+    command = ["sweep", "--bank", trained.bank, "--seeds", "2", "--out", "table.csv"]
+    first = cli_json(*command, "--grid", "refit.lr=1e-6,0.02")
+    wider = cli_json(*command, "--grid", "refit.lr=1e-6,0.02,1e30")
+    assert [run["reused"] for run in first["runs"] + wider["runs"]] == [False] * 4 + [True] * 4 + [False] * 2
+    assert [run["diverged"] for run in wider["runs"]] == [False] * 4 + [True] * 2
+    rows = read_csv("table.csv")
+    assert float(rows[0]["val_mA"]) > float(rows[1]["val_mA"]) and rows[2]["diverged"] == "2"
+    seeds = [run["metrics"]["refit"]["test"]["mA"] for run in wider["runs"] if run["key"] in rows[0]["keys"]]
+    assert [float(rows[0][name]) for name in ("test_mA", "test_mA_std")] == pytest.approx(
+        [np.mean(seeds), np.std(seeds, ddof=1)]
+    )
+    text = cli(*command, "--grid", "refit.lr=0.02,1e30").stdout
+    assert "diverged" in text and "±" in text and "prior shift" in text
+    run = wider["runs"][0]
+    assert cli_json("evaluate", "--from", run["key"], "--resamples", "0")["metrics"] == run["metrics"]
+    assert "diverged" in refusal("refit", "--bank", trained.bank, "--set", "refit.lr=1e30")
+
+
+@pytest.mark.parametrize(
+    ("grid", "words"),
+    [
+        ([], "grid is empty"),
+        (["--grid", "refit.lr="], "has no values"),
+        (["--grid", "refit.lrr=1"], "Did you mean refit.lr?"),
+        (["--grid", "stage1.lr=1,2"], "attrbank study"),
+        (["--grid", "refit.loss=bce,hinge"], "hinge"),
+        (["--grid", "refit.attributes=[hat,boots],[hta]"], "Did you mean hat?"),
+        (["--grid", "refit.lr=1,2,3", "--seeds", "500"], "1,500 runs"),
+        (["--seeds", "999999999999"], "limit of 1,024"),
+    ],
+)
+def test_a_bad_grid_is_refused_before_any_work(trained, grid, words):
+    assert words in refusal("sweep", "--bank", trained.bank, *grid)
+    assert not Path("cache").exists()
+
+
+def test_some_attributes_and_a_start_from_stage1(trained):
+    whole = head_of(trained.result)
+    some = head_of(attrbank.run_refit(bank=trained.bank, settings={"refit.attributes": ["boots", "hat"]}))
+    assert np.array_equal(
+        some.weight, whole.weight[[whole.meta.attributes.index(name) for name in some.meta.attributes]]
+    )
+    still = attrbank.run_refit(bank=trained.bank, settings={"refit.init": "stage1", "refit.lr": 1e-12})
+    assert head_of(still).weight == pytest.approx(trained.reader.read("stage1/weight"))
+    assert still["metrics"]["refit"]["test"]["mA"] == pytest.approx(still["metrics"]["stage1"]["test"]["mA"], abs=0.5)
+
+
+def test_an_own_loss_is_used_and_keyed_by_what_it_does(trained):
+    class Leaning(Bce):
+        def __init__(self, weight):
+            self.weight = weight
+
+        def gradient(self, logits, labels, centroid):
+            return super().gradient(logits, labels, centroid) * np.where(labels, self.weight, 1)
+
+    def refit(loss):
+        return attrbank.run_refit(bank=trained.bank, settings={"refit.loss": "mine"}, losses={"mine": loss})
+
+    plain, leaning = refit(Leaning(1)), refit(Leaning(9))
+    assert plain["metrics"] == attrbank.run_refit(bank=trained.bank, settings={"refit.loss": "bce"})["metrics"]
+    assert leaning["metrics"]["refit"]["test"]["recall"] > plain["metrics"]["refit"]["test"]["recall"]
+    assert refit(Leaning(9))["reused"] and not leaning["reused"]
+    with pytest.raises(AttrbankError, match="no method value"):
+        refit(len)
+
+
+def test_the_memory_budget_is_kept_and_changes_nothing(monkeypatch):
+    monkeypatch.setattr(writer, "CHUNK_BYTES", 2**17)
+    np.savez("wide.npz", **separable(count=12_000, attributes=1, dim=1024), logits=np.zeros((12_000, 1)))
+    bank = attrbank.import_bank("wide.npz")["path"]
+    assert sum(side.plain for side in reader_of(bank).meta.rows[0]) * 1024 > 7e6
+    peaks, weights = [], []
+    for budget in (512, 1):
+        tracemalloc.start()
+        settings = {"run.memory_mb": budget, "refit.batch_size": 64, "refit.steps": 150}
+        weights.append(head_of(attrbank.run_refit(bank=bank, settings=settings, force=True)).weight)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert np.array_equal(*weights) and peaks[1] < 4e6 < 7e6 < peaks[0]

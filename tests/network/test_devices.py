@@ -1,0 +1,177 @@
+"""The fast paths: precision, compilation, prefetching, parts of a batch and several processes.
+
+Their logic runs on the CPU everywhere, and on an accelerator where there is one.
+"""
+
+import json
+import subprocess
+import sys
+import threading
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import attrbank
+from attrbank.bank.quantise import Quantiser
+from attrbank.extraction.quantise import DeviceQuantiser
+from attrbank.extraction.staging import Staging
+from attrbank.network import device as devices
+from attrbank.network.batches import in_batches, prefetched
+from attrbank.network.factory import blank_network, describe_network, load_network
+from attrbank.settings.schema import ModelSettings, RunSettings
+from attrbank.store.result import Result
+from attrbank.training import distributed, fit
+from helpers import ROOT, TINY, refusal, sets
+from under_torchrun import gradients
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+CUDA = pytest.param("cuda", marks=needs_cuda)
+MPS = pytest.param("mps", marks=pytest.mark.skipif(not torch.backends.mps.is_available(), reason="no MPS device"))
+PIXELS = torch.from_numpy(np.random.default_rng(0).integers(256, size=(8, 32, 16, 3), dtype=np.uint8))
+
+
+def network_of(trained, device="cpu", **run):
+    return devices.accelerated(load_network(Result.open(trained.model)), torch.device(device), RunSettings(**run))
+
+
+def test_auto_precision_follows_the_card(monkeypatch):
+    for capability, expected in (((7, 5), torch.float16), ((8, 0), torch.bfloat16)):
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _, capability=capability: capability)
+        assert {devices.half_type(name, torch.device("cuda")) for name in ("auto", "fastest")} == {expected}
+    assert devices.half_type("auto", torch.device("cpu")) is devices.half_type("float32", torch.device("cuda")) is None
+
+
+@pytest.mark.parametrize(("native", "expected"), [(True, torch.bfloat16), (False, None)])
+def test_the_fastest_precision_follows_the_cpu(monkeypatch, native, expected):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native}, raising=False)
+    assert devices.half_type("fastest", torch.device("cpu")) == expected
+    assert devices.half_type("auto", torch.device("cpu")) is None
+
+
+def test_attention_in_16_bits_on_a_cpu_is_unfused_and_agrees(monkeypatch):
+    spec = describe_network(ModelSettings(backbone="test_vit", height=32, width=16, feature_dim=4), ["a"])
+    network = blank_network(spec).eval()
+    expected = network.pooled(PIXELS)
+    monkeypatch.delattr(torch.nn.functional, "scaled_dot_product_attention")
+    found = devices.accelerated(network, torch.device("cpu"), RunSettings(precision="bfloat16")).pooled(PIXELS)
+    assert (found - expected).norm() < 0.03 * expected.norm()
+
+
+@pytest.mark.parametrize("device", ["cpu", CUDA])
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_only_the_backbone_is_in_half_precision(trained, device, precision):
+    network, types = network_of(trained, device, precision=precision), []
+    for layer in (network.backbone.conv1, network.projection):
+        layer.register_forward_hook(lambda _layer, _input, output: types.append(output.dtype))
+    logits = network(PIXELS.to(device))
+    assert types == [getattr(torch, precision), torch.float32]
+    assert devices.loss_scaler(network).is_enabled() == (precision == "float16")
+    torch.testing.assert_close(logits.cpu(), network_of(trained, precision="float32")(PIXELS), atol=0.1, rtol=0.05)
+
+
+def test_scaled_float16_gradients_are_those_of_float32(trained):
+    full, half = (gradients(trained.model, precision=precision) for precision in ("float32", "float16"))
+    assert 0 < (half - full).norm() < 0.05 * full.norm()
+
+
+@pytest.mark.parametrize("device", ["cpu", CUDA])
+def test_compiling_keeps_the_logits_and_the_weights_names(trained, device, monkeypatch):
+    graphs = []
+    if device == "cpu":  # traces as on a GPU, but needs no C++ compiler
+        monkeypatch.setattr(
+            torch, "compile", partial(torch.compile, backend=lambda graph, _: graphs.append(graph) or graph)
+        )
+    plain, compiled = (network_of(trained, device, precision="float32", compile=flag) for flag in (False, True))
+    torch.testing.assert_close(compiled(PIXELS.to(device)), plain(PIXELS.to(device)), atol=0.01, rtol=0.01)
+    assert compiled.state_dict().keys() == plain.state_dict().keys()
+    assert len(graphs) == (device == "cpu")
+
+
+@pytest.mark.parametrize("device", ["cpu", CUDA, MPS])
+@pytest.mark.parametrize("dtype", ["uint8", "float16"])
+def test_quantising_on_the_device_gives_the_banks_codes(device, dtype):
+    values = np.random.default_rng(0).normal(size=(50, 3, 6)).astype(np.float32)
+    values[:30, :, 0], values[-1, 0, 1] = 0.5, 1e6
+    quantiser = Quantiser.spanning(values[:20].min(axis=0), values[:20].max(axis=0), dtype)
+    codes, clipped = DeviceQuantiser(quantiser, torch.device(device)).encode(torch.from_numpy(values).to(device))
+    expected, count = quantiser.encode(values)
+    assert np.array_equal(codes.cpu().numpy(), expected) and int(clipped.sum()) == count > 0
+
+
+@pytest.mark.parametrize("device", ["cpu", CUDA])
+@pytest.mark.parametrize("count", [0, 1, 23])
+def test_prefetched_batches_come_whole_and_in_order(device, count):
+    array, batches = np.arange(100).reshape(50, 2), in_batches(np.random.default_rng(0).permutation(count), 4)
+    assert [rows.tolist() for rows in prefetched(array, batches, torch.device(device))] == [
+        array[b].tolist() for b in batches
+    ]
+
+
+def test_a_file_is_written_while_the_next_is_computed(tmp_path, monkeypatch):
+    computing, write = threading.Event(), Staging.write
+    monkeypatch.setattr(Staging, "write", lambda *arguments: computing.wait(20) and write(*arguments))
+    staging = Staging(tmp_path)
+    staging.run({"a": lambda: {"x": np.array(1)}, "b": lambda: computing.set() or {"x": np.array(2)}})
+    assert [staging.read(name, "x") for name in "ab"] == [1, 2]
+
+
+def test_running_out_of_memory_names_the_setting(tiny, monkeypatch):
+    def full(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(fit.Network, "pooled", full)
+    for stage, setting in (("stage1", "stage1.accumulate"), ("stage2", "stage2.batch_size")):
+        assert setting in refusal(stage, "--dataset", "demo", "--cache", tiny.cache, *sets(TINY), "--force")
+
+
+def test_a_batch_in_unequal_parts_gives_its_gradients(trained):
+    torch.testing.assert_close(gradients(trained.model, accumulate=3), gradients(trained.model))
+
+
+def test_two_processes_give_one_process_gradients_write_one_checkpoint_and_resume(tiny):
+    script = ROOT / "tests/under_torchrun.py"
+    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", script]
+    done = subprocess.run([*launch, tiny.model, tiny.cache], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    for found in load_file("gradients.safetensors").values():
+        torch.testing.assert_close(found, gradients(tiny.model))
+    whole, left, resumed, again = map(json.loads, done.stdout.splitlines())  # and the second process printed nothing
+    assert left == {"files": ["checkpoint.safetensors"], "written by": [[0], []]}
+    assert done.stderr.count("Resuming after epoch 1") == 1
+    assert (whole["digest"], resumed["reused"], again["reused"]) == (resumed["digest"], False, True)
+
+
+def test_synchronising_batch_norm_keeps_timms_activations(monkeypatch):
+    model = ModelSettings(backbone="test_efficientnet", height=32, width=16, feature_dim=4)
+    network = blank_network(describe_network(model, ["a"])).eval()
+    before = network(PIXELS)
+    monkeypatch.setattr(distributed, "_together", lambda: True)
+    monkeypatch.setattr(distributed, "DistributedDataParallel", lambda module, **_: module)
+    monkeypatch.setattr(type(network), "device", torch.device("cuda"))
+    replica = distributed.replicated(network).eval()
+    assert isinstance(network.backbone.bn1, torch.nn.SyncBatchNorm) and torch.equal(replica(PIXELS), before)
+
+
+def test_other_commands_refuse_torchrun(monkeypatch):
+    monkeypatch.setenv("TORCHELASTIC_RUN_ID", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert "--workers" in refusal("stage2", "--dataset", "demo")
+
+
+@pytest.mark.parametrize("device", [CUDA, MPS])
+def test_the_stages_on_an_accelerator_match_the_cpus(trained, device):
+    found = attrbank.run_all(dataset="demo", settings=TINY | {"run.device": device})["metrics"]["refit"]["test"]
+    assert found["mA"] == pytest.approx(trained.result["metrics"]["refit"]["test"]["mA"], abs=5)
+
+
+@needs_cuda
+def test_mixed_precision_moves_the_demo_no_more_than_a_seed():
+    def accuracy(precision, seed):
+        settings = {"run.device": "cuda", "run.precision": precision, "stage1.seed": seed}
+        return attrbank.run_all(dataset="demo", settings=settings, cache=precision)["metrics"]["refit"]["test"]["mA"]
+
+    seeds = [accuracy("float32", seed) for seed in range(5)]
+    assert abs(accuracy("auto", 0) - seeds[0]) <= np.ptp(seeds)
