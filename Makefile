@@ -41,6 +41,7 @@ lint: $(VENV)/.dev
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
+	"$(BIN)/lint-imports" --no-logo
 
 $(VENV)/.refit: pyproject.toml
 	$(PYTHON) -m venv "$(VENV)"

@@ -11,8 +11,9 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from attrbank.bank.reader import BankReader
-from attrbank.evaluation.scores import Scores, score
+from attrbank.evaluation.scores import score
 from attrbank.execution.workers import usable_cores
+from attrbank.heads.baseline import stage1_scores
 from attrbank.heads.head import Head
 from attrbank.heads.refit.task import held_out_logits, usual_lr
 from attrbank.settings.values import to_settings
@@ -66,7 +67,7 @@ def peer(fit):
         parameters = fit(features, labels, attribute)
         seconds += time.perf_counter() - start
         logits.append(held_out_logits(bank, attribute, parameters[None].astype(np.float32))[0])
-    return seconds, score(Scores.of_stage1(bank, attributes), np.transpose(logits)).summary["test"]
+    return seconds, score(stage1_scores(bank, attributes), np.transpose(logits)).summary["test"]
 
 
 def show(name, seconds, figures=None):
@@ -90,9 +91,9 @@ with TemporaryDirectory() as cache:
         if "--each" in sys.argv:  # every head again, alone
             gaps = []
             for run in sweep["runs"]:
-                swept = Head.read(Result.open(run["path"])).weight
+                swept = Head.read(Result.open(run["path"])).classifier.tensors["weight"]
                 alone = attrbank("refit", *chosen, "--set", f"refit.lr={run['settings']['refit.lr']}")
-                weight = Head.read(Result.open(alone["path"])).weight
+                weight = Head.read(Result.open(alone["path"])).classifier.tensors["weight"]
                 accuracies = [each["metrics"]["refit"]["test"]["mA"] for each in (run, alone)]
                 gaps.append([np.abs(swept - weight).max() / np.abs(weight).max(), abs(np.diff(accuracies)[0])])
             print(

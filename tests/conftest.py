@@ -6,14 +6,15 @@ from pathlib import Path
 import pytest
 
 import attrbank
-from helpers import TINY, Tiny
+from helpers import TINY, Tiny, write_recipe
 
 
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
     """All three stages on a few hundred synthetic images. Tests must not change this cache: they take `tiny`."""
     cache = tmp_path_factory.mktemp("trained")
-    return Tiny(cache, attrbank.run_all(dataset="demo", settings=TINY, cache=cache))
+    recipe = write_recipe(tmp_path_factory.mktemp("recipe") / "tiny.toml", TINY)
+    return Tiny(cache, attrbank.run_all(dataset="demo", config=recipe, cache=cache))
 
 
 @pytest.fixture

@@ -84,6 +84,15 @@ def head_of(result):
     return Head.read(Result.open(result["path"]))
 
 
+def weight_of(result):
+    return head_of(result).classifier.tensors["weight"]
+
+
+def write_recipe(path, settings):
+    Path(path).write_text("".join(f'"{name}" = {json.dumps(value)}\n' for name, value in settings.items()))
+    return path
+
+
 def digest_of(result):
     return Result.open(result["path"]).manifest.digest
 
@@ -129,6 +138,13 @@ def draw_images(folder, names, size=(24, 40)):
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(rng.integers(256, size=(size[1], size[0], 3), dtype=np.uint8)).save(folder / name, "PNG")
+
+
+def labelled_folder(folder, count=40):
+    """Random images with a labels.csv that has no splits."""
+    draw_images(folder, [f"images/{number}.png" for number in range(count)])
+    rows = "".join(f"images/{number}.png,{number % 2},{int(number % 3 == 0)}\n" for number in range(count))
+    (folder / "labels.csv").write_text(f"image,hat,bag\n{rows}")
 
 
 def separable(count=400, attributes=3, dim=8, seed=0):

@@ -15,8 +15,8 @@ import numpy as np
 import pytest
 
 import attrbank
-from attrbank.bank.reader import Bank
-from attrbank.commands.request import Options
+from attrbank.bank.public import Bank
+from attrbank.commands.options import Options
 from attrbank.inference.model import Model, Predictions
 from attrbank.settings.presets import preset_folder
 from attrbank.settings.schema import Settings

@@ -1,6 +1,6 @@
 """Seeded property tests. Those of label tables are in test_tables.py, and of manifests in test_strangers.py."""
 
-from contextlib import suppress
+import tomllib
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
@@ -16,8 +16,7 @@ from attrbank import AttrbankError
 from attrbank.bank import writer
 from attrbank.bank.quantise import Quantiser
 from attrbank.commands.request import Request
-from attrbank.settings.conflicts import check_conflicts
-from attrbank.settings.values import assignment, checked, setting_types
+from attrbank.settings.values import assignment, checked, setting_types, to_flat
 from helpers import reader_of, sampler
 
 SEEDED = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
@@ -78,10 +77,13 @@ NAMES = st.sampled_from(sorted(setting_types()))
 @settings(SEEDED, max_examples=600)
 @given(NAMES | st.text(max_size=8), VALUES)
 def test_a_setting_parses_or_gives_our_error(name, value):
-    with suppress(AttrbankError):
-        check_conflicts(Request.parse({"dataset": "demo", "settings": {name: value}}).settings())
-        if name in setting_types() and not isinstance(parsed := checked(name, value), str | list | dict):
-            assert checked(name, assignment(name, parsed).partition("=")[2]) == parsed
+    try:
+        flat = to_flat(Request.parse({"dataset": "demo", "settings": {name: value}}).settings())
+    except AttrbankError as error:
+        assert name in str(error)
+        return
+    if name in flat and not isinstance(flat[name], str | list | dict):  # outside the try: it must parse again
+        assert checked(name, assignment(name, flat[name]).partition("=")[2]) == flat[name]
 
 
 @settings(SEEDED, max_examples=150)
@@ -90,5 +92,9 @@ def test_a_setting_parses_or_gives_our_error(name, value):
 )
 def test_a_settings_file_parses_or_gives_our_error(pieces):
     Path("mine.toml").write_bytes(b"".join(pieces))
-    with suppress(AttrbankError):
-        assert Request.parse({"dataset": "demo", "config": "mine.toml"}).settings().data.name == "demo"
+    try:
+        settings = Request.parse({"dataset": "demo", "config": "mine.toml"}).settings()
+    except AttrbankError as error:
+        assert "mine.toml" in str(error)
+    else:
+        assert settings.refit.lr == tomllib.loads(Path("mine.toml").read_text()).get("refit", {}).get("lr")

@@ -12,8 +12,8 @@ from attrbank.commands.request import Request
 from attrbank.network.backbone import freeze_layers
 from attrbank.network.factory import blank_network
 from attrbank.settings.values import to_settings, within
-from attrbank.store.keys import SECTIONS, draft_manifest
-from attrbank.store.manifest import FORMAT_VERSIONS
+from attrbank.store.keys import draft_manifest
+from attrbank.store.kinds import KINDS
 from attrbank.store.model_spec import HISTORY, SPEC, Epoch, NetworkSpec
 from attrbank.store.result import Result
 from attrbank.training.checkpoint import restore_checkpoint
@@ -39,7 +39,9 @@ def assert_same(found, recorded, tolerance=1e-6):
 
 def test_every_current_format_has_a_specimen():
     manifests = [Result.open(path.parent).manifest for path in SPECIMENS.glob("*/*/manifest.json")]
-    assert set(FORMAT_VERSIONS.items()) - {(each.kind, each.version) for each in manifests} == {("pixels", 1)}
+    assert {(name, kind.version) for name, kind in KINDS.items()} - {
+        (each.kind, each.version) for each in manifests
+    } == {("pixels", 1)}
 
 
 def test_the_bank_verifies_and_refits_to_its_figures(figures):
@@ -67,7 +69,7 @@ def test_the_export_and_a_new_one_from_model_and_head_predict_as_recorded(figure
 def test_the_settings_and_the_checkpoint_still_lead_to_the_model(figures):
     model = Result.open("cache/model")
     settings = Request.parse({"dataset": "demo", "config": "cache/settings.toml"}).settings()
-    assert draft_manifest("model", "stage1", settings, SECTIONS["model"], model.manifest.inputs).key == model.key
+    assert draft_manifest("stage1", settings, model.manifest.inputs).key == model.key
     assert to_settings(within(model.manifest.settings, "stage1")).stage1 == settings.stage1
     network = blank_network(model.read_json(SPEC, NetworkSpec))
     freeze_layers(network.backbone, settings.stage1.frozen_layers)

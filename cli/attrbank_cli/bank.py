@@ -1,6 +1,6 @@
-"""bank info, verify and import."""
+"""bank info and verify."""
 
-import shlex
+from collections.abc import Mapping
 from typing import Any
 
 import click
@@ -8,8 +8,9 @@ import click
 import attrbank
 from attrbank.core.errors import listing
 from attrbank.core.log import readable_size
-from attrbank_cli.options import BANK, DATASET, example, shared, show
-from attrbank_cli.text import result_line, table
+from attrbank_cli.bank_import import import_
+from attrbank_cli.options import BANK, example, shared, show
+from attrbank_cli.text import table
 
 
 @click.group(epilog=example("bank info --dataset demo"))
@@ -24,7 +25,7 @@ def info(as_json: bool, **options: Any) -> None:
     show(attrbank.bank_info(**options), as_json, _info_text)
 
 
-def _info_text(info: dict[str, Any]) -> str:
+def _info_text(info: Mapping[str, Any]) -> str:
     settings = info["settings"]
     source = (
         "imported" if info["feature"] == "external" else f"from {settings['model.backbone']}, model {info['upstream']}"
@@ -54,7 +55,7 @@ def verify(as_json: bool, **options: Any) -> None:
     The exit status is 1 if it is damaged.
     """
 
-    def as_text(result: dict[str, Any]) -> str:
+    def as_text(result: Mapping[str, Any]) -> str:
         if result["ok"]:
             return f"The bank at {result['path']} is sound: {result['files']:,} files checked."
         return f"{listing('The bank at {path} is damaged:'.format(**result), result['problems'])}\n{result['remedy']}"
@@ -65,19 +66,4 @@ def verify(as_json: bool, **options: Any) -> None:
         raise click.exceptions.Exit(1)
 
 
-@bank.command("import", epilog=example("bank import --features features.npy --labels labels.npy --split split.npy"))
-@click.option("--features", required=True, metavar="FILE", help="N × M or N × C × M: .npy, .npz[:NAME], Zarr or .txt.")
-@click.option("--labels", metavar="FILE", help="N × C zeros and ones, or a table of labels in the same order.")
-@click.option("--logits", metavar="FILE", help="N × C, your model's own, which stand as stage 1.")
-@click.option("--split", metavar="FILE", help="train, val or test (or 0, 1, 2) for each row.  [default: by seed]")
-@click.option("--identities", metavar="FILE", help="The person in each row.")
-@click.option("--names", metavar="FILE", help="The attributes' names, one a line.")
-@click.option("--images", metavar="FILE", help="The image of each row; with --dataset, this finds its labels.")
-@shared(*DATASET, "force")
-def import_(as_json: bool, **options: Any) -> None:
-    """Make a bank from any model's features."""
-
-    def as_text(result: dict[str, Any]) -> str:
-        return f"{result_line('Bank', result)}\nNext: {shlex.join(['attrbank', 'refit', '--bank', result['path']])}"
-
-    show(attrbank.import_bank(**options), as_json, as_text)
+bank.add_command(import_)

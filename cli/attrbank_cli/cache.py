@@ -1,5 +1,6 @@
 """status and clean."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import click
@@ -27,7 +28,7 @@ def status(as_json: bool, cache: str | None) -> None:
 def clean(as_json: bool, dry_run: bool, yes: bool, **options: Any) -> None:
     """Free space: remove these results, or else unfinished work and decoded images."""
 
-    def ask(plan: dict[str, Any]) -> bool:
+    def ask(plan: Mapping[str, Any]) -> bool:
         click.echo(_clean_text(plan), err=True)
         if not click.confirm("Remove them?", err=True):
             raise click.Abort
@@ -36,7 +37,7 @@ def clean(as_json: bool, dry_run: bool, yes: bool, **options: Any) -> None:
     show(attrbank.clean_cache(**options, confirm=not dry_run and (yes or ask)), as_json, _clean_text)
 
 
-def _clean_text(plan: dict[str, Any]) -> str:
+def _clean_text(plan: Mapping[str, Any]) -> str:
     rows = [[row["kind"], row["path"], readable_size(row["bytes"])] for row in plan["remove"]]
     lines = [table(["kind", "path", "size"], rows, left=2)] if rows else []
     lines += [f"Keeping the {row['kind']} {row['key']}: {row['reason']}." for row in plan["kept"]]
@@ -44,10 +45,11 @@ def _clean_text(plan: dict[str, Any]) -> str:
     return "\n".join([*lines, freed if rows else "Nothing to remove."])
 
 
-def _status_text(status: dict[str, Any]) -> str:
+def _status_text(status: Mapping[str, Any]) -> str:
     columns = ["stage", "key", "dataset", "upstream", "created"]
     rows = [[*(row[name] for name in columns), readable_size(row["bytes"])] for row in status["results"]]
     lines = [table([*columns, "size"], rows, left=5)] if rows else ["No finished result."]
+    lines += [f"Outdated: {row['key']}, as {row['outdated']}." for row in status["results"] if row["outdated"]]
     lines += [
         f"Unfinished: {row['stage']} {row['key']} ({readable_size(row['bytes'])}). Its command will resume it."
         for row in status["unfinished"]

@@ -1,5 +1,6 @@
 """data check."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import click
@@ -30,7 +31,7 @@ def check(as_json: bool, **options: Any) -> None:
     show(attrbank.check_data(**options), as_json, _check_text)
 
 
-def _check_text(found: dict[str, Any]) -> str:
+def _check_text(found: Mapping[str, Any]) -> str:
     by_split, disk = found["positives_by_split"], found["disk"]
     rows = [
         [
@@ -56,7 +57,7 @@ def _check_text(found: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _findings(found: dict[str, Any]) -> list[str]:
+def _findings(found: Mapping[str, Any]) -> list[str]:
     rare = {"learn from train": found["too_rare_to_learn"]}
     rare |= {f"score on {split}": names for split, names in found["too_rare_to_score"].items()}
     lines = [f"Too rare to {purpose}: {_names(names)}" for purpose, names in rare.items() if names]

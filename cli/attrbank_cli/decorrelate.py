@@ -1,5 +1,6 @@
 """decorrelate."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import click
@@ -20,7 +21,7 @@ def decorrelate(as_json: bool, **options: Any) -> None:
     show(attrbank.run_decorrelate(**options), as_json, _text)
 
 
-def _text(result: dict[str, Any]) -> str:
+def _text(result: Mapping[str, Any]) -> str:
     rows = []
     for point in result["lambdas"]:
         marks = [name.replace("_", "-") for name, best in result["best"].items() if best == point]

@@ -12,7 +12,7 @@ import attrbank
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
 from attrbank.execution.torchrun import is_follower, under_torchrun
-from attrbank_cli import bank, cache, data, decorrelate, stages, study, sweep, use
+from attrbank_cli import bank, cache, data, decorrelate, evaluate, labels, stages, study, sweep, use
 from attrbank_cli.options import example
 
 INTERRUPTED = 130
@@ -78,7 +78,7 @@ def main(ctx: click.Context) -> None:
 for command in (
     *(stages.stage1, stages.stage2, stages.refit, stages.run),
     *(sweep.sweep, decorrelate.decorrelate, study.study),
-    *(use.extend, use.evaluate, use.report, use.export, use.predict),
+    *(labels.extend, evaluate.evaluate, evaluate.report, *use.COMMANDS),
     *(cache.status, cache.clean, data.data, bank.bank),
 ):
     main.add_command(command)

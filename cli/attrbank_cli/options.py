@@ -1,7 +1,7 @@
 """The options that commands share, and how a command's result is printed."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import click
@@ -67,6 +67,13 @@ def example(*commands: str) -> str:
     return "\b\nExample:\n" + "\n".join(f"  attrbank {command}" for command in commands)
 
 
-def show(result: dict[str, Any], as_json: bool, as_text: Callable[[dict[str, Any]], str]) -> None:
+def show(result: Mapping[str, Any], as_json: bool, as_text: Callable[[Mapping[str, Any]], str]) -> None:
     if not is_follower():
         click.echo(json.dumps(result) if as_json else as_text(result))
+
+
+def operating_options(default: str | None) -> Decorator:
+    points = "default, best-mA, best-F1, mA-at-F1=X, mA-within-F1=X, precision=X or recall=X, with X in percent."
+    point = click.option("--operating-point", default=default, metavar="POINT", help=f"Fitted on validation: {points}")
+    calibrate = click.option("--calibrate", is_flag=True, help="Calibrate probabilities to real label rates.")
+    return lambda command: point(calibrate(command))

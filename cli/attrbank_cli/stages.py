@@ -1,5 +1,6 @@
 """stage1, stage2, refit and run."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import click
@@ -37,7 +38,7 @@ def refit(as_json: bool, **options: Any) -> None:
 def run(as_json: bool, **options: Any) -> None:
     """Run stage1, stage2 and refit."""
 
-    def as_text(result: dict[str, Any]) -> str:
+    def as_text(result: Mapping[str, Any]) -> str:
         return "\n".join(
             [result_line("Model", result["stage1"]), result_line("Bank", result["stage2"]), "", head_text(result)]
         )

@@ -1,5 +1,6 @@
 """study."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import click
@@ -29,7 +30,7 @@ def study(as_json: bool, **options: Any) -> None:
         raise click.exceptions.Exit(SOME_FAILED)
 
 
-def _text(result: dict[str, Any]) -> str:
+def _text(result: Mapping[str, Any]) -> str:
     from attrbank.report.study_tables import table_cells
 
     if "rows" not in result:

@@ -1,7 +1,7 @@
 """sweep."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import click
@@ -37,7 +37,7 @@ def sweep(as_json: bool, grid: dict[str, Iterable[Any]], seeds: int | None, **op
     show(attrbank.run_sweep(grid, **options), as_json, _sweep_text)
 
 
-def _sweep_text(result: dict[str, Any]) -> str:
+def _sweep_text(result: Mapping[str, Any]) -> str:
     from attrbank.evaluation.metrics import HEAD_NAMES
     from attrbank.evaluation.seeds import with_spread
 

@@ -1,6 +1,6 @@
 """Aligned tables, and the text that several commands print."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 
@@ -36,18 +36,18 @@ def metrics_table(metrics: dict[str, dict[str, dict[str, Any]]]) -> str:
     return table(["split", "head", *next(iter(splits.values()))], rows, left=2)
 
 
-def left_out_lines(result: dict[str, Any]) -> list[str]:
+def left_out_lines(result: Mapping[str, Any]) -> list[str]:
     return [
         f"Left out of mA and mAP on {split}, having a single side there: {', '.join(map(cell, names))}."
         for split, names in result["left_out"].items()
     ]
 
 
-def result_line(what: str, result: dict[str, Any]) -> str:
+def result_line(what: str, result: Mapping[str, Any]) -> str:
     return f"{what} {result['key']} ({'reused' if result['reused'] else 'new'}): {result['path']}"
 
 
-def head_text(result: dict[str, Any]) -> str:
+def head_text(result: Mapping[str, Any]) -> str:
     lines = [metrics_table(result["metrics"]), *left_out_lines(result), ""]
     if chosen := result.get("chosen"):
         lines.insert(

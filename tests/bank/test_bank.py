@@ -1,3 +1,5 @@
+import shutil
+
 import dask.array
 import numpy as np
 import pytest
@@ -83,13 +85,15 @@ def test_the_disk_plan_bounds_the_arrays(trained):
 
 def test_plain_zarr_and_dask_read_what_we_read(tiny, monkeypatch):
     monkeypatch.setattr(writer, "CHUNK_BYTES", 3000)
+    whole_chunks = reader_of(shutil.copytree(tiny.bank, "before"))
     path = attrbank.run_stage2(**tiny.options, force=True)["path"]
     bank, group = reader_of(path), zarr.open_group(path, mode="r")
     names = [name.removesuffix("/zarr.json") for name in bank.result.manifest.files if name.endswith("/zarr.json")]
     stored = [name for name in names if isinstance(group[name], zarr.Array)]
     assert len(stored) > 7 * 12 and group["attributes/0/negative"].nchunks > 3
+    assert len(whole_chunks.side(0, 0)) == whole_chunks.side(0, 0).chunk_rows
     for name in stored:
-        assert bank.array(name).read().tolist() == group[name][:].tolist() == tiny.reader.array(name).read().tolist()
+        assert bank.array(name).read().tolist() == group[name][:].tolist() == whole_chunks.array(name).read().tolist()
     assert np.array_equal(dask.array.from_zarr(path, "attributes/0/negative").compute(), bank.side(0, 0).read())
     whole = list(sampler(bank, steps=40).batches())
     for budget in (1, 70_000):

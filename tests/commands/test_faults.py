@@ -16,7 +16,20 @@ import attrbank
 from attrbank.store.locks import lock_path, locked
 from attrbank.store.result import Result
 from attrbank.training import fit
-from helpers import COMMAND, ROOT, TINY, cli, cli_json, digest_of, holding, interrupt_call, refusal, sets
+from helpers import (
+    COMMAND,
+    ROOT,
+    SMALL_NETWORK,
+    TINY,
+    cli,
+    cli_json,
+    digest_of,
+    holding,
+    interrupt_call,
+    refusal,
+    sets,
+    write_recipe,
+)
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, limits and permissions")
 
@@ -162,7 +175,7 @@ def test_stray_files_do_no_harm(tiny):
 
 
 def test_a_result_gives_away_no_path_but_its_cache_remembers(tiny):
-    result = attrbank.run_all(dataset=tiny.dataset.root / "labels.csv", settings=TINY | {"stage1.epochs": 1})
+    result = attrbank.run_all(dataset=tiny.dataset.root / "labels.csv", config=write_recipe("r.toml", SMALL_NETWORK))
     for stage in ("stage1", "stage2", "refit"):
         assert tiny.cache.parent.name not in Path(result[stage]["path"], "manifest.json").read_text()
     assert attrbank.run_stage2(from_key=result["stage1"]["key"])["reused"]

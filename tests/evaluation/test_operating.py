@@ -1,8 +1,10 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import attrbank
 from attrbank import AttrbankError
 from attrbank.evaluation.calibration import calibration_error
 from attrbank.evaluation.metrics import sigmoid
@@ -20,7 +22,7 @@ SCORES = Scores(LOGITS, LOGITS, LABELS, RATES, np.arange(COUNT), np.repeat([1, 2
 
 def at(asked):
     point = fit_operating_point(SCORES, NAMES, asked, calibrate=False)
-    return point, score(SCORES, LOGITS, np.array(point.thresholds))
+    return point, score(SCORES, LOGITS, point.decisions(LOGITS, SCORES.exclusive))
 
 
 def test_best_points_and_the_trade_between_them():
@@ -81,3 +83,41 @@ def test_evaluate_shows_asked_beside_achieved(trained):
         0,
     )
     assert "test: asked for recall 90, achieved" in done.stdout and "keep the default threshold: hat" in done.stderr
+
+
+def exclusive_scores(separation):
+    """Three members of one group at falling rates, whose logits ignore those rates."""
+    rng, rates = np.random.default_rng(1), np.array([0.7, 0.2, 0.1])
+    labels = np.eye(3, dtype=np.int8)[rng.choice(3, COUNT, p=rates)]
+    logits = (separation * labels + rng.normal(size=labels.shape)).astype(np.float32)
+    return replace(SCORES, logits=logits, stage1=logits, labels=labels, rates=rates, exclusive=np.zeros(3, int))
+
+
+@pytest.mark.parametrize("calibrate", [False, True])
+@pytest.mark.parametrize("asked", ["default", "best-mA", "best-F1", "precision=75", "recall=80"])
+def test_an_exclusive_groups_answer_is_its_most_probable_member(asked, calibrate):
+    scores = exclusive_scores(2)
+    point = fit_operating_point(scores, NAMES[:3], asked, calibrate)
+    decisions = point.decisions(scores.logits, scores.exclusive)
+    assert np.array_equal(decisions, np.eye(3, dtype=bool)[point.probabilities(scores.logits).argmax(axis=1)])
+
+
+@pytest.mark.parametrize("calibrate", [False, True])
+@pytest.mark.parametrize(
+    ("metric", "target", "within_reach"), [("precision", 80, True), ("recall", 85, True), ("recall", 97, False)]
+)
+def test_a_target_in_an_exclusive_group_is_met_or_its_members_are_named(metric, target, within_reach, calibrate):
+    scores = exclusive_scores(2)
+    point = fit_operating_point(scores, NAMES[:3], f"{metric}={target}", calibrate)
+    found = score(scores, scores.logits, point.decisions(scores.logits, scores.exclusive)).per_attribute["val"][metric]
+    assert point.unreachable == [name for name, value in zip(NAMES, found, strict=False) if value < target]
+    if not calibrate:
+        assert (point.unreachable == []) == within_reach
+
+
+def test_a_point_that_the_refit_chose_is_reported_as_it(tiny):
+    key = attrbank.run_refit(**tiny.with_settings({"refit.operating_point": "best-F1"}))["key"]
+    exported = attrbank.export_model("model", from_key=key, cache=tiny.cache)
+    for answer in (attrbank.evaluate(key, cache=tiny.cache, resamples=0), exported):
+        assert answer["operating_point"]["asked"] == "best-F1"
+    assert "Operating point: best-F1" in Path("model/README.md").read_text("utf-8")

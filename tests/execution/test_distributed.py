@@ -17,7 +17,7 @@ import pytest
 import attrbank
 from attrbank.execution import cluster
 from attrbank.heads.refit.losses import Bce
-from helpers import COMMAND, TINY, cli, head_of, reader_of, refusal, sets
+from helpers import COMMAND, TINY, cli, reader_of, refusal, sets, weight_of
 
 IMPORT_PATH = os.pathsep.join([str(Path(__file__).parent), *sys.path])  # so that workers can import this file
 
@@ -106,7 +106,9 @@ def stage2_losing_a_worker(tiny, options, victim):
     for name in ("attributes/3/positive_image", "attributes/3/negative_step"):
         assert np.array_equal(found.read(name), expected.read(name))
     assert np.abs(found.side(3, 0).read().astype(int) - expected.side(3, 0).read()).mean() < 0.05
-    accuracy = attrbank.run_refit(bank=found.result.location, workers=1)["metrics"]["refit"]["test"]["mA"]
+    accuracy = attrbank.run_refit(bank=found.result.location, settings=TINY, workers=1)["metrics"]["refit"]["test"][
+        "mA"
+    ]
     assert accuracy == pytest.approx(tiny.result["metrics"]["refit"]["test"]["mA"], abs=0.1)
     return messages
 
@@ -122,11 +124,9 @@ def test_one_worker_and_two_give_the_same_head(trained):
     forked = subprocess.run(
         [*COMMAND, "refit", "--bank", trained.bank, "--workers", "2", "--json"], capture_output=True, check=True
     )
-    weight = head_of(json.loads(forked.stdout)).weight
+    weight = weight_of(json.loads(forked.stdout))
     for workers in (1, 2):
-        assert np.array_equal(
-            head_of(attrbank.run_refit(bank=trained.bank, workers=workers, force=True)).weight, weight
-        )
+        assert np.array_equal(weight_of(attrbank.run_refit(bank=trained.bank, workers=workers, force=True)), weight)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="refit forks its workers on Linux only")
@@ -148,7 +148,7 @@ def test_a_cluster_gives_the_same_sweep_though_a_worker_is_killed(trained):
         remote = attrbank.run_sweep(**options, scheduler=address)["runs"]
         assert sorted(worker.poll() is None for worker in workers) == [False, True]
     for ours, theirs in zip(attrbank.run_sweep(**options, workers=1, cache="local")["runs"], remote, strict=True):
-        assert np.array_equal(head_of(ours).weight, head_of(theirs).weight)
+        assert np.array_equal(weight_of(ours), weight_of(theirs))
 
 
 def test_stage2_on_a_cluster_survives_a_killed_worker(tiny):

@@ -19,7 +19,7 @@ from attrbank.heads.decorrelation.solvers import (
     solve_proximal,
 )
 from attrbank.heads.logistic import LogisticLoss
-from helpers import SMALL_NETWORK, cli, cli_json, head_of, read_csv, reader_of, refusal, separable, sets
+from helpers import SMALL_NETWORK, cli, cli_json, head_of, read_csv, reader_of, refusal, separable, sets, weight_of
 
 GROUP_OF = np.array([0, 0, 1, 2])
 PENALTY = GroupPenalty(GROUP_OF)
@@ -101,9 +101,12 @@ def test_it_beats_l2_and_all_sharing_when_correlations_flip_and_looks_at_the_rig
         assert found["group"]["selected_on"] == "hard_seen" and unseen["group"] > max(unseen["l2"], unseen["shared"]), (
             unseen
         )
-        assert [
-            window_shares(features, weight, 4).mean(axis=0).argmax() for weight in head_of(found["group"]).weight
-        ] == [0, 0, 2, 2]
+        assert [window_shares(features, weight, 4).mean(axis=0).argmax() for weight in weight_of(found["group"])] == [
+            0,
+            0,
+            2,
+            2,
+        ]
 
 
 def test_lambda_is_chosen_without_the_target():
@@ -118,7 +121,7 @@ def test_lambda_is_chosen_without_the_target():
                 bank=attrbank.import_bank("bank.npz")["path"], settings={"decorrelate.select": "all-seen"}
             )
         )
-    assert np.array_equal(head_of(found[0]).weight, head_of(found[1]).weight)
+    assert np.array_equal(weight_of(found[0]), weight_of(found[1]))
     assert found[0]["selected"]["all_seen"] == max(point["all_seen"] for point in found[0]["lambdas"])
     assert found[1]["best"]["oracle"]["unseen"] == max(point["unseen"] for point in found[1]["lambdas"])
 

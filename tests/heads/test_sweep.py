@@ -9,7 +9,7 @@ import attrbank
 from attrbank import AttrbankError
 from attrbank.bank import arrays, writer
 from attrbank.heads.refit.losses import Bce
-from helpers import cli, cli_json, head_of, read_csv, reader_of, refusal, separable
+from helpers import cli, cli_json, head_of, read_csv, reader_of, refusal, separable, weight_of
 
 
 def test_each_head_equals_the_same_run_alone(trained):
@@ -23,12 +23,12 @@ def test_each_head_equals_the_same_run_alone(trained):
     options = {"bank": trained.bank, "workers": 1}
     some = {"refit.attributes": ["hat", "skirt"], "refit.steps": 15}
     runs = attrbank.run_sweep(grid, settings=some, **options)["runs"]
-    assert pdist([head_of(run).weight.ravel() for run in runs], "chebyshev").min() > 1e-3
+    assert pdist([weight_of(run).ravel() for run in runs], "chebyshev").min() > 1e-3
     for run in runs:
         alone = attrbank.run_refit(settings=some | run["settings"], cache="alone", **options)
         assert alone["key"] == run["key"]
         if run["settings"]["refit.loss"] == "bce":
-            assert head_of(alone).weight == pytest.approx(head_of(run).weight, abs=1e-4)
+            assert weight_of(alone) == pytest.approx(weight_of(run), abs=1e-4)
         assert alone["metrics"]["refit"]["test"]["mA"] == pytest.approx(run["metrics"]["refit"]["test"]["mA"], abs=0.1)
 
 
@@ -84,10 +84,11 @@ def test_some_attributes_and_a_start_from_stage1(trained):
     whole = head_of(trained.result)
     some = head_of(attrbank.run_refit(bank=trained.bank, settings={"refit.attributes": ["boots", "hat"]}))
     assert np.array_equal(
-        some.weight, whole.weight[[whole.meta.attributes.index(name) for name in some.meta.attributes]]
+        some.classifier.tensors["weight"],
+        weight_of(trained.result)[[whole.meta.attributes.index(name) for name in some.meta.attributes]],
     )
     still = attrbank.run_refit(bank=trained.bank, settings={"refit.init": "stage1", "refit.lr": 1e-12})
-    assert head_of(still).weight == pytest.approx(trained.reader.read("stage1/weight"))
+    assert weight_of(still) == pytest.approx(trained.reader.read("stage1/weight"))
     assert still["metrics"]["refit"]["test"]["mA"] == pytest.approx(still["metrics"]["stage1"]["test"]["mA"], abs=0.5)
 
 
@@ -119,7 +120,7 @@ def test_the_memory_budget_is_kept_and_changes_nothing(monkeypatch):
     for budget in (512, 1):
         tracemalloc.start()
         settings = {"run.memory_mb": budget, "refit.batch_size": 64, "refit.steps": 150}
-        weights.append(head_of(attrbank.run_refit(bank=bank, settings=settings, force=True)).weight)
+        weights.append(weight_of(attrbank.run_refit(bank=bank, settings=settings, force=True)))
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert np.array_equal(*weights) and peaks[1] < 4e6 < 7e6 < peaks[0]

@@ -10,7 +10,7 @@ from PIL import Image
 import attrbank
 from attrbank import AttrbankError
 from attrbank.evaluation.metrics import metrics, sigmoid
-from attrbank.inference.model import Engine
+from attrbank.inference.model import Runner
 from helpers import SMALL_NETWORK, cli, cli_json, head_of, read_csv, refusal
 
 
@@ -85,7 +85,7 @@ def test_a_failed_run_leaves_the_old_output(trained, exported, monkeypatch):
     assert "No image could be read" in refusal("predict", exported, "gone.jpg", "--out", "out.csv")
     assert "attrbank export" in refusal("predict", "empty", trained.dataset.path(0))
     assert "is no export" in refusal("predict", trained.bank, trained.dataset.path(0))
-    calls, logits = [], Engine.logits
+    calls, logits = [], Runner.logits
 
     def interrupted(self, pixels):
         calls.append(len(pixels))
@@ -93,7 +93,7 @@ def test_a_failed_run_leaves_the_old_output(trained, exported, monkeypatch):
             raise KeyboardInterrupt
         return logits(self, pixels)
 
-    monkeypatch.setattr(Engine, "logits", interrupted)
+    monkeypatch.setattr(Runner, "logits", interrupted)
     cli("predict", exported, trained.dataset.root, "--out", "out.csv", status=130)
     assert Path("out.csv").read_text() == "old" and sorted(path.name for path in Path().iterdir()) == [
         "empty",

@@ -162,9 +162,14 @@ def test_other_commands_refuse_torchrun(monkeypatch):
 
 
 @pytest.mark.parametrize("device", [CUDA, MPS])
-def test_the_stages_on_an_accelerator_match_the_cpus(trained, device):
-    found = attrbank.run_all(dataset="demo", settings=TINY | {"run.device": device})["metrics"]["refit"]["test"]
-    assert found["mA"] == pytest.approx(trained.result["metrics"]["refit"]["test"]["mA"], abs=5)
+def test_the_stages_on_an_accelerator_match_the_cpus(device):
+    def figures(name):
+        """In a cache of its own, since the device is no part of a key."""
+        settings = TINY | {"run.device": name, "run.precision": "float32"}
+        return attrbank.run_all(dataset="demo", settings=settings, cache=name)["metrics"]["refit"]["test"]
+
+    found, expected = figures(device), figures("cpu")
+    assert found["mAP"] == pytest.approx(expected["mAP"], abs=3) and found["mA"] == pytest.approx(expected["mA"], abs=3)
 
 
 @needs_cuda

@@ -106,8 +106,8 @@ def test_cpu_best_from_training_to_an_export_that_agrees(tiny, monkeypatch):
     attrbank.export_model("model", **options)
     assert attrbank.evaluate(operating_point="mA-within-F1=2", resamples=0, **options)["achieved"]["test"] is None
     scores = head_of(result).scores
-    engine, dataset = attrbank.load_model("model", "cpu")._engine, dataset_of(**options)
-    refit, stage1 = engine.logits([engine.pixels(dataset.image(index)) for index in scores.images])
+    runner, dataset = attrbank.load_model("model", "cpu")._runner, dataset_of(**options)
+    refit, stage1 = runner.logits([runner.bundle.pixels(dataset.image(index)) for index in scores.images])
     np.testing.assert_allclose(stage1, scores.stage1, atol=1e-4)
     assert np.median(np.abs(refit - scores.logits)) < 0.01  # the bank's rows are quantised and clipped
 
@@ -160,7 +160,11 @@ def test_the_operating_point_is_in_the_printed_figures_and_the_weights(tiny):
     assert "Chosen on validation" in cli(*command).stdout
     assert moved["metrics"]["refit"]["val"]["F1"] > plain["metrics"]["refit"]["val"]["F1"]
     ours, theirs = head_of(moved), head_of(attrbank.run_refit(**tiny.options))
-    np.testing.assert_allclose(ours.scores.logits - ours.bias, theirs.scores.logits - theirs.bias, atol=1e-4)
+    np.testing.assert_allclose(
+        ours.scores.logits - ours.classifier.tensors["bias"],
+        theirs.scores.logits - theirs.classifier.tensors["bias"],
+        atol=1e-4,
+    )
 
 
 def test_an_f1_out_of_reach_gives_the_best_one_and_ends_no_sweep(tiny, caplog):
@@ -179,7 +183,7 @@ def test_test_labels_take_no_part_in_the_choice():
     flipped = data | {"labels": np.where(data["split"][:, None] == 2, 1 - data["labels"], data["labels"])}
     one, other = (attrbank.run_refit(bank=imported(*each), settings=settings) for each in (("a", data), ("b", flipped)))
     assert one["metrics"]["refit"]["test"] != other["metrics"]["refit"]["test"]
-    assert np.array_equal(head_of(one).bias, head_of(other).bias)
+    assert np.array_equal(head_of(one).classifier.tensors["bias"], head_of(other).classifier.tensors["bias"])
 
 
 def test_a_memorised_stage1_is_warned_of_until_validation_chooses():

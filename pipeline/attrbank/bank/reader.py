@@ -1,6 +1,5 @@
 """An open bank."""
 
-import os
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -12,7 +11,7 @@ from attrbank.bank.arrays import StoredArray
 from attrbank.bank.meta import BankMeta
 from attrbank.bank.quantise import Quantiser
 from attrbank.core.errors import AttrbankError, nearest
-from attrbank.core.labels import SIDES, TRAIN, unseen_identities
+from attrbank.core.labels import SIDES, TRAIN, VAL, unseen_identities
 from attrbank.store.result import Result
 
 
@@ -24,8 +23,43 @@ class _Root(msgspec.Struct):
     attributes: _RootAttributes
 
 
+class _Whole:
+    """An array that every bank has, read whole on first use."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, bank: "BankReader", _owner: type) -> np.ndarray:
+        return bank.read(self.name)
+
+
+class _IfPresent:
+    """An array that a bank may lack, and is then None."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, bank: "BankReader", _owner: type) -> np.ndarray | None:
+        return bank.read(self.name) if bank.has(self.name) else None
+
+
 class BankReader:
-    """The package's own access to a bank. Users get `Bank`, which promises less."""
+    """The package's own access to a bank, whose arrays docs/formats.md describes. Users get `Bank`."""
+
+    labels = _Whole("images/labels")
+    split = _Whole("images/split")
+    names = _IfPresent("images/name")
+    identities = _IfPresent("images/identity")
+    classes = _IfPresent("images/class")
+    stage1_logits = _Whole("stage1/logits")
+    stage1_weight = _IfPresent("stage1/weight")
+    stage1_bias = _IfPresent("stage1/bias")
+    centroids = _Whole("stage1/centroid")
+    rates = _Whole("stage1/rate")
+    centre = _IfPresent("stage1/centre")
+    spread = _IfPresent("stage1/std")
+    pca_mean = _IfPresent("windows/pca_mean")
+    pca_axes = _IfPresent("windows/pca_axes")
 
     def __init__(self, result: Result) -> None:
         self.result = result
@@ -56,6 +90,42 @@ class BankReader:
     def side(self, attribute: int, label: int) -> StoredArray:
         return self.array(f"attributes/{attribute}/{SIDES[label]}")
 
+    def row_images(self, attribute: int, label: int) -> np.ndarray:
+        return self.array(f"attributes/{attribute}/{SIDES[label]}_image").read()
+
+    def row_steps(self, attribute: int, label: int) -> np.ndarray:
+        return self.array(f"attributes/{attribute}/{SIDES[label]}_step").read()
+
+    def held_out_codes(self, attribute: int) -> StoredArray:
+        return self.array(f"attributes/{attribute}/held_out")
+
+    def shared(self, kind: str) -> StoredArray | None:
+        """The `pooled` or `window` features of every image, if the bank has them."""
+        name = {"pooled": "images/pooled", "window": "images/windows"}[kind]
+        return self.array(name) if self.has(name) else None
+
+    def metadata(self) -> dict[str, np.ndarray]:
+        """The texts of each column that `data.metadata` named."""
+        if not self.has("metadata_names"):
+            return {}
+        return dict(zip(self.read("metadata_names").tolist(), self.read("images/metadata").T, strict=True))
+
+    def part_boxes(self) -> StoredArray | None:
+        return self.array("windows/boxes") if self.has("windows/boxes") else None
+
+    def codebook(self, channel: str) -> np.ndarray:
+        return self.read(f"windows/codebook_{channel}")
+
+    def stage1_parameters(self, attribute: int) -> np.ndarray | None:
+        """Weights, then the bias. None for a bank that was imported with logits alone."""
+        if self.stage1_weight is None or self.stage1_bias is None:
+            return None
+        return np.append(self.stage1_weight[attribute], self.stage1_bias[attribute])
+
+    @property
+    def has_validation(self) -> bool:
+        return bool((self.split == VAL).any())
+
     def quantiser(self, attribute: int) -> Quantiser:
         scale, offset = self.read("quantisation/scale"), self.read("quantisation/offset")
         return Quantiser(scale[attribute], offset[attribute], self.meta.dtype)
@@ -63,53 +133,15 @@ class BankReader:
     @cached_property
     def held_out(self) -> np.ndarray:
         """The indices of the validation and test images."""
-        return np.flatnonzero(self.read("images/split") != TRAIN)
+        return np.flatnonzero(self.split != TRAIN)
 
     def unseen(self) -> np.ndarray | None:
-        if not self.has("images/identity"):
-            return None
-        return unseen_identities(self.read("images/identity"), self.read("images/split"))
+        return None if self.identities is None else unseen_identities(self.identities, self.split)
 
     def held_out_blocks(self, attribute: int) -> tuple[Iterator[np.ndarray], Quantiser]:
         """An attribute's features of the validation and test images, as blocks of codes and how to decode them."""
         if not self.meta.shared_features:
-            return self.array(f"attributes/{attribute}/held_out").chunks(), self.quantiser(attribute)
+            return self.held_out_codes(attribute).chunks(), self.quantiser(attribute)
         pooled, ones = self.array("images/pooled"), np.ones(self.meta.feature_dim, np.float32)
         by_chunk = np.split(self.held_out, np.flatnonzero(np.diff(self.held_out // pooled.chunk_rows)) + 1)
         return map(pooled.take, by_chunk), Quantiser(ones, 0 * ones, "float16")
-
-
-class Bank:
-    """A feature bank. Every read is checked against the manifest."""
-
-    def __init__(self, reader: BankReader) -> None:
-        self._reader = reader
-
-    def __repr__(self) -> str:
-        return f"<Bank of {len(self.attributes)} attributes at {self._reader.result.where}>"
-
-    @property
-    def attributes(self) -> list[str]:
-        return list(self._reader.meta.attributes)
-
-    def features(self, attribute: str, side: str) -> np.ndarray:
-        """The "positive" or "negative" rows of an attribute: float32 of shape (rows, M), un-augmented rows first."""
-        if side not in SIDES:
-            raise AttrbankError(f'The side is {side!r}, expected "positive" or "negative".')
-        index = self._reader.index(attribute)
-        return self._reader.quantiser(index).decode(self._reader.side(index, SIDES.index(side)).read())
-
-    def batches(self, attribute: str, **settings: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """The batches that a refit draws: features, float32 (batch_size, M), and 0/1 labels, float32 (batch_size,).
-
-        Keywords are the refit settings steps, batch_size, seed, rows, max_step, max_rows, sampling and
-        positive_share, with their usual defaults, and memory_mb.
-        """
-        from attrbank.bank.sampler import decoded_batches
-
-        return decoded_batches(self._reader, self._reader.index(attribute), settings)
-
-
-def open_bank(path: str | os.PathLike[str]) -> Bank:
-    """Open the bank in a folder or at an fsspec URL."""
-    return Bank(BankReader(Result.open(path, "bank")))

@@ -3,17 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
 from attrbank.bank.plan import at_most
 from attrbank.bank.reader import BankReader
-from attrbank.core.errors import AttrbankError, nearest
-from attrbank.core.labels import SIDES
-from attrbank.settings.conflicts import check_refit_conflicts
+from attrbank.core.errors import AttrbankError
 from attrbank.settings.schema import RefitSettings
-from attrbank.settings.values import flatten, to_settings
 
 DRAWS_AT_ONCE = 2**15  # fixed, so that the random stream depends on no budget
 INDEX_BYTES = 64  # what a window spends on each draw besides its row
@@ -57,7 +53,7 @@ class Sampler:
         self.rows = [_selected_rows(bank, attribute, label, draws) for label in (0, 1)]
         self.counts = [len(rows) for rows in self.rows]
         natural = draws.sampling == "natural"
-        self.share = float(bank.read("stage1/rate")[attribute]) if natural else draws.positive_share
+        self.share = float(bank.rates[attribute]) if natural else draws.positive_share
 
     def indices(self) -> Iterator[np.ndarray]:
         """Each step's row numbers: for every draw a side, then one of its rows uniformly."""
@@ -101,21 +97,7 @@ def _selected_rows(bank: BankReader, attribute: int, label: int, draws: Draws) -
     plain_only = draws.rows == "plain" or not side.augmented
     stop = side.plain if plain_only else side.plain + side.augmented
     if draws.max_step is not None:
-        steps = bank.array(f"attributes/{attribute}/{SIDES[label]}_step").read()
+        steps = bank.row_steps(attribute, label)
         stop = int(np.searchsorted(steps, draws.max_step, side="right"))
     rows = np.arange(0 if plain_only or draws.rows == "all" else side.plain, stop)
     return at_most(rows, draws.max_rows, [draws.seed, SUBSET_STREAM, attribute, label])
-
-
-def decoded_batches(bank: BankReader, attribute: int, keywords: dict[str, Any]) -> Iterator[Batch]:
-    known = {field.name: f"refit.{field.name}" for field in fields(Draws)} | {"memory_mb": "run.memory_mb"}
-    for name in keywords.keys() - known.keys():
-        raise TypeError(f"unexpected keyword argument {name!r}.{nearest(name, known)}")
-    settings = to_settings(flatten({known[name]: value for name, value in keywords.items()}))
-    check_refit_conflicts(settings.refit)
-    draws = Draws.of(settings.refit)
-    draws.check(bank)
-    sampler, quantiser = Sampler(bank, attribute, draws, settings.run.memory_mb * 10**6), bank.quantiser(attribute)
-    if 0 in sampler.counts:
-        raise AttrbankError(f"{bank.meta.attributes[attribute]} has no {SIDES[sampler.counts.index(0)]} row to draw.")
-    return ((quantiser.decode(codes), labels) for codes, labels in sampler.batches())

@@ -1,42 +1,28 @@
-"""`bank verify`: every file against the manifest, and the bank against its own invariants."""
+"""Checking every file against the manifest, and the bank against its own invariants."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Unpack
 
 import numpy as np
 
 from attrbank.bank.meta import PLAIN_STEP
 from attrbank.bank.reader import BankReader
-from attrbank.commands.request import Options, Request
-from attrbank.commands.resolver import choose_upstream
 from attrbank.core.labels import SIDES, TRAIN
 from attrbank.execution.progress import Progress
-from attrbank.store.result import Damaged
+from attrbank.store.result import Damaged, Result
 
 
-def verify_bank(**options: Unpack[Options]) -> dict[str, Any]:
-    """Gives `ok`, and if not, the `problems` and their `remedy`. A damaged manifest raises."""
-    result, _ = choose_upstream(Request.parse(options), "bank")
-    problems = _faults([partial(result.read, name) for name in result.manifest.files], "files")
-    if not problems:
-        bank = BankReader(result)
-        problems = _faults([partial(_check_array, bank, *array) for array in _expected_arrays(bank).items()], "arrays")
-        problems = problems or _faults(
-            [partial(_check_side, bank, *side) for side in np.ndindex(len(bank.meta.rows), 2)], "sides"
-        )
-    remedy = result.remedy if problems else None
-    return {
-        "key": result.key,
-        "path": result.where,
-        "ok": not problems,
-        "files": len(result.manifest.files),
-        "problems": problems,
-        "remedy": remedy,
-    }
+def find_damage(result: Result) -> list[str]:
+    """What is wrong with a bank: its files, or if those are sound its arrays, or if those are sound its rows."""
+    if problems := _faults([partial(result.read, name) for name in result.manifest.files], "files"):
+        return problems
+    bank = BankReader(result)
+    arrays = [partial(_check_array, bank, name, shape) for name, shape in _expected_arrays(bank).items()]
+    sides = [partial(_check_side, bank, *side) for side in np.ndindex(len(bank.meta.rows), 2)]
+    return _faults(arrays, "arrays") or _faults(sides, "sides")
 
 
-def _faults(checks: list[Callable[[], object]], unit: str) -> list[str]:
+def _faults(checks: Sequence[Callable[[], object]], unit: str) -> list[str]:
     faults = []
     with Progress("Verifying", len(checks), unit) as bar:
         for check in checks:
@@ -82,9 +68,9 @@ def _check_array(bank: BankReader, name: str, shape: tuple[int, ...]) -> None:
 
 def _check_side(bank: BankReader, attribute: int, label: int) -> None:
     name = f"attributes/{attribute}/{SIDES[label]}"
-    belongs = np.flatnonzero((bank.read("images/split") == TRAIN) & (bank.read("images/labels")[:, attribute] == label))
-    if not np.isin(bank.array(f"{name}_image").read(), belongs).all():
+    belongs = np.flatnonzero((bank.split == TRAIN) & (bank.labels[:, attribute] == label))
+    if not np.isin(bank.row_images(attribute, label), belongs).all():
         raise bank.result.damaged(f"{name} holds a row that is no training image of that label")
-    steps = bank.array(f"{name}_step").read()
+    steps = bank.row_steps(attribute, label)
     if (np.diff(steps) < 0).any() or (steps == PLAIN_STEP).sum() != bank.meta.rows[attribute][label].plain:
         raise bank.result.damaged(f"{name} is not in order of step")

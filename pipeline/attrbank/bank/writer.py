@@ -13,6 +13,7 @@ from attrbank.bank.centroids import loss_centroids
 from attrbank.bank.meta import META_KEY, PLAIN_STEP, BankMeta
 from attrbank.bank.quantise import FLOAT16_MAX, Quantiser
 from attrbank.core.labels import SIDES, TRAIN, positive_rates
+from attrbank.data.dataset import Dataset
 
 CHUNK_BYTES = 2**21
 
@@ -33,6 +34,13 @@ class ImageTable:
     names: list[str] | None
     identities: np.ndarray | None
     classes: np.ndarray | None
+    metadata: dict[str, np.ndarray]
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> "ImageTable":
+        assert dataset.split is not None
+        names = dataset.images if dataset.images[0] else None  # imported features may come with none
+        return cls(dataset.labels, dataset.split, names, dataset.identities, dataset.classes, dataset.metadata)
 
 
 def start_bank(path: Path) -> None:
@@ -122,6 +130,8 @@ def finish_bank(
         "images/name": None if images.names is None else np.array(images.names, object),
         "images/identity": images.identities,
         "images/class": images.classes,
+        "images/metadata": np.stack(list(images.metadata.values()), axis=1) if images.metadata else None,
+        "metadata_names": np.array(list(images.metadata), object) if images.metadata else None,
         "quantisation/scale": quantiser.scale,
         "quantisation/offset": quantiser.offset,
         "stage1/logits": logits,

@@ -1,23 +1,44 @@
 """`bank info`: what a bank holds."""
 
-from typing import Any, Unpack
+from typing import Any, TypedDict, Unpack
 
 import msgspec
 import numpy as np
 
 from attrbank.bank.reader import BankReader
-from attrbank.commands.request import Options, Request
-from attrbank.commands.resolver import choose_upstream
+from attrbank.commands.answers import Resolved
+from attrbank.commands.options import BankOptions, described
+from attrbank.commands.resolver import choose_upstream, parse_request
 from attrbank.core.labels import SPLITS
 
 
-def bank_info(**options: Unpack[Options]) -> dict[str, Any]:
+class BankInfo(TypedDict):
+    key: str
+    path: str
+    version: int
+    created: str
+    bytes: int
+    upstream: str | None
+    feature: str
+    feature_dim: int
+    dtype: str
+    clipped_share: float
+    splits: dict[str, int]
+    groups: dict[str, list[str]]
+    settings: dict[str, Any]
+    attributes: dict[str, dict[str, Any]]
+    resolved: Resolved
+
+
+@described
+def bank_info(**options: Unpack[BankOptions]) -> BankInfo:
     """Describe the bank that `bank`, `from_key` or the data set and settings pick."""
-    result, _ = choose_upstream(Request.parse(options), "bank")
+    choice = choose_upstream(parse_request(options), "bank")
+    result = choice.result
     bank, manifest = BankReader(result), result.manifest
     meta = bank.meta
-    images = np.bincount(bank.read("images/split"), minlength=len(SPLITS)).tolist()
-    per_attribute = zip(meta.attributes, bank.read("stage1/rate"), bank.read("stage1/centroid"), meta.rows, strict=True)
+    images = np.bincount(bank.split, minlength=len(SPLITS)).tolist()
+    per_attribute = zip(meta.attributes, bank.rates, bank.centroids, meta.rows, strict=True)
     return {
         "key": result.key,
         "path": result.where,
@@ -32,6 +53,7 @@ def bank_info(**options: Unpack[Options]) -> dict[str, Any]:
         "splits": dict(zip(SPLITS, images, strict=True)),
         "groups": meta.groups,
         "settings": manifest.settings,
+        "resolved": choice.resolved,
         "attributes": {
             name: {
                 "rate": float(rate),

@@ -1,44 +1,56 @@
-"""Refit as a command: from a bank to a cached head."""
+"""`refit`: from a bank to a cached head."""
 
-from collections.abc import Mapping
-from typing import Any, Unpack
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Unpack
 
 from attrbank.bank.reader import BankReader
-from attrbank.commands.request import Options, Request
-from attrbank.commands.resolver import choose_upstream
+from attrbank.commands.answers import HeadAnswer, head_answer
+from attrbank.commands.options import Options, described
+from attrbank.commands.request import Request
+from attrbank.commands.resolver import choose_upstream, parse_request
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
-from attrbank.heads.head import describe_head
-from attrbank.heads.refit.batch import refit_all
+from attrbank.execution.workers import usable_cores
+from attrbank.heads.refit.batch import Run, refit_all
 from attrbank.heads.refit.losses import Loss
 from attrbank.heads.refit.selection import warn_if_memorised
 from attrbank.settings.schema import Settings
 from attrbank.store.result import Result
 
 
-def run_refit(*, losses: Mapping[str, Loss] | None = None, **options: Unpack[Options]) -> dict[str, Any]:
+@described
+def run_refit(*, losses: Mapping[str, Loss] | None = None, **options: Unpack[Options]) -> HeadAnswer:
     """Train a fresh classifier per attribute from label-balanced draws, or find the head in the cache.
 
     `losses` adds names that `refit.loss` may take. Gives `key`, `path`, `reused` and
     `metrics[head][split][metric]` in percent.
     """
-    request = Request.parse(options)
-    bank, settings = choose_upstream(request, "bank")
+    request = parse_request(options)
+    choice = choose_upstream(request, "bank", uses="refit")
+    return refit_answer(request, choice.result, choice.settings, losses or {}) | {"resolved": choice.resolved}
+
+
+def refit_answer(request: Request, bank: Result, settings: Settings, losses: Mapping[str, Loss]) -> HeadAnswer:
     reader = BankReader(bank)
-    description = describe_head(*refit_one(request, reader, settings, losses or {}))
+    answer = head_answer(*refit_one(request, reader, settings, losses), bank)
     warn_if_memorised(reader, settings.refit)
-    warn_of_kept(description["kept_stage1"])
-    return description
+    warn_of_kept(answer["kept_stage1"])
+    return answer
 
 
 def refit_one(
     request: Request, bank: BankReader, settings: Settings, losses: Mapping[str, Loss]
 ) -> tuple[Result, bool]:
     """The head, and whether it was reused."""
-    (run,) = refit_all(request, bank, [settings], losses)
+    (run,) = refit_many(request, bank, [settings], losses)
     if run.result is None:
         raise AttrbankError("The refit diverged: its loss grew or is not finite. Lower refit.lr.")
     return run.result, run.reused
+
+
+def refit_many(request: Request, bank: BankReader, wanted: Sequence[Settings], losses: Mapping[str, Loss]) -> list[Run]:
+    return refit_all(bank, wanted, losses, request.cache, partial(request.open_workers, usable_cores()), request.force)
 
 
 def warn_of_kept(attributes: list[str]) -> None:

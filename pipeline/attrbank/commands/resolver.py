@@ -1,124 +1,266 @@
-"""Which cached result a stage builds on."""
+"""Which result a command means. No other module searches the cache.
 
+The rule: a command gives what it would give on a cache holding only what it names, or it refuses. docs/commands.md
+spells that out. Whatever is taken without being told is printed, and recorded in `Choice.resolved`.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from attrbank.commands import refusals
+from attrbank.commands.answers import Resolved
+from attrbank.commands.data_match import DataMatcher, Match
 from attrbank.commands.request import Request
 from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.log import log
+from attrbank.core.urls import is_url
 from attrbank.settings.schema import Settings
-from attrbank.settings.values import assignment, to_flat, to_settings, within
-from attrbank.store.files import file_digest
-from attrbank.store.keys import SECTIONS, differences
+from attrbank.settings.values import Flat, assignments, to_flat, to_settings, within
+from attrbank.store.cache import Builder, Cache
+from attrbank.store.keys import differences, settings_of
+from attrbank.store.kinds import KINDS, STAGES, sections_of
+from attrbank.store.lineage import Lineage
+from attrbank.store.manifest import MANIFEST, Manifest
 from attrbank.store.result import Result
+from attrbank.store.search import finished_results, result_folders
 
 
-def choose_upstream(request: Request, kind: str) -> tuple[Result, Settings]:
-    """The model or bank to build on, and the settings to go on with. Never starts a stage."""
-    stated = within(request.explicit, *SECTIONS[kind])
-    if named := _named_upstream(request, kind):
-        if conflicts := differences(named.manifest, stated):
-            raise AttrbankError(
-                f"The {kind} {named.key} was made with {', '.join(conflicts)}, which is not what was asked for. "
-                f"Drop those settings, or run `attrbank {_first_stage(conflicts)}` and what follows with them."
-            )
-        return request.cache.hold(named), request.settings_over(named.manifest)
+@dataclass(frozen=True)
+class Choice:
+    result: Result
+    settings: Settings  # to go on with
+    recipe: Flat  # what travels on to a result that is built on it
+    data: DataMatcher
+    resolved: Resolved
 
-    settings = request.settings()
-    cached = request.cache.results(kind)
-    wanted = within(to_flat(settings), *SECTIONS[kind])
-    exact = [result for result in cached if not differences(result.manifest, wanted)]
-    agreeing = exact or [result for result in cached if not differences(result.manifest, stated)]
-    if not agreeing:
-        raise AttrbankError(_no_upstream(request, kind, cached))
-    candidates = _narrowed(request, agreeing)
-    if len(candidates) > 1:
-        raise AttrbankError(
-            listing(
-                f"Several {kind}s in {request.cache.path} fit. Pick one with --from KEY:",
-                contrasted(candidates, SECTIONS[kind]),
-            )
-        )
-    chosen = request.cache.hold(candidates[0])
-    if exact:
-        log.info(f"Using the {kind} {chosen.key}.")
-        return chosen, settings
-    log.info(
-        f"Using the {kind} {chosen.key}, the only one that fits: {', '.join(differences(chosen.manifest, wanted))}."
+
+def parse_request(options: Mapping[str, Any]) -> Request:
+    """The request, with a key in `stage1.init` turned into its folder."""
+    request = Request.parse(options)
+    start = request.stated.get("stage1.init")
+    if not start or not _is_key(start) or Path(start).exists():
+        return request
+    return replace(request, assigned=request.assigned | {"stage1.init": by_key(request.cache, start).location})
+
+
+def all_results(cache: Cache, kind: str | None = None) -> list[Result]:
+    return finished_results(cache.path, kind)
+
+
+def all_folders(root: Path) -> Iterator[Path]:
+    return result_folders(root)
+
+
+def by_key(cache: Cache, key: str, kind: str | None = None) -> Result:
+    """The result with this key or start of a key, or in this folder."""
+    if (Path(key) / MANIFEST).is_file() or not _is_key(key):
+        matches = [Result.open(key)]
+    else:
+        matches = [result for result in all_results(cache) if result.key.startswith(key)]
+    if len(matches) != 1:
+        raise refusals.no_such_key(cache, key, matches)
+    if kind not in (None, matches[0].manifest.kind):
+        raise AttrbankError(f"{key} is a {matches[0].manifest.kind}, and this command builds on a {kind}.")
+    return cache.hold(matches[0])
+
+
+def by_digest(cache: Cache, kind: str, digest: str | None) -> Result | None:
+    matches = (cache.hold(result) for result in all_results(cache, kind) if result.manifest.digest == digest)
+    return next(matches, None)
+
+
+def already_made(cache: Cache, draft: Manifest) -> Result | None:
+    """The result with the draft's key: in its usual folder, or else a copy under any name."""
+    if result := cache.finished(draft):
+        return result
+    for result in all_results(cache, draft.kind):
+        if result.key == draft.key:
+            result.check_present()
+            return result
+    return None
+
+
+def obtain(request: Request, draft: Manifest, build: Builder) -> tuple[Result, bool]:
+    """Find or build a model or bank. Gives it, and whether it was reused."""
+    cache = request.cache
+    if not request.force and (result := already_made(cache, draft)):
+        return cache.hold(result), True
+    result, reused = cache.produce(draft, build, request.force)
+    if request.force:
+        results = all_results(cache)
+        lineage = Lineage(results)
+        orphans = [each.key for each in results if each.manifest.upstream == result.key and lineage.outdated(each)]
+        if orphans:
+            log.warning(listing(f"These were built on the {draft.kind} that this replaces, and are outdated:", orphans))
+    return cache.hold(result), reused
+
+
+def bank_behind(request: Request, head: Manifest) -> Result | None:
+    """The head's bank, if it is in the cache, is given with `--bank`, or is still where it was on this machine."""
+    digest = head.inputs["upstream"]
+    if bank := by_digest(request.cache, "bank", digest):
+        return bank
+    noted = head.locations.get("bank")
+    for location in filter(None, (request.bank, None if is_url(noted or "") else noted)):
+        with suppress(AttrbankError):
+            if (bank := Result.open(location, "bank")).manifest.digest == digest:
+                return bank
+    return None
+
+
+def choose_upstream(request: Request, kind: str, uses: str | None = None) -> Choice:
+    """The model or bank to build on. `uses` is the section of the settings that the command goes on with."""
+    choice = _choose(request, kind)
+    if uses:
+        taken = _not_stated(request, within(to_flat(choice.settings), uses))
+        choice.resolved["settings"] |= taken
+    _announce(choice.resolved)
+    return choice
+
+
+def choose_head(request: Request) -> Choice:
+    """The head that `--from` names, or else the refit that the usual options describe."""
+    named = by_key(request.cache, request.from_key) if request.from_key else None
+    if named and named.manifest.kind != "bank":
+        choice = _named(request, by_key(request.cache, named.location, "head"))
+    else:
+        choice = _refit_of(request, _choose(request, "bank"))
+    _announce(choice.resolved)
+    return choice
+
+
+def _choose(request: Request, kind: str) -> Choice:
+    if kind == "bank" and request.bank:
+        return _named(request, request.cache.hold(Result.open(request.bank, "bank")))
+    if request.from_key:
+        return _named(request, by_key(request.cache, request.from_key, kind))
+    return _described(request, kind)
+
+
+def _named(request: Request, result: Result) -> Choice:
+    """A result that was named stands, provided that all else that was stated is true of it."""
+    manifest, data = result.manifest, DataMatcher(request)
+    if conflicts := differences(manifest, _describing(request.stated, manifest.stage)):
+        raise refusals.conflict(result, conflicts)
+    resolved: Resolved = {"settings": {}}
+    if data.names_data:
+        bank = bank_behind(request, manifest) if manifest.kind == "head" else None
+        match = data.match(bank or result)
+        if match is None:
+            raise refusals.other_data(request, result)
+        resolved["data"] = match.value
+    upstream = [each for kind in ("model", "bank") for each in all_results(request.cache, kind)]
+    if reason := Lineage(upstream).outdated(result):
+        log.warning(f"The {manifest.kind} {result.key} is outdated, as {reason}.")
+    return _inheriting(request, result, data, resolved)
+
+
+def _described(request: Request, kind: str) -> Choice:
+    """The result that matches exactly, or else the only one that agrees with all that was stated."""
+    own = to_flat(request.settings())
+    cached, data = all_results(request.cache, kind), DataMatcher(request)
+    models = all_results(request.cache, "model")
+    lineage = Lineage(models)
+    agreeing = [result for result in cached if not differences(result.manifest, _describing(request.stated, kind))]
+
+    def distance(result: Result) -> tuple[bool, bool]:
+        return bool(differences(result.manifest, _describing(own, kind))), not data.is_namesake(result.manifest)
+
+    passed_over = []
+    for (is_inexact, _), tier in groupby(sorted(agreeing, key=distance), key=distance):
+        fitting: dict[str, tuple[Result, Match]] = {}
+        for result in tier:
+            verdict = _verdict(request, result, data, lineage)
+            if isinstance(verdict, Match):
+                fitting.setdefault(result.manifest.digest, (result, verdict))
+            elif verdict:
+                passed_over.append(verdict)
+        if len(fitting) > 1:
+            raise refusals.several(request, [result for result, _ in fitting.values()])
+        for result, match in fitting.values():
+            request.cache.hold(result)
+            resolved: Resolved = {"data": match.value, "settings": _not_stated(request, {}, result.manifest)}
+            resolved["model" if kind == "model" else "bank"] = result.key
+            if is_inexact:
+                return _inheriting(request, result, data, resolved)
+            return Choice(result, request.settings(), request.preset | request.recipe, data, resolved)
+    if passed_over:
+        raise passed_over[0]
+    has_model = any(
+        data.is_namesake(model.manifest) and not differences(model.manifest, _describing(request.stated, "model"))
+        for model in models
     )
-    return chosen, request.settings_over(chosen.manifest)
+    near = [result for result in cached if data.is_namesake(result.manifest)]
+    lines = [f"{r.key} has {assignments(differences(r.manifest, _describing(request.stated, kind)))}" for r in near]
+    raise refusals.nothing_cached(request, kind, has_model, lines)
 
 
-def changed_data(request: Request, result: Result) -> AttrbankError:
-    return AttrbankError(
-        f"The images or labels have changed since the {result.manifest.kind} {result.key} was made. "
-        f"Restore them, or start again with `{request.command('stage1')}`."
-    )
-
-
-def _first_stage(conflicts: list[str]) -> str:
-    return "stage2" if all(conflict.startswith("stage2.") for conflict in conflicts) else "stage1"
-
-
-def _named_upstream(request: Request, kind: str) -> Result | None:
-    if kind == "bank" and (bank := request.options.get("bank")):
-        return Result.open(bank, "bank")
-    if not (key := request.options.get("from_key")):
-        return None
-    result = request.cache.by_key(key)
-    if result.manifest.kind != kind:
-        raise AttrbankError(f"--from {key} is a {result.manifest.kind}, and this command builds on a {kind}.")
-    return result
-
-
-def _no_upstream(request: Request, kind: str, cached: list[Result]) -> str:
-    stages = ["stage1"]
-    if kind == "bank":
-        stated = within(request.explicit, *SECTIONS["model"])
-        has_model = any(not differences(model.manifest, stated) for model in request.cache.results("model"))
-        stages = ["stage2"] if has_model else ["stage1", "stage2"]
-    commands = " and then ".join(f"`{request.command(stage)}`" for stage in stages)
-    stated = within(request.explicit, *SECTIONS[kind])
-    near = [
-        f"{result.key} has {', '.join(differences(result.manifest, stated))}"
-        for result in cached
-        if result.manifest.settings.get("data.name") == request.explicit["data.name"]
-    ]
-    message = f"{request.cache.path} has no {kind} for these settings. Run {commands} (or `make {' '.join(stages)}`)."
-    return listing(f"{message} Of those that are there:", near) if near else message
-
-
-def _narrowed(request: Request, candidates: list[Result]) -> list[Result]:
-    """Those made from the data as it is now, and from a model that is still there, as far as can be told."""
-    current = [result for result in candidates if _data_is_current(request, result, look_closely=len(candidates) > 1)]
-    if not current:
-        raise changed_data(request, candidates[-1])
-    if len(current) > 1:
-        models = {model.manifest.digest for model in request.cache.results("model")}
-        return [result for result in current if result.manifest.inputs.get("upstream") in models] or current
-    return current
-
-
-def _data_is_current(request: Request, result: Result, look_closely: bool) -> bool:
-    manifest = result.manifest
-    settings = request.settings_over(manifest)
-    root = request.root(settings, manifest.locations.get("data"))
-    files = {root / name: digest for name, digest in manifest.label_files.items()}
-    if not files or not all(path.is_file() for path in files):
-        return True  # a bank works without its data
-    edited = any(file_digest(path) != digest for path, digest in files.items())
-    if not (edited or look_closely):
-        return True
-    from attrbank.data.load import load_dataset
-
+def _verdict(request: Request, result: Result, data: DataMatcher, lineage: Lineage) -> Match | AttrbankError | None:
+    """How a result with agreeing settings fits, or why it does not. None if it is simply of another data set."""
+    is_namesake = data.is_namesake(result.manifest)
     try:
-        return load_dataset(settings.data, root).fingerprint == manifest.inputs["data"]
-    except AttrbankError:
-        return not edited
+        match = data.match(result)
+    except AttrbankError as error:
+        return error if is_namesake or data.names_files else None
+    if match is None:
+        return refusals.other_data(request, result) if is_namesake else None
+    reason = lineage.outdated(result)
+    return refusals.outdated(request, result, reason) if reason else match
 
 
-def contrasted(results: list[Result], sections: tuple[str, ...]) -> list[str]:
-    """A line a result, with the settings in which they differ."""
-    flats = [within(to_flat(to_settings(r.manifest.settings)), *sections) for r in results]
-    varying = [name for name in flats[0] if any(flat[name] != flats[0][name] for flat in flats)]
-    return [
-        "  ".join([result.key, result.manifest.created, *(assignment(name, flat[name]) for name in varying)])
-        for result, flat in zip(results, flats, strict=True)
+def _refit_of(request: Request, bank: Choice) -> Choice:
+    refits = [
+        head
+        for head in all_results(request.cache, "head")
+        if head.manifest.stage == "refit" and head.manifest.inputs["upstream"] == bank.result.manifest.digest
     ]
+    current = [head for head in refits if not Lineage([]).outdated(head)]
+    for wanted in (to_flat(bank.settings), request.stated):
+        fitting = [head for head in current if not differences(head.manifest, within(wanted, "refit"))]
+        if len(fitting) > 1:
+            raise refusals.several(request, fitting)
+        for head in fitting:
+            taken = _not_stated(request, within(settings_of(head.manifest), "refit"))
+            resolved = bank.resolved | {"head": head.key, "settings": bank.resolved["settings"] | taken}
+            if len(current) > 1:
+                log.info(f"This bank has {len(current)} refits. `attrbank status` lists them, and --from picks one.")
+            return replace(bank, result=request.cache.hold(head), resolved=resolved)
+    raise AttrbankError(f"The bank {bank.result.key} has no head for these settings. Run `{request.command('refit')}`.")
+
+
+def _inheriting(request: Request, result: Result, data: DataMatcher, resolved: Resolved) -> Choice:
+    recipe = result.manifest.settings | request.recipe
+    return Choice(result, request.settings_over(result.manifest), recipe, data, resolved)
+
+
+def _describing(flat: Flat, stage_or_kind: str) -> Flat:
+    """Those of these settings that describe a result. The data set's name does not: its content is compared."""
+    sections = sections_of(stage_or_kind) if stage_or_kind in STAGES else KINDS[stage_or_kind].sections
+    return {name: value for name, value in within(flat, *sections).items() if name != "data.name"}
+
+
+def _not_stated(request: Request, used: Flat, manifest: Manifest | None = None) -> Flat:
+    """Those of the settings used, and of the result's own, that the request alone would not have given."""
+    own = to_flat(to_settings(request.preset | request.stated))
+    taken = differences(manifest, within(own, *sections_of(manifest.stage))) if manifest else {}
+    return taken | {name: value for name, value in used.items() if value != own[name]}
+
+
+def _announce(resolved: Resolved) -> None:
+    if found := [f"the {kind} {resolved.get(kind)}" for kind in KINDS if kind in resolved]:
+        log.info(f"Using {' and '.join(found)}.")
+    if resolved["settings"]:
+        log.info(f"Taking these settings from it, as you did not state them: {assignments(resolved['settings'])}.")
+    if resolved.get("data") == Match.NAME:
+        log.info("The data set is not on this machine, so it was matched by its name alone.")
+    elif resolved.get("data") == Match.LABELS:
+        log.info("The data set was matched by its labels and splits; its images were not compared.")
+
+
+def _is_key(text: str) -> bool:
+    return bool(re.fullmatch("[0-9a-f]+", text))

@@ -1,22 +1,42 @@
-"""All three stages in one go."""
+"""`run`: all three stages. It borrows nothing: its results follow from its arguments and the files."""
 
-from typing import Any, Unpack
+from typing import Unpack
 
-from attrbank.commands.refit import run_refit
-from attrbank.commands.request import Options, Request
-from attrbank.commands.stage1 import run_stage1
-from attrbank.commands.stage2 import run_stage2
+from attrbank.commands.answers import HeadAnswer, StageAnswer, stage_answer
+from attrbank.commands.options import RunOptions, described
+from attrbank.commands.refit import refit_answer
+from attrbank.commands.resolver import parse_request
+from attrbank.commands.stage1 import obtain_model
+from attrbank.commands.stage2 import obtain_bank
+from attrbank.data.load import load_dataset
 from attrbank.heads.refit.checks import check_choices
 from attrbank.heads.refit.losses import BUILT_IN
+from attrbank.settings.conflicts import check_conflicts
 
 
-def run_all(**options: Unpack[Options]) -> dict[str, Any]:
+class RunAnswer(HeadAnswer):
+    stage1: StageAnswer
+    stage2: StageAnswer
+    refit: HeadAnswer
+
+
+@described
+def run_all(**options: Unpack[RunOptions]) -> RunAnswer:
     """Stage 1, stage 2 and refit, each on the result of the one before.
 
     Gives the refit's JSON, with each stage's own under `stage1`, `stage2` and `refit`.
     """
-    check_choices(Request.parse(options).settings().refit, BUILT_IN)
-    model = run_stage1(**options)
-    bank = run_stage2(**options | {"from_key": model["path"]})
-    head = run_refit(**options | {"bank": bank["path"]})
-    return {**head, "stage1": model, "stage2": bank, "refit": head}
+    request = parse_request(options)
+    settings = request.settings()
+    check_choices(settings.refit, BUILT_IN)
+    check_conflicts(settings)
+    dataset = load_dataset(settings.data, request.root(settings))
+    model, model_reused = obtain_model(request, settings, dataset)
+    bank, bank_reused = obtain_bank(request, settings, dataset, model, request.preset | request.recipe)
+    head = refit_answer(request, bank, settings, {})
+    return {
+        **head,
+        "stage1": stage_answer(model, model_reused),
+        "stage2": stage_answer(bank, bank_reused),
+        "refit": head,
+    }

@@ -1,48 +1,61 @@
-"""Stage 2 as a command: from a cached model to a bank."""
+"""`stage2`: from a cached model to a bank."""
 
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Annotated, Any, Unpack
 
-from attrbank.commands.request import Options, Request
-from attrbank.commands.resolver import changed_data, choose_upstream
+from attrbank.commands import refusals
+from attrbank.commands.answers import StageAnswer, stage_answer
+from attrbank.commands.options import RunOptions, described
+from attrbank.commands.request import Request
+from attrbank.commands.resolver import choose_upstream, obtain, parse_request
+from attrbank.commands.stage1 import provenance_of
 from attrbank.core.errors import needs_extra
 from attrbank.data.dataset import Dataset
-from attrbank.data.load import load_dataset
 from attrbank.data.pixels import decoded_pixels
-from attrbank.execution.workers import open_workers
 from attrbank.extraction.staging import Staging
 from attrbank.settings.conflicts import check_conflicts
 from attrbank.settings.schema import Settings
-from attrbank.store.keys import SECTIONS, draft_manifest, obtain
+from attrbank.settings.values import Flat, to_flat, to_settings
+from attrbank.store.keys import draft_manifest
 from attrbank.store.manifest import Manifest
 from attrbank.store.result import Result
 
 
-def run_stage2(**options: Unpack[Options]) -> dict[str, Any]:
+class Stage2Options(RunOptions, total=False):
+    from_key: Annotated[str | None, "the model to build on: its key, the start of its key or its folder"]
+
+
+@described
+def run_stage2(**options: Unpack[Stage2Options]) -> StageAnswer:
     """Extract a bank with GOAT, or find it in the cache. Gives `key`, `path` and `reused`."""
-    request = Request.parse(options)
-    model, settings = choose_upstream(request, "model")
+    request = parse_request(options)
+    choice = choose_upstream(request, "model", uses="stage2")
+    model = choice.result
+    # The bank is keyed by its model's own settings, whatever the data set is called today.
+    settings = to_settings(to_flat(choice.settings) | {"data.name": model.manifest.settings["data.name"]})
     check_conflicts(settings)
-    dataset = load_dataset(settings.data, request.root(settings, model.manifest.locations.get("data")))
-    if dataset.fingerprint != model.manifest.inputs["data"]:
-        raise changed_data(request, model)
-    return obtain_bank(request, settings, dataset, model)
+    if not choice.data.is_unchanged(model.manifest):
+        raise refusals.other_data(request, model)
+    bank = obtain_bank(request, settings, choice.data.dataset_for(model.manifest), model, choice.recipe)
+    return stage_answer(*bank) | {"resolved": choice.resolved}
 
 
-def obtain_bank(request: Request, settings: Settings, dataset: Dataset, model: Result) -> dict[str, Any]:
+def obtain_bank(
+    request: Request, settings: Settings, dataset: Dataset, model: Result, recipe: Flat
+) -> tuple[Result, bool]:
+    """The bank, and whether it was reused."""
+
     def build(output: Path, scratch: Path) -> None:
         with needs_extra("Stage 2"):
             from attrbank.extraction.bank_build import BankBuild
             from attrbank.extraction.tasks import Extraction
-        with open_workers(request.options, default=1) as workers:
-            pixels = decoded_pixels(dataset, settings, request.cache)
-            extraction = Extraction(model, pixels, settings)
+        with request.open_workers(default=1) as workers:
+            extraction = Extraction(model, decoded_pixels(dataset, settings, request.cache), settings)
             BankBuild(dataset, extraction, Staging(scratch.absolute()), workers, output.absolute()).run()
 
-    provenance = {"label_files": dataset.label_file_digests(), "locations": {"data": str(dataset.root.absolute())}}
-    return obtain(request, bank_draft(model.manifest, settings, **provenance), build)
+    return obtain(request, bank_draft(model.manifest, settings, recipe, **provenance_of(dataset)), build)
 
 
-def bank_draft(model: Manifest, settings: Settings, **provenance: Any) -> Manifest:
+def bank_draft(model: Manifest, settings: Settings, recipe: Flat | None = None, **provenance: Any) -> Manifest:
     inputs = model.inputs | {"upstream": model.digest}
-    return draft_manifest("bank", "stage2", settings, SECTIONS["bank"], inputs, upstream=model.key, **provenance)
+    return draft_manifest("stage2", settings, inputs, recipe, upstream=model.key, **provenance)

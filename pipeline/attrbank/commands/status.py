@@ -1,44 +1,61 @@
 """`status`: what is cached, its size, and what to run next."""
 
-import os
 import shlex
-from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
-from attrbank.store.cache import UNFINISHED, Cache
+from attrbank.commands.options import PathLike
+from attrbank.commands.request import cache_at
+from attrbank.commands.resolver import all_results
+from attrbank.store.cache import UNFINISHED
 from attrbank.store.files import folder_size
+from attrbank.store.lineage import Lineage
 from attrbank.store.result import Result
 
 NEXT_STAGE = {"model": "stage2", "bank": "refit"}
 
 
-def cache_status(cache: str | os.PathLike[str] | None = None) -> dict[str, Any]:
-    """Gives `results` and `unfinished` work with their sizes, the total `bytes`, and the `next` commands."""
-    root = Path(cache or "cache").expanduser()
-    results = Cache(root).results()
-    unfinished = [
+class Status(TypedDict):
+    cache: str
+    results: list[dict[str, Any]]
+    unfinished: list[dict[str, Any]]
+    bytes: int
+    next: list[str]
+
+
+def cache_status(cache: PathLike | None = None) -> Status:
+    """Gives `results` and `unfinished` work with their sizes, the total `bytes`, and the `next` commands.
+
+    A result that commands no longer take unless it is named has the reason under `outdated`.
+    """
+    store = cache_at(cache)
+    results = all_results(store)
+    unfinished: list[dict[str, Any]] = [
         {"stage": folder.parent.name, "key": folder.stem, "path": str(folder), "bytes": folder_size(folder)}
-        for folder in sorted(root.glob(f"*/*{UNFINISHED}"))
+        for folder in sorted(store.path.glob(f"*/*{UNFINISHED}"))
     ]
-    rows = [_row(result) for result in results]
-    built_on = {result.manifest.upstream for result in results}
+    lineage = Lineage(results)
+    rows = [_row(result, lineage.outdated(result)) for result in results]
+    built_on = {result.manifest.inputs.get("upstream") for result in results}
     commands = [
         ["attrbank", NEXT_STAGE[result.manifest.kind], "--from", result.key]
         for result in results
-        if result.manifest.kind in NEXT_STAGE and result.key not in built_on
+        if result.manifest.kind in NEXT_STAGE
+        and result.manifest.digest not in built_on
+        and not lineage.outdated(result)
     ]
     if not unfinished and all(result.manifest.kind == "pixels" for result in results):
         commands = [["attrbank", "run", "--dataset", "demo"]]
+    option = ["--cache", str(store.path)] if cache else []
     return {
-        "cache": str(root),
+        "cache": str(store.path),
         "results": rows,
         "unfinished": unfinished,
         "bytes": sum(row["bytes"] for row in rows + unfinished),
-        "next": [shlex.join(command + (["--cache", str(root)] if cache else [])) for command in commands],
+        "next": [shlex.join(command + option) for command in commands],
     }
 
 
-def _row(result: Result) -> dict[str, Any]:
+def _row(result: Result, outdated: str | None) -> dict[str, Any]:
     manifest = result.manifest
     return {
         "stage": manifest.stage,
@@ -48,4 +65,5 @@ def _row(result: Result) -> dict[str, Any]:
         "created": manifest.created,
         "bytes": manifest.size,
         "path": result.where,
+        "outdated": outdated,
     }

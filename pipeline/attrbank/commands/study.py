@@ -1,4 +1,4 @@
-"""`study` as a command: run what is not cached, and write the table."""
+"""`study`: run what is not cached, and write the table."""
 
 import os
 from dataclasses import dataclass
@@ -9,8 +9,10 @@ from typing import Any, Unpack
 import numpy as np
 
 from attrbank.bank.reader import BankReader
+from attrbank.commands.options import PathLike, RunOptions, described
+from attrbank.commands.outputs import check_output
 from attrbank.commands.refit import refit_one
-from attrbank.commands.request import Options, PathLike, Request
+from attrbank.commands.request import Request
 from attrbank.commands.stage1 import obtain_model
 from attrbank.commands.stage2 import obtain_bank
 from attrbank.commands.studies.definition import read_study
@@ -19,9 +21,8 @@ from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
 from attrbank.evaluation.curves import accuracy_at, sliding_curve
 from attrbank.evaluation.seeds import over_seeds
-from attrbank.heads.head import Head, describe_head
-from attrbank.report.study_tables import write_tables
-from attrbank.store.result import Result
+from attrbank.heads.head import Head, read_figures
+from attrbank.report.study_tables import table_files, write_tables
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,9 @@ class Outcome:
     curve: np.ndarray
 
 
+@described
 def run_study(
-    study: PathLike, *, out: PathLike | None = None, plan_only: bool = False, **options: Unpack[Options]
+    study: PathLike, *, out: PathLike | None = None, plan_only: bool = False, **options: Unpack[RunOptions]
 ) -> dict[str, Any]:
     """Run a study, a preset or a TOML file, and write Markdown, CSV and LaTeX into the folder `out`.
 
@@ -48,6 +50,10 @@ def run_study(
     fill_plan(jobs, datasets)
     if all(job.error for job in jobs):
         raise AttrbankError(str(jobs[0].error))
+    stem = f"{path.stem}-{jobs[0].dataset}" if options.get("dataset") else path.stem
+    files = table_files(Path(out or "studies") / stem)
+    for file in files.values():
+        check_output(file, [path, *datasets.label_files()])
     result: dict[str, Any] = {
         "title": definition.title,
         "note": definition.note,
@@ -69,8 +75,7 @@ def run_study(
         _row(job, seeds, result["common_F1"][job.dataset]) for job, seeds in zip(jobs, outcomes, strict=True)
     ]
     result["failed"] = sum(bool(job.error) for job in jobs)
-    stem = f"{path.stem}-{jobs[0].dataset}" if options.get("dataset") else path.stem
-    return result | {"files": write_tables(result, Path(out or "studies") / stem)}
+    return result | {"files": write_tables(result, files)}
 
 
 def _run(job: Job, datasets: Datasets) -> list[Outcome]:
@@ -89,10 +94,10 @@ def _run(job: Job, datasets: Datasets) -> list[Outcome]:
 
 def _outcome(request: Request, head: str, datasets: Datasets) -> Outcome:
     settings, dataset = request.settings(), datasets.of(request)
-    model = Result.open(obtain_model(request, settings, dataset)["path"])
-    bank = Result.open(obtain_bank(request, settings, dataset, model)["path"])
-    refit, reused = refit_one(request, BankReader(bank), settings, {})
-    scores, metrics = Head.read(refit).scores, describe_head(refit, reused)["metrics"]
+    model, _ = obtain_model(request, settings, dataset)
+    bank, _ = obtain_bank(request, settings, dataset, model, request.preset | request.recipe)
+    refit, _ = refit_one(request, BankReader(bank), settings, {})
+    scores, metrics = Head.read(refit).scores, read_figures(refit).metrics
     split = scores.headline_split()
     if split is None:
         raise AttrbankError("There are no test or validation images to score.")

@@ -1,4 +1,4 @@
-"""`data check`: what a data set holds, and what is wrong with it, before any training."""
+"""What a data set holds, and what is wrong with it, before any training."""
 
 import hashlib
 import io
@@ -6,36 +6,45 @@ import os
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
-from typing import Any, Unpack
+from typing import Any
 
+import msgspec
 import numpy as np
 
-from attrbank.bank.plan import planned_bytes
-from attrbank.commands.request import Options, Request
 from attrbank.core.labels import SPLITS, side_counts
 from attrbank.data.dataset import Dataset
 from attrbank.data.images import UnreadableImage, open_rgb
-from attrbank.data.load import load_dataset
 from attrbank.execution.progress import Progress
 from attrbank.execution.workers import usable_cores
-from attrbank.settings.schema import Settings
 
 FEW_TO_LEARN, FEW_TO_SCORE = 10, 5
 EXAMPLES = 100
 BLOCK = 512
-# Asking timm would import torch. Other backbones are taken to be as wide as the default one.
-POOLED_WIDTHS = {"test_resnet": 96, "resnet18": 512, "resnet50": 2048, "vit_small": 384, "vit_base": 768}
-DEFAULT_WIDTH = 1024
 
 
-def check_data(**options: Unpack[Options]) -> dict[str, Any]:
-    """Count splits and labels, and find rare attributes, bad images and leaks between splits.
+class ImageList(msgspec.Struct, frozen=True):
+    count: int
+    examples: list[Any]
 
-    Findings are returned, not raised. Each list of images has a `count` and at most 100 `examples`.
-    """
-    request = Request.parse(options)
-    settings = request.settings()
-    dataset = load_dataset(settings.data, request.root(settings))
+
+class Findings(msgspec.Struct, frozen=True):
+    splits: dict[str, int]
+    positives: dict[str, int]
+    rates: dict[str, float]
+    unknown: dict[str, int]
+    positives_by_split: dict[str, dict[str, int]]
+    groups: dict[str, list[str]]
+    exclusive: list[str]
+    too_rare_to_learn: list[str]
+    too_rare_to_score: dict[str, list[str]]
+    seen_identity: dict[str, int] | None
+    missing: ImageList
+    unreadable: ImageList
+    duplicates: ImageList
+    duplicates_across_splits: ImageList
+
+
+def examine(dataset: Dataset) -> Findings:
     counts = {split: side_counts(dataset.labels[dataset.indices(split)]) for split in SPLITS}
     total = np.sum(list(counts.values()), axis=0)
 
@@ -46,21 +55,19 @@ def check_data(**options: Unpack[Options]) -> dict[str, Any]:
         return [dataset.attributes[index] for index in np.flatnonzero(counts[split].min(axis=1) < least)]
 
     sizes = {split: len(dataset.indices(split)) for split in SPLITS}
-    return {
-        "dataset": settings.data.name,
-        "splits": sizes,
-        "positives": by_attribute(total[:, 1]),
-        "rates": by_attribute(total[:, 1] / np.maximum(total.sum(axis=1), 1)),
-        "unknown": by_attribute(len(dataset) - total.sum(axis=1)),
-        "positives_by_split": {split: by_attribute(counts[split][:, 1]) for split in SPLITS},
-        "groups": dataset.groups,
-        "exclusive": dataset.exclusive,
-        "too_rare_to_learn": rare("train", FEW_TO_LEARN),
-        "too_rare_to_score": {split: rare(split, FEW_TO_SCORE) for split in SPLITS[1:] if sizes[split]},
-        "seen_identity": _seen_identities(dataset),
+    return Findings(
+        splits=sizes,
+        positives=by_attribute(total[:, 1]),
+        rates=by_attribute(total[:, 1] / np.maximum(total.sum(axis=1), 1)),
+        unknown=by_attribute(len(dataset) - total.sum(axis=1)),
+        positives_by_split={split: by_attribute(counts[split][:, 1]) for split in SPLITS},
+        groups=dataset.groups,
+        exclusive=dataset.exclusive,
+        too_rare_to_learn=rare("train", FEW_TO_LEARN),
+        too_rare_to_score={split: rare(split, FEW_TO_SCORE) for split in SPLITS[1:] if sizes[split]},
+        seen_identity=_seen_identities(dataset),
         **_image_findings(dataset),
-        "disk": _disk(dataset, settings),
-    }
+    )
 
 
 def _seen_identities(dataset: Dataset) -> dict[str, int] | None:
@@ -89,7 +96,7 @@ def _inspect(dataset: Dataset, index: int) -> tuple[bytes, str | None]:
     return hashlib.sha256(content + box).digest(), None
 
 
-def _image_findings(dataset: Dataset) -> dict[str, Any]:
+def _image_findings(dataset: Dataset) -> dict[str, ImageList]:
     assert dataset.split is not None
     unreadable = []
     copies: dict[bytes, list[int]] = defaultdict(list)
@@ -116,19 +123,4 @@ def _image_findings(dataset: Dataset) -> dict[str, Any]:
     findings: dict[str, list[Any]] = {"missing": missing, "unreadable": unreadable}
     for name, sets in (("duplicates", duplicates), ("duplicates_across_splits", leaking)):
         findings[name] = [[dataset.images[index] for index in indices[:EXAMPLES]] for indices in sets]
-    return {name: {"count": len(found), "examples": found[:EXAMPLES]} for name, found in findings.items()}
-
-
-def _disk(dataset: Dataset, settings: Settings) -> dict[str, int]:
-    assert dataset.split is not None
-    model = settings.model
-    pooled = next((width for name, width in POOLED_WIDTHS.items() if model.backbone.startswith(name)), DEFAULT_WIDTH)
-    pooled *= 2 if model.pooling == "token+patches" else 1
-    bank, staging = planned_bytes(dataset.labels, dataset.split, settings.stage2, model.feature_dim or pooled, pooled)
-    pixels = len(dataset) * model.height * model.width * 3
-    return {
-        "feature_dim": model.feature_dim or pooled,
-        "bank_bytes": bank,
-        "staging_bytes": staging,
-        "pixel_bytes": pixels,
-    }
+    return {name: ImageList(len(found), found[:EXAMPLES]) for name, found in findings.items()}

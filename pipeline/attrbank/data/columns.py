@@ -14,7 +14,7 @@ from attrbank.data.codings import UNKNOWN_WORDS, WORDS, as_number, cell_label, c
 from attrbank.data.images import is_image_name
 from attrbank.data.limits import check_size
 from attrbank.data.sheets import Column, Sheet, plain_name
-from attrbank.settings.schema import DataSettings
+from attrbank.settings.data import DataSettings
 
 # As `plain_name` gives them, the likeliest first.
 ROLE_NAMES = {

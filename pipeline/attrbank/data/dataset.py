@@ -1,6 +1,7 @@
 """The one type that every reader returns."""
 
 import hashlib
+import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +14,7 @@ from attrbank.core.groups import restricted
 from attrbank.core.labels import SPLITS
 from attrbank.data.images import cropped, open_rgb
 from attrbank.execution.progress import Progress
-from attrbank.store.files import file_digest, json_digest
+from attrbank.store.files import file_digest, json_digest, leaves_folder
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Dataset:
     boxes: np.ndarray | None = None  # float32 (N, 4): left, top, right and bottom of the object to crop
     parts: np.ndarray | None = None  # float32 (N, P, 2): x and y as shares of the box; NaN if not visible
     part_names: list[str] = field(default_factory=list)
+    metadata: dict[str, np.ndarray] = field(default_factory=dict)  # by column, texts (N,) of dtype object
     benchmark: list[str] | None = None  # the attributes of published figures, in their order
     split_is_drawn: bool = False  # the labels came with no splits
     label_files: list[Path] = field(default_factory=list)
@@ -52,7 +54,8 @@ class Dataset:
 
     def take_images(self, indices: np.ndarray) -> "Dataset":
         arrays = {name: value[indices] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
-        return replace(self, images=[self.images[index] for index in indices.tolist()], **arrays)
+        metadata = {name: texts[indices] for name, texts in self.metadata.items()}
+        return replace(self, images=[self.images[index] for index in indices.tolist()], metadata=metadata, **arrays)
 
     def take_attributes(self, names: list[str]) -> "Dataset":
         column = {name: index for index, name in enumerate(self.attributes)}
@@ -60,20 +63,39 @@ class Dataset:
         labels = self.labels[:, [column[name] for name in names]]
         return replace(self, labels=labels, attributes=names, groups=groups, exclusive=exclusive)
 
+    def has_any_image(self) -> bool:
+        return any(self.path(index).exists() for index in range(len(self)))
+
     @cached_property
-    def image_digest(self) -> str:
-        """A digest of the images' bytes, in order."""
-        digest, problems = hashlib.sha256(), []
-        with Progress("Checking images", len(self), "images") as bar:
-            for index in range(len(self)):
+    def file_digests(self) -> list[bytes]:
+        """The SHA-256 of each image's file. A frame with many boxes is read once."""
+        digests, problems = {}, []
+        names = dict.fromkeys(self.images)
+        with Progress("Checking images", len(names), "images") as bar:
+            for name in names:
                 try:
-                    digest.update(hashlib.sha256(self.path(index).read_bytes()).digest())
+                    digests[name] = hashlib.sha256((self.root / name).read_bytes()).digest()
                 except (OSError, ValueError) as error:
-                    problems.append(f"{self.path(index)}: {getattr(error, 'strerror', error)}")
+                    problems.append(f"{self.root / name}: {getattr(error, 'strerror', error)}")
                 bar.update()
         if problems:
-            raise AttrbankError(listing(f"{len(problems):,} of {len(self):,} images cannot be opened:", problems))
-        return digest.hexdigest()
+            raise AttrbankError(listing(f"{len(problems):,} of {len(names):,} images cannot be opened:", problems))
+        return [digests[name] for name in self.images]
+
+    @property
+    def image_digest(self) -> str:
+        """A digest of the images' bytes, in order."""
+        return hashlib.sha256(b"".join(self.file_digests)).hexdigest()
+
+    def row_digests(self) -> np.ndarray:
+        """A uint64 for each row, by which its image and box are known under any name."""
+        digests = self.file_digests
+        if self.boxes is not None:
+            digests = [
+                digest if np.isnan(box).any() else hashlib.sha256(digest + box.astype("<f4").tobytes()).digest()
+                for digest, box in zip(digests, self.boxes, strict=True)
+            ]
+        return np.frombuffer(b"".join(digest[:8] for digest in digests), "<u8")
 
     @cached_property
     def fingerprint(self) -> str:
@@ -86,9 +108,13 @@ class Dataset:
             for name, value in vars(self).items()
             if isinstance(value, np.ndarray)
         }
+        arrays |= {f"metadata/{name}": json_digest(texts.tolist()) for name, texts in self.metadata.items()}
         return json_digest([content_digest, self.attributes, self.groups, self.exclusive, arrays])
 
     def label_file_digests(self) -> dict[str, str]:
-        root = self.root.resolve()
-        files = [file.resolve() for file in self.label_files]
-        return {file.relative_to(root).as_posix(): file_digest(file) for file in files if file.is_relative_to(root)}
+        """By each file's path within the data folder, or by its name if it lies outside."""
+        digests = {}
+        for file in self.label_files:
+            place = os.path.relpath(file, self.root)
+            digests[file.name if leaves_folder(place) else Path(place).as_posix()] = file_digest(file)
+        return digests

@@ -11,7 +11,7 @@ from attrbank.data.locate import find_file
 from attrbank.data.readers.lists import is_list
 from attrbank.data.readers.matlab import read_matlab
 from attrbank.data.text import stream_lines
-from attrbank.settings.schema import DataSettings
+from attrbank.settings.data import DataSettings
 
 
 @dataclass(frozen=True)

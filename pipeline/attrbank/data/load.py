@@ -14,7 +14,7 @@ from attrbank.data.formats import choose_format
 from attrbank.data.limits import check_size
 from attrbank.data.locate import MissingData
 from attrbank.data.splits import complete_splits
-from attrbank.settings.schema import DataSettings
+from attrbank.settings.data import DataSettings
 
 
 def load_dataset(settings: DataSettings, root: Path) -> Dataset:
@@ -56,7 +56,7 @@ def _read(settings: DataSettings, root: Path) -> Dataset:
         return form.read(root, settings)
     except MissingData as error:
         published = f" It is published at {form.published}." if form.published else ""
-        raise AttrbankError(
+        raise MissingData(
             f"Cannot find the {settings.name} data: {str(error) or f'there is no folder {root}'}. "
             f"Expected {form.expected}.{published} Name its folder with --data (DATA= in make)."
         ) from None

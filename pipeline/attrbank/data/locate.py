@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from attrbank.core.errors import AttrbankError
-from attrbank.data.images import is_image_name
+from attrbank.data.walk import HIDDEN
 
 DEPTH = 4
-HIDDEN = (".", "__MACOSX")
 
 
 def folders_under(root: Path, depth: int = DEPTH) -> Iterator[Path]:
@@ -37,7 +36,11 @@ def search_file(root: Path, *names: str) -> Path | None:
 def find_file(root: Path, stated: str | None, *names: str) -> Path:
     """The file that `data.file` states, or else one with a usual name."""
     as_stated = [path for path in (root / stated, Path(stated)) if path.is_file()] if stated else []
-    found = as_stated[0] if as_stated else search_file(root, *([Path(stated).name] if stated else names))
+    if as_stated:
+        return as_stated[0]
+    if stated and Path(stated).name != stated:  # a file of that name in another folder is another file
+        raise MissingData(f"there is no file {stated}" + ("" if Path(stated).is_absolute() else f" in {root}"))
+    found = search_file(root, *([stated] if stated else names))
     if found is None:
         raise MissingData(f"there is no {stated or ' or '.join(names)} in {root}" if root.is_dir() else "")
     return found
@@ -70,13 +73,6 @@ def image_paths(root: Path, names: Sequence[str], near: Path | None = None) -> l
 
 class MissingData(AttrbankError):
     """A reader did not find its files. `load_dataset` adds what was expected and where it is published."""
-
-
-def images_under(folder: Path) -> Iterator[Path]:
-    """The images in a folder and below it, in order of name, without hidden files."""
-    for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith(HIDDEN))
-        yield from (Path(parent, name) for name in sorted(names) if is_image_name(name) and not name.startswith(HIDDEN))
 
 
 def folded(name: str) -> str:

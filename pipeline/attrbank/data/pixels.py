@@ -50,5 +50,5 @@ def decoded_pixels(dataset: Dataset, settings: Settings, cache: Cache) -> Path:
         if problems:
             raise AttrbankError(listing(f"{len(problems):,} images cannot be read. Replace or remove them:", problems))
 
-    result, _ = cache.produce(draft_manifest("pixels", "pixels", settings, (), inputs), build)
+    result, _ = cache.produce(draft_manifest("pixels", settings, inputs), build)
     return cache.hold(result).checked_path(PIXELS)

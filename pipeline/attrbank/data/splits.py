@@ -10,7 +10,7 @@ from attrbank.core.groups import check_names
 from attrbank.core.labels import TEST, TRAIN, UNUSED, VAL, numbered_identities
 from attrbank.core.log import log
 from attrbank.data.dataset import Dataset
-from attrbank.settings.schema import DataSettings
+from attrbank.settings.data import DataSettings
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training", "trainval"), TRAIN),

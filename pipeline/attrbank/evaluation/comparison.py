@@ -28,7 +28,8 @@ class Contender:
     def outcome(self, names: list[str], baseline: str | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Logits and decisions for these attributes, of the head or of one of its baselines."""
         logits = self.scores.baselines()[baseline] if baseline else self.scores.logits
-        decisions = decide(logits, 0.0 if baseline else np.array(self.point.thresholds), self.scores.exclusive)
+        exclusive = self.scores.exclusive
+        decisions = decide(logits, 0.0, exclusive) if baseline else self.point.decisions(logits, exclusive)
         columns = self.columns(names)
         return logits[:, columns], decisions[:, columns]
 
@@ -36,7 +37,20 @@ class Contender:
         return [self.attributes.index(name) for name in names]
 
 
-def compare(contenders: list[Contender], splits: dict[str, np.ndarray], resamples: int) -> dict[str, Any]:
+class Comparison(msgspec.Struct, kw_only=True):
+    attributes: list[str]
+    unmatched: list[str]
+    left_out: dict[str, list[str]]
+    resampled_by: str
+    operating_point: OperatingPoint
+    metrics: dict[str, dict[str, Figures]] = {}  # by head and split, as the intervals are
+    intervals: dict[str, dict[str, dict[str, list[float] | None]]] = {}
+    difference: dict[str, dict[str, dict[str, Any]]] = {}  # by split, as the rest are
+    calibration_error: dict[str, dict[str, float | None]] = {}
+    achieved: dict[str, dict[str, Any] | None] = {}
+
+
+def compare(contenders: list[Contender], splits: dict[str, np.ndarray], resamples: int) -> Comparison:
     """Score the contenders on the attributes that they all have."""
     first = contenders[0]
     names = [
@@ -48,8 +62,15 @@ def compare(contenders: list[Contender], splits: dict[str, np.ndarray], resample
     outcomes = {baseline: first.outcome(names, baseline) for baseline in scores.baselines()}
     outcomes |= {name: c.outcome(names) for name, c in zip((first.name, AGAINST), contenders, strict=False)}
     probabilities = first.point.probabilities(first.scores.logits)[:, first.columns(names)]
-    result: dict[str, Any] = {name: {head: {} for head in outcomes} for name in ("metrics", "intervals")}
-    result |= {"difference": {}, "calibration_error": {}, "achieved": {}}
+    result = Comparison(
+        attributes=names,
+        unmatched=[name for name in first.attributes if name not in names],
+        left_out=scores.left_out(names, splits),
+        resampled_by="image" if scores.identities is None else "identity",
+        operating_point=first.point,
+        metrics={head: {} for head in outcomes},
+        intervals={head: {} for head in outcomes},
+    )
     for split, rows in splits.items():
         labels = scores.labels[rows]
         here = {head: (logits[rows], decisions[rows]) for head, (logits, decisions) in outcomes.items()}
@@ -61,39 +82,35 @@ def compare(contenders: list[Contender], splits: dict[str, np.ndarray], resample
                 here, labels, None if scores.identities is None else scores.identities[rows], resamples
             )
         for head in here:
-            result["metrics"][head][split] = figures[head]
-            result["intervals"][head][split] = {metric: interval(values) for metric, values in samples[head].items()}
+            result.metrics[head][split] = figures[head]
+            result.intervals[head][split] = {metric: interval(values) for metric, values in samples[head].items()}
         if AGAINST in here:
-            result["difference"][split] = {
+            result.difference[split] = {
                 metric: {
                     "value": None if value is None else value - (figures[AGAINST][metric] or 0.0),
                     "interval": interval(samples[first.name][metric] - samples[AGAINST][metric]),
                 }
                 for metric, value in figures[first.name].items()
             }
-        result["calibration_error"][split] = {
+        result.calibration_error[split] = {
             "uncalibrated": calibration_error(sigmoid(here[first.name][0]), labels),
             "calibrated": calibration_error(probabilities[rows], labels) if first.point.calibrated else None,
         }
-        result["achieved"][split] = _achieved(first.point, names, figures[first.name], details[first.name])
-    return result | {
-        "attributes": names,
-        "unmatched": [name for name in first.attributes if name not in names],
-        "left_out": scores.left_out(names, splits),
-        "resampled_by": "image" if scores.identities is None else "identity",
-        "operating_point": msgspec.to_builtins(first.point),
-    }
+        result.achieved[split] = _achieved(first.point, names, figures[first.name], details[first.name])
+    return result
 
 
 def _achieved(
     point: OperatingPoint, names: list[str], figures: Figures, details: dict[str, np.ndarray]
 ) -> dict[str, Any] | None:
     """For a point with a target: what was asked for, and what came of it."""
+    if " and " in point.asked:  # joined heads, each at a point of its own
+        return None
     kind, target = parse_point(point.asked)
     if not target or kind == "ma-within-f1":  # whose target is relative to validation
         return None
     if kind == "ma-at-f1":
         return {"metric": "F1", "asked": 100 * target, "value": figures["F1"]}
-    values = details[kind][[name not in point.too_few + point.unreachable for name in names]]
+    values = details[kind][[name not in point.too_few for name in names]]
     counts = {"attributes": int((~np.isnan(values)).sum()), "met": int((values >= 100 * target - 1e-9).sum())}
     return {"metric": kind, "asked": 100 * target, "value": mean_of_scored(values), **counts}

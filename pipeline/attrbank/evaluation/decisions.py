@@ -13,11 +13,22 @@ def exclusive_numbers(
     return np.array([numbers.get(name, -1) for name in attributes], np.int32)
 
 
-def decide(logits: np.ndarray, thresholds: np.ndarray | float, exclusive: np.ndarray) -> np.ndarray:
-    """Yes above the threshold; in an exclusive group, yes for the one member that is furthest above its own."""
+def decide(
+    logits: np.ndarray, thresholds: np.ndarray | float, exclusive: np.ndarray, ranks: np.ndarray | None = None
+) -> np.ndarray:
+    """Yes above the threshold. In an exclusive group, yes for the one member that ranks highest.
+
+    Without `ranks`, that is the member furthest above its own threshold.
+    """
     margins = logits - thresholds
     decisions = margins > 0
-    for group in set(exclusive.tolist()) - {-1}:
-        members = np.flatnonzero(exclusive == group)
-        decisions[:, members] = members == members[margins[:, members].argmax(axis=1)][:, None]
+    ranks = margins if ranks is None else ranks
+    for members in exclusive_members(exclusive):
+        winners = members[ranks[:, members].argmax(axis=1)]
+        decisions[:, members] = members == winners[:, None]
     return decisions
+
+
+def exclusive_members(exclusive: np.ndarray) -> list[np.ndarray]:
+    """The attributes of each exclusive group."""
+    return [np.flatnonzero(exclusive == group) for group in sorted(set(exclusive.tolist()) - {-1})]

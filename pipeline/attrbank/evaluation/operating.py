@@ -13,8 +13,10 @@ from attrbank.evaluation.calibration import LEAST_LABELS, calibration_on_validat
 from attrbank.evaluation.decisions import decide
 from attrbank.evaluation.metrics import log_odds, mean_accuracy_and_f1, sigmoid
 from attrbank.evaluation.scores import Scores
+from attrbank.evaluation.targets import misses, thresholds_for
 
 POINTS = "default, best-mA, best-F1, mA-at-F1=X, mA-within-F1=X, precision=X or recall=X, with X in percent"
+TARGETED = ("precision", "recall")
 SEARCHED = ("best-ma", "best-f1", "ma-at-f1", "ma-within-f1")
 # Thresholds on calibrated logits are share × log-odds of the rate + shift. In theory (1, 0) is best for mA, and a
 # share of 0 for F1. Two numbers for all attributes carry over to new images better than one for each.
@@ -31,7 +33,12 @@ class OperatingPoint(msgspec.Struct, frozen=True, kw_only=True):
     slope: list[float]
     intercept: list[float]
     too_few: list[str] = []  # validation labels to fit on, so these keep the default threshold
-    unreachable: list[str] = []  # no threshold gives these the precision asked for, so they keep the default
+    unreachable: list[str] = []  # these miss the precision or recall asked for, on validation
+    most_probable: bool = False  # wins an exclusive group; in exports that lack it, the furthest above its threshold
+
+    def decisions(self, logits: np.ndarray, exclusive: np.ndarray) -> np.ndarray:
+        ranks = np.array(self.slope) * logits + np.array(self.intercept) if self.most_probable else None
+        return decide(logits, np.array(self.thresholds), exclusive, ranks)
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         return sigmoid(np.array(self.slope) * logits + np.array(self.intercept)).astype(np.float32)
@@ -50,55 +57,55 @@ def parse_point(text: str) -> tuple[str, float]:
 
 
 def fit_operating_point(scores: Scores, attributes: list[str], asked: str, calibrate: bool) -> OperatingPoint:
+    """An exclusive group's answer is its most probable member.
+
+    Uncalibrated, its members' thresholds therefore move into their probabilities. Calibrated, they have no say.
+    """
     kind, target = parse_point(asked)
-    count = len(attributes)
-    thresholds, line = np.zeros(count), np.stack([np.ones(count), np.zeros(count)])
-    enough, reached = np.ones(count, bool), np.ones(count, bool)
+    count, is_val = len(attributes), scores.split == VAL
+    logits, labels = scores.logits[is_val], scores.labels[is_val]
+    thresholds, slope, intercept, enough = np.zeros(count), np.ones(count), np.zeros(count), np.ones(count, bool)
     if kind != "default" or calibrate:
-        logits, labels = scores.logits[scores.split == VAL], scores.labels[scores.split == VAL]
-        if not len(labels):
+        if not is_val.any():
             raise AttrbankError(
                 "Operating points and calibration are fitted on validation, and this head's bank has no such images. "
                 "Run the stages again without data.train_on_val."
             )
         slope, intercept, enough = calibration_on_validation(scores)
-        line = np.stack([slope, intercept]) if calibrate else line
-        if kind in ("precision", "recall"):
-            for index in np.flatnonzero(enough):
-                threshold = _threshold_for(kind, target, logits[:, index], labels[:, index])
-                thresholds[index], reached[index] = threshold or 0.0, threshold is not None
-        elif kind != "default":
-            family = _family(scores, slope, intercept, enough)
-            thresholds = family[best_candidate(on_validation(scores, family), asked)]
+    ranks = slope * logits + intercept if calibrate else None
+    if kind in TARGETED:
+        thresholds = thresholds_for(kind, target, logits, labels, scores.exclusive, enough)
+    elif kind in SEARCHED:
+        family = _family(scores, slope, intercept, enough)
+        thresholds = family[best_candidate(on_validation(scores, family, ranks), asked)]
+    if not calibrate:
+        slope, intercept = np.ones(count), np.where(scores.exclusive >= 0, 0 - thresholds, 0)
+    missed = np.zeros(count, bool)
+    if kind in TARGETED:
+        missed = enough & misses(kind, target, decide(logits, thresholds, scores.exclusive, ranks), labels)
     point = OperatingPoint(
         asked=asked,
         thresholds=thresholds.tolist(),
         calibrated=calibrate,
-        slope=line[0].tolist(),
-        intercept=line[1].tolist(),
+        slope=slope.tolist(),
+        intercept=intercept.tolist(),
         too_few=[attributes[index] for index in np.flatnonzero(~enough)],
-        unreachable=[attributes[index] for index in np.flatnonzero(~reached)],
+        unreachable=[attributes[index] for index in np.flatnonzero(missed)],
+        most_probable=True,
     )
-    reasons = {
-        f"have under {LEAST_LABELS} validation labels on a side": point.too_few,
-        f"cannot reach {asked}": point.unreachable,
-    }
-    for reason, names in reasons.items():
-        if names:
-            log.warning(f"These attributes {reason}, and keep the default threshold: {', '.join(names)}.")
+    _warn(point, in_groups=bool((scores.exclusive[missed] >= 0).any()))
     return point
 
 
-def _threshold_for(kind: str, target: float, logits: np.ndarray, labels: np.ndarray) -> float | None:
-    """The lowest threshold that has this precision, or the highest that has this recall."""
-    values, where = np.unique(logits[labels >= 0].astype(np.float64), return_inverse=True)
-    said = np.bincount(where)[::-1].cumsum()[::-1]  # at or above each value
-    hits = np.bincount(where, labels[labels >= 0])[::-1].cumsum()[::-1]
-    meets = np.flatnonzero(hits / (said if kind == "precision" else hits[0]) >= target)
-    if not len(meets):
-        return None
-    index = meets[0 if kind == "precision" else -1]
-    return float((values[index] + values[index - 1]) / 2 if index else values[0] - 1)
+def _warn(point: OperatingPoint, in_groups: bool) -> None:
+    if point.too_few:
+        log.warning(
+            f"These attributes have under {LEAST_LABELS} validation labels on a side, and keep the default threshold: "
+            f"{', '.join(point.too_few)}."
+        )
+    if point.unreachable:
+        why = " An exclusive group gives exactly one answer, so not all its members can." if in_groups else ""
+        log.warning(f"These attributes cannot reach {point.asked}: {', '.join(point.unreachable)}.{why}")
 
 
 def _family(scores: Scores, slope: np.ndarray, intercept: np.ndarray, enough: np.ndarray) -> np.ndarray:
@@ -112,17 +119,15 @@ def _family(scores: Scores, slope: np.ndarray, intercept: np.ndarray, enough: np
     return np.stack([np.zeros(len(odds)), *(enough * (row - intercept) / slope for row in calibrated)])
 
 
-def candidate_thresholds(scores: Scores, attributes: list[str], asked: str) -> np.ndarray:
-    """The thresholds among which this operating point is chosen, shape (candidates, attributes)."""
-    if parse_point(asked)[0] in SEARCHED:
-        return _family(scores, *calibration_on_validation(scores))
-    return np.array([fit_operating_point(scores, attributes, asked, calibrate=False).thresholds])
+def searched_thresholds(scores: Scores) -> np.ndarray:
+    """The thresholds among which the points on mA and F1 are chosen, shape (candidates, attributes)."""
+    return _family(scores, *calibration_on_validation(scores))
 
 
-def on_validation(scores: Scores, candidates: np.ndarray) -> np.ndarray:
-    """The validation mA and F1 of each set of thresholds, shape (candidates, 2)."""
+def on_validation(scores: Scores, candidates: np.ndarray, ranks: np.ndarray | None = None) -> np.ndarray:
+    """The validation mA and F1 of each set of thresholds, shape (candidates, 2). `ranks` are as in `decide`."""
     logits, labels = (np.asfortranarray(array[scores.split == VAL]) for array in (scores.logits, scores.labels))
-    return np.array([mean_accuracy_and_f1(decide(logits, row, scores.exclusive), labels) for row in candidates])
+    return np.array([mean_accuracy_and_f1(decide(logits, row, scores.exclusive, ranks), labels) for row in candidates])
 
 
 def best_candidate(figures: np.ndarray, asked: str) -> int:

@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from attrbank.bank.reader import BankReader
-from attrbank.core.groups import restricted
 from attrbank.core.labels import TEST, VAL, one_sided, side_counts
-from attrbank.evaluation.decisions import decide, exclusive_numbers
+from attrbank.evaluation.decisions import decide
 from attrbank.evaluation.metrics import Figures, attribute_figures, log_odds, summary
 
 PER_ATTRIBUTE = ("logits", "stage1", "labels", "rates", "exclusive")
@@ -25,23 +23,6 @@ class Scores:
     exclusive: np.ndarray  # (attributes,), see `exclusive_numbers`
     identities: np.ndarray | None = None
     unseen: np.ndarray | None = None
-
-    @classmethod
-    def of_stage1(cls, bank: BankReader, attributes: list[int]) -> "Scores":
-        rows, unseen = bank.held_out, bank.unseen()
-        names = [bank.meta.attributes[attribute] for attribute in attributes]
-        logits = bank.read("stage1/logits")[rows][:, attributes]
-        return cls(
-            logits=logits,
-            stage1=logits,
-            labels=bank.read("images/labels")[rows][:, attributes],
-            rates=bank.read("stage1/rate")[attributes],
-            images=rows,
-            split=bank.read("images/split")[rows],
-            exclusive=exclusive_numbers(names, *restricted(bank.meta.groups, bank.meta.exclusive, names)),
-            identities=None if unseen is None else bank.read("images/identity")[rows],
-            unseen=None if unseen is None else unseen[rows],
-        )
 
     def arrays(self) -> dict[str, np.ndarray]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -90,10 +71,12 @@ class Scored:
 def score(
     scores: Scores,
     logits: np.ndarray,
-    thresholds: np.ndarray | float = 0.0,
+    decisions: np.ndarray | None = None,
     splits: dict[str, np.ndarray] | None = None,
 ) -> Scored:
-    decisions = decide(logits, thresholds, scores.exclusive)
+    """Without `decisions`, the thresholds are 0."""
+    if decisions is None:
+        decisions = decide(logits, 0.0, scores.exclusive)
     summaries, details = {}, {}
     for split, rows in (splits or scores.splits()).items():
         # Column-major, since every sum and sort here runs down an attribute.

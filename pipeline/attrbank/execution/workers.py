@@ -8,12 +8,11 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from attrbank.commands.request import Options
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
 from attrbank.execution.cluster import connected, run_on_cluster
@@ -42,7 +41,9 @@ class Workers:
 
     def run(self, tasks: Sequence[Callable[[], T]], description: str, unit: str, fresh: bool = False) -> list[T]:
         """The results of `tasks`, in order. `fresh` gives each worker a new interpreter, as torch needs."""
-        pending, results, count = dict(enumerate(tasks)), dict[int, T](), min(self.count, len(tasks))
+        pending = dict(enumerate(tasks))
+        results: dict[int, T] = {}
+        count = min(self.count, len(tasks))
         with Progress(description, len(tasks), unit) as bar:
 
             def report(index: int, result: T) -> None:
@@ -63,10 +64,12 @@ class Workers:
         return [results[index] for index in range(len(tasks))]
 
 
+OpenWorkers = Callable[[], AbstractContextManager[Workers]]  # so that cached work reaches for no cluster
+
+
 @contextmanager
-def open_workers(options: Options, default: int) -> Iterator[Workers]:
-    """The workers that `--workers` and `--scheduler` ask for."""
-    count, address = options.get("workers"), options.get("scheduler")
+def open_workers(count: int | None, address: str | None, default: int) -> Iterator[Workers]:
+    """`count` local workers, or else `default`; or those of the Dask scheduler at `address`."""
     if count is not None and not 1 <= count <= MAX_WORKERS:
         raise AttrbankError(f"--workers is {count}, expected 1 to {MAX_WORKERS}.")
     if address:

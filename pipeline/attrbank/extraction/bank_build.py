@@ -137,6 +137,6 @@ class BankBuild:
             clipped_share=clipped / stored_values(rows, int((self.split != TRAIN).sum()), self.spec.feature_dim),
         )
         log.info(f"{meta.clipped_share:.3%} of the stored values were clipped to the training range.")
-        images = ImageTable(self.labels, self.split, dataset.images, dataset.identities, dataset.classes)
+        images = ImageTable.of(dataset)
         classifier = self.staging.read(HEAD, "weight"), self.staging.read(HEAD, "bias")
         finish_bank(self.output, meta, images, quantiser, logits, classifier)

@@ -1,8 +1,8 @@
-"""A head on disk: linear classifiers, their scores on the held-out images, and their figures."""
+"""A head on disk: its classifier, its scores on the held-out images, and its figures."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -12,6 +12,8 @@ from safetensors.numpy import load, save
 from attrbank.bank.meta import WindowMeta
 from attrbank.evaluation.metrics import Figures
 from attrbank.evaluation.scores import Scored, Scores, attribute_rows, score, score_baselines
+from attrbank.heads.classifier import Classifier, FeatureKind
+from attrbank.heads.registry import restore_classifier
 from attrbank.store.files import write_json
 from attrbank.store.result import Result
 from attrbank.store.spreadsheet import write_records
@@ -19,11 +21,10 @@ from attrbank.store.spreadsheet import write_records
 META, FIGURES, TABLE = "head.json", "metrics.json", "attributes.csv"
 WEIGHTS, SCORES = "head.safetensors", "scores.safetensors"
 
-FeatureKind = Literal["attribute", "pooled", "window", "external"]
-
 
 class HeadMeta(msgspec.Struct, frozen=True, kw_only=True):
     name: str  # its key in `metrics`
+    kind: str = "linear"
     feature: FeatureKind
     backbone: str | None  # the digest of the stage-1 model
     attributes: list[str]
@@ -32,6 +33,7 @@ class HeadMeta(msgspec.Struct, frozen=True, kw_only=True):
     kept_stage1: list[str] = []  # attributes with nothing to draw on one side
     curve: list[tuple[int, float]] = []  # step and mean training loss
     windows: WindowMeta | None = None
+    remarks: list[str] = []  # what a user of it must be told, in its figures and its model card
     details: dict[str, Any] = {}  # what its command adds to the JSON
 
 
@@ -43,20 +45,18 @@ class HeadFigures(msgspec.Struct, frozen=True):
 @dataclass(frozen=True)
 class Head:
     meta: HeadMeta
-    weight: np.ndarray  # float32 (attributes, features), in dequantised units
-    bias: np.ndarray
+    classifier: Classifier
     scores: Scores
-    extras: dict[str, np.ndarray] = field(default_factory=dict)  # a baseline of its own, or codebooks
 
-    @property
-    def tensors(self) -> dict[str, np.ndarray]:
-        return {"weight": self.weight, "bias": self.bias, **self.extras}
+    def shifted(self, amounts: np.ndarray) -> "Head":
+        """With every logit of each attribute higher by its amount."""
+        return Head(self.meta, self.classifier.shifted(amounts), self.scores.with_logits(self.scores.logits + amounts))
 
     def write(self, folder: Path, baselines: dict[str, Scored] | None = None) -> None:
         """`baselines` saves scoring stage 1 again where many heads share it."""
         scores, attributes = self.scores, self.meta.attributes
         heads = (baselines or score_baselines(scores)) | {self.meta.name: score(scores, scores.logits)}
-        tensors = {name: np.ascontiguousarray(tensor, np.float32) for name, tensor in self.tensors.items()}
+        tensors = {name: np.ascontiguousarray(tensor, np.float32) for name, tensor in self.classifier.tensors.items()}
         (folder / WEIGHTS).write_bytes(save(tensors))
         (folder / SCORES).write_bytes(save(scores.arrays()))
         write_json(folder / META, self.meta)
@@ -66,24 +66,17 @@ class Head:
 
     @classmethod
     def read(cls, result: Result) -> "Head":
+        meta = read_meta(result)
         try:
-            weights, scores = load(result.read(WEIGHTS)), Scores(**load(result.read(SCORES)))
-            return cls(result.read_json(META, HeadMeta), weights.pop("weight"), weights.pop("bias"), scores, weights)
-        except (SafetensorError, TypeError, KeyError) as error:
+            classifier = restore_classifier(meta.kind, meta.feature, load(result.read(WEIGHTS)))
+            return cls(meta, classifier, Scores(**load(result.read(SCORES))))
+        except (SafetensorError, TypeError) as error:
             raise result.damaged(f"its tensors do not follow the format ({error})") from error
 
 
-def describe_head(result: Result, reused: bool) -> dict[str, Any]:
-    """The JSON of the command that made this head."""
-    meta, figures = result.read_json(META, HeadMeta), result.read_json(FIGURES, HeadFigures)
-    return {
-        "key": result.key,
-        "path": result.where,
-        "reused": reused,
-        "bank": result.manifest.upstream,
-        "metrics": figures.metrics,
-        "left_out": figures.left_out,
-        "kept_stage1": meta.kept_stage1,
-        "csv": str(Path(result.where) / TABLE),
-        **meta.details,
-    }
+def read_meta(result: Result) -> HeadMeta:
+    return result.read_json(META, HeadMeta)
+
+
+def read_figures(result: Result) -> HeadFigures:
+    return result.read_json(FIGURES, HeadFigures)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from attrbank.settings.schema import Reweighting
+from attrbank.settings.types import Reweighting
 
 
 def side_weights(kind: Reweighting, rates: np.ndarray, gamma: float = 1.0, rho: float = 1.0) -> np.ndarray:

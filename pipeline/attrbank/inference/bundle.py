@@ -2,20 +2,23 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 
 import msgspec
 import numpy as np
+from PIL import Image
 from safetensors import SafetensorError
 from safetensors.numpy import load
 
 from attrbank.bank.meta import WindowMeta
 from attrbank.core.errors import AttrbankError
+from attrbank.data.images import resized
 from attrbank.evaluation.decisions import exclusive_numbers
 from attrbank.evaluation.operating import OperatingPoint
 from attrbank.evaluation.scores import Scores
-from attrbank.heads.head import FeatureKind, Head
-from attrbank.store.cache import Cache
+from attrbank.heads.classifier import FeatureKind
+from attrbank.heads.head import Head
+from attrbank.store.model_spec import SPEC, NetworkSpec
 from attrbank.store.result import Result
 
 META, HEADS, CARD, ONNX = "export.json", "heads.safetensors", "README.md", "model.onnx"
@@ -28,6 +31,8 @@ class Part(msgspec.Struct, frozen=True):
     feature: FeatureKind
     attributes: list[str]
     windows: WindowMeta | None = None
+    kind: str = "linear"
+    remarks: list[str] = []
 
 
 class ExportMeta(msgspec.Struct, frozen=True, kw_only=True):
@@ -60,6 +65,17 @@ class Bundle:
     def exclusive(self) -> np.ndarray:
         return exclusive_numbers(self.meta.attributes, self.meta.groups, self.meta.exclusive)
 
+    @cached_property
+    def spec(self) -> NetworkSpec:
+        return self.model.read_json(SPEC, NetworkSpec)
+
+    def tensors_of(self, part: int) -> dict[str, np.ndarray]:
+        prefix = f"{part}/"
+        return {name.removeprefix(prefix): value for name, value in self.tensors.items() if name.startswith(prefix)}
+
+    def pixels(self, image: Image.Image) -> np.ndarray:
+        return resized(image, self.spec.height, self.spec.width)
+
     @classmethod
     def of_export(cls, export: Result) -> "Bundle":
         try:
@@ -68,7 +84,7 @@ class Bundle:
             raise export.damaged(f"{HEADS} does not follow the format ({error})") from error
 
     @classmethod
-    def of_heads(cls, heads: list[Head], point: OperatingPoint, cache: Cache) -> "Bundle":
+    def of_heads(cls, heads: list[Head], point: OperatingPoint, model: Result | None) -> "Bundle":
         for meta in (head.meta for head in heads):
             if meta.feature == "external":
                 raise AttrbankError(
@@ -76,11 +92,11 @@ class Bundle:
                 )
             if meta.windows and meta.windows.boxes is None:
                 raise AttrbankError("This head reads windows at annotated parts, so it cannot run on an image alone.")
-        model = cache.by_digest("model", heads[0].meta.backbone)
         if model is None:
             raise AttrbankError(
-                f"{cache.path} lacks the stage-1 model behind this head, and a bank holds no backbone. "
-                "Copy the model's folder (stage1/KEY) from the cache in which the bank was made."
+                "The cache lacks the stage-1 model behind this head, and a bank holds no backbone. Copy the model's "
+                "folder (stage1/KEY) from the cache in which the bank was made. If the model was trained again since, "
+                "run `attrbank stage2` and `attrbank refit` again."
             )
         groups: dict[str, list[str]] = {}
         exclusive = []
@@ -95,12 +111,24 @@ class Bundle:
             exclusive=exclusive,
             rates=[rate for head in heads for rate in head.scores.rates.tolist()],
             operating_point=point,
-            parts=[Part(head.meta.name, head.meta.feature, head.meta.attributes, head.meta.windows) for head in heads],
+            parts=[
+                Part(
+                    head.meta.name,
+                    head.meta.feature,
+                    head.meta.attributes,
+                    head.meta.windows,
+                    head.meta.kind,
+                    head.meta.remarks,
+                )
+                for head in heads
+            ],
         )
         tensors = {
-            f"{index}/{name}": tensor for index, head in enumerate(heads) for name, tensor in head.tensors.items()
+            f"{index}/{name}": tensor
+            for index, head in enumerate(heads)
+            for name, tensor in head.classifier.tensors.items()
         }
-        return cls(joined, tensors, cache.hold(model))
+        return cls(joined, tensors, model)
 
 
 def joined_scores(heads: list[Head]) -> tuple[Scores, list[str]]:

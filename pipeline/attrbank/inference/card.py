@@ -8,7 +8,6 @@ from attrbank.core.version import VERSION
 from attrbank.evaluation.metrics import HEAD_NAMES, METRICS
 from attrbank.evaluation.scores import Scores, score, score_baselines
 from attrbank.inference.bundle import Bundle
-from attrbank.store.model_spec import SPEC, NetworkSpec
 
 LIMITS = """\
 - It guesses from appearance. Attributes such as gender and age are guesses at how a labeller would describe a
@@ -23,9 +22,11 @@ LIMITS = """\
 
 def model_card(bundle: Bundle, scores: Scores) -> str:
     meta, point, settings = bundle.meta, bundle.meta.operating_point, bundle.model.manifest.settings
-    spec = bundle.model.read_json(SPEC, NetworkSpec)
+    spec = bundle.spec
     thresholds, splits = np.array(point.thresholds), scores.splits()
-    heads = score_baselines(scores) | {"this model": score(scores, scores.logits, thresholds)}
+    heads = score_baselines(scores) | {
+        "this model": score(scores, scores.logits, point.decisions(scores.logits, scores.exclusive))
+    }
     synthetic = " (synthetic)" if settings["data.format"] == "demo" else ""
     evaluated = ", ".join(f"{len(rows):,} {split}" for split, rows in splits.items()) or "no"
     sections = [
@@ -55,6 +56,11 @@ def model_card(bundle: Bundle, scores: Scores) -> str:
             f"## Attributes on {shown}",
             markdown_table(["attribute", "positives", "train rate %", "threshold", *figures], rows),
         ]
-    if point.asked != "default" and (kept := point.too_few + point.unreachable):
-        sections.append(f"These keep the default threshold: {markdown_text(', '.join(kept))}.")
-    return "\n\n".join([*sections, "## Limits", LIMITS])
+    if point.asked != "default" and point.too_few:
+        sections.append(f"These keep the default threshold: {markdown_text(', '.join(point.too_few))}.")
+    if point.unreachable:
+        sections.append(f"These miss the target on validation: {markdown_text(', '.join(point.unreachable))}.")
+    if meta.exclusive:
+        sections.append(f"The most probable member is the answer in: {markdown_text(', '.join(meta.exclusive))}.")
+    remarks = dict.fromkeys(f"- {markdown_text(remark)}\n" for part in meta.parts for remark in part.remarks)
+    return "\n\n".join([*sections, "## Limits", "".join(remarks) + LIMITS])

@@ -1,49 +1,26 @@
-"""`export`: one folder that predicts anywhere, with no cache and no download."""
+"""One folder that predicts anywhere, with no cache and no download."""
 
 import shutil
-from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Unpack
 
-import msgspec
 from safetensors.numpy import save
 
-from attrbank.commands.choose import as_head, choose_head
-from attrbank.commands.request import Options, PathLike, Request
 from attrbank.core.errors import AttrbankError, needs_extra
-from attrbank.evaluation.operating import fit_operating_point, parse_point
-from attrbank.heads.head import Head
-from attrbank.inference.bundle import CARD, HEADS, META, ONNX, Bundle, joined_scores
+from attrbank.evaluation.scores import Scores
+from attrbank.inference.bundle import CARD, HEADS, META, ONNX, Bundle
 from attrbank.inference.card import model_card
 from attrbank.store.files import replace_folder, write_json
-from attrbank.store.manifest import MANIFEST, Manifest, result_key, write_manifest
+from attrbank.store.known_images import KnownImages
+from attrbank.store.manifest import MANIFEST, Manifest, write_manifest
 from attrbank.store.model_spec import SPEC, WEIGHTS
 from attrbank.store.result import Result
 
 
-def export_model(
-    out: PathLike,
-    *,
-    add: Sequence[str] = (),
-    operating_point: str = "default",
-    calibrate: bool = False,
-    onnx: bool = False,
-    **options: Unpack[Options],
-) -> dict[str, Any]:
-    """Write a head, the heads whose keys are in `add`, and their backbone to the folder `out`."""
-    request, target = Request.parse(options), Path(out).expanduser().resolve()
-    parse_point(operating_point)
-    _check_replaceable(target)
-    added = [add] if isinstance(add, str) else add
-    results = [choose_head(request), *(as_head(request.cache.by_key(key)) for key in added)]
-    heads = [Head.read(result) for result in results]
-    scores, attributes = joined_scores(heads)
-    point = fit_operating_point(scores, attributes, operating_point, calibrate)
-    bundle = Bundle.of_heads(heads, point, request.cache)
-    inputs = {f"head{index}": result.manifest.digest for index, result in enumerate(results)}
-    key = result_key("export", 1, {"point": operating_point, "calibrate": calibrate, "onnx": onnx}, inputs)
-
+def write_export(
+    target: Path, bundle: Bundle, scores: Scores, known: KnownImages | None, draft: Manifest, onnx: bool
+) -> None:
+    """What was at `target` goes only once the new folder is whole."""
     target.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as temporary:
         folder = Path(temporary) / "export"
@@ -53,26 +30,17 @@ def export_model(
         (folder / HEADS).write_bytes(save(bundle.tensors))
         write_json(folder / META, bundle.meta)
         (folder / CARD).write_text(model_card(bundle, scores), encoding="utf-8")
+        if known:
+            known.write(folder)
         if onnx:
             with needs_extra("--onnx"):
                 from attrbank.inference.onnx_export import write_onnx
             write_onnx(bundle, folder / ONNX)
-        write_manifest(
-            folder,
-            Manifest(kind="export", stage="export", algorithm=1, key=key, inputs=inputs, upstream=results[0].key),
-        )
+        write_manifest(folder, draft)
         replace_folder(folder, target)
-    return {
-        "key": key,
-        "path": str(target),
-        "heads": [result.key for result in results],
-        "attributes": attributes,
-        "operating_point": msgspec.to_builtins(point),
-        "onnx": str(target / ONNX) if onnx else None,
-    }
 
 
-def _check_replaceable(target: Path) -> None:
+def check_replaceable(target: Path) -> None:
     """Only an empty folder or an earlier export, with nothing of the user's in it, may be replaced."""
     if not target.exists():
         return

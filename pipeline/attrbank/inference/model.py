@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 import numpy as np
 from PIL import Image
 
-from attrbank.core.errors import AttrbankError, needs_extra
-from attrbank.data.images import ImageSource, UnreadableImage, cropped, open_rgb, resized
-from attrbank.evaluation.decisions import decide
+from attrbank.core.errors import AttrbankError
+from attrbank.data.images import ImageSource, UnreadableImage, cropped, open_rgb
 from attrbank.inference.bundle import Bundle
+from attrbank.inference.engines.choose import open_engine
+from attrbank.inference.engines.protocol import Engine
 from attrbank.settings.schema import RunSettings
 from attrbank.settings.values import flatten, to_settings
 from attrbank.store.result import Result
@@ -31,47 +32,35 @@ class Predictions:
         return len(self.decisions)
 
 
-class Engine:
-    """The package's own access to a running model. Users get `Model`, which promises less."""
+@dataclass(frozen=True)
+class Runner:
+    """A bundle on an engine. Users get `Model`, which promises less."""
 
-    def __init__(self, bundle: Bundle, run: RunSettings) -> None:
-        with needs_extra("Running a model on images"):
-            from attrbank.inference.engines.torch_graph import Predictor
-            from attrbank.network.device import accelerated, choose_device
-        self.bundle, self.device = bundle, choose_device(run.device)
-        self.predictor = Predictor(bundle).to(self.device)
-        accelerated(self.predictor.network, self.device, run)
+    bundle: Bundle
+    engine: Engine
 
-    def pixels(self, image: Image.Image) -> np.ndarray:
-        spec = self.predictor.network.spec
-        return resized(image, spec.height, spec.width)
+    @classmethod
+    def of(cls, bundle: Bundle, run: RunSettings) -> "Runner":
+        return cls(bundle, open_engine(bundle, run))
 
     def logits(self, pixels: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        """The heads' logits for one batch, and their baseline's."""
-        import torch
-
-        from attrbank.network.batches import upload
-        from attrbank.network.device import device_advice
-
-        with torch.inference_mode(), device_advice("Lower the batch size."):
-            logits, baseline = self.predictor(upload(np.stack(pixels), self.device))
-            return logits.cpu().numpy(), baseline.cpu().numpy()
+        return self.engine.logits(np.stack(pixels))
 
     def predictions(self, logits: np.ndarray) -> Predictions:
         meta = self.bundle.meta
-        decisions = decide(logits, np.array(meta.operating_point.thresholds), self.bundle.exclusive)
+        decisions = meta.operating_point.decisions(logits, self.bundle.exclusive)
         return Predictions(list(meta.attributes), decisions, meta.operating_point.probabilities(logits))
 
 
 class Model:
     """An exported model."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
 
     @property
     def attributes(self) -> list[str]:
-        return list(self._engine.bundle.meta.attributes)
+        return list(self._runner.bundle.meta.attributes)
 
     def predict(
         self,
@@ -90,13 +79,13 @@ class Model:
         sources: Iterable[Any] = [images] if is_one else images  # type: ignore[assignment]
         pairs = zip(sources, repeat(None)) if boxes is None else zip(sources, boxes, strict=True)
         pixels = (self._pixels(number, source, box) for number, (source, box) in enumerate(pairs))
-        logits = [self._engine.logits(batch)[0] for batch in batched(pixels, batch_size)]
-        return self._engine.predictions(np.concatenate([np.empty((0, len(self.attributes)), np.float32), *logits]))
+        logits = [self._runner.logits(batch)[0] for batch in batched(pixels, batch_size)]
+        return self._runner.predictions(np.concatenate([np.empty((0, len(self.attributes)), np.float32), *logits]))
 
     def _pixels(self, number: int, source: ImageSource, box: Sequence[float] | None) -> np.ndarray:
         try:
             image = open_rgb(source)
-            return self._engine.pixels(image if box is None else cropped(image, box))
+            return self._runner.bundle.pixels(image if box is None else cropped(image, box))
         except UnreadableImage as error:
             name = source if isinstance(source, str | os.PathLike) else f"Image {number}"
             raise AttrbankError(f"{name}: {error}.") from error
@@ -104,7 +93,7 @@ class Model:
 
 def load_model(path: str | os.PathLike[str], device: str = "auto", *, precision: str = "auto") -> Model:
     """Load the folder that `attrbank export` wrote. It needs no cache and no download."""
-    return Model(Engine(Bundle.of_export(open_export(path)), run_settings(device, precision)))
+    return Model(Runner.of(Bundle.of_export(open_export(path)), run_settings(device, precision)))
 
 
 def run_settings(device: str, precision: str) -> RunSettings:

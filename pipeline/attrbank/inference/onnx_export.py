@@ -52,6 +52,7 @@ def write_onnx(bundle: Bundle, path: Path) -> None:
         "thresholds": point.probabilities(np.array(point.thresholds)).tolist(),
         "logit_thresholds": point.thresholds,
         "exclusive": {group: meta.groups[group] for group in meta.exclusive},
+        "exclusive_rule": "the most probable member",
         "input": f"uint8 RGB (batch, {spec.height}, {spec.width}, 3), resized with Pillow's bilinear filter",
     }
     onnx.helper.set_model_props(model, {name: json.dumps(value) for name, value in properties.items()})

@@ -1,8 +1,7 @@
-"""`predict`: from image files to a CSV, JSON Lines or a callback, a batch at a time."""
+"""From image files to a CSV, JSON Lines or a callback, a batch at a time."""
 
 import json
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import chain, pairwise
@@ -11,15 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from attrbank.commands.request import PathLike
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
 from attrbank.data.images import UnreadableImage, cropped, open_rgb
 from attrbank.execution.progress import Progress
 from attrbank.execution.workers import usable_cores
-from attrbank.inference.bundle import Bundle
-from attrbank.inference.model import BATCH_SIZE, Engine, batched, open_export, run_settings
-from attrbank.inference.sources import Box, Frame, frames_of
+from attrbank.inference.model import Runner, batched
+from attrbank.inference.sources import Box, Frame
 from attrbank.store.files import replacing
 from attrbank.store.spreadsheet import write_csv
 
@@ -27,37 +24,9 @@ LISTED_FAILURES = 100
 Record = dict[str, Any]
 
 
-def predict_files(
-    model: PathLike,
-    inputs: PathLike | Sequence[PathLike],
-    *,
-    out: PathLike | None = None,
-    boxes: PathLike | None = None,
-    batch_size: int = BATCH_SIZE,
-    device: str = "auto",
-    precision: str = "auto",
-    on_record: Callable[[Record], None] | None = None,
-) -> dict[str, Any]:
-    """Predict for files, folders and list files. Unreadable images are logged and skipped.
-
-    Records go to `out` (.csv or .jsonl), or else to `on_record`, or else into the result's `predictions`.
-    Gives the numbers `predicted` and `failed`, and the first 100 `failures`.
-    """
-    paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else [Path(item) for item in inputs]
-    if out and Path(out).suffix.lower() not in (".csv", ".jsonl"):
-        raise AttrbankError(f"The output {out} must end in .csv or .jsonl.")
-    if out and Path(out).resolve() in [path.resolve() for path in [*paths, *([Path(boxes)] if boxes else [])]]:
-        raise AttrbankError(f"The output {out} is one of the inputs. Name another file.")
-    bundle = Bundle.of_export(open_export(model))
-    frames = frames_of(paths, Path(boxes) if boxes else None)
-    return Stream(Engine(bundle, run_settings(device, precision)), batch_size).deliver(
-        frames, Path(out) if out else None, bool(boxes), on_record
-    )
-
-
 @dataclass
 class Stream:
-    engine: Engine
+    runner: Runner
     batch_size: int
     predicted: int = 0
     failed: int = 0
@@ -75,7 +44,7 @@ class Stream:
             for record in records:
                 (on_record or kept.append)(record)
         elif out.suffix.lower() == ".csv":
-            names = self.engine.bundle.meta.attributes
+            names = self.runner.bundle.meta.attributes
             header = [
                 "image",
                 *names,
@@ -99,10 +68,10 @@ class Stream:
         return result if out or on_record else result | {"predictions": kept}
 
     def _records(self, frames: Iterable[Frame]) -> Iterator[Record]:
-        names = self.engine.bundle.meta.attributes
+        names = self.runner.bundle.meta.attributes
         with Progress("Predicting", None, "images") as bar:
             for batch in batched(self._readable(frames), self.batch_size):
-                found = self.engine.predictions(self.engine.logits([pixels for _, _, pixels in batch])[0])
+                found = self.runner.predictions(self.runner.logits([pixels for _, _, pixels in batch])[0])
                 rows = zip(
                     batch,
                     found.decisions.astype(int).tolist(),
@@ -123,7 +92,7 @@ class Stream:
 
     def _readable(self, frames: Iterable[Frame]) -> Iterator[tuple[str, Box | None, np.ndarray]]:
         # On a CPU the network has the cores, and threads that decode beside it would only hold it up.
-        threads = 1 if self.engine.device.type == "cpu" else usable_cores()
+        threads = 1 if self.runner.engine.on_cpu else usable_cores()
         with ThreadPoolExecutor(threads) as pool:
             decode = map if threads == 1 else pool.map
             started = (decode(self._decode, some) for some in batched(frames, self.batch_size))
@@ -147,7 +116,9 @@ class Stream:
         decoded: list[tuple[str, Box | None, np.ndarray | str]] = []
         for box in frame.boxes:
             try:
-                decoded.append((frame.name, box, self.engine.pixels(image if box is None else cropped(image, box))))
+                decoded.append(
+                    (frame.name, box, self.runner.bundle.pixels(image if box is None else cropped(image, box)))
+                )
             except UnreadableImage as error:
                 decoded.append((frame.name, box, str(error)))
                 continue

@@ -13,13 +13,13 @@ from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.log import log
 from attrbank.data.codings import as_number
 from attrbank.data.columns import ROLE_NAMES, find_roles
-from attrbank.data.locate import images_under
 from attrbank.data.matching import PathIndex
 from attrbank.data.readers.lists import listed_path
 from attrbank.data.readers.table import image_names
 from attrbank.data.sheets import TABLE_SUFFIXES, Column, Sheet, plain_name, read_sheet
 from attrbank.data.text import stream_lines
-from attrbank.settings.schema import DataSettings
+from attrbank.data.walk import images_under
+from attrbank.settings.data import DataSettings
 
 Box = tuple[float, float, float, float]
 GROUPED = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")

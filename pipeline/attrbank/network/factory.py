@@ -13,6 +13,7 @@ from torch import Tensor
 from attrbank.core.errors import AttrbankError
 from attrbank.network.backbone import create_backbone
 from attrbank.network.network import Network
+from attrbank.network.weights import load_backbone_weights
 from attrbank.settings.schema import ModelSettings
 from attrbank.store.files import write_json
 from attrbank.store.model_spec import SPEC, WEIGHTS, NetworkSpec
@@ -54,17 +55,15 @@ def blank_network(spec: NetworkSpec, device: str = "cpu", any_size: bool = False
 
 def pretrained_network(spec: NetworkSpec, settings: ModelSettings, any_size: bool = False) -> Network:
     """A network whose backbone starts as the settings say: from a local file, timm's download or random weights."""
-    if not (settings.weights or settings.pretrained):
-        return blank_network(spec, any_size=any_size)
-    overlay = {"file": str(Path(settings.weights).expanduser())} if settings.weights else None
+    if settings.weights or not settings.pretrained:
+        network = blank_network(spec, any_size=any_size)
+        if settings.weights:
+            load_backbone_weights(network.backbone, spec.backbone, Path(settings.weights).expanduser())
+        return network
     try:
-        backbone = create_backbone(
-            spec.backbone, spec.height, spec.width, any_size=any_size, pretrained=True, pretrained_cfg_overlay=overlay
-        )
+        backbone = create_backbone(spec.backbone, spec.height, spec.width, any_size=any_size, pretrained=True)
     except (OSError, RuntimeError, ValueError, KeyError, SafetensorError, pickle.UnpicklingError, EOFError) as error:
         reason = str(error).strip()[:600]
-        if settings.weights:
-            raise AttrbankError(f"model.weights: {settings.weights} does not fit {spec.backbone}. {reason}") from error
         raise AttrbankError(
             f"Cannot download the pretrained weights of {spec.backbone}: {reason}\n"
             "Give a local file with --set model.weights=FILE, or start at random with --set model.pretrained=false."

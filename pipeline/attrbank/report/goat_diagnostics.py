@@ -31,7 +31,7 @@ def diagnose(bank: BankReader) -> Diagnostics | None:
         return None
     attribute, rng = min(usable, key=lambda index: sides[index].plain), np.random.default_rng(0)
     plain_count, quantiser = sides[attribute].plain, bank.quantiser(attribute)
-    rows, images = quantiser.decode(bank.side(attribute, 1).read()), bank.read(f"attributes/{attribute}/positive_image")
+    rows, images = quantiser.decode(bank.side(attribute, 1).read()), bank.row_images(attribute, 1)
     plain, plain_images = rows[:plain_count], images[:plain_count]
     augmented = at_most(plain_count + np.flatnonzero(np.isin(images[plain_count:], plain_images)), MOST_ROWS, [0])
     if not len(augmented):
@@ -46,11 +46,13 @@ def diagnose(bank: BankReader) -> Diagnostics | None:
     shown = np.argsort(-np.bincount(source), kind="stable")[: min(MAPPED_IMAGES, len(set(source.tolist())))]
     axes = np.linalg.svd(centred[:MOST_ROWS], full_matrices=False)[2][[0, min(1, plain.shape[1] - 1)]].T
     distances = {method: _nearest(points, plain, source) for method, points in views.items()}
-    is_test = (bank.read("images/split") == TEST) & (bank.read("images/labels")[:, attribute] == 1)
+    is_test = (bank.split == TEST) & (bank.labels[:, attribute] == 1)
     if is_test.any():
-        test = bank.array(f"attributes/{attribute}/held_out").take(np.flatnonzero(is_test[bank.held_out])[:MOST_ROWS])
+        test = bank.held_out_codes(attribute).take(np.flatnonzero(is_test[bank.held_out])[:MOST_ROWS])
         distances["test"] = _nearest(quantiser.decode(test), plain, None)
-    weight, bias = bank.read("stage1/weight")[attribute], bank.read("stage1/bias")[attribute]
+    parameters = bank.stage1_parameters(attribute)
+    assert parameters is not None, "only imported banks lack them, and those have no augmented rows"
+    weight, bias = parameters[:-1], parameters[-1]
     return Diagnostics(
         attribute=bank.meta.attributes[attribute],
         originals=plain[shown] @ axes,

@@ -1,40 +1,46 @@
-"""`report`: one self-contained HTML page about a head or a sweep."""
+"""One self-contained HTML page about a head or a sweep."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import jinja2
 import numpy as np
 
 from attrbank.bank.reader import BankReader
-from attrbank.commands.choose import bank_behind, choose_head
-from attrbank.commands.request import Options, PathLike, Request
 from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import VAL, side_counts
 from attrbank.core.version import VERSION
+from attrbank.data.dataset import Dataset
 from attrbank.evaluation.calibration import calibration_on_validation
 from attrbank.evaluation.metrics import HEAD_NAMES, METRICS, sigmoid
 from attrbank.evaluation.scores import Scores, score, score_baselines
 from attrbank.evaluation.seeds import with_spread
 from attrbank.heads.head import Head
-from attrbank.heads.refit.sweep import SUMMARY
+from attrbank.heads.refit.sweep import Sweep
 from attrbank.report import charts, pictures
 from attrbank.report.drawing import Chart
 from attrbank.report.goat_diagnostics import diagnose
-from attrbank.store.files import replacing
 from attrbank.store.model_spec import HISTORY, Epoch
 from attrbank.store.result import Result
 
-DRAWN_HEADS = 32
+
+@dataclass(frozen=True)
+class Subject:
+    """The heads to draw, and what is at hand of the first one's lineage."""
+
+    heads: list[tuple[str, Result]]  # each with its label in a sweep
+    sweep: Sweep | None
+    bank: Result | None
+    model: Result | None
+    dataset: Dataset | None
 
 
-def write_report(out: PathLike = "report.html", **options: Unpack[Options]) -> dict[str, Any]:
-    """Write the report of the head or sweep that `from_key` names, or of the refit that the usual options describe."""
-    request = Request.parse(options)
-    key = options.get("from_key")
-    named = request.cache.by_key(key) if key else None
-    sweep = named.read_json(SUMMARY, dict[str, Any]) if named and named.manifest.kind == "sweep" else None
-    labelled = _swept_heads(request, sweep["table"]) if sweep else [("", choose_head(request))]
+def render_report(subject: Subject) -> str:
+    return render_page("page.html", **_content(subject), sweep=subject.sweep, with_spread=with_spread)
+
+
+def render_page(template: str, **content: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -42,31 +48,11 @@ def write_report(out: PathLike = "report.html", **options: Unpack[Options]) -> d
         trim_blocks=True,
     )
     environment.filters["figure"] = lambda value: "-" if value is None or np.isnan(value) else f"{value:.2f}"
-    page = environment.get_template("page.html").render(
-        _content(request, labelled), sweep=sweep, with_spread=with_spread
-    )
-    with replacing(Path(out)) as temporary:
-        temporary.write_text(page, encoding="utf-8")
-    return {"path": str(out), "key": named.key if named and sweep else labelled[0][1].key}
+    return environment.get_template(template).render(content)
 
 
-def _swept_heads(request: Request, table: list[dict[str, Any]]) -> list[tuple[str, Result]]:
-    """The first seed of each of the best points."""
-    heads = {head.key: head for head in request.cache.results("head")}
-    found = [
-        (
-            ", ".join(f"{name.removeprefix('refit.')}={value}" for name, value in row["settings"].items()),
-            heads[row["keys"][0]],
-        )
-        for row in table
-        if row["keys"] and row["keys"][0] in heads
-    ]
-    if not found:
-        raise AttrbankError(f"None of this sweep's heads is in {request.cache.path}. Run the sweep again.")
-    return found[:DRAWN_HEADS]
-
-
-def _content(request: Request, labelled: list[tuple[str, Result]]) -> dict[str, Any]:
+def _content(subject: Subject) -> dict[str, Any]:
+    labelled, dataset = subject.heads, subject.dataset
     result = labelled[0][1]
     heads = [Head.read(found) for _, found in labelled]
     head, scores, name = heads[0], heads[0].scores, heads[0].meta.name
@@ -90,11 +76,10 @@ def _content(request: Request, labelled: list[tuple[str, Result]]) -> dict[str, 
         charts.by_rate(scores.rates, accuracy),
         charts.gains(head.meta.attributes, scores.rates, accuracy),
         charts.calibration(_probabilities(scores, name, rows), scores.labels[rows]),
-        *_training_charts(request, head, shown),
+        *_training_charts(subject.model, head, shown),
     ]
-    bank = bank_behind(request, result.manifest) if name == "refit" else None
-    goat = diagnose(BankReader(bank)) if bank else None
-    dataset, localisation = pictures.images_at_hand(request, result.manifest), head.meta.details.get("localisation")
+    goat = diagnose(BankReader(subject.bank)) if subject.bank and name == "refit" else None
+    localisation = head.meta.details.get("localisation")
     return {
         "version": VERSION,
         "manifest": result.manifest,
@@ -137,8 +122,7 @@ def _probabilities(scores: Scores, name: str, rows: np.ndarray) -> dict[str, np.
     return probabilities
 
 
-def _training_charts(request: Request, head: Head, shown: list[charts.Shown]) -> list[Chart]:
-    model = request.cache.by_digest("model", head.meta.backbone)
+def _training_charts(model: Result | None, head: Head, shown: list[charts.Shown]) -> list[Chart]:
     drawn = [charts.stage1_losses(model.read_json(HISTORY, list[Epoch]))] if model else []
     drawn += [charts.refit_losses(shown)] if head.meta.curve else []
     return drawn + ([charts.lambda_path(head.meta.details["lambdas"])] if "lambdas" in head.meta.details else [])

@@ -2,35 +2,19 @@
 
 import base64
 import io
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from PIL import ImageOps
 
-from attrbank.commands.request import Request
-from attrbank.core.errors import AttrbankError
 from attrbank.data.dataset import Dataset
-from attrbank.data.load import load_dataset
 from attrbank.evaluation.decisions import decide
 from attrbank.evaluation.metrics import sigmoid
 from attrbank.heads.head import Head
-from attrbank.store.manifest import Manifest
 
 THUMBNAIL = (128, 160)
 MISTAKES, MISTAKES_PER_ATTRIBUTE = 24, 2
 LOCALISED = 60
-
-
-def images_at_hand(request: Request, head: Manifest) -> Dataset | None:
-    """The head's data set, if it can be found and is what it was."""
-    settings = request.settings_over(head)
-    root = request.root(settings, head.locations.get("data"))
-    if root.is_dir():
-        with suppress(AttrbankError):
-            if (dataset := load_dataset(settings.data, root)).fingerprint == head.inputs["data"]:
-                return dataset
-    return None
 
 
 def worst_mistakes(head: Head, rows: np.ndarray, dataset: Dataset) -> list[dict[str, Any]]:

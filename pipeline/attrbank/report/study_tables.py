@@ -1,5 +1,6 @@
 """A study's figures as Markdown, CSV and LaTeX."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from attrbank.store.spreadsheet import write_records
 FIGURES = ("mA", "F1", "mAP", "mA_at_common_F1", "mA_unseen", "prior_shift_mA", "prior_shift_F1")
 
 
-def table_cells(result: dict[str, Any], dataset: str) -> tuple[list[str], list[list[str]]]:
+def table_cells(result: Mapping[str, Any], dataset: str) -> tuple[list[str], list[list[str]]]:
     common = result["common_F1"].get(dataset)
     header = [
         "method",
@@ -33,7 +34,12 @@ def table_cells(result: dict[str, Any], dataset: str) -> tuple[list[str], list[l
     return [*header, "prior shift mA / F1", "published"], rows
 
 
-def write_tables(result: dict[str, Any], stem: Path) -> dict[str, str]:
+def table_files(stem: Path) -> dict[str, Path]:
+    suffixes = {"markdown": "md", "latex": "tex", "csv": "csv"}
+    return {kind: stem.with_name(f"{stem.name}.{suffix}") for kind, suffix in suffixes.items()}
+
+
+def write_tables(result: Mapping[str, Any], files: dict[str, Path]) -> dict[str, str]:
     markdown, latex = [f"# {markdown_text(result['title'])}", markdown_text(result["note"])], []
     for dataset, split in result["splits"].items():
         cells = table_cells(result, dataset)
@@ -42,10 +48,6 @@ def write_tables(result: dict[str, Any], stem: Path) -> dict[str, str]:
     markdown += [
         f"{markdown_text(row['name'])} failed: {markdown_text(row['error'])}" for row in result["rows"] if row["error"]
     ]
-    files = {
-        kind: stem.with_name(f"{stem.name}.{suffix}")
-        for kind, suffix in (("markdown", "md"), ("latex", "tex"), ("csv", "csv"))
-    }
     for kind, blocks in (("markdown", markdown), ("latex", latex)):
         with replacing(files[kind]) as temporary:
             temporary.write_text("\n\n".join(filter(None, blocks)) + "\n", encoding="utf-8")
@@ -53,7 +55,7 @@ def write_tables(result: dict[str, Any], stem: Path) -> dict[str, str]:
     return {kind: str(path) for kind, path in files.items()}
 
 
-def _record(result: dict[str, Any], row: dict[str, Any]) -> dict[str, Any]:
+def _record(result: Mapping[str, Any], row: dict[str, Any]) -> dict[str, Any]:
     record = {"dataset": row["dataset"], "method": row["name"], "seeds": len(row["keys"])}
     for name in FIGURES:
         record |= {name: row["mean"].get(name), f"{name}_std": row["std"].get(name)}

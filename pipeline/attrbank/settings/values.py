@@ -99,7 +99,15 @@ def within(flat: Flat, *sections: str) -> Flat:
     return {name: value for name, value in flat.items() if name.partition(".")[0] in sections}
 
 
+def without(flat: Flat, *sections: str) -> Flat:
+    return {name: value for name, value in flat.items() if name.partition(".")[0] not in sections}
+
+
 def assignment(name: str, value: Any) -> str:
     """The `section.key=value` that sets this value on the command line."""
     text = "none" if value is None else value if isinstance(value, str) else msgspec.json.encode(value).decode()
     return f"{name}={text}"
+
+
+def assignments(flat: Flat) -> str:
+    return ", ".join(assignment(name, value) for name, value in flat.items())

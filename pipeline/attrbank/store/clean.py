@@ -1,19 +1,17 @@
-"""`clean`: freeing space in the cache, and nowhere else."""
+"""Freeing space in the cache, and nowhere else."""
 
 import os
 import re
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from attrbank.core.errors import AttrbankError
-from attrbank.store.cache import DEMO_IMAGES, NEEDS, UNFINISHED, Cache
-from attrbank.store.files import folder_size
+from attrbank.store.cache import DEMO_IMAGES, NEEDS, UNFINISHED
 from attrbank.store.hints import hints_path
 from attrbank.store.locks import is_held, leases, lock_path, locked
 from attrbank.store.manifest import MANIFEST
@@ -46,44 +44,28 @@ class Entry:
     def in_use(self) -> bool:
         return any(map(is_held, [lock_path(self.locked_as), *leases(self.locked_as)]))
 
-    def row(self) -> dict[str, Any]:
-        return {"kind": self.kind, "key": self.key, "path": str(self.path), "bytes": folder_size(self.path)}
+
+@dataclass(frozen=True)
+class Plan:
+    going: list[Entry]
+    kept: dict[Entry, str]  # with the reason
 
 
-def clean_cache(
-    keys: str | Sequence[str] = (),
-    *,
-    cache: str | os.PathLike[str] | None = None,
-    everything: bool = False,
-    dependents: bool = False,
-    confirm: bool | Callable[[dict[str, Any]], bool] = False,
-) -> dict[str, Any]:
-    """Remove these results, or `everything`, or else unfinished work and decoded images.
-
-    `dependents` also takes what is built on them. Gives `remove` with its `bytes`, `kept` with each one's `reason`,
-    and `removed`. Nothing goes unless `confirm` is true, or is a function that accepts that plan.
-    """
-    root, keys = Path(cache or "cache").expanduser().resolve(), [keys] if isinstance(keys, str) else list(keys)
-    if keys and everything:
-        raise AttrbankError("Name keys or give --all, not both.")
-    entries = _entries(root)
-    wanted = [_by_key(entries, key, root) for key in keys] or [e for e in entries if everything or e.kind in REMADE]
-    going, kept = _plan(root, entries, _with_dependents(entries, wanted) if dependents else wanted)
-    plan = _described(root, going, kept)
-    if not (going and (confirm(plan) if callable(confirm) else confirm)):
-        return plan
-    going, now_kept = _plan(root, _entries(root), going)  # a stage may have started while the user was deciding
-    plan = _described(root, going, kept | now_kept)
-    for entry in going:
-        _remove(entry)
-    return plan | {"removed": True}
+def plan_removal(root: Path, entries: list[Entry], keys: Sequence[str], everything: bool, dependents: bool) -> Plan:
+    """What can go of these results, or of `everything`, or else of what is made again when needed."""
+    wanted = [_by_key(entries, key, root) for key in keys]
+    if not keys:
+        wanted = [entry for entry in entries if everything or entry.kind in REMADE]
+    return spare_needed(root, entries, _with_dependents(entries, wanted) if dependents else wanted)
 
 
-def _entries(root: Path) -> list[Entry]:
+def list_entries(root: Path, results: Iterable[Path]) -> list[Entry]:
+    """These folders of results, and the unfinished work, leftovers and demo images beside them."""
+
     def folders(*patterns: str) -> list[Path]:
         return sorted(path for pattern in patterns for path in root.glob(pattern) if path.is_dir())
 
-    entries = [entry for entry in map(_of_result, Cache(root).folders()) if entry.kind != "export"]
+    entries = [entry for entry in map(_of_result, results) if entry.kind != "export"]
     for path in folders(f"*/{KEY}{UNFINISHED}"):
         needs = (path / NEEDS).read_text("utf-8").split() if (path / NEEDS).is_file() else []
         entries.append(Entry("unfinished", path.stem, path, needs=frozenset(needs)))
@@ -136,9 +118,10 @@ def _with_dependents(entries: list[Entry], wanted: list[Entry]) -> list[Entry]:
     return _with_dependents(entries, wanted + more) if more else wanted
 
 
-def _plan(root: Path, entries: list[Entry], wanted: list[Entry]) -> tuple[list[Entry], dict[Entry, str]]:
+def spare_needed(root: Path, entries: list[Entry], wanted: list[Entry]) -> Plan:
     """What can go, and why the rest of `wanted` cannot."""
-    wanted, kept = sorted(set(entries) & set(wanted), key=lambda entry: entry.path), {}
+    wanted = sorted(set(entries) & set(wanted), key=lambda entry: entry.path)
+    kept = {}
     busy = {entry.path.resolve() for entry in entries if entry.in_use()}
     for entry in wanted:
         if entry.path.resolve() != entry.path or root not in entry.path.parents:
@@ -154,23 +137,12 @@ def _plan(root: Path, entries: list[Entry], wanted: list[Entry]) -> tuple[list[E
         spare_copies = {entry.names for entry in staying if entry.whole and entry.path.resolve() == entry.path}
         needed = {e: users[name] for e in going if e.names not in spare_copies for name in e.names & users.keys()}
         if not needed:
-            return going, kept
+            return Plan(going, kept)
         kept |= {entry: f"the {user.kind} {user.key} needs it" for entry, user in needed.items()}
         going = [entry for entry in going if entry not in needed]
 
 
-def _described(root: Path, going: list[Entry], kept: dict[Entry, str]) -> dict[str, Any]:
-    rows = [entry.row() for entry in going]
-    return {
-        "cache": str(root),
-        "remove": rows,
-        "bytes": sum(row["bytes"] for row in rows),
-        "kept": [entry.row() | {"reason": reason} for entry, reason in kept.items()],
-        "removed": False,
-    }
-
-
-def _remove(entry: Entry) -> None:
+def remove_entry(entry: Entry) -> None:
     with locked(entry.locked_as):
         # Renamed first, so that a kill leaves a leftover for the next clean and no half of a result.
         leftover = entry.path.rename(entry.path.with_name(f".{os.urandom(6).hex()}.old"))

@@ -3,87 +3,84 @@
 from pathlib import Path
 from typing import Any
 
-from attrbank.commands.request import Request
 from attrbank.core.errors import AttrbankError
-from attrbank.settings.schema import WEIGHT_FILE_SETTINGS, Settings
-from attrbank.settings.values import Flat, assignment, to_flat, to_settings, within
-from attrbank.store.cache import Builder
+from attrbank.settings.schema import LABEL_FILE_SETTINGS, WEIGHT_FILE_SETTINGS, Settings
+from attrbank.settings.values import Flat, to_flat, to_settings, within, without
 from attrbank.store.files import file_digest
 from attrbank.store.hints import PATH_SETTINGS, without_paths
+from attrbank.store.kinds import STAGES, sections_of
 from attrbank.store.manifest import MANIFEST, Manifest, result_key
 from attrbank.store.result import Result
 
-# Give a stage a higher number when the same settings and inputs would give another result.
-ALGORITHMS = dict.fromkeys(("pixels", "stage1", "stage2", "bank import", "refit", "sweep", "decorrelate", "extend"), 1)
-SECTIONS = {"model": ("data", "model", "stage1"), "bank": ("data", "model", "stage1", "stage2")}
-
 
 def draft_manifest(
-    kind: str, stage: str, settings: Settings, sections: tuple[str, ...], inputs: dict[str, str], **provenance: Any
+    stage: str, settings: Settings, inputs: dict[str, str], recipe: Flat | None = None, **provenance: Any
 ) -> Manifest:
-    """The manifest of a result that depends on these sections of the settings and on these digests."""
-    flat = to_flat(settings)
+    """The manifest of what `stage` makes from these settings and digests.
+
+    Settings of later stages are stored as `recipe` has them, so that a `--set` for one does not stick to the result.
+    """
+    declared, flat, defaults = STAGES[stage], to_flat(settings), to_flat(Settings())
     # Defaults are left out, so that a new setting changes no key and unfinished work resumes after an upgrade.
-    defaults = to_flat(Settings())
-    stated = {name: value for name, value in _path_free(within(flat, *sections)).items() if value != defaults[name]}
-    key = result_key(stage, ALGORITHMS[stage], stated, inputs)
-    stored = {name: value for name, value in flat.items() if not name.startswith("run.")}
+    keyed = {
+        name: value
+        for name, value in within(flat, *declared.keyed_by).items()
+        if name not in PATH_SETTINGS and value != defaults[name]
+    }
+    stored = defaults | (recipe or {}) | within(flat, *sections_of(stage))
     return Manifest(
-        kind=kind, stage=stage, algorithm=ALGORITHMS[stage], key=key, settings=stored, inputs=inputs, **provenance
+        kind=declared.kind,
+        stage=stage,
+        algorithm=declared.algorithm,
+        key=result_key(stage, declared.algorithm, keyed, inputs),
+        settings=without(stored, "run"),
+        inputs=inputs,
+        **provenance,
     )
 
 
 def head_draft(stage: str, bank: Result, settings: Settings, inputs: dict[str, str]) -> Manifest:
-    """The manifest of a head, which depends on its bank's content and on the section named as its stage."""
+    """The manifest of a head, which depends on its bank's content and on these further digests."""
     inputs = {"upstream": bank.manifest.digest, "data": bank.manifest.inputs["data"], **inputs}
     locations = bank.manifest.locations | {"bank": bank.where}
-    return draft_manifest("head", stage, settings, (stage,), inputs, upstream=bank.key, locations=locations)
+    return draft_manifest(stage, settings, inputs, upstream=bank.key, locations=locations)
 
 
 def weight_digests(settings: Settings) -> dict[str, str]:
     flat = to_flat(settings)
     digests = {}
     for name in WEIGHT_FILE_SETTINGS:
-        if flat[name] is not None:
-            if not (digest := _weights_digest(flat[name])):
-                raise AttrbankError(f"{name} is {flat[name]}, but there is no such file.")
-            digests[name] = digest
+        if flat[name] is None:
+            continue
+        digest = _weights_digest(flat[name])
+        if digest is None:
+            raise AttrbankError(f"{name} is {flat[name]}, but there is no such file.")
+        digests[name] = digest
     return digests
 
 
-def obtain(request: Request, draft: Manifest, build: Builder) -> dict[str, Any]:
-    """Find or build a model or bank, and give the JSON of its stage."""
-    result = None if request.force else find_equal(request, draft)
-    result, reused = (result, True) if result else request.cache.produce(draft, build, request.force)
-    request.cache.hold(result)
-    return {"key": result.key, "path": result.where, "reused": reused}
+def settings_of(manifest: Manifest) -> Flat:
+    """Every setting of a result. Those added since it was made have their defaults, which change nothing."""
+    return to_flat(to_settings(manifest.settings))
 
 
-def find_equal(request: Request, draft: Manifest) -> Result | None:
-    """The cached model or bank that `draft` describes, under any folder name or an earlier release's key."""
-    wanted = within(draft.settings, *SECTIONS[draft.kind])
-    for result in request.cache.results(draft.kind):
-        manifest = result.manifest
-        same_work = (manifest.algorithm, manifest.inputs) == (draft.algorithm, draft.inputs)
-        if same_work and not differences(manifest, wanted):
-            result.check_present()
-            return result
-    return None
+def differences(manifest: Manifest, wanted: Flat) -> Flat:
+    """The result's own values of the settings in which it differs from `wanted`.
 
+    Where label files lie is no difference: data sets are compared by their content.
+    """
+    made = settings_of(manifest)
 
-def differences(manifest: Manifest, wanted: Flat) -> list[str]:
-    """The settings of a result that differ from those wanted, as `name=value`."""
-    made = to_flat(to_settings(manifest.settings))  # settings added since then have their neutral defaults
-    found = [name for name, value in _path_free(wanted).items() if made[name] != value]
-    for name in wanted.keys() & WEIGHT_FILE_SETTINGS:
-        digest = wanted[name] and _weights_digest(wanted[name])
-        if digest != manifest.inputs.get(name) if digest else without_paths(wanted)[name] != without_paths(made)[name]:
-            found.append(name)
-    return [assignment(name, made[name]) for name in found]
+    def differs(name: str) -> bool:
+        if name in LABEL_FILE_SETTINGS:
+            return False
+        if name not in WEIGHT_FILE_SETTINGS:
+            return made[name] != wanted[name]
+        if wanted[name] and (digest := _weights_digest(wanted[name])):
+            return digest != manifest.inputs.get(name)
+        return without_paths(wanted)[name] != without_paths(made)[name]  # the file is elsewhere, so its name must do
 
-
-def _path_free(flat: Flat) -> Flat:
-    return {name: value for name, value in flat.items() if name not in PATH_SETTINGS}
+    return {name: made[name] for name in wanted if differs(name)}
 
 
 def _weights_digest(location: str) -> str | None:

@@ -10,9 +10,10 @@ import msgspec
 from attrbank.core.errors import AttrbankError
 from attrbank.store.files import file_digest, json_digest, leaves_folder, write_json
 from attrbank.store.hints import without_paths
+from attrbank.store.kinds import KINDS
 
 MANIFEST = "manifest.json"
-FORMAT_VERSIONS = {"pixels": 1, "model": 1, "bank": 1, "head": 1, "sweep": 1, "export": 1}
+IMAGE_DIGESTS = "images.safetensors"  # spells out what the data's digest sums up, so it is no content of its own
 KEY_LENGTH = 12
 
 
@@ -23,14 +24,14 @@ class FileEntry(msgspec.Struct, frozen=True, array_like=True):
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     kind: str
-    version: int = 0
+    version: int = 0  # the oldest format that holds it, so that older releases read what they can
     stage: str
     algorithm: int
     key: str
     created: str = ""
     settings: dict[str, Any] = {}
     inputs: dict[str, str] = {}  # digests of all that the result depends on, but for settings
-    label_files: dict[str, str] = {}  # digests by path within the data folder, to notice edits cheaply
+    label_files: dict[str, str] = {}  # digests by path within the data folder, or by name if outside it
     upstream: str | None = None
     locations: dict[str, str] = {}  # where inputs lay; never stored here, see hints.py
     files: dict[str, FileEntry] = {}
@@ -38,7 +39,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def digest(self) -> str:
         """Identifies the content: equal for equal files, whenever and wherever they were made."""
-        return json_digest(self.files)
+        return json_digest({name: entry for name, entry in self.files.items() if name != IMAGE_DIGESTS})
 
     @property
     def size(self) -> int:
@@ -57,7 +58,7 @@ def write_manifest(folder: Path, draft: Manifest) -> None:
         if path.is_file() and path.name != MANIFEST and not path.name.startswith(".")
     }
     created = datetime.now(UTC).isoformat(timespec="seconds")
-    manifest = msgspec.structs.replace(draft, files=files, created=created, version=FORMAT_VERSIONS[draft.kind])
+    manifest = msgspec.structs.replace(draft, files=files, created=created, version=draft.version or 1)
     content = msgspec.to_builtins(manifest) | {"settings": without_paths(draft.settings)}
     del content["locations"]
     write_json(folder / MANIFEST, {**content, "checksum": json_digest(content)})
@@ -67,19 +68,14 @@ def parse_manifest(text: bytes, where: str) -> Manifest:
     damaged = f"The {MANIFEST} of {where} is damaged or is not attrbank's"
     try:
         content = msgspec.json.decode(text, type=dict[str, Any])
-        kind, version = content.get("kind"), content.get("version")
-        if isinstance(kind, str) and isinstance(version, int) and version > FORMAT_VERSIONS.get(kind, version):
-            raise AttrbankError(
-                f"{where} has {kind} format {version}, and this attrbank reads up to {FORMAT_VERSIONS[kind]}. "
-                "Upgrade attrbank."
-            )
+        _check_version(content.get("kind"), content.get("version"), where)
         checksum = content.pop("checksum", None)
         manifest = msgspec.convert(content, Manifest)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise AttrbankError(f"{damaged}: {error}. Copy it again, or rebuild the result.") from error
     if checksum != json_digest(content):
         raise AttrbankError(f"{damaged}: it was changed after it was written. Copy it again, or rebuild the result.")
-    if manifest.kind not in FORMAT_VERSIONS:
+    if manifest.kind not in KINDS:
         raise AttrbankError(f"{where} holds a {manifest.kind!r}, which this attrbank does not know. Upgrade attrbank.")
     if not re.fullmatch("[0-9a-f]+", manifest.key):
         raise AttrbankError(f"{damaged}: its key is {manifest.key!r}.")
@@ -87,3 +83,12 @@ def parse_manifest(text: bytes, where: str) -> Manifest:
         if leaves_folder(name):
             raise AttrbankError(f"{damaged}: it lists {name!r}, which lies outside its folder.")
     return msgspec.structs.replace(manifest, settings=without_paths(manifest.settings), locations={})
+
+
+def _check_version(kind: object, version: object, where: str) -> None:
+    """Comes before all other checks, since a newer format may have any shape."""
+    known = KINDS.get(kind) if isinstance(kind, str) else None
+    if known and isinstance(version, int) and version > known.version:
+        raise AttrbankError(
+            f"{where} has {kind} format {version}, and this attrbank reads up to {known.version}. Upgrade attrbank."
+        )

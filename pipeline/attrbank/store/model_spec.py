@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from attrbank.settings.schema import Pixels, Pooling
+from attrbank.settings.types import Pixels, Pooling
 
 SPEC = "model.json"
 WEIGHTS = "model.safetensors"

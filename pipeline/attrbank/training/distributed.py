@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from timm.layers import convert_sync_batchnorm
@@ -19,12 +19,14 @@ from attrbank.network.device import choose_device
 from attrbank.network.network import Network
 from attrbank.store.cache import Builder
 
+T = TypeVar("T")
+
 PATIENCE = timedelta(days=1)  # the first process may be waiting for a lock; torchrun itself notices a death
 
 
 def obtain_together(
-    obtain: Callable[[Builder], dict[str, Any]], prepare: Callable[[], object], train: Builder, device_name: str
-) -> dict[str, Any]:
+    obtain: Callable[[Builder], T], prepare: Callable[[], object], train: Builder, device_name: str
+) -> T:
     """The first process runs `obtain`. If it comes to training, it calls `prepare`, then all `train`."""
     backend = "cpu:gloo,cuda:nccl" if own_device(device_name).type == "cuda" else "gloo"
     if not _together():  # a script may train several models, and a group does not start twice reliably

@@ -1,17 +1,14 @@
 """`stage1.init`: starting from an attrbank model or from local weights."""
 
-import pickle
 from pathlib import Path
-from typing import Any
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load, load_file
-from torch import Tensor
+from safetensors.torch import load
 
 from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.log import log
 from attrbank.network.network import Network
+from attrbank.network.weights import read_weights
 from attrbank.store.model_spec import SPEC, WEIGHTS, NetworkSpec
 from attrbank.store.result import Result
 
@@ -26,7 +23,7 @@ def start_from(network: Network, source: str) -> None:
             raise AttrbankError(f"stage1.init: {source} is a {model.manifest.kind}, expected a model or an export.")
         tensors, attributes = load(model.read(WEIGHTS)), model.read_json(SPEC, NetworkSpec).attributes
     else:
-        tensors = _local_weights(path)
+        tensors = read_weights(path, "stage1.init", ("state_dict", "model"))
     if not any(name.startswith("backbone.") for name in tensors):
         tensors = {f"backbone.{name}": tensor for name, tensor in tensors.items()}
 
@@ -57,20 +54,3 @@ def start_from(network: Network, source: str) -> None:
         elif name.startswith("backbone.") and name in tensors:
             tensor.copy_(tensors[name])
     log.info(f"Starting from {source}: its backbone, and {len(shared)} of the {count} attributes.")
-
-
-def _local_weights(path: Path) -> dict[str, Tensor]:
-    try:
-        content = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
-        tensors: Any = next((content[key] for key in ("state_dict", "model") if key in content), content)
-        return {name.removeprefix("module."): value for name, value in tensors.items() if isinstance(value, Tensor)}
-    except (
-        SafetensorError,
-        pickle.UnpicklingError,
-        RuntimeError,
-        EOFError,
-        AttributeError,
-        TypeError,
-        KeyError,
-    ) as error:
-        raise AttrbankError(f"stage1.init: {path} is not a safetensors file or a plain torch state dict.") from error

@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from attrbank.commands.request import Options, Request
+from attrbank.commands.options import RunOptions
+from attrbank.commands.request import Request
+from attrbank.commands.resolver import already_made, parse_request
 from attrbank.commands.stage1 import model_draft
 from attrbank.commands.stage2 import bank_draft
 from attrbank.commands.studies.definition import Row, Study
@@ -15,9 +17,10 @@ from attrbank.heads.refit.checks import check_choices
 from attrbank.heads.refit.losses import BUILT_IN
 from attrbank.settings.conflicts import check_conflicts
 from attrbank.settings.values import flatten, to_flat, within
-from attrbank.store.keys import SECTIONS, find_equal, head_draft
+from attrbank.store.keys import head_draft
+from attrbank.store.kinds import sections_of
 
-STAGES = {"stage1": SECTIONS["model"], "stage2": SECTIONS["bank"], "refit": (*SECTIONS["bank"], "refit")}
+STUDY_STAGES = ("stage1", "stage2", "refit")
 
 
 @dataclass
@@ -31,7 +34,7 @@ class Job:
 
     @property
     def dataset(self) -> str:
-        return self.requests[0].explicit["data.name"]
+        return self.requests[0].stated["data.name"]
 
     def summary(self) -> dict[str, Any]:
         return {"name": self.row.name, "dataset": self.dataset, "to_compute": self.to_compute, "error": self.error}
@@ -51,8 +54,11 @@ class Datasets:
             self._loaded[key] = load_dataset(settings.data, root)
         return self._loaded[key]
 
+    def label_files(self) -> list[Path]:
+        return [file for dataset in self._loaded.values() for file in dataset.label_files]
 
-def list_jobs(study: Study, options: Options) -> list[Job]:
+
+def list_jobs(study: Study, options: RunOptions) -> list[Job]:
     """Every row's settings, checked. With no data set given, `data` holds a folder for each of the study's."""
     per_dataset = [options]
     if not options.get("dataset"):
@@ -64,7 +70,7 @@ def list_jobs(study: Study, options: Options) -> list[Job]:
     stated, jobs = flatten(options.get("settings") or {}), []
     for given in per_dataset:
         for row in study.rows:
-            jobs.append(Job(row, [Request.parse(given | {"settings": stated | own}) for own in study.seeded(row)]))
+            jobs.append(Job(row, [parse_request(given | {"settings": stated | own}) for own in study.seeded(row)]))
             settings = jobs[-1].requests[0].settings()
             try:
                 check_conflicts(settings)
@@ -81,7 +87,7 @@ def fill_plan(jobs: list[Job], datasets: Datasets) -> None:
             for request in job.requests:
                 flat = to_flat(request.settings())
                 for stage in _missing_stages(request, datasets.of(request)):
-                    if (work := repr(within(flat, *STAGES[stage]))) not in planned:
+                    if (work := repr(within(flat, *sections_of(stage)))) not in planned:
                         planned.add(work)
                         job.to_compute[stage] = job.to_compute.get(stage, 0) + 1
         except AttrbankError as error:
@@ -90,7 +96,7 @@ def fill_plan(jobs: list[Job], datasets: Datasets) -> None:
 
 def _missing_stages(request: Request, dataset: Dataset) -> list[str]:
     settings = request.settings()
-    model = find_equal(request, model_draft(dataset, settings))
-    bank = model and find_equal(request, bank_draft(model.manifest, settings))
+    model = already_made(request.cache, model_draft(dataset, settings))
+    bank = model and already_made(request.cache, bank_draft(model.manifest, settings))
     head = bank and request.cache.finished(head_draft("refit", bank, settings, {}))
-    return [stage for stage, result in zip(STAGES, (model, bank, head), strict=True) if result is None]
+    return [stage for stage, result in zip(STUDY_STAGES, (model, bank, head), strict=True) if result is None]

@@ -10,7 +10,7 @@ from attrbank.data.dataset import Dataset
 from attrbank.data.locate import find_file, image_paths
 from attrbank.data.readers.common import split_codes
 from attrbank.data.text import numbered_lines, read_lines
-from attrbank.settings.schema import DataSettings
+from attrbank.settings.data import DataSettings
 
 LISTS = {"train": "apascal_train.txt", "val": "apascal_test.txt", "test": "ayahoo_test.txt"}
 

@@ -8,10 +8,11 @@ from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import TRAIN
 from attrbank.data.codings import numeric_labels
 from attrbank.data.dataset import Dataset
-from attrbank.data.locate import MissingData, find_file, images_under, search_file
+from attrbank.data.locate import MissingData, find_file, search_file
 from attrbank.data.readers.numbered import names_by_number, number_table
 from attrbank.data.text import read_lines
-from attrbank.settings.schema import DataSettings
+from attrbank.data.walk import images_under
+from attrbank.settings.data import DataSettings
 
 
 def read(root: Path, settings: DataSettings) -> Dataset:

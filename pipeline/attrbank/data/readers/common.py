@@ -12,7 +12,7 @@ from attrbank.core.labels import SPLITS
 from attrbank.data.codings import numeric_labels
 from attrbank.data.columns import GROUP_MARK
 from attrbank.data.dataset import Dataset
-from attrbank.settings.schema import DataSettings
+from attrbank.settings.data import DataSettings
 
 
 def labels_with_uncertain(

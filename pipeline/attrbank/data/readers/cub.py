@@ -11,7 +11,7 @@ from attrbank.data.dataset import Dataset
 from attrbank.data.locate import find_file, image_paths, search_file
 from attrbank.data.readers.common import groups_in_names
 from attrbank.data.readers.numbered import names_by_number, number_table, positions
-from attrbank.settings.schema import DataSettings
+from attrbank.settings.data import DataSettings
 
 NOT_VISIBLE = 1  # the certainty with which a labeller says that the part cannot be seen
 UNSEEN_EVERY = 4

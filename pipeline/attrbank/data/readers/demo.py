@@ -10,7 +10,7 @@ from attrbank.core.labels import SPLITS
 from attrbank.data.dataset import Dataset
 from attrbank.data.synthetic import ATTRIBUTES, GROUPS, VIEWS_PER_IDENTITY, draw_person, invent_person
 from attrbank.execution.progress import Progress
-from attrbank.settings.schema import DataSettings
+from attrbank.settings.data import DataSettings
 from attrbank.store.files import replace_folder
 from attrbank.store.locks import locked
 from attrbank.store.spreadsheet import write_csv

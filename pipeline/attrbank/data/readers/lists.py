@@ -18,7 +18,7 @@ from attrbank.data.locate import find_file, image_paths
 from attrbank.data.readers.common import numbered_attributes, split_codes
 from attrbank.data.sheets import HEADER_WITHIN, plain_name
 from attrbank.data.text import numbered_lines, read_lines
-from attrbank.settings.schema import DataSettings
+from attrbank.settings.data import DataSettings
 
 USUAL = ("train_list.txt", "train.txt", "PETA_train_list.txt", "train_val.txt")
 _TRAIN = re.compile(r"train(_?val)?(?!.*train)", re.IGNORECASE)

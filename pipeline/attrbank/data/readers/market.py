@@ -6,10 +6,11 @@ import numpy as np
 
 from attrbank.core.errors import AttrbankError, listing
 from attrbank.data.dataset import Dataset
-from attrbank.data.locate import MissingData, find_file, folders_under, images_under
+from attrbank.data.locate import MissingData, find_file, folders_under
 from attrbank.data.readers.common import groups_by_prefix, split_codes
 from attrbank.data.readers.matlab import Fields, read_matlab
-from attrbank.settings.schema import DataSettings
+from attrbank.data.walk import images_under
+from attrbank.settings.data import DataSettings
 
 AGES = ("young", "teenager", "adult", "old")
 UNLABELLED = ("0000", "-1")  # distractors and junk

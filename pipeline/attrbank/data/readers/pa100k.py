@@ -10,7 +10,7 @@ from attrbank.data.dataset import Dataset
 from attrbank.data.locate import find_file, image_paths
 from attrbank.data.readers.common import groups_by_count, split_codes
 from attrbank.data.readers.matlab import read_matlab
-from attrbank.settings.schema import DataSettings
+from attrbank.settings.data import DataSettings
 
 GROUP_SIZES = {"gender": 1, "age": 3, "view": 3, "head": 2, "carried": 4, "upper": 6, "lower": 6, "shoes": 1}
 

@@ -11,7 +11,7 @@ from attrbank.data.locate import find_file, image_paths
 from attrbank.data.readers.common import groups_by_prefix, with_partition
 from attrbank.data.readers.matlab import read_matlab
 from attrbank.data.splits import hold_out
-from attrbank.settings.schema import DataSettings
+from attrbank.settings.data import DataSettings
 
 SOURCES = ("3DPeS", "CAVIAR4REID", "CUHK", "GRID", "i-LID", "MIT", "PRID", "SARC3D", "TownCentre", "VIPeR")
 GROUP_PREFIX = "personal|carrying|lowerBody|upperBody|accessory|footwear|hair"

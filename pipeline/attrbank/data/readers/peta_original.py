@@ -6,11 +6,12 @@ import numpy as np
 
 from attrbank.core.errors import AttrbankError, listing
 from attrbank.data.dataset import Dataset
-from attrbank.data.locate import MissingData, folders_under, image_paths, images_under, search_file
+from attrbank.data.locate import MissingData, folders_under, image_paths, search_file
 from attrbank.data.readers.common import groups_by_prefix
 from attrbank.data.readers.peta import GROUP_PREFIX
 from attrbank.data.text import numbered_lines, read_lines
-from attrbank.settings.schema import DataSettings
+from attrbank.data.walk import images_under
+from attrbank.settings.data import DataSettings
 
 BENCHMARK = """
     personalLess30 personalLess45 personalLess60 personalLarger60 carryingBackpack carryingOther lowerBodyCasual

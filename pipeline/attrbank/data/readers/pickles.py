@@ -14,7 +14,7 @@ from attrbank.data.limits import MAX_ROWS, check_file_size
 from attrbank.data.locate import find_file, image_paths
 from attrbank.data.readers.common import labels_with_uncertain, with_partition
 from attrbank.data.readers.matlab import Fields
-from attrbank.settings.schema import DataSettings
+from attrbank.settings.data import DataSettings
 
 
 class _EasyDict(dict[Any, Any]):

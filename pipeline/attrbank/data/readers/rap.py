@@ -8,7 +8,7 @@ from attrbank.data.dataset import Dataset
 from attrbank.data.locate import find_file, image_paths
 from attrbank.data.readers.common import groups_by_count, groups_by_prefix, labels_with_uncertain, with_partition
 from attrbank.data.readers.matlab import Fields, read_matlab
-from attrbank.settings.schema import DataSettings
+from attrbank.settings.data import DataSettings
 
 V1_GROUP_SIZES = {
     "gender": 1, "age": 3, "build": 3, "role": 2, "head": 6, "upper": 9, "lower": 6, "shoes": 5, "carried": 8,

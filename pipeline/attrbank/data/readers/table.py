@@ -11,11 +11,12 @@ from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.log import log
 from attrbank.data.columns import KEY_NAMES, ROLE_NAMES, LabelColumns, canonical_key, find_roles, keys_of
 from attrbank.data.dataset import Dataset
-from attrbank.data.locate import find_file, image_paths, images_under
+from attrbank.data.locate import find_file, image_paths
 from attrbank.data.readers.common import groups_in_names
 from attrbank.data.sheets import Column, Sheet, plain_name, read_sheet
 from attrbank.data.splits import SPLIT_NAMES
-from attrbank.settings.schema import DataSettings
+from attrbank.data.walk import images_under
+from attrbank.settings.data import DataSettings
 
 
 def read(root: Path, settings: DataSettings) -> Dataset:

@@ -13,7 +13,7 @@ from attrbank.data.dataset import Dataset
 from attrbank.data.locate import find_file, image_paths, search_file
 from attrbank.data.readers import pickles, table
 from attrbank.data.readers.common import groups_by_prefix, split_codes
-from attrbank.settings.schema import DataSettings
+from attrbank.settings.data import DataSettings
 
 PICKLE = "dataset_all.pkl"
 GROUP_PREFIX = r"Accessory|.+(?=-)"

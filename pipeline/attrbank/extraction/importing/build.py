@@ -1,10 +1,7 @@
-"""`bank import` as a command."""
+"""Writing imported features as a bank."""
 
-import os
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any, Unpack
 
 import numpy as np
 
@@ -12,60 +9,19 @@ from attrbank.bank.meta import BankMeta
 from attrbank.bank.plan import at_most, plain_images, planned_bytes, planned_rows, stored_values
 from attrbank.bank.quantise import Quantiser
 from attrbank.bank.writer import ImageTable, finish_bank, start_bank, write_array, write_attribute, write_rows
-from attrbank.commands.request import Options, PathLike, Request
 from attrbank.core.labels import TRAIN
 from attrbank.execution.progress import Progress
-from attrbank.extraction.importing.inputs import Inputs, gather_inputs
+from attrbank.extraction.importing.inputs import Inputs
 from attrbank.heads.logistic import LogisticLoss, Standardiser, fit_ridge, linear
 from attrbank.settings.schema import Stage2Settings
-from attrbank.settings.values import to_settings, within
-from attrbank.store.files import json_digest, warn_if_disk_is_short
-from attrbank.store.keys import draft_manifest, obtain
+from attrbank.store.files import warn_if_disk_is_short
 
 PROBE_IMAGES = 20_000
 PROBE_PENALTY = 3e-3
 SCORED_AT_ONCE = 4096
 
 
-def import_bank(
-    features: PathLike,
-    labels: PathLike | None = None,
-    *,
-    logits: PathLike | None = None,
-    split: PathLike | None = None,
-    identities: PathLike | None = None,
-    names: PathLike | None = None,
-    images: PathLike | None = None,
-    **options: Unpack[Options],
-) -> dict[str, Any]:
-    """Make a bank from files of features, N × M or N × C × M, and labels. Gives `key`, `path` and `reused`.
-
-    An .npz file or Zarr group of `features` supplies the other arrays too, if it has them under these names.
-    Without `logits`, a linear probe fitted at the natural label rates stands as stage 1.
-    """
-    request = Request.parse(options)
-    named = {"data.name": Path(features).stem} | within(request.preset, "data") | request.explicit
-    settings = to_settings(named | {"model.backbone": "imported", "stage2.passes": 0})
-    root = request.root(settings) if options.get("dataset") and not labels else None
-    given = {
-        "labels": labels,
-        "logits": logits,
-        "split": split,
-        "identities": identities,
-        "names": names,
-        "images": images,
-    }
-    sources = {role: os.fspath(source) for role, source in given.items() if source}
-    request.cache.path.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".import-", dir=request.cache.path, ignore_cleanup_errors=True) as spill:
-        inputs = gather_inputs(os.fspath(features), sources, settings.data, root, Path(spill))
-        digest, low, high = inputs.scan()
-        content = {"data": inputs.dataset.digest_with(json_digest([digest, inputs.dataset.images]))}
-        draft = draft_manifest("bank", "bank import", settings, ("data", "stage2"), content)
-        return obtain(request, draft, lambda output, _: _write(output, inputs, settings.stage2, low, high))
-
-
-def _write(output: Path, inputs: Inputs, settings: Stage2Settings, low: np.ndarray, high: np.ndarray) -> None:
+def write_imported(output: Path, inputs: Inputs, settings: Stage2Settings, low: np.ndarray, high: np.ndarray) -> None:
     dataset, shared = inputs.dataset, inputs.features.ndim == 2
     labels, split = dataset.labels, dataset.split
     assert split is not None
@@ -102,11 +58,10 @@ def _write(output: Path, inputs: Inputs, settings: Stage2Settings, low: np.ndarr
         clipped_share=clipped / stored_values(rows, 0 if held_out is None else len(held_out), dim),
         shared_features=shared,
     )
-    names = dataset.images if inputs.has_image_names else None
     finish_bank(
         output,
         meta,
-        ImageTable(labels, split, names, dataset.identities, dataset.classes),
+        ImageTable.of(dataset),
         quantiser,
         logits,
         classifier,

@@ -20,7 +20,7 @@ from attrbank.data.sheets import TABLE_SUFFIXES
 from attrbank.data.splits import parse_splits
 from attrbank.data.text import read_lines
 from attrbank.extraction.importing.arrays import members, open_array, pieces
-from attrbank.settings.schema import DataSettings
+from attrbank.settings.data import DataSettings
 
 ROLES = ("labels", "logits", "split", "identities", "names", "images")
 
@@ -31,7 +31,6 @@ class Inputs:
     features: np.ndarray  # (rows, M) or (rows, attributes, M), in the file's order
     rows: np.ndarray  # the row of `features` for each image of `dataset`
     logits: np.ndarray | None  # in the order of `dataset`
-    has_image_names: bool
 
     def of_attribute(self, attribute: int, images: np.ndarray) -> np.ndarray:
         rows = self.rows[images]
@@ -106,8 +105,7 @@ def gather_inputs(
         raise AttrbankError(f"The logits have shape {logits.shape}, expected {(len(matrix), count)}.")
     if not len(dataset.indices("train")):
         raise AttrbankError("No row is in the train split, so there is nothing to bank.")
-    named = bool(dataset.images[0])
-    return Inputs(dataset, matrix, rows, None if logits is None else finite(logits, "logits")[rows], named)
+    return Inputs(dataset, matrix, rows, None if logits is None else finite(logits, "logits")[rows])
 
 
 def _values(source: str, role: str, spill: Path) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Refits of one bank, one or many: check them, take what is cached, and train the rest together where they can."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -10,18 +10,20 @@ from threadpoolctl import threadpool_limits
 
 from attrbank.bank.reader import BankReader
 from attrbank.bank.sampler import Draws
-from attrbank.commands.request import Request
 from attrbank.core.errors import AttrbankError
 from attrbank.core.groups import restricted
 from attrbank.evaluation.scores import Scores, score_baselines
-from attrbank.execution.workers import Workers, open_workers, usable_cores
+from attrbank.execution.workers import OpenWorkers, Workers
+from attrbank.heads.baseline import stage1_scores
 from attrbank.heads.head import Head, HeadMeta
+from attrbank.heads.linear import Linear
 from attrbank.heads.refit.checks import check_refit
 from attrbank.heads.refit.losses import BUILT_IN, Loss, behaviour_digest
 from attrbank.heads.refit.selection import chosen_on_validation, with_each_decay
 from attrbank.heads.refit.solver import curve_steps
-from attrbank.heads.refit.task import Fitted, fit_attribute, objective_of, stage1_parameters
+from attrbank.heads.refit.task import Fitted, fit_attribute, objective_of
 from attrbank.settings.schema import RefitSettings, Settings
+from attrbank.store.cache import Builder, Cache
 from attrbank.store.keys import head_draft
 from attrbank.store.manifest import Manifest
 from attrbank.store.result import Result
@@ -38,7 +40,15 @@ class Run:
     reused: bool = False
 
 
-def refit_all(request: Request, bank: BankReader, wanted: Sequence[Settings], own: Mapping[str, Loss]) -> list[Run]:
+def refit_all(
+    bank: BankReader,
+    wanted: Sequence[Settings],
+    own: Mapping[str, Loss],
+    cache: Cache,
+    open_workers: OpenWorkers,
+    force: bool,
+) -> list[Run]:
+    """A run for each of `wanted`. `own` adds a researcher's losses to the built-in ones."""
     for name in own.keys() & BUILT_IN.keys():
         raise AttrbankError(f"{name} is the name of a built-in loss. Give yours another.")
     losses = {**BUILT_IN, **own}
@@ -49,21 +59,28 @@ def refit_all(request: Request, bank: BankReader, wanted: Sequence[Settings], ow
 
     sharing: dict[tuple[Draws, tuple[int, ...]], list[Run]] = {}
     for run in runs:
-        run.result = None if request.force else request.cache.finished(run.draft)
+        run.result = None if force else cache.finished(run.draft)
         run.reused = run.result is not None
         if not run.reused:
             refit = run.settings.refit
             sharing.setdefault((Draws.of(refit), tuple(_attribute_indices(refit, bank))), []).append(run)
     with ExitStack() as stack:
         if sharing:
-            request.cache.check_writable()
-            workers = stack.enter_context(open_workers(request.options, default=usable_cores()))
+            cache.check_writable()
+            workers = stack.enter_context(open_workers())
             stack.enter_context(threadpool_limits(1, "blas"))  # small products; attributes are what runs in parallel
         for (_, attributes), group in sharing.items():
             group.sort(key=lambda run: objective_of(run.settings.refit))
             size = HEADS_AT_ONCE // max(len(with_each_decay(run.settings.refit)) for run in group)
             for start in range(0, len(group), size):
-                _train(request, bank, group[start : start + size], list(attributes), losses, workers)
+                _train(
+                    bank,
+                    group[start : start + size],
+                    list(attributes),
+                    losses,
+                    workers,
+                    partial(cache.produce, force=force),
+                )
     return runs
 
 
@@ -72,16 +89,16 @@ def _attribute_indices(settings: RefitSettings, bank: BankReader) -> list[int]:
 
 
 def _train(
-    request: Request,
     bank: BankReader,
     runs: list[Run],
     attributes: list[int],
     losses: Mapping[str, Loss],
     workers: Workers,
+    store: Callable[[Manifest, Builder], tuple[Result, bool]],
 ) -> None:
     heads = [head for run in runs for head in with_each_decay(run.settings.refit)]
     budget = runs[0].settings.run.memory_mb * 10**6 // min(workers.count, len(attributes))
-    stage1 = Scores.of_stage1(bank, attributes)
+    stage1 = stage1_scores(bank, attributes)
     tasks = [partial(fit_attribute, bank, attribute, heads, losses, budget) for attribute in attributes]
     fitted = dict(zip(attributes, workers.run(tasks, "Refit", "attributes"), strict=True))
     baselines = score_baselines(stage1)
@@ -90,7 +107,7 @@ def _train(
         by_decay = {choice.weight_decay: next(assembled) for choice in with_each_decay(run.settings.refit)}
         if head := chosen_on_validation(by_decay, run.settings.refit):
             write = partial(lambda head, output, _scratch: head.write(output, baselines), head)
-            run.result, _ = request.cache.produce(run.draft, write, request.force)
+            run.result, _ = store(run.draft, write)
 
 
 def _assemble(
@@ -102,8 +119,8 @@ def _assemble(
     for row, (attribute, fit) in enumerate(fitted.items()):
         if fit:
             parameters[row], logits[row] = fit.parameters[index], fit.logits[index]
-        elif bank.has("stage1/weight"):
-            parameters[row] = stage1_parameters(bank, attribute)
+        elif (kept := bank.stage1_parameters(attribute)) is not None:
+            parameters[row] = kept
     curves = [fit.curve[:, index] for fit in fitted.values() if fit]
     curve: list[float] = np.array(curves, np.float64).mean(axis=0).tolist() if curves else []
     blew_up = curve and not curve[-1] <= DIVERGED_LOSS_RATIO * max(curve[0], np.log(2))
@@ -121,4 +138,4 @@ def _assemble(
         kept_stage1=[name for name, fit in zip(names, fitted.values(), strict=True) if not fit],
         curve=list(zip(curve_steps(steps), curve, strict=False)),
     )
-    return Head(meta, parameters[:, :-1], parameters[:, -1], stage1.with_logits(logits.T))
+    return Head(meta, Linear.of(meta.feature, parameters), stage1.with_logits(logits.T))

@@ -6,7 +6,6 @@ from attrbank.bank.reader import BankReader
 from attrbank.bank.sampler import Draws
 from attrbank.core.errors import AttrbankError
 from attrbank.core.groups import check_names
-from attrbank.core.labels import VAL
 from attrbank.evaluation.operating import parse_point
 from attrbank.heads.refit.losses import BUILT_IN, Loss
 from attrbank.settings.conflicts import check_refit_conflicts, chooses_on_validation
@@ -26,12 +25,12 @@ def check_refit(settings: RefitSettings, bank: BankReader, losses: Mapping[str, 
     Draws.of(settings).check(bank)
     if settings.attributes is not None:
         check_names(settings.attributes, bank.meta.attributes, "refit.attributes")
-    if (settings.init == "stage1" or settings.augment == "translate") and not bank.has("stage1/weight"):
+    if (settings.init == "stage1" or settings.augment == "translate") and bank.stage1_weight is None:
         raise AttrbankError(
             "refit.init=stage1 and refit.augment=translate need stage 1's weights, and this bank was imported with "
             "logits alone. Run `attrbank bank import` again without logits."
         )
-    if chooses_on_validation(settings) and not (bank.read("images/split") == VAL).any():
+    if chooses_on_validation(settings) and not bank.has_validation:
         raise AttrbankError(
             "refit.decay_choices and refit.operating_point choose on validation images, and this bank has none. "
             "Add refit.decay_choices=[] and refit.operating_point=default."
@@ -39,7 +38,7 @@ def check_refit(settings: RefitSettings, bank: BankReader, losses: Mapping[str, 
     if settings.augment == "metasaug":
         if settings.loss not in BUILT_IN:
             raise AttrbankError("refit.augment=metasaug needs a second derivative, which only bce and eq4 have.")
-        if not (bank.read("images/split") == VAL).any():
+        if not bank.has_validation:
             raise AttrbankError(
                 "refit.augment=metasaug learns from validation images, and this bank has none. "
                 "Run `attrbank stage1` and `attrbank stage2` again without data.train_on_val."

@@ -13,7 +13,14 @@ from attrbank.bank.reader import BankReader
 from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import VAL
 from attrbank.core.log import log
-from attrbank.evaluation.operating import best_candidate, candidate_thresholds, on_validation
+from attrbank.evaluation.operating import (
+    SEARCHED,
+    best_candidate,
+    fit_operating_point,
+    on_validation,
+    parse_point,
+    searched_thresholds,
+)
 from attrbank.heads.head import Head
 from attrbank.settings.conflicts import chooses_on_validation
 from attrbank.settings.schema import RefitSettings
@@ -32,9 +39,17 @@ def chosen_on_validation(by_decay: dict[float, Head | None], settings: RefitSett
     if not (heads and chooses_on_validation(settings)):
         return next(iter(heads.values()), None)
     asked = settings.operating_point
-    pairs, figures = list[tuple[float, np.ndarray]](), []
+    pairs: list[tuple[float, np.ndarray]] = []
+    missed: dict[float, dict[str, list[str]]] = {}
+    figures = []
     for decay, head in heads.items():
-        candidates = candidate_thresholds(head.scores, head.meta.attributes, asked)
+        if parse_point(asked)[0] in SEARCHED:
+            candidates = searched_thresholds(head.scores)
+        else:
+            point = fit_operating_point(head.scores, head.meta.attributes, asked, calibrate=False)
+            candidates = np.array([point.thresholds])
+            if point.too_few or point.unreachable:
+                missed[decay] = {"too_few": point.too_few, "unreachable": point.unreachable}
         pairs += [(decay, thresholds.astype(np.float32)) for thresholds in candidates]
         figures.append(on_validation(head.scores, candidates))
     try:
@@ -45,17 +60,17 @@ def chosen_on_validation(by_decay: dict[float, Head | None], settings: RefitSett
         best = best_candidate(np.concatenate(figures), asked)
     decay, thresholds = pairs[best]
     head = heads[decay]
-    meta = with_fields(head.meta, details={"chosen": {"weight_decay": decay, "operating_point": asked}})
-    scores = head.scores.with_logits(head.scores.logits - thresholds)
-    return replace(head, meta=meta, bias=head.bias - thresholds, scores=scores)
+    chosen = {"weight_decay": decay, "operating_point": asked, **missed.get(decay, {})}
+    meta = with_fields(head.meta, details=head.meta.details | {"chosen": chosen})
+    return replace(head.shifted(-thresholds), meta=meta)
 
 
 def warn_if_memorised(bank: BankReader, settings: RefitSettings) -> None:
-    rows = bank.read("images/split") == VAL
+    rows = bank.split == VAL
     if chooses_on_validation(settings) or not rows.any():
         return
-    train = bank.read("stage1/centroid").mean()
-    val = loss_centroids(bank.read("stage1/logits")[rows], bank.read("images/labels")[rows])[0].mean()
+    train = bank.centroids.mean()
+    val = loss_centroids(bank.stage1_logits[rows], bank.labels[rows])[0].mean()
     if train < MEMORISED_LOSS_SHARE * val:
         log.warning(
             f"Stage 1's loss is {train:.3f} on train and {val:.3f} on validation: it has memorised its "

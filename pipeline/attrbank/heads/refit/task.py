@@ -58,10 +58,10 @@ class _Problem:
 
     def __init__(self, bank: BankReader, sampler: Sampler) -> None:
         self.bank, self.sampler, self.attribute = bank, sampler, sampler.attribute
-        self.centroid = float(bank.read("stage1/centroid")[self.attribute])
+        self.centroid = float(bank.centroids[self.attribute])
         self.units = Standardiser.identity(bank.meta.feature_dim)
-        if bank.meta.feature == "external":
-            self.units = Standardiser(*(bank.read(f"stage1/{name}")[self.attribute] for name in ("centre", "std")))
+        if bank.centre is not None and bank.spread is not None:
+            self.units = Standardiser(bank.centre[self.attribute], bank.spread[self.attribute])
         self.quantiser = self._standardised(bank.quantiser(self.attribute))
 
     def solve(self, heads: Sequence[RefitSettings], losses: Mapping[str, Loss]) -> tuple[np.ndarray, np.ndarray]:
@@ -69,7 +69,7 @@ class _Problem:
         for row, head in zip(parameters, heads, strict=True):
             if head.init == "stage1":
                 row[:] = self.stage1
-            elif self.bank.meta.feature == "external":
+            elif self.bank.centre is not None:
                 # Centred features cannot stand in for the bias, which alone would move too slowly to get there.
                 negative, positive = self._side_weights(head) * (1 - self.sampler.share, self.sampler.share)
                 row[-1] = np.log(positive / negative)
@@ -87,7 +87,9 @@ class _Problem:
 
     @cached_property
     def stage1(self) -> np.ndarray:
-        return self.units.to_standard(stage1_parameters(self.bank, self.attribute))
+        parameters = self.bank.stage1_parameters(self.attribute)
+        assert parameters is not None, "check_refit refuses such a bank"
+        return self.units.to_standard(parameters)
 
     @cached_property
     def covariance(self) -> np.ndarray:
@@ -96,7 +98,7 @@ class _Problem:
         return augment.within_side_covariance([self.quantiser.decode(self.sampler.gather(rows)) for rows in sides])
 
     def _side_weights(self, head: RefitSettings) -> np.ndarray:
-        return side_weights(head.reweight, self.bank.read("stage1/rate"), rho=head.rho)[self.attribute]
+        return side_weights(head.reweight, self.bank.rates, rho=head.rho)[self.attribute]
 
     def _augment(self, kind: str, strength: float, lr: np.ndarray) -> augment.Augment | None:
         if kind == "none":
@@ -113,8 +115,8 @@ class _Problem:
     def _validation_batches(self, rng: np.random.Generator) -> Iterator[Rows] | None:
         """Endless balanced batches of validation images; None if a side has none."""
         images = self.bank.held_out
-        is_val = self.bank.read("images/split")[images] == VAL
-        labels = self.bank.read("images/labels")[images[is_val], self.attribute]
+        is_val = self.bank.split[images] == VAL
+        labels = self.bank.labels[images[is_val], self.attribute]
         sides = [np.flatnonzero(labels == side) for side in (0, 1)]
         if not all(map(len, sides)):
             return None
@@ -130,10 +132,6 @@ class _Problem:
 
 def _spread(count: int) -> np.ndarray:
     return np.linspace(0, count, min(count, COVARIANCE_ROWS), endpoint=False).astype(np.intp)
-
-
-def stage1_parameters(bank: BankReader, attribute: int) -> np.ndarray:
-    return np.append(bank.read("stage1/weight")[attribute], bank.read("stage1/bias")[attribute])
 
 
 def held_out_logits(bank: BankReader, attribute: int, parameters: np.ndarray) -> np.ndarray:

@@ -5,6 +5,8 @@ import torch
 from torch import Tensor, nn
 
 from attrbank.data.histograms import CHANNELS, window_histograms
+from attrbank.heads.linear import Linear
+from attrbank.heads.registry import restore_classifier
 from attrbank.inference.bundle import Bundle, Part
 from attrbank.network.factory import load_network
 from attrbank.network.network import pooled_windows
@@ -16,13 +18,10 @@ class Predictor(nn.Module):
     def __init__(self, bundle: Bundle) -> None:
         super().__init__()
         self.network = load_network(bundle.model)
-        self.heads = nn.ModuleList()
-        for index, part in enumerate(bundle.meta.parts):
-            prefix = f"{index}/"
-            tensors = {
-                name.removeprefix(prefix): value for name, value in bundle.tensors.items() if name.startswith(prefix)
-            }
-            self.heads.append(_Head(part, tensors, self.network.spec.attributes))
+        parts = enumerate(bundle.meta.parts)
+        self.heads = nn.ModuleList(
+            _Head(part, bundle.tensors_of(index), bundle.spec.attributes) for index, part in parts
+        )
         windows = [part.windows for part in bundle.meta.parts if part.windows]
         self.layers = sorted({meta.layer for meta in windows if meta.source == "backbone"})
         self.requires_grad_(False).eval()
@@ -36,31 +35,31 @@ class Predictor(nn.Module):
 
 
 class _Head(nn.Module):
-    weight: Tensor
-    bias: Tensor
-    baseline: Tensor | None
+    """A head of any kind, with its tensors as buffers so that they follow the device."""
 
     def __init__(self, part: Part, tensors: dict[str, np.ndarray], network_attributes: list[str]) -> None:
         super().__init__()
         self.part, self.arrays = part, tensors
-        for name in ("weight", "bias", "baseline"):
-            self.register_buffer(name, torch.tensor(tensors[name]) if name in tensors else None)
+        for name, values in tensors.items():
+            self.register_buffer(name, torch.tensor(values))
         self.rows: list[int] | slice = slice(None)  # all of them, in order, need no copy
-        if self.baseline is None and part.attributes != network_attributes:
+        if "baseline" not in tensors and part.attributes != network_attributes:
             self.rows = [network_attributes.index(name) for name in part.attributes]
 
     def forward(
         self, pixels: Tensor, pooled: Tensor, maps: dict[int, Tensor], features: Tensor, stage1: Tensor
     ) -> tuple[Tensor, Tensor]:
-        if self.part.feature == "attribute":
-            logits = (features[:, self.rows] * self.weight).sum(dim=2) + self.bias
-        else:
-            logits = nn.functional.linear(
-                self._windows(pixels, maps) if self.part.windows else pooled, self.weight, self.bias
-            )
-        if self.baseline is None:
+        tensors = {name: getattr(self, name) for name in self.arrays}
+        classifier = restore_classifier(self.part.kind, self.part.feature, tensors)
+        sources = {
+            "attribute": lambda: features[:, self.rows],
+            "pooled": lambda: pooled,
+            "window": lambda: self._windows(pixels, maps),
+        }
+        logits = classifier.logits({kind: sources[kind]() for kind in classifier.reads}, torch)
+        if "baseline" not in tensors:
             return logits, stage1[:, self.rows]
-        return logits, nn.functional.linear(pooled, self.baseline[:, :-1], self.baseline[:, -1])
+        return logits, Linear.of("pooled", tensors["baseline"]).logits({"pooled": pooled}, torch)
 
     def _windows(self, pixels: Tensor, maps: dict[int, Tensor]) -> Tensor:
         windows = self.part.windows

@@ -1,0 +1,72 @@
+"""evaluate and report."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+import attrbank
+from attrbank_cli.options import BANK, example, operating_options, shared, show
+from attrbank_cli.text import cell, left_out_lines, metrics_table, table
+
+
+@click.command(
+    epilog=example(
+        "evaluate --dataset demo --operating-point precision=80", "evaluate my-model --dataset other-labels.csv"
+    )
+)
+@click.argument("model", required=False)
+@click.option("--against", metavar="KEY|DIR", help="A second head or export, for a paired comparison.")
+@click.option("--split", multiple=True, metavar="NAME", help="val, test, test_unseen, train or all. Repeatable.")
+@click.option("--resamples", default=1000, show_default=True, help="Bootstrap resamples; 0 for no intervals.")
+@operating_options(None)
+@shared(*BANK)
+def evaluate(as_json: bool, **options: Any) -> None:
+    """Score a head or an export, with intervals.
+
+    MODEL is a head's key or an export's folder. With it, --dataset names the images to run it on.
+    """
+    show(attrbank.evaluate(**options), as_json, _evaluation_text)
+
+
+def _evaluation_text(result: Mapping[str, Any]) -> str:
+    def span(bounds: list[float] | None) -> str | None:
+        return f"{bounds[0]:.2f} to {bounds[1]:.2f}" if bounds else None
+
+    shown = ("mA", "F1", "mAP")
+    lines = [metrics_table(result["metrics"]), *left_out_lines(result)]
+    rows = [
+        [split, head, *(span(bounds[metric]) for metric in shown)]
+        for head, by_split in list(result["intervals"].items())[2:]
+        for split, bounds in by_split.items()
+    ]
+    for split, differences in result["difference"].items():
+        cells = [
+            f"{cell(differences[metric]['value'])} ({cell(span(differences[metric]['interval']))})" for metric in shown
+        ]
+        rows.append([split, "difference", *cells])
+    if any(any(row[2:]) for row in rows):
+        lines += [
+            "",
+            f"95% intervals, resampling by {result['resampled_by']}:",
+            table(["split", "head", *shown], rows, left=2),
+        ]
+    lines += ["", f"Operating point: {result['operating_point']['asked']}"]
+    for split, got in result["achieved"].items():
+        if got:
+            met = f" on average; {got['met']} of {got['attributes']} attributes meet it" if "met" in got else ""
+            lines.append(f"{split}: asked for {got['metric']} {got['asked']:g}, achieved {cell(got['value'])}{met}")
+    for split, errors in result["calibration_error"].items():
+        after = "" if errors["calibrated"] is None else f", calibrated {errors['calibrated']:.2f}"
+        lines.append(f"{split}: calibration error {cell(errors['uncalibrated'])}{after}")
+    if result["unmatched"]:
+        lines.append(f"Not scored, having no match by name: {', '.join(map(cell, result['unmatched']))}")
+    return "\n".join(lines)
+
+
+@click.command(epilog=example("report --dataset demo --out report.html"))
+@click.option("--out", default="report.html", show_default=True, metavar="FILE", help="The page to write.")
+@shared(*BANK)
+def report(as_json: bool, **options: Any) -> None:
+    """Write one HTML page about a head or a sweep."""
+    show(attrbank.write_report(**options), as_json, lambda result: f"Report: {result['path']}")

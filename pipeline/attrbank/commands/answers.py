@@ -1,0 +1,53 @@
+"""What the public functions give: each command's JSON, as a typed dict."""
+
+from pathlib import Path
+from typing import Any, NotRequired, TypedDict, cast
+
+from attrbank.store.result import Result
+
+Metrics = dict[str, dict[str, dict[str, float | None]]]  # by head, split and metric, in percent
+
+
+class Resolved(TypedDict):
+    """What a command took and was not told."""
+
+    settings: dict[str, Any]
+    model: NotRequired[str]
+    bank: NotRequired[str]
+    head: NotRequired[str]
+    data: NotRequired[str]  # how the data set was matched: by content, labels or name
+
+
+class StageAnswer(TypedDict):
+    key: str
+    path: str
+    reused: bool
+    resolved: NotRequired[Resolved]
+
+
+class HeadAnswer(StageAnswer):
+    bank: str
+    metrics: Metrics
+    left_out: dict[str, list[str]]
+    kept_stage1: list[str]
+    csv: str
+    chosen: NotRequired[dict[str, Any]]
+
+
+def stage_answer(result: Result, reused: bool) -> StageAnswer:
+    return {"key": result.key, "path": result.where, "reused": reused}
+
+
+def head_answer(result: Result, reused: bool, bank: Result) -> HeadAnswer:
+    from attrbank.heads.head import TABLE, read_figures, read_meta  # `status` must not load NumPy
+
+    meta, figures = read_meta(result), read_figures(result)
+    answer: HeadAnswer = {
+        **stage_answer(result, reused),
+        "bank": bank.key,
+        "metrics": figures.metrics,
+        "left_out": figures.left_out,
+        "kept_stage1": meta.kept_stage1,
+        "csv": str(Path(result.where) / TABLE),
+    }
+    return cast(HeadAnswer, answer | meta.details)

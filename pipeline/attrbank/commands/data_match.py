@@ -1,0 +1,93 @@
+"""Whether a result was made from the data set that a request names. A data set is its content, not its name."""
+
+from contextlib import suppress
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from attrbank.commands.request import Request
+from attrbank.core.errors import AttrbankError
+from attrbank.settings.schema import LABEL_FILE_SETTINGS, Settings
+from attrbank.store.keys import settings_of
+from attrbank.store.manifest import Manifest
+from attrbank.store.result import Result
+
+if TYPE_CHECKING:  # `status` loads this module, and must not load NumPy
+    from attrbank.data.dataset import Dataset
+
+
+class Match(StrEnum):
+    """How a result was found to be of the data set."""
+
+    CONTENT = "content"
+    LABELS = "labels"  # the images are not here, or the bank was not made from their pixels
+    NAME = "name"  # the data is not on this machine
+
+
+class DataMatcher:
+    """Reads each data set once, however many results it is compared with."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self._loaded: dict[str, Dataset] = {}
+
+    @property
+    def names_files(self) -> bool:
+        return any(self.request.stated.get(name) for name in LABEL_FILE_SETTINGS)
+
+    @property
+    def names_data(self) -> bool:
+        return self.names_files or "data.name" in self.request.stated
+
+    def is_namesake(self, manifest: Manifest) -> bool:
+        """Whether the result has the data set's name and format, so that its way of reading the files may stand."""
+        own, made = self.request.preset | self.request.stated, settings_of(manifest)
+        if "data.name" not in own:
+            return True
+        return (own["data.name"], own.get("data.format", "auto")) == (made["data.name"], made["data.format"])
+
+    def dataset_for(self, manifest: Manifest) -> "Dataset":
+        """The data set that the request names, or else the one that the result was made from, as it is now."""
+        from attrbank.data.load import load_dataset
+
+        settings, root = self._place(manifest)
+        place = repr((settings.data, root))
+        if place not in self._loaded:
+            self._loaded[place] = load_dataset(settings.data, root)
+        return self._loaded[place]
+
+    def at_hand(self, manifest: Manifest) -> "Dataset | None":
+        """The result's own data set, if it can be found and is what it was."""
+        with suppress(AttrbankError):
+            if self._place(manifest)[1].is_dir() and self.is_unchanged(manifest):
+                return self.dataset_for(manifest)
+        return None
+
+    def is_unchanged(self, manifest: Manifest) -> bool:
+        return self.dataset_for(manifest).fingerprint == manifest.inputs["data"]
+
+    def match(self, result: Result) -> Match | None:
+        """None if the result is of other data. Raises where a file that is named cannot be read."""
+        from attrbank.bank.matching import has_labels_of
+        from attrbank.bank.reader import BankReader
+        from attrbank.data.locate import MissingData
+
+        manifest = result.manifest
+        by_name = Match.NAME if self.is_namesake(manifest) else None
+        if not (self.names_files or self._place(manifest)[1].is_dir()):
+            return by_name
+        try:
+            dataset = self.dataset_for(manifest)
+        except MissingData:
+            if self.names_files:
+                raise
+            return by_name
+        if manifest.kind == "bank" and (manifest.stage != "stage2" or not dataset.has_any_image()):
+            return Match.LABELS if has_labels_of(BankReader(result), dataset) else None
+        return Match.CONTENT if self.is_unchanged(manifest) else None
+
+    def _place(self, manifest: Manifest) -> tuple[Settings, Path]:
+        if not self.is_namesake(manifest):
+            return self.request.settings(), self.request.root(self.request.settings())
+        settings = self.request.settings_over(manifest)
+        return settings, self.request.root(settings, manifest.locations.get("data"))

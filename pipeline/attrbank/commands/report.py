@@ -1,0 +1,61 @@
+"""`report`: one self-contained HTML page about a head or a sweep."""
+
+from pathlib import Path
+from typing import TypedDict, Unpack
+
+from attrbank.commands.answers import Resolved
+from attrbank.commands.data_match import DataMatcher
+from attrbank.commands.options import BankOptions, PathLike, described
+from attrbank.commands.outputs import check_output_beside
+from attrbank.commands.request import Request
+from attrbank.commands.resolver import all_results, bank_behind, by_digest, by_key, choose_head, parse_request
+from attrbank.core.errors import AttrbankError
+from attrbank.heads.head import read_meta
+from attrbank.heads.refit.sweep import SUMMARY, Sweep
+from attrbank.report.page import Subject, render_report
+from attrbank.store.files import replacing
+from attrbank.store.result import Result
+
+DRAWN_HEADS = 32
+
+
+class ReportAnswer(TypedDict):
+    path: str
+    key: str
+    resolved: Resolved
+
+
+@described
+def write_report(out: PathLike = "report.html", **options: Unpack[BankOptions]) -> ReportAnswer:
+    """Write the report of the head or sweep that `from_key` names, or of the refit that the usual options describe."""
+    request = parse_request(options)
+    named = by_key(request.cache, request.from_key) if request.from_key else None
+    resolved: Resolved = {"settings": {}}
+    if named and named.manifest.kind == "sweep":
+        sweep, key = named.read_json(SUMMARY, Sweep), named.key
+        heads, data = _swept_heads(request, sweep), DataMatcher(request)
+    else:
+        choice = choose_head(request)
+        sweep, key, resolved = None, choice.result.key, choice.resolved
+        heads, data = [("", choice.result)], choice.data
+    first = heads[0][1]
+    bank = bank_behind(request, first.manifest)
+    check_output_beside(out, request, [first, bank or first])
+    model = by_digest(request.cache, "model", read_meta(first).backbone)
+    page = render_report(Subject(heads, sweep, bank, model, data.at_hand(first.manifest)))
+    with replacing(Path(out)) as temporary:
+        temporary.write_text(page, encoding="utf-8")
+    return {"path": str(out), "key": key, "resolved": resolved}
+
+
+def _swept_heads(request: Request, sweep: Sweep) -> list[tuple[str, Result]]:
+    """The first seed of each of the best points."""
+    cached = {head.key: head for head in all_results(request.cache, "head")}
+    heads = []
+    for row in sweep.table:
+        if row.keys and row.keys[0] in cached:
+            label = ", ".join(f"{name.removeprefix('refit.')}={value}" for name, value in row.settings.items())
+            heads.append((label, cached[row.keys[0]]))
+    if not heads:
+        raise AttrbankError(f"None of this sweep's heads is in {request.cache.path}. Run the sweep again.")
+    return heads[:DRAWN_HEADS]

@@ -1,0 +1,82 @@
+"""`sweep`: a grid of refits on one bank, ranked on validation."""
+
+import shutil
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Unpack
+
+import msgspec
+
+from attrbank.bank.reader import BankReader
+from attrbank.commands.answers import StageAnswer, head_answer, stage_answer
+from attrbank.commands.options import Options, PathLike, described
+from attrbank.commands.outputs import check_output_beside
+from attrbank.commands.refit import refit_many, warn_of_kept
+from attrbank.commands.resolver import choose_upstream, parse_request
+from attrbank.core.errors import AttrbankError
+from attrbank.evaluation.metrics import METRICS
+from attrbank.heads.refit.batch import Run
+from attrbank.heads.refit.losses import Loss
+from attrbank.heads.refit.sweep import TABLE, grid_points, ranked
+from attrbank.settings.values import Flat, to_flat, to_settings
+from attrbank.store.files import json_digest, replacing
+from attrbank.store.keys import draft_manifest
+from attrbank.store.result import Result
+
+
+class SweepAnswer(StageAnswer):
+    csv: str
+    rank_by: str
+    table: list[dict[str, Any]]
+    runs: list[dict[str, Any]]
+
+
+@described
+def run_sweep(
+    grid: Mapping[str, Iterable[Any]],
+    *,
+    rank_by: str = "mA",
+    out: PathLike | None = None,
+    losses: Mapping[str, Loss] | None = None,
+    **options: Unpack[Options],
+) -> SweepAnswer:
+    """Refit at every point of `grid`, such as {"refit.lr": [1e-4, 1e-3], "refit.seed": range(3)}.
+
+    Gives `runs`, each a refit's JSON with its `settings` and `diverged`, and `table`, a row for each point
+    with the `mean` and `std` over its seeds, best first by the validation metric `rank_by`. `out` gets it as CSV.
+    """
+    points = grid_points(grid)
+    if rank_by not in METRICS:
+        raise AttrbankError(f"Cannot rank by {rank_by}: expected one of {', '.join(METRICS)}.")
+    request = parse_request(options)
+    choice = choose_upstream(replace(request, assigned=request.assigned | points[0]), "bank", uses="refit")
+    if out:
+        check_output_beside(out, request, [choice.result])
+    wanted = [to_settings(to_flat(choice.settings) | point) for point in points]
+    runs = refit_many(request, BankReader(choice.result), wanted, losses or {})
+    answers = [_run_answer(run, point, choice.result) for run, point in zip(runs, points, strict=True)]
+    warn_of_kept(sorted({name for answer in answers for name in answer.get("kept_stage1", [])}))
+    sweep = ranked(runs, points, rank_by)
+    table = msgspec.to_builtins(sweep.table)
+    draft = draft_manifest(
+        "sweep", choice.settings, {"table": json_digest([rank_by, table])}, upstream=choice.result.key
+    )
+    result, _ = request.cache.produce(draft, lambda output, _: sweep.write(output), request.force)
+    if out:
+        with replacing(Path(out)) as temporary:
+            shutil.copyfile(result.checked_path(TABLE), temporary)
+    return {
+        **stage_answer(result, all(run.reused for run in runs)),
+        "csv": str(out or Path(result.where) / TABLE),
+        "rank_by": rank_by,
+        "table": table,
+        "runs": answers,
+        "resolved": choice.resolved,
+    }
+
+
+def _run_answer(run: Run, point: Flat, bank: Result) -> dict[str, Any]:
+    diverged = {"key": run.draft.key, "path": None, "reused": False, "metrics": None}
+    answer: Mapping[str, Any] = head_answer(run.result, run.reused, bank) if run.result else diverged
+    return {**answer, "settings": point, "diverged": not run.result}

@@ -1,0 +1,122 @@
+"""A model run on the images of a labelled data set, without those that it was trained on."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from attrbank.core.errors import AttrbankError
+from attrbank.core.labels import SPLITS, TEST, TRAIN, UNKNOWN, VAL, positive_rates, unseen_identities
+from attrbank.core.log import log
+from attrbank.data.dataset import Dataset
+from attrbank.data.images import UnreadableImage
+from attrbank.evaluation.comparison import Contender
+from attrbank.evaluation.scores import Scores
+from attrbank.execution.progress import Progress
+from attrbank.inference.bundle import Bundle
+from attrbank.inference.model import BATCH_SIZE, Runner, batched
+from attrbank.store.known_images import KnownImages
+
+UNFILTERED = ("train", "all")
+
+
+def rows_to_score(dataset: Dataset, wanted: Sequence[str], known: Sequence[KnownImages]) -> dict[str, np.ndarray]:
+    """The data set's rows in each split that is wanted, or in the usual one. `known` has an entry for each model."""
+    assert dataset.split is not None
+    digests = dataset.row_digests()
+    is_trained, is_tuned = np.zeros((2, len(dataset)), bool)
+    for images in known:
+        is_trained |= images.holds(digests, TRAIN)
+        is_tuned |= images.holds(digests, VAL)
+    masks = {name: dataset.split == code for code, name in enumerate(SPLITS)} | {"all": np.ones(len(dataset), bool)}
+    if dataset.split_is_drawn and is_trained.any():
+        # Drawn splits change with every edit of the labels, so the model's own must stand.
+        masks |= {"train": is_trained, "val": is_tuned, "test": ~(is_trained | is_tuned)}
+    if dataset.identities is not None:
+        as_used = np.where(masks["test"] & ~is_trained, TEST, TRAIN)
+        masks["test_unseen"] = unseen_identities(dataset.identities, as_used)
+    if not wanted:
+        held_out = [name for name in ("test", "val") if masks[name].any()]
+        is_all_new = not is_trained.any() and (dataset.split_is_drawn or not held_out)
+        wanted = ["all"] if is_all_new else held_out[:1] or ["test"]
+    rows = {name: np.flatnonzero(mask if name in UNFILTERED else mask & ~is_trained) for name, mask in masks.items()}
+    if is_trained.any():
+        asked = [name for name in wanted if name in UNFILTERED]
+        outcome = (
+            f"are scored, as --split {asked[0]} asks" if asked else "are left out; --split train or all scores them"
+        )
+        log.info(f"The model was trained on {is_trained.sum():,} of these {len(dataset):,} images, which {outcome}.")
+        if not asked and not any(len(rows.get(name, [0])) for name in wanted):
+            raise AttrbankError("No image is left that the model was not trained on. --split all scores them anyway.")
+    return picked_splits({name: indices for name, indices in rows.items() if len(indices)}, wanted)
+
+
+def picked_splits(available: dict[str, np.ndarray], wanted: Sequence[str]) -> dict[str, np.ndarray]:
+    if not available or any(name not in available for name in wanted):
+        raise AttrbankError(
+            f"There are no images to score in {', '.join(wanted) or 'val or test'}. The splits at hand are: "
+            f"{', '.join(available) or 'none'}. Others need the model's key or folder together with --dataset."
+        )
+    return {name: available[name] for name in wanted or available}
+
+
+def recognised_by_rates(bundle: Bundle, dataset: Dataset) -> KnownImages | None:
+    """For a model that kept no digests: the data set's own splits, if its training rates are exactly the model's."""
+    columns = _matched_columns(bundle.meta.attributes, dataset)
+    rates = positive_rates(dataset.labels[dataset.indices("train")])[columns]
+    is_same = np.isclose(rates, bundle.meta.rates, rtol=1e-6, atol=0)[columns >= 0].all()
+    if is_same and dataset.split is not None:
+        return KnownImages(dataset.row_digests(), dataset.split)
+    log.warning(
+        "This model is too old to know its training images, so any that are in this data set are scored with the rest. "
+        "Export it again beside its own data to mend that."
+    )
+    return None
+
+
+def run_on_images(runner: Runner, dataset: Dataset, images: np.ndarray) -> Contender:
+    """The model's scores on these rows of the data set, with attributes matched by name."""
+    assert dataset.split is not None
+    bundle = runner.bundle
+    attributes = bundle.meta.attributes
+    columns = _matched_columns(attributes, dataset)
+    log.info(f"{(columns >= 0).sum()} of the model's {len(attributes)} attributes are in the data set.")
+    outputs = []
+    with Progress("Predicting", len(images), "images") as bar:
+        for batch in batched(images.tolist(), BATCH_SIZE):
+            outputs.append(runner.logits([bundle.pixels(_image(dataset, index)) for index in batch]))
+            bar.update(len(batch))
+    logits, stage1 = (np.concatenate(parts) for parts in zip(*outputs, strict=True))
+    scores = Scores(
+        logits=logits,
+        stage1=stage1,
+        # Attributes that the data set lacks count as unknown, so that exclusive groups still decide as in predict.
+        labels=np.where(columns >= 0, dataset.labels[images][:, columns], UNKNOWN).astype(np.int8),
+        rates=np.array(bundle.meta.rates),
+        images=images,
+        split=dataset.split[images],
+        exclusive=bundle.exclusive,
+        identities=None if dataset.identities is None else dataset.identities[images],
+    )
+    missing = [name for name, column in zip(attributes, columns, strict=True) if column < 0]
+    return Contender(bundle.meta.parts[0].name, attributes, scores, bundle.meta.operating_point, missing)
+
+
+def _matched_columns(attributes: list[str], dataset: Dataset) -> np.ndarray:
+    """The data set's column for each attribute, by name or else in any letter case; -1 where it has none."""
+    columns = {name.casefold(): index for index, name in enumerate(dataset.attributes)}
+    columns |= {name: index for index, name in enumerate(dataset.attributes)}
+    matched = np.array([columns.get(name, columns.get(name.casefold(), -1)) for name in attributes])
+    if (matched < 0).all():
+        raise AttrbankError(
+            f"The model ({', '.join(attributes[:4])}, ...) and the data set ({', '.join(dataset.attributes[:4])}, ...) "
+            "have no attribute of the same name."
+        )
+    return matched
+
+
+def _image(dataset: Dataset, index: int) -> Image.Image:
+    try:
+        return dataset.image(index)
+    except UnreadableImage as error:
+        raise AttrbankError(f"{dataset.path(index)}: {error}. `attrbank data check` lists all such images.") from error

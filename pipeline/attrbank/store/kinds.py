@@ -1,0 +1,47 @@
+"""Every kind of result, declared once: its format, what it is built on, and the stages that make it."""
+
+from dataclasses import dataclass
+
+MODEL_SECTIONS = ("data", "model", "stage1")
+BANK_SECTIONS = (*MODEL_SECTIONS, "stage2")
+
+
+@dataclass(frozen=True)
+class Kind:
+    version: int  # the newest format, and all before it are read too
+    upstream: str | None = None
+    sections: tuple[str, ...] = ()  # the settings that describe it, those of its upstream included
+
+
+@dataclass(frozen=True)
+class Stage:
+    kind: str
+    folder: str  # within the cache
+    keyed_by: tuple[str, ...] = ()  # sections of the settings
+    algorithm: int = 1  # raise it when the same settings and inputs would give another result
+
+
+KINDS = {
+    "pixels": Kind(version=1),
+    "model": Kind(version=1, sections=MODEL_SECTIONS),
+    "bank": Kind(version=1, upstream="model", sections=BANK_SECTIONS),
+    "head": Kind(version=1, upstream="bank", sections=BANK_SECTIONS),
+    "sweep": Kind(version=1, upstream="bank", sections=(*BANK_SECTIONS, "refit")),
+    "export": Kind(version=1, upstream="head"),
+}
+STAGES = {
+    "pixels": Stage("pixels", "pixels"),
+    "stage1": Stage("model", "stage1", MODEL_SECTIONS),
+    "stage2": Stage("bank", "stage2", BANK_SECTIONS),
+    "bank import": Stage("bank", "bank-import", ("data", "stage2")),
+    "refit": Stage("head", "refit", ("refit",)),
+    "decorrelate": Stage("head", "decorrelate", ("decorrelate",)),
+    "extend": Stage("head", "extend"),
+    "sweep": Stage("sweep", "sweep"),
+}
+
+
+def sections_of(stage: str) -> tuple[str, ...]:
+    """The sections of the settings that describe a result of this stage. Other sections are for later stages."""
+    declared = STAGES[stage]
+    return tuple(dict.fromkeys(KINDS[declared.kind].sections + declared.keyed_by))
