@@ -56,5 +56,5 @@ $(VENV)/.training: $(VENV)/.refit
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.training
-	$(INSTALL) --editable ".[cluster,s3,onnx,histograms]" --group dev
+	$(INSTALL) --editable ".[cluster,s3,onnx,video,histograms]" --group dev
 	@touch $@

@@ -1,4 +1,4 @@
-"""export and predict."""
+"""export, predict and search."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +7,7 @@ import click
 
 import attrbank
 from attrbank_cli.options import BANK, SOME_FAILED, example, operating_options, shared, show
-from attrbank_cli.text import cell
+from attrbank_cli.text import cell, table
 
 
 @click.command(epilog=example("export --dataset demo --out my-model --operating-point best-F1 --calibrate"))
@@ -66,4 +66,31 @@ def _print_record(record: dict[str, Any]) -> None:
     click.echo(f"{cell(record['image'])}{box}: {', '.join(present) or 'none'}")
 
 
-COMMANDS = (export, predict)
+@click.command(epilog=example('search predictions.csv --where "hat, not backpack" --top 50 --out found.html'))
+@click.argument("predictions")
+@click.option("--where", required=True, metavar="QUERY", help="Attributes with commas between; `not` negates one.")
+@click.option("--top", default=20, show_default=True, type=click.IntRange(1), metavar="N", help="Rows to keep.")
+@click.option("--out", metavar="FILE", help="A .csv file, or an .html gallery of the crops.")
+@click.option("--images", metavar="DIR", help="Where the gallery's paths start.  [default: here, or beside the file]")
+@shared()
+def search(as_json: bool, **options: Any) -> None:
+    """Rank PREDICTIONS by how well they fit a description.
+
+    A match is a guess from appearance. It identifies nobody, and the best one comes first though nobody fits.
+    """
+    show(attrbank.search_predictions(**options), as_json, _matches_text)
+
+
+def _matches_text(result: Mapping[str, Any]) -> str:
+    matches = result["matches"]
+    summary = f"The likeliest {len(matches):,} of {result['searched']:,} rows"
+    if result["path"]:
+        return f"{summary}: {result['path']}"
+    answers = {column for name in matches[0] if f"p({name})" in matches[0] for column in (name, f"p({name})")}
+    asked = [column for name in result["query"] if (column := f"p({name})") in matches[0]]
+    columns = [name for name in matches[0] if name not in answers and name != "score"] + asked
+    rows = ([f"{match['score']:.3g}", *(match[name] for name in columns)] for match in matches)
+    return f"{table(['score', *columns], rows, left=2)}\n{summary}."
+
+
+COMMANDS = (export, predict, search)

@@ -23,6 +23,7 @@ if TYPE_CHECKING:  # what editors and type checkers see
     from attrbank.commands.refit import run_refit as run_refit
     from attrbank.commands.report import write_report as write_report
     from attrbank.commands.run import run_all as run_all
+    from attrbank.commands.search import search_predictions as search_predictions
     from attrbank.commands.stage1 import run_stage1 as run_stage1
     from attrbank.commands.stage2 import run_stage2 as run_stage2
     from attrbank.commands.status import cache_status as cache_status
@@ -56,6 +57,7 @@ _HOMES = {
     "evaluate": "commands.evaluate",
     "export_model": "commands.export",
     "predict_files": "commands.predict",
+    "search_predictions": "commands.search",
     "write_report": "commands.report",
 }
 __all__ = sorted(_HOMES)

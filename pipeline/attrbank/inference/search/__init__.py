@@ -1,0 +1,1 @@
+"""Ranking the rows of a predictions file by a description, with no model."""

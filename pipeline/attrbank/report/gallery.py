@@ -1,0 +1,103 @@
+"""The matches of a search as one self-contained page of crops."""
+
+import base64
+import io
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from PIL import Image, ImageOps
+
+from attrbank.core.errors import AttrbankError, listing
+from attrbank.core.log import log
+from attrbank.core.version import VERSION
+from attrbank.data.images import UnreadableImage, cropped, open_rgb
+from attrbank.execution.progress import Progress
+from attrbank.inference.columns import BOX, IMAGE, SECONDS, attribute_of
+from attrbank.inference.search.rank import SCORE, Match, Ranking
+from attrbank.inference.sources.video import UnreadableVideo, is_video_name, video_frames
+from attrbank.report.templates import render_page
+
+THUMBNAIL = (160, 240)
+
+
+def render_gallery(ranking: Ranking, predictions: Path, folders: Sequence[Path]) -> str:
+    """`folders` are those that the rows' paths may start from."""
+    pictures = _pictures(ranking.matches, folders)
+    cards = [_card(match, ranking, pictures.get(place)) for place, match in enumerate(ranking.matches)]
+    return render_page("gallery.html", ranking=ranking, file=predictions.name, cards=cards, version=VERSION)
+
+
+def _card(match: Match, ranking: Ranking, picture: str | None) -> dict[str, Any]:
+    probabilities = {name: value for column, value in match.items() if (name := attribute_of(column))}
+    hidden = {IMAGE, SCORE, *BOX, *probabilities, *filter(attribute_of, match)}
+    return {
+        "picture": picture,
+        "image": match.get(IMAGE, ""),
+        "score": match[SCORE],
+        "terms": {
+            (name if is_wanted else f"not {name}"): probabilities[name] if is_wanted else 1 - probabilities[name]
+            for name, is_wanted in ranking.query.wanted.items()
+        },
+        "columns": {name: value for name, value in match.items() if name not in hidden and value not in ("", None)},
+    }
+
+
+def _pictures(matches: list[Match], folders: Sequence[Path]) -> dict[int, str]:
+    """A data URL by the place of each match whose picture can be read. Each file is read once."""
+    by_file: dict[str, dict[int, Match]] = defaultdict(dict)
+    for place, match in enumerate(matches):
+        by_file[str(match.get(IMAGE, ""))][place] = match
+    pictures, problems = {}, []
+    for name, wanted in by_file.items():
+        try:
+            path = _located(name, folders)
+            for place, frame in (_video_frames if is_video_name(name) else _still)(path, wanted):
+                pictures[place] = _thumbnail(frame, wanted[place])
+        except (UnreadableImage, UnreadableVideo) as error:
+            problems.append(f"{name}: {error}")
+    if problems:
+        heading = f"{len(matches) - len(pictures):,} matches have no picture. --images names the folder of their paths."
+        log.warning(listing(heading, problems))
+    return pictures
+
+
+def _located(name: str, folders: Sequence[Path]) -> Path:
+    try:
+        found = sorted({(folder / name).resolve() for folder in folders if (folder / name).is_file()})
+    except OSError as error:
+        raise UnreadableImage(error.strerror) from error
+    if len(found) > 1:
+        raise AttrbankError(f"{name} could be {found[0]} or {found[1]}. Name the folder it starts from with --images.")
+    if not found:
+        raise UnreadableImage("there is no such file")
+    return found[0]
+
+
+def _still(path: Path, wanted: dict[int, Match]) -> Iterator[tuple[int, Image.Image]]:
+    image = open_rgb(path)
+    return ((place, image) for place in wanted)
+
+
+def _video_frames(path: Path, wanted: dict[int, Match]) -> Iterator[tuple[int, Image.Image]]:
+    """Frames are found by their time, since files of boxes count them from 0 or from 1."""
+    places = defaultdict(list)
+    for place, match in wanted.items():
+        places[match.get(SECONDS)].append(place)
+    if not all(isinstance(seconds, int | float) for seconds in places):
+        raise UnreadableVideo(f"its rows need the column {SECONDS}, which `predict` wrote")
+    with Progress(f"Reading {path.name}", None, "frames") as bar:
+        for frame in video_frames(path):
+            yield from ((place, frame.image()) for place in places.pop(frame.seconds, ()))
+            bar.update()
+            if not places:
+                return
+    raise UnreadableVideo(f"it has no frame at {next(iter(places))} seconds")
+
+
+def _thumbnail(frame: Image.Image, match: Match) -> str:
+    box = [match[edge] for edge in BOX if isinstance(match.get(edge), int | float)]
+    file = io.BytesIO()
+    ImageOps.contain(cropped(frame, box) if len(box) == 4 else frame, THUMBNAIL).save(file, "JPEG", quality=85)
+    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

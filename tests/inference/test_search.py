@@ -1,0 +1,126 @@
+import base64
+import io
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import attrbank
+from helpers import cli, cli_json, read_csv, refusal, without_torch
+
+ROWS = [
+    ["image", "hat", "carryingBackpack", "p(hat)", "p(carryingBackpack)", "track", "score"],
+    ["a.png", "1", "1", "0.9", "0.8", "007", "x"],
+    ["b.png", "1", "0", "0.6", "0.1", "-1", "=1+1"],
+    ["c.png", "0", "0", "0.0", "0.2", "3", "<b>"],
+    ["d.png", "0", "0", "0.0", "0.1", "4", ""],
+]
+QUERY = "hat, not carryingBackpack"
+
+
+def written(rows=ROWS, separator=",", above="", encoding="utf-8"):
+    Path("p.csv").write_text(above + "".join(separator.join(row) + "\r\n" for row in rows), encoding, newline="")
+    return "p.csv"
+
+
+def ranked(file, where=QUERY, **options):
+    return [
+        (match["image"], match["score"]) for match in attrbank.search_predictions(file, where, **options)["matches"]
+    ]
+
+
+def test_rows_are_ranked_by_the_likelihood_of_the_query():
+    found = cli_json("search", written(), "--where", "HAT,NOT carrying backpack", "--top", 3, "--out", "found.csv")
+    assert found["query"] == {"hat": True, "carryingBackpack": False} and found["searched"] == 4
+    assert [(match["image"], match["score"]) for match in found["matches"]] == [
+        ("b.png", 0.54),
+        ("a.png", 0.18),
+        ("d.png", 4.5e-7),  # a probability of 0 leaves the other terms their say
+    ]
+    assert (found["matches"][1]["track"], found["matches"][1]["p(hat)"]) == ("007", 0.9)
+    first = read_csv("found.csv")[0]
+    assert (first["score"], first["track"], first["input(score)"]) == ("0.54", "-1", "'=1+1")
+    assert without_torch("search", "p.csv", "--where", QUERY).stdout.splitlines()[1].split()[:2] == ["0.54", "b.png"]
+
+
+def test_the_best_of_many_rows_are_those_of_a_full_sort():
+    values = np.random.default_rng(0).integers(1, 20, size=2000) / 20
+    file = written([["image", "p(hat)"], *([str(row), str(value)] for row, value in enumerate(values))])
+    assert [int(name) for name, _ in ranked(file, "hat", top=300)] == np.argsort(-values, kind="stable")[:300].tolist()
+
+
+def test_a_file_that_a_spreadsheet_saved_ranks_alike():
+    expected = ranked(written())
+    commas = [[re.sub(r"^0\.", "0,", cell) for cell in row] for row in ROWS]
+    assert (
+        ranked(written([*commas[:3], [""] * 7, commas[0], *commas[3:]], ";", "My export\n\n", "utf-8-sig")) == expected
+    )
+    assert ranked(written(separator="\t", encoding="utf-16")) == expected
+    names = ROWS[0][1:3]
+    records = [
+        {
+            "image": row[0],
+            "labels": dict(zip(names, map(int, row[1:3]), strict=True)),
+            "probabilities": dict(zip(names, map(float, row[3:5]), strict=True)),
+        }
+        for row in ROWS[1:]
+    ]
+    Path("p.jsonl").write_text("\n".join(map(json.dumps, records)))
+    assert ranked("p.jsonl") == expected
+
+
+def test_names_may_hold_commas_and_start_with_not():
+    file = written([["image", '"p(red, long)"', "p(not sure)", "p(no_hat)", "p(hat)"], ["a", ".5", ".25", ".1", ".2"]])
+    assert ranked(file, "not red, long, not sure") == [("a", 0.125)]
+    assert "could mean 'no_hat' or 'not hat'" in refusal("search", file, "--where", "no hat")
+
+
+@pytest.mark.parametrize(
+    ("where", "words"),
+    [
+        ("htt", "Did you mean hat?"),
+        ("not backpack", "Did you mean carryingBackpack?"),
+        ("hat, not hat", "both hat and not hat"),
+        ("hat or carryingBackpack", "commas between"),
+        ("-hat", "commas between"),
+        (" , ", "empty"),
+    ],
+)
+def test_a_query_that_is_not_understood_is_refused(where, words):
+    assert words in refusal("search", written(), f"--where={where}")
+
+
+def test_bad_files_are_refused_and_kept():
+    assert "one of the inputs" in refusal("search", written(), "--where", "hat", "--out", "p.csv")
+    assert "cut off" in refusal("search", written([*ROWS, ["e.png", "1", "0", "0.9"]]), "--where", "hat")
+    assert "row 5 below" in refusal("search", written([*ROWS, ["e", "1", "0", "90", "1", "", ""]]), "--where", "hat")
+    assert "no column such as p(hat)" in refusal("search", written([row[:3] for row in ROWS]), "--where", "hat")
+    assert "no rows" in refusal("search", written(ROWS[:1]), "--where", "hat")
+
+
+def gallery_pictures(page):
+    found = re.findall(r'base64,([^"]+)"', Path(page).read_text("utf-8"))
+    return [np.asarray(Image.open(io.BytesIO(base64.b64decode(text)))) for text in found]
+
+
+def test_the_gallery_shows_each_crop_and_keeps_text_as_text():
+    Path("frames").mkdir()
+    frame = Image.new("RGB", (100, 100), "red")
+    frame.paste("blue", (50, 0, 100, 100))
+    frame.save("frames/f.png")
+    file = written(
+        [
+            ["image", "p(hat)", "left", "top", "right", "bottom", "<i>note"],
+            ["f.png", "0.2", "0", "0", "40", "80", "<script>"],
+            ["f.png", "0.9", "60", "0", "100", "80", ""],
+            ["gone.png", "0.1", "0", "0", "9", "9", ""],
+        ]
+    )
+    done = cli("search", file, "--where", "hat", "--out", "found.html", "--images", "frames")
+    assert "1 matches have no picture" in done.stderr
+    assert [picture.mean(axis=(0, 1)).argmax() for picture in gallery_pictures("found.html")] == [2, 0]
+    page = Path("found.html").read_text("utf-8")
+    assert "&lt;script&gt;" in page and "<script>" not in page and "<i>" not in page
