@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import attrbank
-from helpers import TINY, Tiny, write_recipe
+from helpers import SMALL_QUICK, TINY, Tiny, write_recipe
 
 
 @pytest.fixture(scope="session")
@@ -22,6 +22,19 @@ def tiny(trained, tmp_path):
     """A copy of that cache."""
     shutil.copytree(trained.cache, tmp_path / "cache")
     return Tiny(tmp_path / "cache", trained.result)
+
+
+@pytest.fixture(scope="session")
+def frozen(tmp_path_factory):
+    """The `quick` recipe with a small random backbone. Tests must not change this cache: they take `quick`."""
+    cache = tmp_path_factory.mktemp("frozen")
+    return Tiny(cache, attrbank.run_all(dataset="demo", config="quick", settings=SMALL_QUICK, cache=cache))
+
+
+@pytest.fixture
+def quick(frozen, tmp_path):
+    shutil.copytree(frozen.cache, tmp_path / "cache")
+    return Tiny(tmp_path / "cache", frozen.result)
 
 
 @pytest.fixture(scope="session")

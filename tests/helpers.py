@@ -45,6 +45,15 @@ TINY = SMALL_NETWORK | {
     "refit.steps": 60,
     "refit.lr": 0.02,
 }
+SMALL_QUICK = {
+    "data.demo_images": 600,
+    "model.backbone": "test_resnet",
+    "model.pretrained": False,
+    "model.height": 64,
+    "model.width": 32,
+    "model.feature_dim": 32,
+    "run.precision": "float32",
+}
 
 
 @dataclass

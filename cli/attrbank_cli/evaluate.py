@@ -17,7 +17,9 @@ from attrbank_cli.text import cell, left_out_lines, metrics_table, table
 )
 @click.argument("model", required=False)
 @click.option("--against", metavar="KEY|DIR", help="A second head or export, for a paired comparison.")
-@click.option("--split", multiple=True, metavar="NAME", help="val, test, test_unseen, train or all. Repeatable.")
+@click.option(
+    "--split", multiple=True, metavar="NAME", help="val, test, test_seen, test_unseen, train or all. Repeatable."
+)
 @click.option("--resamples", default=1000, show_default=True, help="Bootstrap resamples; 0 for no intervals.")
 @operating_options(None)
 @shared(*BANK)
@@ -33,7 +35,9 @@ def _evaluation_text(result: Mapping[str, Any]) -> str:
     def span(bounds: list[float] | None) -> str | None:
         return f"{bounds[0]:.2f} to {bounds[1]:.2f}" if bounds else None
 
-    shown = ("mA", "F1", "mAP")
+    from attrbank.evaluation.metrics import repeats_of_test
+
+    shown, repeats = ("mA", "F1", "mAP"), repeats_of_test(result["metrics"]["stage1"])
     lines = [metrics_table(result["metrics"]), *left_out_lines(result)]
     rows = [
         [split, head, *(span(bounds[metric]) for metric in shown)]
@@ -45,6 +49,7 @@ def _evaluation_text(result: Mapping[str, Any]) -> str:
             f"{cell(differences[metric]['value'])} ({cell(span(differences[metric]['interval']))})" for metric in shown
         ]
         rows.append([split, "difference", *cells])
+    rows = [row for row in rows if row[0] not in repeats]
     if any(any(row[2:]) for row in rows):
         lines += [
             "",
@@ -53,15 +58,17 @@ def _evaluation_text(result: Mapping[str, Any]) -> str:
         ]
     lines += ["", f"Operating point: {result['operating_point']['asked']}"]
     for split, got in result["achieved"].items():
-        if got:
+        if got and split not in repeats:
             met = f" on average; {got['met']} of {got['attributes']} attributes meet it" if "met" in got else ""
             lines.append(f"{split}: asked for {got['metric']} {got['asked']:g}, achieved {cell(got['value'])}{met}")
     for split, errors in result["calibration_error"].items():
+        if split in repeats:
+            continue
         after = "" if errors["calibrated"] is None else f", calibrated {errors['calibrated']:.2f}"
         lines.append(f"{split}: calibration error {cell(errors['uncalibrated'])}{after}")
     if result["unmatched"]:
         lines.append(f"Not scored, having no match by name: {', '.join(map(cell, result['unmatched']))}")
-    return "\n".join(lines)
+    return "\n".join([*lines, *map(cell, result["remarks"])])
 
 
 @click.command(epilog=example("report --dataset demo --out report.html"))

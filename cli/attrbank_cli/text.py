@@ -23,17 +23,20 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]], left: int = 1) -
 
 def metrics_table(metrics: dict[str, dict[str, dict[str, Any]]]) -> str:
     """Heads side by side within each split."""
-    from attrbank.evaluation.metrics import HEAD_NAMES
+    from attrbank.evaluation.metrics import HEAD_NAMES, repeats_of_test
 
     splits = next(iter(metrics.values()))
     if not splits:
         return "There are no validation or test images to score."
+    repeats = repeats_of_test(splits)
     rows = [
         [split, HEAD_NAMES.get(head, head), *by_split[split].values()]
         for split in splits
+        if split not in repeats
         for head, by_split in metrics.items()
     ]
-    return table(["split", "head", *next(iter(splits.values()))], rows, left=2)
+    notes = [f"Every test image is in {name}." for name in repeats]
+    return "\n".join([table(["split", "head", *next(iter(splits.values()))], rows, left=2), *notes])
 
 
 def left_out_lines(result: Mapping[str, Any]) -> list[str]:
@@ -48,11 +51,11 @@ def result_line(what: str, result: Mapping[str, Any]) -> str:
 
 
 def head_text(result: Mapping[str, Any]) -> str:
-    lines = [metrics_table(result["metrics"]), *left_out_lines(result), ""]
+    lines = [metrics_table(result["metrics"]), *left_out_lines(result)]
+    if blend := result.get("blend"):
+        lines.append(f"Blend: {', '.join(f'{view} {weight:.2f}' for view, weight in blend.items())}.")
     if chosen := result.get("chosen"):
-        lines.insert(
-            -1,
-            f"Chosen on validation: weight decay {chosen['weight_decay']:g}, operating point "
-            f"{cell(chosen['operating_point'])}.",
-        )
-    return "\n".join([*lines, result_line("Head", result), f"Per-attribute figures: {result['csv']}"])
+        point = cell(chosen["operating_point"])
+        lines.append(f"Chosen on validation: weight decay {chosen['weight_decay']:g}, operating point {point}.")
+    lines += map(cell, result["remarks"])
+    return "\n".join([*lines, "", result_line("Head", result), f"Per-attribute figures: {result['csv']}"])

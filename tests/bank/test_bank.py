@@ -9,7 +9,7 @@ from scipy.stats import chisquare
 
 import attrbank
 from attrbank import AttrbankError
-from attrbank.bank import writer
+from attrbank.bank import arrays, writer
 from attrbank.bank.plan import plan_views, planned_bytes
 from attrbank.bank.quantise import Quantiser
 from attrbank.core.labels import SIDES, TRAIN
@@ -84,7 +84,7 @@ def test_the_disk_plan_bounds_the_arrays(trained):
 
 
 def test_plain_zarr_and_dask_read_what_we_read(tiny, monkeypatch):
-    monkeypatch.setattr(writer, "CHUNK_BYTES", 3000)
+    monkeypatch.setattr(arrays, "CHUNK_BYTES", 3000)
     whole_chunks = reader_of(shutil.copytree(tiny.bank, "before"))
     path = attrbank.run_stage2(**tiny.options, force=True)["path"]
     bank, group = reader_of(path), zarr.open_group(path, mode="r")

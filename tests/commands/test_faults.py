@@ -13,6 +13,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import attrbank
+from attrbank.store.kinds import KINDS
 from attrbank.store.locks import lock_path, locked
 from attrbank.store.result import Result
 from attrbank.training import fit
@@ -148,7 +149,9 @@ def test_a_newer_format_asks_for_an_upgrade(trained, exported, kind):
         "export": (exported, ["predict"]),
     }[kind]
     manifest = shutil.copytree(source, Path("newer")) / "manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 2, "files": "another shape"}))
+    manifest.write_text(
+        json.dumps(json.loads(manifest.read_text()) | {"version": KINDS[kind].version + 1, "files": "another shape"})
+    )
     assert "Upgrade attrbank" in refusal(*use, "newer")
 
 

@@ -7,7 +7,7 @@ from scipy.spatial.distance import pdist
 
 import attrbank
 from attrbank import AttrbankError
-from attrbank.bank import arrays, writer
+from attrbank.bank import arrays
 from attrbank.heads.refit.losses import Bce
 from helpers import cli, cli_json, head_of, read_csv, reader_of, refusal, separable, weight_of
 
@@ -112,7 +112,7 @@ def test_an_own_loss_is_used_and_keyed_by_what_it_does(trained):
 
 
 def test_the_memory_budget_is_kept_and_changes_nothing(monkeypatch):
-    monkeypatch.setattr(writer, "CHUNK_BYTES", 2**17)
+    monkeypatch.setattr(arrays, "CHUNK_BYTES", 2**17)
     np.savez("wide.npz", **separable(count=12_000, attributes=1, dim=1024), logits=np.zeros((12_000, 1)))
     bank = attrbank.import_bank("wide.npz")["path"]
     assert sum(side.plain for side in reader_of(bank).meta.rows[0]) * 1024 > 7e6

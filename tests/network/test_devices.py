@@ -19,12 +19,13 @@ from attrbank.bank.quantise import Quantiser
 from attrbank.extraction.quantise import DeviceQuantiser
 from attrbank.extraction.staging import Staging
 from attrbank.network import device as devices
+from attrbank.network import precision as cpu_precision
 from attrbank.network.batches import in_batches, prefetched
 from attrbank.network.factory import blank_network, describe_network, load_network
 from attrbank.settings.schema import ModelSettings, RunSettings
 from attrbank.store.result import Result
 from attrbank.training import distributed, fit
-from helpers import ROOT, TINY, refusal, sets
+from helpers import ROOT, TINY, cli, refusal, sets
 from under_torchrun import gradients
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
@@ -44,11 +45,31 @@ def test_auto_precision_follows_the_card(monkeypatch):
     assert devices.half_type("auto", torch.device("cpu")) is devices.half_type("float32", torch.device("cuda")) is None
 
 
-@pytest.mark.parametrize(("native", "expected"), [(True, torch.bfloat16), (False, None)])
-def test_the_fastest_precision_follows_the_cpu(monkeypatch, native, expected):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native}, raising=False)
-    assert devices.half_type("fastest", torch.device("cpu")) == expected
-    assert devices.half_type("auto", torch.device("cpu")) is None
+@pytest.mark.parametrize(("bfloat16_seconds", "expected"), [(0.5, "bfloat16"), (1.6, "float32"), (0.97, "float32")])
+def test_the_fastest_precision_is_timed_printed_and_kept_on_resuming(tiny, monkeypatch, bfloat16_seconds, expected):
+    used, seconds = [], {None: 1.0, torch.bfloat16: bfloat16_seconds}
+    monkeypatch.setattr(cpu_precision, "has_bfloat16_kernels", lambda: True)
+    monkeypatch.setattr(cpu_precision, "step_seconds", lambda _network, half_type, _training: seconds[half_type])
+
+    def interrupted(trainer, *_):
+        used.append(trainer.network.half_type)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(fit.Trainer, "train_epoch", interrupted)
+    fastest = TINY | {"run.precision": "fastest", "run.device": "cpu"}
+    command = ["stage1", "--dataset", "demo", "--cache", tiny.cache, *sets(fastest), "--force"]
+    assert f"Computing in {expected}: in a short timing" in cli(*command, status=130).stderr
+    seconds[torch.bfloat16] = 1 / bfloat16_seconds**9
+    assert f"Going on in {expected}" in cli(*command, status=130).stderr
+    assert used == [torch.bfloat16 if expected == "bfloat16" else None] * 2
+
+
+def test_timing_a_step_leaves_the_network_as_it_was(trained):
+    network = load_network(Result.open(trained.model))
+    before, stream = {name: tensor.clone() for name, tensor in network.state_dict().items()}, torch.get_rng_state()
+    assert cpu_precision.step_seconds(network, torch.bfloat16, training=True) > 0
+    assert all(torch.equal(tensor, before[name]) for name, tensor in network.state_dict().items())
+    assert torch.equal(stream, torch.get_rng_state()) and network.half_type is network.weight.grad is None
 
 
 def test_attention_in_16_bits_on_a_cpu_is_unfused_and_agrees(monkeypatch):

@@ -62,7 +62,7 @@ def test_results_with_the_users_files_or_of_a_newer_format_stay_with_what_they_n
     (tiny.cache / "demo-images/2024-1").write_text("mine")
     assert kinds(clean(tiny, "--all")["kept"]) == ["bank", "head", "model"]
     (head / "notes.txt").unlink()
-    (head / "manifest.json").write_text('{"kind": "head", "version": 2}')
+    (head / "manifest.json").write_text('{"kind": "head", "version": 99}')
     assert kinds(clean(tiny, "--all")["kept"]) == ["bank", "model", "unreadable result"]
     assert (tiny.cache / "demo-images/2024-1").exists()
 

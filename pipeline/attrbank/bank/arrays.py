@@ -12,6 +12,10 @@ import numpy as np
 
 from attrbank.store.result import Result
 
+CHUNK_BYTES = 2**21
+TEXT_BYTES = 64  # a guess at a name's length
+COMPRESSION = 1  # Zstandard's level
+
 Length = Annotated[int, msgspec.Meta(ge=0)]
 
 
@@ -29,6 +33,17 @@ class _ArrayMeta(msgspec.Struct):
     chunk_grid: _Grid
 
 
+def chunk_name(array: str, index: int, dimensions: int) -> str:
+    return f"{array}/c/{index}" + "/0" * (dimensions - 1)
+
+
+def chunk_length(shape: tuple[int, ...], dtype: np.dtype) -> int:
+    """The rows of each chunk. They are even, since Zarr pads the last one."""
+    row_bytes = int(np.prod(shape[1:])) * (TEXT_BYTES if dtype.kind in "OU" else dtype.itemsize)
+    chunks = max(1, -(-shape[0] * row_bytes // CHUNK_BYTES))
+    return max(1, -(-shape[0] // chunks))
+
+
 class StoredArray:
     def __init__(self, bank: Result, name: str) -> None:
         meta = bank.read_json(f"{name}/zarr.json", _ArrayMeta)
@@ -44,7 +59,7 @@ class StoredArray:
     def chunk(self, index: int) -> np.ndarray:
         from numcodecs import VLenUTF8, Zstd
 
-        name = f"{self.name}/c/{index}" + "/0" * (len(self.shape) - 1)
+        name = chunk_name(self.name, index, len(self.shape))
         try:
             raw = Zstd().decode(self.bank.read(name))
             values = VLenUTF8().decode(raw) if self.dtype == object else np.frombuffer(raw, self.dtype)
@@ -59,7 +74,7 @@ class StoredArray:
         return self.take(np.arange(len(self)))
 
     def take(self, rows: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-        """These rows, which must be sorted and distinct. Each chunk that holds any is read once."""
+        """These rows, which must be sorted. Each chunk that holds any is read once."""
         if out is None:
             out = np.empty((len(rows), *self.shape[1:]), self.dtype)
         start = 0
@@ -67,7 +82,7 @@ class StoredArray:
             index = int(rows[start]) // self.chunk_rows
             stop = int(np.searchsorted(rows, (index + 1) * self.chunk_rows))
             within = rows[start:stop] - index * self.chunk_rows
-            is_run = within[-1] - within[0] == len(within) - 1
+            is_run = bool((np.diff(within) == 1).all())
             out[start:stop] = self.chunk(index)[slice(within[0], within[-1] + 1) if is_run else within]
             start = stop
         return out

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from attrbank.core.labels import side_counts
+from attrbank.core.labels import TRAIN, positive_rates, side_counts
 
 
 def loss_centroids(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -12,3 +12,14 @@ def loss_centroids(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, 
     counts = side_counts(labels)
     overall = sums.sum(axis=1) / np.maximum(counts.sum(axis=1), 1)
     return overall.astype(np.float32), (sums / np.maximum(counts, 1)).astype(np.float32)
+
+
+def label_statistics(labels: np.ndarray, split: np.ndarray, logits: np.ndarray) -> dict[str, np.ndarray]:
+    """A bank's arrays that sum up its training labels, by name."""
+    train = split == TRAIN
+    centroid, label_centroid = loss_centroids(logits[train], labels[train])
+    return {
+        "stage1/centroid": centroid,
+        "stage1/label_centroid": label_centroid,
+        "stage1/rate": positive_rates(labels[train]),
+    }

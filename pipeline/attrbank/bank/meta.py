@@ -6,13 +6,20 @@ import msgspec
 
 META_KEY = "attrbank"
 PLAIN_STEP = -1  # the step recorded for rows of the un-augmented pass
+ADDED_STEP = -2  # and for un-augmented rows that joined a bank with augmented ones
+SPARE = "unknown"  # beside the two sides: rows of training images whose label is not known
 
 
-class SideRows(msgspec.Struct, frozen=True):
-    """A side holds its un-augmented rows first, then its augmented ones in order of step."""
+class SideRows(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A side holds its un-augmented rows first, then its augmented ones in order of step, then any added ones."""
 
     plain: int
     augmented: int
+    added: int = 0  # un-augmented rows of images that joined a bank with augmented ones
+
+    @property
+    def total(self) -> int:
+        return self.plain + self.augmented + self.added
 
 
 class WindowMeta(msgspec.Struct, frozen=True, kw_only=True):
@@ -34,5 +41,11 @@ class BankMeta(msgspec.Struct, frozen=True, kw_only=True):
     backbone: str | None  # the digest of the stage-1 model
     rows: list[tuple[SideRows, SideRows]]  # per attribute: negative, positive
     clipped_share: float  # of the stored values that lay outside the un-augmented training range
-    shared_features: bool = False  # every attribute reads images/pooled, so there is no held_out array
+    shared_features: bool = (
+        False  # every attribute reads images/shared, or else images/pooled, so there is no held_out array
+    )
     windows: WindowMeta | None = None
+
+    @property
+    def has_augmented(self) -> bool:
+        return any(side.augmented for pair in self.rows for side in pair)

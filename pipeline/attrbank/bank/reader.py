@@ -51,6 +51,8 @@ class BankReader:
     names = _IfPresent("images/name")
     identities = _IfPresent("images/identity")
     classes = _IfPresent("images/class")
+    changes = _IfPresent("changes")
+    metadata = _IfPresent("images/metadata")
     stage1_logits = _Whole("stage1/logits")
     stage1_weight = _IfPresent("stage1/weight")
     stage1_bias = _IfPresent("stage1/bias")
@@ -104,11 +106,13 @@ class BankReader:
         name = {"pooled": "images/pooled", "window": "images/windows"}[kind]
         return self.array(name) if self.has(name) else None
 
-    def metadata(self) -> dict[str, np.ndarray]:
-        """The texts of each column that `data.metadata` named."""
-        if not self.has("metadata_names"):
-            return {}
-        return dict(zip(self.read("metadata_names").tolist(), self.read("images/metadata").T, strict=True))
+    def metadata_names(self) -> list[str]:
+        """The columns of `metadata`, as `data.metadata` named them."""
+        return self.read("metadata_names").tolist() if self.has("metadata_names") else []
+
+    def common_features(self) -> StoredArray:
+        """Where `meta.shared_features`, the features that every attribute reads."""
+        return self.array("images/shared" if self.has("images/shared") else "images/pooled")
 
     def part_boxes(self) -> StoredArray | None:
         return self.array("windows/boxes") if self.has("windows/boxes") else None
@@ -142,6 +146,6 @@ class BankReader:
         """An attribute's features of the validation and test images, as blocks of codes and how to decode them."""
         if not self.meta.shared_features:
             return self.held_out_codes(attribute).chunks(), self.quantiser(attribute)
-        pooled, ones = self.array("images/pooled"), np.ones(self.meta.feature_dim, np.float32)
+        pooled, ones = self.common_features(), np.ones(self.meta.feature_dim, np.float32)
         by_chunk = np.split(self.held_out, np.flatnonzero(np.diff(self.held_out // pooled.chunk_rows)) + 1)
         return map(pooled.take, by_chunk), Quantiser(ones, 0 * ones, "float16")

@@ -37,8 +37,7 @@ class Draws:
 
     def check(self, bank: BankReader) -> None:
         """Refuse what this bank cannot serve."""
-        has_augmented = any(side.augmented for pair in bank.meta.rows for side in pair)
-        if not has_augmented and (self.rows == "goat" or self.max_step is not None):
+        if not bank.meta.has_augmented and (self.rows == "goat" or self.max_step is not None):
             imported = bank.meta.feature == "external"
             remedy = "" if imported else ", or run `attrbank stage2` again with stage2.passes above 0"
             raise AttrbankError(f"This bank has no GOAT rows. Use refit.rows=plain without refit.max_step{remedy}.")
@@ -97,7 +96,10 @@ def _selected_rows(bank: BankReader, attribute: int, label: int, draws: Draws) -
     plain_only = draws.rows == "plain" or not side.augmented
     stop = side.plain if plain_only else side.plain + side.augmented
     if draws.max_step is not None:
-        steps = bank.row_steps(attribute, label)
+        steps = bank.row_steps(attribute, label)[: side.plain + side.augmented]
         stop = int(np.searchsorted(steps, draws.max_step, side="right"))
     rows = np.arange(0 if plain_only or draws.rows == "all" else side.plain, stop)
+    # An added image has one row, which is drawn as often as all the rows of another image.
+    rows_per_image = max(1, round(len(rows) / max(side.plain, 1)))
+    rows = np.concatenate([rows, np.arange(side.total - side.added, side.total).repeat(rows_per_image)])
     return at_most(rows, draws.max_rows, [draws.seed, SUBSET_STREAM, attribute, label])

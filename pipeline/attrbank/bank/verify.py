@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from attrbank.bank.meta import PLAIN_STEP
+from attrbank.bank.meta import ADDED_STEP, PLAIN_STEP
 from attrbank.bank.reader import BankReader
 from attrbank.core.labels import SIDES, TRAIN
 from attrbank.execution.progress import Progress
@@ -50,7 +50,7 @@ def _expected_arrays(bank: BankReader) -> dict[str, tuple[int, ...]]:
     shapes |= {"quantisation/scale": (count, dim), "quantisation/offset": (count, dim)}
     for attribute, sides in enumerate(meta.rows):
         for name, side in zip(SIDES, sides, strict=True):
-            prefix, rows = f"attributes/{attribute}/{name}", side.plain + side.augmented
+            prefix, rows = f"attributes/{attribute}/{name}", side.total
             shapes |= {prefix: (rows, dim), f"{prefix}_image": (rows,), f"{prefix}_step": (rows,)}
         if not meta.shared_features:
             shapes[f"attributes/{attribute}/held_out"] = (len(bank.held_out), dim)
@@ -72,5 +72,7 @@ def _check_side(bank: BankReader, attribute: int, label: int) -> None:
     if not np.isin(bank.row_images(attribute, label), belongs).all():
         raise bank.result.damaged(f"{name} holds a row that is no training image of that label")
     steps = bank.row_steps(attribute, label)
-    if (np.diff(steps) < 0).any() or (steps == PLAIN_STEP).sum() != bank.meta.rows[attribute][label].plain:
+    side = bank.meta.rows[attribute][label]
+    plain, augmented, added = np.split(steps, [side.plain, side.plain + side.augmented])
+    if (plain != PLAIN_STEP).any() or (np.diff(augmented, prepend=0) < 0).any() or (added != ADDED_STEP).any():
         raise bank.result.damaged(f"{name} is not in order of step")

@@ -9,13 +9,12 @@ import numpy as np
 import zarr
 from zarr.codecs import ZstdCodec
 
-from attrbank.bank.centroids import loss_centroids
+from attrbank.bank.arrays import COMPRESSION, chunk_length
+from attrbank.bank.centroids import label_statistics
 from attrbank.bank.meta import META_KEY, PLAIN_STEP, BankMeta
 from attrbank.bank.quantise import FLOAT16_MAX, Quantiser
-from attrbank.core.labels import SIDES, TRAIN, positive_rates
+from attrbank.core.labels import SIDES
 from attrbank.data.dataset import Dataset
-
-CHUNK_BYTES = 2**21
 
 Features = Callable[[np.ndarray], np.ndarray]  # sorted image indices to float32 (images, M)
 
@@ -54,15 +53,13 @@ def write_group(path: Path, name: str) -> None:
 
 def write_rows(path: Path, name: str, shape: tuple[int, ...], dtype: str, rows: Callable[[slice], np.ndarray]) -> None:
     """An array chunked by rows, each chunk asked of `rows` in turn."""
-    row_bytes = int(np.prod(shape[1:])) * (64 if dtype == "str" else np.dtype(dtype).itemsize)
-    chunks = max(1, -(-shape[0] * row_bytes // CHUNK_BYTES))
-    length = max(1, -(-shape[0] // chunks))  # even chunks, since Zarr pads the last one
+    length = chunk_length(shape, np.dtype(dtype))
     array = zarr.create_array(
         str(path / name),
         shape=shape,
         chunks=(length, *shape[1:]),
         dtype=dtype,
-        compressors=ZstdCodec(level=1, checksum=True),
+        compressors=ZstdCodec(level=COMPRESSION, checksum=True),
         overwrite=True,
         config={"write_empty_chunks": True},  # so that a missing chunk always means damage
     )
@@ -122,8 +119,6 @@ def finish_bank(
     classifier: tuple[np.ndarray, np.ndarray] | None,
 ) -> None:
     """Write all that is not per attribute. `logits` are stage 1's, for every image."""
-    train = images.split == TRAIN
-    centroid, label_centroid = loss_centroids(logits[train], images.labels[train])
     arrays = {
         "images/labels": images.labels,
         "images/split": images.split,
@@ -137,9 +132,7 @@ def finish_bank(
         "stage1/logits": logits,
         "stage1/weight": classifier[0] if classifier else None,
         "stage1/bias": classifier[1] if classifier else None,
-        "stage1/centroid": centroid,
-        "stage1/label_centroid": label_centroid,
-        "stage1/rate": positive_rates(images.labels[train]),
+        **label_statistics(images.labels, images.split, logits),
     }
     for name, values in arrays.items():
         if values is not None:

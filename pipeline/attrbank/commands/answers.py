@@ -31,6 +31,8 @@ class HeadAnswer(StageAnswer):
     left_out: dict[str, list[str]]
     kept_stage1: list[str]
     csv: str
+    remarks: list[str]
+    blend: NotRequired[dict[str, float]]
     chosen: NotRequired[dict[str, Any]]
 
 
@@ -48,6 +50,7 @@ def head_answer(result: Result, reused: bool, bank: Result) -> HeadAnswer:
         "metrics": figures.metrics,
         "left_out": figures.left_out,
         "kept_stage1": meta.kept_stage1,
+        "remarks": meta.remarks,
         "csv": str(Path(result.where) / TABLE),
     }
     return cast(HeadAnswer, answer | meta.details)

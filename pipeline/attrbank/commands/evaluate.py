@@ -17,9 +17,9 @@ from attrbank.data.dataset import Dataset
 from attrbank.data.load import load_dataset
 from attrbank.evaluation.comparison import Contender, compare
 from attrbank.evaluation.operating import OperatingPoint, parse_point
-from attrbank.heads.head import Head
+from attrbank.heads.head import Head, read_meta
 from attrbank.heads.points import point_of
-from attrbank.inference.bundle import Bundle
+from attrbank.inference.bundle import META, Bundle, ExportMeta
 from attrbank.inference.model import Runner
 from attrbank.inference.scoring import UNFILTERED, picked_splits, recognised_by_rates, rows_to_score, run_on_images
 from attrbank.store.known_images import KnownImages
@@ -41,6 +41,7 @@ class Evaluation(TypedDict):
     left_out: dict[str, list[str]]
     resampled_by: str
     operating_point: dict[str, Any]
+    remarks: list[str]
     resolved: Resolved
 
 
@@ -78,9 +79,16 @@ def evaluate(
     answer = {
         "key": results[0].key,
         "against": results[-1].key if against else None,
+        "remarks": list(dict.fromkeys(remark for result in results for remark in _remarks(result))),
         "resolved": choice.resolved if choice else {"settings": {}},
     }
     return cast(Evaluation, answer | msgspec.to_builtins(compare(contenders, rows, resamples)))
+
+
+def _remarks(result: Result) -> list[str]:
+    if result.manifest.kind == "head":
+        return read_meta(result).remarks
+    return [remark for part in result.read_json(META, ExportMeta).parts for remark in part.remarks]
 
 
 def _dataset_to_run_on(

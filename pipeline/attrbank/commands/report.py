@@ -7,6 +7,7 @@ from attrbank.commands.answers import Resolved
 from attrbank.commands.data_match import DataMatcher
 from attrbank.commands.options import BankOptions, PathLike, described
 from attrbank.commands.outputs import check_output_beside
+from attrbank.commands.pictures import pictures_of
 from attrbank.commands.request import Request
 from attrbank.commands.resolver import all_results, bank_behind, by_digest, by_key, choose_head, parse_request
 from attrbank.core.errors import AttrbankError
@@ -42,7 +43,7 @@ def write_report(out: PathLike = "report.html", **options: Unpack[BankOptions]) 
     bank = bank_behind(request, first.manifest)
     check_output_beside(out, request, [first, bank or first])
     model = by_digest(request.cache, "model", read_meta(first).backbone)
-    page = render_report(Subject(heads, sweep, bank, model, data.at_hand(first.manifest)))
+    page = render_report(Subject(heads, sweep, bank, model, pictures_of(data, bank or first)))
     with replacing(Path(out)) as temporary:
         temporary.write_text(page, encoding="utf-8")
     return {"path": str(out), "key": key, "resolved": resolved}

@@ -35,11 +35,10 @@ def run_stage1(**options: Unpack[Stage1Options]) -> StageAnswer:
         return stage_answer(*obtain_model(request, settings, dataset))
     with needs_extra("Stage 1"):
         from attrbank.training.distributed import obtain_together
-        from attrbank.training.fit import train_model
     return obtain_together(
         lambda lead: stage_answer(*obtain_model(request, settings, dataset, lead)),
         partial(decoded_pixels, dataset, settings, request.cache),
-        partial(train_model, dataset, settings, request.cache),
+        _trainer(request, settings, dataset),
         settings.run.device,
     )
 
@@ -53,17 +52,24 @@ def obtain_model(
         assert dataset.split is not None
         known = KnownImages(dataset.row_digests(), dataset.split)
         check_trainable(dataset, known, settings)
-        with needs_extra("Stage 1"):
-            from attrbank.training.fit import train_model
-        (train or partial(train_model, dataset, settings, request.cache))(output, scratch)
+        (train or _trainer(request, settings, dataset))(output, scratch)
         known.write(output)
 
     return obtain(request, model_draft(dataset, settings, request.preset | request.recipe), build)
 
 
+def _trainer(request: Request, settings: Settings, dataset: Dataset) -> Builder:
+    with needs_extra("Stage 1"):
+        from attrbank.training.fit import train_model
+        from attrbank.training.frozen import fit_frozen
+    train = fit_frozen if settings.stage1.method == "frozen" else train_model
+    return partial(train, dataset, settings, request.cache)
+
+
 def model_draft(dataset: Dataset, settings: Settings, recipe: Flat | None = None) -> Manifest:
     inputs = {"data": dataset.fingerprint, **weight_digests(settings)}
-    return draft_manifest("stage1", settings, inputs, recipe, **provenance_of(dataset))
+    version = 2 if settings.stage1.method == "frozen" or settings.model.pooling == "stripes" else 1
+    return draft_manifest("stage1", settings, inputs, recipe, version=version, **provenance_of(dataset))
 
 
 def provenance_of(dataset: Dataset) -> dict[str, Any]:

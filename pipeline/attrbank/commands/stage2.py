@@ -46,6 +46,10 @@ def obtain_bank(
     """The bank, and whether it was reused."""
 
     def build(output: Path, scratch: Path) -> None:
+        if settings.stage1.method == "frozen":
+            from attrbank.extraction.frozen_bank import write_frozen_bank
+
+            return write_frozen_bank(output, dataset, model, settings.stage2)
         with needs_extra("Stage 2"):
             from attrbank.extraction.bank_build import BankBuild
             from attrbank.extraction.tasks import Extraction
@@ -58,4 +62,5 @@ def obtain_bank(
 
 def bank_draft(model: Manifest, settings: Settings, recipe: Flat | None = None, **provenance: Any) -> Manifest:
     inputs = model.inputs | {"upstream": model.digest}
-    return draft_manifest("stage2", settings, inputs, recipe, upstream=model.key, **provenance)
+    version = 2 if settings.stage1.method == "frozen" else 1
+    return draft_manifest("stage2", settings, inputs, recipe, version=version, upstream=model.key, **provenance)

@@ -29,6 +29,11 @@ def numbered_identities(identities: np.ndarray) -> np.ndarray:
     return numbers
 
 
+def seen_identities(identities: np.ndarray, split: np.ndarray) -> np.ndarray:
+    """Whether each image is a test image of a person whom train or validation has."""
+    return (split == TEST) & np.isin(identities, identities[split != TEST])
+
+
 def unseen_identities(identities: np.ndarray, split: np.ndarray) -> np.ndarray:
     """Whether each image is a test image of a known person whom neither train nor validation has."""
     return (split == TEST) & (identities >= 0) & ~np.isin(identities, identities[split != TEST])

@@ -1,5 +1,7 @@
 """The field's metrics, in percent. Arrays have shape (images, attributes), and unknown labels take no part."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 METRICS = ("mA", "accuracy", "precision", "recall", "F1", "mAP")
@@ -90,3 +92,10 @@ def log_odds(rates: np.ndarray) -> np.ndarray:
     """What the prior shift subtracts from each logit; 0 for an attribute with one side in train."""
     rates = np.where((rates > 0) & (rates < 1), rates, 0.5)
     return np.log(rates / (1 - rates)).astype(np.float32)
+
+
+def repeats_of_test(by_split: Mapping[str, Figures]) -> list[str]:
+    """The parts of the test split that are the whole of it, and so need not be shown again."""
+    return [
+        name for name in ("test_seen", "test_unseen") if name in by_split and by_split[name] == by_split.get("test")
+    ]

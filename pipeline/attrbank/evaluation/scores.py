@@ -42,8 +42,10 @@ class Scores:
 
     def splits(self) -> dict[str, np.ndarray]:
         """The rows of each split that has any."""
-        masks = {"val": self.split == VAL, "test": self.split == TEST, "test_unseen": self.unseen}
-        return {name: np.flatnonzero(mask) for name, mask in masks.items() if mask is not None and mask.any()}
+        masks = {"val": self.split == VAL, "test": self.split == TEST}
+        if self.unseen is not None and self.identities is not None:
+            masks |= {"test_seen": masks["test"] & (self.identities >= 0) & ~self.unseen, "test_unseen": self.unseen}
+        return {name: np.flatnonzero(mask) for name, mask in masks.items() if mask.any()}
 
     def headline_split(self) -> str | None:
         """The split to show where there is room for one: test, or else validation."""

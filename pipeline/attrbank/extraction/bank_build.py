@@ -43,6 +43,7 @@ class BankBuild:
         needed = sum(planned_bytes(self.labels, self.split, self.settings, self.spec.feature_dim, self.spec.pooled_dim))
         advice = "Lower stage2.max_rows, or use --cache on a larger disk."
         warn_if_disk_is_short(self.output, needed - folder_size(self.staging.folder), "Stage 2", advice)
+        self.extraction = self.extraction.with_precision_settled(self.staging.folder)
         plan = plan_views(self.labels, self.split, self.settings)
         try:
             shards = self._plain_pass()

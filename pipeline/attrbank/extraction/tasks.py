@@ -3,11 +3,12 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import torch
+from msgspec.structs import replace as with_fields
 
 from attrbank.bank.plan import TRAJECTORY
 from attrbank.bank.quantise import Quantiser
@@ -21,6 +22,7 @@ from attrbank.network.batches import in_batches, prefetched, upload
 from attrbank.network.device import accelerated, choose_device, device_advice
 from attrbank.network.factory import load_network
 from attrbank.network.network import pooled_windows
+from attrbank.network.precision import settled
 from attrbank.settings.schema import RunSettings, Settings
 from attrbank.store.result import Result
 
@@ -38,6 +40,16 @@ class Extraction:
     model: Result
     pixels: Path
     settings: Settings
+
+    def with_precision_settled(self, scratch: Path) -> "Extraction":
+        """So that every worker, and a resumed run, computes alike."""
+        run = self.settings.run
+        if run.precision != "fastest":
+            return self
+        network = load_network(self.model)
+        freeze_layers(network.backbone, self.settings.stage1.frozen_layers)
+        run = settled(run, network, choose_device(run.device), bool(self.settings.stage2.passes), scratch)
+        return replace(self, settings=with_fields(self.settings, run=run))
 
     def head(self) -> Arrays:
         """The projection and classifier, so that packing can turn pooled features into rows without torch."""

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from attrbank.core.errors import AttrbankError
-from attrbank.core.labels import SPLITS, TEST, TRAIN, UNKNOWN, VAL, positive_rates, unseen_identities
+from attrbank.core.labels import SPLITS, TEST, TRAIN, UNKNOWN, VAL, positive_rates, seen_identities, unseen_identities
 from attrbank.core.log import log
 from attrbank.data.dataset import Dataset
 from attrbank.data.images import UnreadableImage
@@ -34,6 +34,7 @@ def rows_to_score(dataset: Dataset, wanted: Sequence[str], known: Sequence[Known
         masks |= {"train": is_trained, "val": is_tuned, "test": ~(is_trained | is_tuned)}
     if dataset.identities is not None:
         as_used = np.where(masks["test"] & ~is_trained, TEST, TRAIN)
+        masks["test_seen"] = seen_identities(dataset.identities, as_used)
         masks["test_unseen"] = unseen_identities(dataset.identities, as_used)
     if not wanted:
         held_out = [name for name in ("test", "val") if masks[name].any()]

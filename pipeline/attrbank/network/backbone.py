@@ -47,11 +47,29 @@ def layers_of(backbone: nn.Module) -> list[list[nn.Parameter]]:
     return [groups[depth] for depth in sorted(groups)]
 
 
-def freeze_layers(backbone: nn.Module, count: int) -> None:
-    """No gradient is then computed for these first layers, which saves two thirds of their cost."""
+def freeze_layers(backbone: nn.Module, count: int) -> str:
+    """Stop the gradient of these first layers, which saves two thirds of their cost. Gives what they are, in words."""
     layers = layers_of(backbone)
     if count > len(layers):
         raise AttrbankError(f"stage1.frozen_layers is {count}, but this backbone has {len(layers)} layers.")
-    for layer in layers[:count]:
-        for parameter in layer:
-            parameter.requires_grad_(False)
+    frozen = [parameter for layer in layers[:count] for parameter in layer]
+    if not frozen:
+        return ""
+    for parameter in frozen:
+        parameter.requires_grad_(False)
+    last = next(name for name, parameter in backbone.named_parameters() if parameter is frozen[-1])
+    share = sum(map(torch.numel, frozen)) / sum(map(torch.numel, backbone.parameters()))
+    norms = len(_frozen_norms(backbone))
+    statistics = f", and the statistics of {norms} batch norms" if norms else ""
+    return f"{count} of the backbone's {len(layers)} layers, up to {last}: {share:.0%} of its weights{statistics}"
+
+
+def hold_frozen_norms(backbone: nn.Module) -> None:
+    """Call after `train()`: a batch norm's running statistics move without any gradient."""
+    for norm in _frozen_norms(backbone):
+        norm.eval()
+
+
+def _frozen_norms(backbone: nn.Module) -> list[nn.Module]:
+    norms = [module for module in backbone.modules() if getattr(module, "running_mean", None) is not None]
+    return [norm for norm in norms if [each.requires_grad for each in norm.parameters()][:1] == [False]]

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from msgspec.structs import replace as with_fields
 from torch._dynamo.exc import BackendCompilerFailed
 
 from attrbank.core.errors import AttrbankError
 from attrbank.network.network import Network
+from attrbank.network.precision import fastest_on_cpu, unfuse_attention
 from attrbank.settings.schema import RunSettings
 
 # Far below torch's 65,536, which would overflow and skip the first steps of every short trajectory.
@@ -34,36 +36,22 @@ def half_type(precision: str, device: torch.device) -> torch.dtype | None:
     """The type that the backbone computes in, or None for float32."""
     if precision in ("auto", "fastest") and device.type == "cuda":
         return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
-    if precision == "fastest" and device.type == "cpu" and _cpu_computes_bfloat16():
-        return torch.bfloat16
     return {"bfloat16": torch.bfloat16, "float16": torch.float16}.get(precision)
-
-
-def _cpu_computes_bfloat16() -> bool:
-    """Other CPUs emulate it, which is slower than float32."""
-    if hasattr(torch.cpu, "get_capabilities"):
-        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-    return torch.cpu._is_avx512_bf16_supported()  # all that older torch has
 
 
 def accelerated(network: Network, device: torch.device, run: RunSettings) -> Network:
     """`network` itself, moved to the device, channels-last, and in the precision and compilation asked for."""
     network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if run.precision == "fastest" and device.type == "cpu":
+        run = with_fields(run, precision=fastest_on_cpu(network, training=False))
     network.half_type = half_type(run.precision, device)
     if device.type == "cuda":
         torch.backends.cudnn.benchmark = True  # input sizes hardly vary
     if device.type == "cpu" and network.half_type:
-        _unfuse_attention(network.backbone)
+        unfuse_attention(network.backbone)
     if run.compile:
         network.backbone.forward_features = torch.compile(network.backbone.forward_features)
     return network
-
-
-def _unfuse_attention(backbone: torch.nn.Module) -> None:
-    """In 16 bits, torch's fused attention for the CPU is several times slower than plain matrix products."""
-    for module in backbone.modules():
-        if hasattr(module, "fused_attn"):  # timm's switch
-            module.fused_attn = False  # type: ignore[assignment]
 
 
 def loss_scaler(network: Network) -> torch.amp.GradScaler:

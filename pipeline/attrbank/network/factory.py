@@ -11,8 +11,10 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from attrbank.core.errors import AttrbankError
+from attrbank.core.log import log
 from attrbank.network.backbone import create_backbone
 from attrbank.network.network import Network
+from attrbank.network.stripes import striped_features
 from attrbank.network.weights import load_backbone_weights
 from attrbank.settings.schema import ModelSettings
 from attrbank.store.files import write_json
@@ -31,6 +33,8 @@ def describe_network(settings: ModelSettings, attributes: list[str]) -> NetworkS
                 f"model.pooling=token+patches needs a class token, and {settings.backbone} pools by none."
             )
         pooled_dim = 2 * backbone.num_features
+    if settings.pooling == "stripes":
+        pooled_dim = _striped_width(settings)
     return NetworkSpec(
         backbone=settings.backbone,
         height=settings.height,
@@ -44,6 +48,24 @@ def describe_network(settings: ModelSettings, attributes: list[str]) -> NetworkS
         pooling=settings.pooling,
         flip_average=settings.flip_average,
     )
+
+
+@torch.no_grad()
+def _striped_width(settings: ModelSettings) -> int:
+    """timm declares the widths of its maps in several ways, so one image is passed through."""
+    with torch.random.fork_rng(devices=[]):
+        backbone = create_backbone(settings.backbone, settings.height, settings.width).eval()
+    if not hasattr(backbone, "forward_intermediates"):
+        log.warning(
+            f"timm gives no feature maps for {settings.backbone}, so its pooled feature stands without stripes."
+        )
+    try:
+        return striped_features(backbone, torch.zeros(1, 3, settings.height, settings.width)).shape[1]
+    except (RuntimeError, AssertionError, ValueError) as error:
+        raise AttrbankError(
+            f"{settings.backbone} cannot take images of {settings.height} × {settings.width}: {error}. "
+            "Change model.height and model.width."
+        ) from error
 
 
 def blank_network(spec: NetworkSpec, device: str = "cpu", any_size: bool = False) -> Network:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from attrbank.core.errors import AttrbankError
 from attrbank.data.windows import window_weights
 from attrbank.network.batches import upload
+from attrbank.network.stripes import striped_features
 from attrbank.store.model_spec import NetworkSpec
 
 
@@ -24,7 +25,7 @@ class Network(nn.Module):
         super().__init__()
         self.spec, self.backbone = spec, backbone
         count, dim = len(spec.attributes), spec.feature_dim
-        self.projection = nn.Linear(spec.pooled_dim, count * dim)
+        self.projection = nn.Linear(spec.pooled_dim, dim if spec.projection == "shared" else count * dim)
         self.activation = (
             nn.Sequential(nn.BatchNorm1d(count * dim), nn.ReLU()) if spec.projection == "bn-relu" else nn.Identity()
         )
@@ -40,6 +41,8 @@ class Network(nn.Module):
     def pooled(self, pixels: Tensor) -> Tensor:
         """The pooled feature of each image as it is given, which is what training sees."""
         with self._autocast():
+            if self.spec.pooling == "stripes":
+                return striped_features(self.backbone, self.normalised(pixels))
             return self._pool(self.backbone.forward_features(self.normalised(pixels))).float()
 
     def pooled_and_maps(self, pixels: Tensor, layers: Sequence[int]) -> tuple[Tensor, dict[int, Tensor]]:
@@ -59,7 +62,7 @@ class Network(nn.Module):
             )
         with self._autocast():
             last, maps = backbone.forward_intermediates(self.normalised(pixels), output_fmt="NCHW")
-            pooled = self._pool(last).float()
+            pooled = self.pooled(pixels) if self.spec.pooling == "stripes" else self._pool(last).float()
         if min(layers) < -len(maps):
             raise AttrbankError(
                 f"stage2.window_layer is {min(layers)}, but {self.spec.backbone} has {len(maps)} feature maps."
@@ -76,6 +79,8 @@ class Network(nn.Module):
 
     def features(self, pooled: Tensor) -> Tensor:
         """One feature per attribute, shape (B, C, M)."""
+        if self.spec.projection == "shared":
+            return self.projection(pooled)[:, None].expand(-1, len(self.weight), -1)
         return self.activation(self.projection(pooled)).unflatten(1, self.weight.shape)
 
     def logits(self, features: Tensor) -> Tensor:
@@ -92,6 +97,8 @@ class Network(nn.Module):
     def folded_projection(self) -> tuple[Tensor, Tensor]:
         """The projection in eval mode as one affine map before any ReLU: weight (C, M, pooled) and bias (C, M)."""
         weight, bias = self.projection.weight, self.projection.bias
+        if self.spec.projection == "shared":
+            return weight.detach().expand(len(self.weight), -1, -1), bias.detach().expand(len(self.weight), -1)
         if isinstance(self.activation, nn.Sequential):
             norm: Any = self.activation[0]
             weight, bias = torch.nn.utils.fuse_linear_bn_weights(

@@ -11,9 +11,8 @@ from attrbank.bank.reader import BankReader
 from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import VAL, side_counts
 from attrbank.core.version import VERSION
-from attrbank.data.dataset import Dataset
 from attrbank.evaluation.calibration import calibration_on_validation
-from attrbank.evaluation.metrics import HEAD_NAMES, METRICS, sigmoid
+from attrbank.evaluation.metrics import HEAD_NAMES, METRICS, repeats_of_test, sigmoid
 from attrbank.evaluation.scores import Scores, score, score_baselines
 from attrbank.evaluation.seeds import with_spread
 from attrbank.heads.head import Head
@@ -21,6 +20,7 @@ from attrbank.heads.refit.sweep import Sweep
 from attrbank.report import charts, pictures
 from attrbank.report.drawing import Chart
 from attrbank.report.goat_diagnostics import diagnose
+from attrbank.report.pictures import Pictures
 from attrbank.store.model_spec import HISTORY, Epoch
 from attrbank.store.result import Result
 
@@ -33,7 +33,7 @@ class Subject:
     sweep: Sweep | None
     bank: Result | None
     model: Result | None
-    dataset: Dataset | None
+    pictures: Pictures | None
 
 
 def render_report(subject: Subject) -> str:
@@ -52,7 +52,7 @@ def render_page(template: str, **content: Any) -> str:
 
 
 def _content(subject: Subject) -> dict[str, Any]:
-    labelled, dataset = subject.heads, subject.dataset
+    labelled = subject.heads
     result = labelled[0][1]
     heads = [Head.read(found) for _, found in labelled]
     head, scores, name = heads[0], heads[0].scores, heads[0].meta.name
@@ -61,6 +61,7 @@ def _content(subject: Subject) -> dict[str, Any]:
         raise AttrbankError("This head has no validation or test images, so there is nothing to report.")
     rows = scores.splits()[split]
     scored = score_baselines(scores) | {name: score(scores, scores.logits)}
+    repeats = repeats_of_test(scored[name].summary)
     shown = [
         charts.Shown(
             label or name,
@@ -86,7 +87,8 @@ def _content(subject: Subject) -> dict[str, Any]:
         "name": name,
         "label": labelled[0][0],
         "split": split,
-        "sizes": {split: len(rows) for split, rows in scores.splits().items()},
+        "sizes": {split: len(rows) for split, rows in scores.splits().items() if split not in repeats},
+        "remarks": [f"Every test image is in {repeat}." for repeat in repeats] + head.meta.remarks,
         "metrics": METRICS,
         "heads": {HEAD_NAMES.get(key, key): figures.summary for key, figures in scored.items()},
         "left_out": scores.left_out(head.meta.attributes),
@@ -108,9 +110,11 @@ def _content(subject: Subject) -> dict[str, Any]:
         "goat_charts": [draw(goat) for draw in (charts.feature_map, charts.posterior_change, charts.distances)]
         if goat
         else [],
-        "mistakes": pictures.worst_mistakes(head, rows, dataset) if dataset else None,
+        "mistakes": pictures.worst_mistakes(head, rows, subject.pictures, subject.bank) if subject.pictures else None,
         "localisation": localisation,
-        "localised": pictures.localised(localisation["examples"], dataset) if localisation and dataset else [],
+        "localised": pictures.localised(localisation["examples"], subject.pictures)
+        if localisation and subject.pictures
+        else [],
     }
 
 
@@ -123,6 +127,7 @@ def _probabilities(scores: Scores, name: str, rows: np.ndarray) -> dict[str, np.
 
 
 def _training_charts(model: Result | None, head: Head, shown: list[charts.Shown]) -> list[Chart]:
-    drawn = [charts.stage1_losses(model.read_json(HISTORY, list[Epoch]))] if model else []
+    history = model.read_json(HISTORY, list[Epoch]) if model else []
+    drawn = [charts.stage1_losses(history)] if history else []
     drawn += [charts.refit_losses(shown)] if head.meta.curve else []
     return drawn + ([charts.lambda_path(head.meta.details["lambdas"])] if "lambdas" in head.meta.details else [])

@@ -3,8 +3,15 @@
 from attrbank.core.errors import AttrbankError
 from attrbank.settings.schema import RefitSettings, Settings, Stage1Settings
 
+CHOOSERS = "refit.decay_choices, refit.operating_point and refit.head=memory"
+CHOOSE_NOTHING = "Add refit.decay_choices=[], refit.operating_point=default and refit.head=linear."
+
 
 def chooses_on_validation(refit: RefitSettings) -> bool:
+    return refit.head != "linear" or tunes_on_validation(refit)
+
+
+def tunes_on_validation(refit: RefitSettings) -> bool:
     return bool(refit.decay_choices) or refit.operating_point.strip().lower() != "default"
 
 
@@ -23,6 +30,7 @@ def check_refit_conflicts(refit: RefitSettings) -> None:
             "refit.decay_choices picks the weight decay, which refit.weight_decay fixes. Add refit.decay_choices=[].": (
                 bool(refit.decay_choices and refit.weight_decay)
             ),
+            "refit.memory has no effect without refit.head=memory.": refit.memory != "auto" and refit.head != "memory",
             "refit.attributes is empty. Name some, or set it to none for all.": refit.attributes == [],
         }
     )
@@ -42,12 +50,15 @@ def check_conflicts(settings: Settings) -> None:
             "stage1.early_epochs must be under stage1.epochs, so that training ends at the model's own size.": (
                 stage1.early_epochs >= stage1.epochs
             ),
-            "refit.decay_choices and refit.operating_point choose on validation images, which data.train_on_val "
-            "gives to train. Add refit.decay_choices=[] and refit.operating_point=default.": (
+            f"{CHOOSERS} choose on validation images, which data.train_on_val gives to train. {CHOOSE_NOTHING}": (
                 chooses_on_validation(refit) and settings.data.train_on_val
             ),
             "stage1.warmup is a share of stage1.schedule=one-cycle, and has no effect without it.": (
                 stage1.warmup != Stage1Settings().warmup and stage1.schedule != "one-cycle"
+            ),
+            "stage1.method=frozen passes over the images once, so it has no GOAT rows or windows. "
+            "Add stage2.passes=0 and stage2.windows=none.": (
+                stage1.method == "frozen" and (bool(stage2.passes) or stage2.windows != "none")
             ),
             "stage1.init and model.weights both give the first weights. Set only one of them.": bool(
                 stage1.init and settings.model.weights

@@ -35,6 +35,7 @@ class ModelSettings(Section, frozen=True):
 
 
 class Stage1Settings(Section, frozen=True):
+    method: Literal["finetune", "frozen"] = "finetune"
     epochs: Count = 30
     batch_size: BatchSize = 64
     lr: Positive = 1e-4
@@ -85,6 +86,8 @@ class Stage2Settings(Section, frozen=True):
 
 
 class RefitSettings(Section, frozen=True):
+    head: Literal["linear", "memory"] = "linear"
+    memory: Literal["auto", "vote", "kernel"] = "auto"
     loss: str = "eq4"
     lr: Positive | None = None
     weight_decay: NonNegative = 0.0

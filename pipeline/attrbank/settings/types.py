@@ -14,7 +14,7 @@ Rate = Annotated[float, Meta(ge=0, lt=1)]
 Exponent = Annotated[float, Meta(ge=0, le=4)]
 Pixels = Annotated[int, Meta(ge=8, le=4096)]
 BatchSize = Annotated[int, Meta(ge=2, le=65536)]
-Pooling = Literal["backbone", "token+patches"]
+Pooling = Literal["backbone", "token+patches", "stripes"]
 Reweighting = Literal["none", "li", "tan", "disalign"]
 
 

@@ -3,7 +3,7 @@
 import errno
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from attrbank.store.files import replace_folder
 from attrbank.store.hints import write_hints
 from attrbank.store.kinds import STAGES
 from attrbank.store.locks import Lease, lock_path, locked
-from attrbank.store.manifest import MANIFEST, Manifest, write_manifest
+from attrbank.store.manifest import MANIFEST, FileEntry, Manifest, write_manifest
 from attrbank.store.result import Result
 
 UNFINISHED = ".partial"
@@ -19,7 +19,8 @@ NEEDS = "needs.txt"  # in unfinished work: the digest of the result that it buil
 DEMO_IMAGES = "demo-images"
 
 # Given a folder for the result's files, and one for work that lets an interrupted run resume.
-Builder = Callable[[Path, Path], None]
+# It may give the entries of files whose digests it knows, which are then not read again.
+Builder = Callable[[Path, Path], Mapping[str, FileEntry] | None]
 
 
 @dataclass(frozen=True)
@@ -67,12 +68,12 @@ class Cache:
             scratch.mkdir(exist_ok=True)
             (work / NEEDS).write_text(draft.inputs.get("upstream", ""), "utf-8")
             try:
-                build(output, scratch)
+                known = build(output, scratch)
             except BaseException:
                 if not any(scratch.iterdir()):
                     shutil.rmtree(work, ignore_errors=True)
                 raise
-            write_manifest(output, draft)
+            write_manifest(output, draft, known)
             write_hints(folder, draft.settings, draft.locations)
             replace_folder(output, folder)
             shutil.rmtree(work, ignore_errors=True)

@@ -39,11 +39,26 @@ def draft_manifest(
     )
 
 
-def head_draft(stage: str, bank: Result, settings: Settings, inputs: dict[str, str]) -> Manifest:
+def head_draft(stage: str, bank: Result, settings: Settings, inputs: dict[str, str], version: int = 1) -> Manifest:
     """The manifest of a head, which depends on its bank's content and on these further digests."""
     inputs = {"upstream": bank.manifest.digest, "data": bank.manifest.inputs["data"], **inputs}
     locations = bank.manifest.locations | {"bank": bank.where}
-    return draft_manifest(stage, settings, inputs, upstream=bank.key, locations=locations)
+    return draft_manifest(
+        stage, settings, inputs, version=version, parent=bank.manifest.parent, upstream=bank.key, locations=locations
+    )
+
+
+def child_draft(stage: str, parent: Result, change: str, locations: dict[str, str] | None = None) -> Manifest:
+    """The manifest of a bank that is `parent` with the change of this digest.
+
+    It keeps the parent's model and the digest of its first data, by which the heads of the two are known to compare.
+    """
+    made = parent.manifest
+    inputs = made.inputs | {"parent": made.digest, "change": change}
+    provenance = {"upstream": made.upstream, "parent": parent.key, "locations": made.locations | (locations or {})}
+    return draft_manifest(
+        stage, to_settings(made.settings), inputs, made.settings, version=2, label_files=made.label_files, **provenance
+    )
 
 
 def weight_digests(settings: Settings) -> dict[str, str]:

@@ -23,17 +23,19 @@ class Stage:
 
 KINDS = {
     "pixels": Kind(version=1),
-    "model": Kind(version=1, sections=MODEL_SECTIONS),
-    "bank": Kind(version=1, upstream="model", sections=BANK_SECTIONS),
-    "head": Kind(version=1, upstream="bank", sections=BANK_SECTIONS),
+    "model": Kind(version=2, sections=MODEL_SECTIONS),
+    "bank": Kind(version=2, upstream="model", sections=BANK_SECTIONS),
+    "head": Kind(version=2, upstream="bank", sections=BANK_SECTIONS),
     "sweep": Kind(version=1, upstream="bank", sections=(*BANK_SECTIONS, "refit")),
-    "export": Kind(version=1, upstream="head"),
+    "export": Kind(version=2, upstream="head"),
 }
 STAGES = {
     "pixels": Stage("pixels", "pixels"),
     "stage1": Stage("model", "stage1", MODEL_SECTIONS),
     "stage2": Stage("bank", "stage2", BANK_SECTIONS),
     "bank import": Stage("bank", "bank-import", ("data", "stage2")),
+    "relabel": Stage("bank", "relabel"),
+    "bank add": Stage("bank", "bank-add"),
     "refit": Stage("head", "refit", ("refit",)),
     "decorrelate": Stage("head", "decorrelate", ("decorrelate",)),
     "extend": Stage("head", "extend"),

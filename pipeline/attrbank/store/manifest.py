@@ -1,6 +1,7 @@
 """The manifest: what a result is, what it was made from, and the digest of each of its files."""
 
 import re
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     inputs: dict[str, str] = {}  # digests of all that the result depends on, but for settings
     label_files: dict[str, str] = {}  # digests by path within the data folder, or by name if outside it
     upstream: str | None = None
+    parent: str | None = None  # the key of the bank that this bank, or this head's, was derived from
     locations: dict[str, str] = {}  # where inputs lay; never stored here, see hints.py
     files: dict[str, FileEntry] = {}
 
@@ -50,13 +52,13 @@ def result_key(stage: str, algorithm: int, settings: dict[str, Any], inputs: dic
     return json_digest([stage, algorithm, settings, inputs])[:KEY_LENGTH]
 
 
-def write_manifest(folder: Path, draft: Manifest) -> None:
-    """Record every file under `folder`. This finishes the result, so it comes last."""
-    files = {
-        path.relative_to(folder).as_posix(): FileEntry(path.stat().st_size, file_digest(path))
-        for path in sorted(folder.rglob("*"))
-        if path.is_file() and path.name != MANIFEST and not path.name.startswith(".")
-    }
+def write_manifest(folder: Path, draft: Manifest, known: Mapping[str, FileEntry] | None = None) -> None:
+    """Record every file under `folder`, reading those that are not `known`. This finishes the result."""
+    files = {}
+    for path in sorted(folder.rglob("*")):
+        if path.is_file() and path.name != MANIFEST and not path.name.startswith("."):
+            name = path.relative_to(folder).as_posix()
+            files[name] = (known or {}).get(name) or FileEntry(path.stat().st_size, file_digest(path))
     created = datetime.now(UTC).isoformat(timespec="seconds")
     manifest = msgspec.structs.replace(draft, files=files, created=created, version=draft.version or 1)
     content = msgspec.to_builtins(manifest) | {"settings": without_paths(draft.settings)}

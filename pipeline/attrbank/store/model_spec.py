@@ -9,6 +9,7 @@ from attrbank.settings.types import Pixels, Pooling
 SPEC = "model.json"
 WEIGHTS = "model.safetensors"
 HISTORY = "history.json"
+FEATURES = "features.npy"  # of a frozen model: every image's pooled feature, so that stage 2 needs no second pass
 
 Channels = Annotated[list[float], msgspec.Meta(min_length=3, max_length=3)]
 Width = Annotated[int, msgspec.Meta(ge=1, le=65536)]
@@ -22,7 +23,7 @@ class NetworkSpec(msgspec.Struct, frozen=True):
     std: Channels
     pooled_dim: Width
     feature_dim: Width
-    projection: Literal["bn-relu", "linear"]
+    projection: Literal["bn-relu", "linear", "shared"]  # a frozen model's is shared by all attributes
     attributes: list[str]
     pooling: Pooling = "backbone"
     flip_average: bool = False

@@ -16,12 +16,13 @@ from attrbank.data.pixels import decoded_pixels
 from attrbank.evaluation.metrics import log_odds
 from attrbank.execution.progress import Progress
 from attrbank.heads.reweighting import side_weights
-from attrbank.network.backbone import freeze_layers
+from attrbank.network.backbone import freeze_layers, hold_frozen_norms
 from attrbank.network.batches import flip_and_crop, in_batches, prefetched, rescaled, upload
 from attrbank.network.device import accelerated, device_advice, loss_scaler
 from attrbank.network.factory import blank_network, describe_network, pretrained_network, save_network
 from attrbank.network.losses import label_losses, smoothed_targets, weighted_bce
 from attrbank.network.network import Network
+from attrbank.network.precision import settled
 from attrbank.settings.schema import Settings, Stage1Settings
 from attrbank.store.cache import Cache
 from attrbank.store.files import write_json
@@ -44,16 +45,19 @@ def train_model(dataset: Dataset, settings: Settings, cache: Cache, output: Path
     spec = describe_network(settings.model, dataset.attributes)
     check_input_sizes(spec, recipe)
     check_feasible(spec, device, len(dataset.indices("train")), recipe.epochs, settings.stage2.passes)
-    network = _first_network(spec, settings, dataset, resuming=checkpoint.exists())
+    network = first_network(spec, settings, dataset, resuming=checkpoint.exists())
+    if frozen := freeze_layers(network.backbone, recipe.frozen_layers):
+        log.info(f"Holding still {frozen}.")
+    run = settled(settings.run, network, device, True, scratch)
     pixels = np.load(decoded_pixels(dataset, settings, cache), mmap_mode="r")
     with device_advice("Raise stage1.accumulate, which takes a batch in parts, or lower stage1.batch_size."):
-        history = Trainer(accelerated(network, device, settings.run), pixels, dataset, recipe).run(checkpoint)
+        history = Trainer(accelerated(network, device, run), pixels, dataset, recipe).run(checkpoint)
     if distributed.rank() == 0:
         save_network(network, output)
         write_json(output / HISTORY, history)
 
 
-def _first_network(spec: NetworkSpec, settings: Settings, dataset: Dataset, resuming: bool) -> Network:
+def first_network(spec: NetworkSpec, settings: Settings, dataset: Dataset, resuming: bool) -> Network:
     recipe, any_size = settings.stage1, bool(settings.stage1.early_size)
     torch.manual_seed(recipe.seed)
     if resuming:
@@ -105,6 +109,7 @@ class Trainer:
         batches = rng.permutation(self.train)[: self.steps * self.batch_size].reshape(self.steps, -1)
         labels, total = upload(self.labels[batches], self.device), torch.zeros((), device=self.device)
         self.network.train()
+        hold_frozen_norms(self.network.backbone)
         for step, pixels in enumerate(prefetched(self.pixels, batches, self.device)):
             total += self.step(*self._augmented(pixels, labels[step], rng, epoch))
             schedule.step()

@@ -21,7 +21,9 @@ def start_from(network: Network, source: str) -> None:
         model = Result.open(path)
         if model.manifest.kind not in ("model", "export"):
             raise AttrbankError(f"stage1.init: {source} is a {model.manifest.kind}, expected a model or an export.")
-        tensors, attributes = load(model.read(WEIGHTS)), model.read_json(SPEC, NetworkSpec).attributes
+        tensors, theirs = load(model.read(WEIGHTS)), model.read_json(SPEC, NetworkSpec)
+        if "shared" not in (theirs.projection, network.spec.projection):  # which has no part for each attribute
+            attributes = theirs.attributes
     else:
         tensors = read_weights(path, "stage1.init", ("state_dict", "model"))
     if not any(name.startswith("backbone.") for name in tensors):
@@ -48,9 +50,9 @@ def start_from(network: Network, source: str) -> None:
         )
     for name, tensor in own.items():
         if name in per_attribute:
-            blocks, theirs = tensor.view(count, -1), tensors[name].reshape(len(attributes), -1)
+            blocks, given = tensor.view(count, -1), tensors[name].reshape(len(attributes), -1)
             for attribute in shared:
-                blocks[network.spec.attributes.index(attribute)] = theirs[attributes.index(attribute)]
+                blocks[network.spec.attributes.index(attribute)] = given[attributes.index(attribute)]
         elif name.startswith("backbone.") and name in tensors:
             tensor.copy_(tensors[name])
     log.info(f"Starting from {source}: its backbone, and {len(shared)} of the {count} attributes.")

@@ -1,7 +1,6 @@
 """Refits of one bank, one or many: check them, take what is cached, and train the rest together where they can."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,7 +13,8 @@ from attrbank.core.errors import AttrbankError
 from attrbank.core.groups import restricted
 from attrbank.evaluation.scores import Scores, score_baselines
 from attrbank.execution.workers import OpenWorkers, Workers
-from attrbank.heads.baseline import stage1_scores
+from attrbank.heads.baseline import advised_remarks, stage1_scores
+from attrbank.heads.fitters import FITTERS, Fitter, head_format
 from attrbank.heads.head import Head, HeadMeta
 from attrbank.heads.linear import Linear
 from attrbank.heads.refit.checks import check_refit
@@ -23,7 +23,7 @@ from attrbank.heads.refit.selection import chosen_on_validation, with_each_decay
 from attrbank.heads.refit.solver import curve_steps
 from attrbank.heads.refit.task import Fitted, fit_attribute, objective_of
 from attrbank.settings.schema import RefitSettings, Settings
-from attrbank.store.cache import Builder, Cache
+from attrbank.store.cache import Cache
 from attrbank.store.keys import head_draft
 from attrbank.store.manifest import Manifest
 from attrbank.store.result import Result
@@ -55,32 +55,32 @@ def refit_all(
     for settings in wanted:
         check_refit(settings.refit, bank, losses)
     digests = {name: {"loss": behaviour_digest(name, loss)} for name, loss in own.items()}
-    runs = [Run(s, head_draft("refit", bank.result, s, digests.get(s.refit.loss, {}))) for s in wanted]
-
-    sharing: dict[tuple[Draws, tuple[int, ...]], list[Run]] = {}
-    for run in runs:
-        run.result = None if force else cache.finished(run.draft)
-        run.reused = run.result is not None
-        if not run.reused:
-            refit = run.settings.refit
-            sharing.setdefault((Draws.of(refit), tuple(_attribute_indices(refit, bank))), []).append(run)
-    with ExitStack() as stack:
-        if sharing:
-            cache.check_writable()
-            workers = stack.enter_context(open_workers())
-            stack.enter_context(threadpool_limits(1, "blas"))  # small products; attributes are what runs in parallel
-        for (_, attributes), group in sharing.items():
+    runs = []
+    sharing: dict[tuple[Draws, tuple[int, ...], str, str], list[Run]] = {}
+    for settings in wanted:
+        refit = settings.refit
+        draft = head_draft("refit", bank.result, settings, digests.get(refit.loss, {}), head_format(refit))
+        result = None if force else cache.finished(draft)
+        runs.append(Run(settings, draft, result, reused=result is not None))
+        if result is None:
+            work = Draws.of(refit), tuple(_attribute_indices(refit, bank)), refit.head, refit.memory
+            sharing.setdefault(work, []).append(runs[-1])
+    if not sharing:
+        return runs
+    cache.check_writable()
+    fitters: dict[object, Fitter] = {}
+    with open_workers() as workers:
+        for (_, attributes, kind, memory), group in sharing.items():
             group.sort(key=lambda run: objective_of(run.settings.refit))
             size = HEADS_AT_ONCE // max(len(with_each_decay(run.settings.refit)) for run in group)
             for start in range(0, len(group), size):
-                _train(
-                    bank,
-                    group[start : start + size],
-                    list(attributes),
-                    losses,
-                    workers,
-                    partial(cache.produce, force=force),
-                )
+                together = group[start : start + size]
+                linear_heads = _train(bank, together, list(attributes), losses, workers)
+                if (attributes, kind, memory) not in fitters:
+                    fitters[attributes, kind, memory] = FITTERS[kind](
+                        bank, bank.labels[:, attributes], group[0].settings.refit
+                    )
+                _finish(together, linear_heads, fitters[attributes, kind, memory], cache, force)
     return runs
 
 
@@ -89,25 +89,28 @@ def _attribute_indices(settings: RefitSettings, bank: BankReader) -> list[int]:
 
 
 def _train(
-    bank: BankReader,
-    runs: list[Run],
-    attributes: list[int],
-    losses: Mapping[str, Loss],
-    workers: Workers,
-    store: Callable[[Manifest, Builder], tuple[Result, bool]],
-) -> None:
+    bank: BankReader, runs: list[Run], attributes: list[int], losses: Mapping[str, Loss], workers: Workers
+) -> Iterator[Head | None]:
+    """The linear head of each run and each of its decays, in turn; None where it diverged."""
     heads = [head for run in runs for head in with_each_decay(run.settings.refit)]
     budget = runs[0].settings.run.memory_mb * 10**6 // min(workers.count, len(attributes))
     stage1 = stage1_scores(bank, attributes)
     tasks = [partial(fit_attribute, bank, attribute, heads, losses, budget) for attribute in attributes]
-    fitted = dict(zip(attributes, workers.run(tasks, "Refit", "attributes"), strict=True))
-    baselines = score_baselines(stage1)
-    assembled = (_assemble(bank, fitted, index, head.steps, stage1) for index, head in enumerate(heads))
+    with threadpool_limits(1, "blas"):  # small products; attributes are what runs in parallel
+        fitted = dict(zip(attributes, workers.run(tasks, "Refit", "attributes"), strict=True))
+    return (_assemble(bank, fitted, index, head.steps, stage1) for index, head in enumerate(heads))
+
+
+def _finish(runs: list[Run], linear_heads: Iterator[Head | None], fitter: Fitter, cache: Cache, force: bool) -> None:
+    """Fit each run's kind of head, choose on validation, and store it."""
+    baselines = None
     for run in runs:
-        by_decay = {choice.weight_decay: next(assembled) for choice in with_each_decay(run.settings.refit)}
+        decays = [choice.weight_decay for choice in with_each_decay(run.settings.refit)]
+        by_decay = {decay: head and fitter(head) for decay, head in zip(decays, linear_heads, strict=False)}
         if head := chosen_on_validation(by_decay, run.settings.refit):
-            write = partial(lambda head, output, _scratch: head.write(output, baselines), head)
-            run.result, _ = store(run.draft, write)
+            baselines = baselines or score_baselines(head.scores)
+            write = partial(lambda head, baselines, output, _scratch: head.write(output, baselines), head, baselines)
+            run.result, _ = cache.produce(run.draft, write, force)
 
 
 def _assemble(
@@ -135,6 +138,7 @@ def _assemble(
         attributes=names,
         groups=groups,
         exclusive=exclusive,
+        remarks=advised_remarks(bank),
         kept_stage1=[name for name, fit in zip(names, fitted.values(), strict=True) if not fit],
         curve=list(zip(curve_steps(steps), curve, strict=False)),
     )

@@ -7,8 +7,9 @@ from attrbank.bank.sampler import Draws
 from attrbank.core.errors import AttrbankError
 from attrbank.core.groups import check_names
 from attrbank.evaluation.operating import parse_point
+from attrbank.heads.memory.embedding import pooled_of
 from attrbank.heads.refit.losses import BUILT_IN, Loss
-from attrbank.settings.conflicts import check_refit_conflicts, chooses_on_validation
+from attrbank.settings.conflicts import CHOOSE_NOTHING, CHOOSERS, check_refit_conflicts, chooses_on_validation
 from attrbank.settings.schema import RefitSettings
 
 
@@ -31,10 +32,9 @@ def check_refit(settings: RefitSettings, bank: BankReader, losses: Mapping[str, 
             "logits alone. Run `attrbank bank import` again without logits."
         )
     if chooses_on_validation(settings) and not bank.has_validation:
-        raise AttrbankError(
-            "refit.decay_choices and refit.operating_point choose on validation images, and this bank has none. "
-            "Add refit.decay_choices=[] and refit.operating_point=default."
-        )
+        raise AttrbankError(f"{CHOOSERS} choose on validation images, and this bank has none. {CHOOSE_NOTHING}")
+    if settings.head == "memory":
+        pooled_of(bank, "refit.head=memory")
     if settings.augment == "metasaug":
         if settings.loss not in BUILT_IN:
             raise AttrbankError("refit.augment=metasaug needs a second derivative, which only bce and eq4 have.")

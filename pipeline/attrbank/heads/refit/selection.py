@@ -22,7 +22,7 @@ from attrbank.evaluation.operating import (
     searched_thresholds,
 )
 from attrbank.heads.head import Head
-from attrbank.settings.conflicts import chooses_on_validation
+from attrbank.settings.conflicts import chooses_on_validation, tunes_on_validation
 from attrbank.settings.schema import RefitSettings
 
 MEMORISED_LOSS_SHARE = 0.5  # of validation's
@@ -36,7 +36,7 @@ def with_each_decay(settings: RefitSettings) -> list[RefitSettings]:
 def chosen_on_validation(by_decay: dict[float, Head | None], settings: RefitSettings) -> Head | None:
     """The best pair of a head and thresholds, with those moved into its bias. None if every head diverged."""
     heads = {decay: head for decay, head in by_decay.items() if head}
-    if not (heads and chooses_on_validation(settings)):
+    if not (heads and tunes_on_validation(settings)):
         return next(iter(heads.values()), None)
     asked = settings.operating_point
     pairs: list[tuple[float, np.ndarray]] = []

@@ -1,0 +1,1 @@
+"""A head that also asks the most similar banked images."""

@@ -1,0 +1,121 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import attrbank
+from attrbank.evaluation.metrics import sigmoid
+from attrbank.heads.memory import cells
+from attrbank.heads.memory import fit as memory_fit
+from attrbank.heads.memory.classifier import kernel
+from attrbank.heads.memory.ridge import KernelRidge
+from attrbank.store.result import Result
+from helpers import SPECIMENS, cli, head_of, sets, without_torch
+
+MEMORY = {"refit.head": "memory"}
+
+
+def people(count=900, seed=0):
+    """Three images of each person, whose labels no line through the features can tell. A fifth are never in train."""
+    rng = np.random.default_rng(seed)
+    person = np.arange(count) // 3
+    looks, labels = rng.normal(size=(count // 3, 24)), (rng.random((count // 3, 2)) < 0.3).astype(np.int8)
+    split = np.where(person % 5, np.resize([0, 0, 1, 0, 0, 2], count), 2)
+    features = (looks[person] + 0.2 * rng.normal(size=(count, 24))).astype(np.float32)
+    return {"features": features, "labels": labels[person], "split": split, "identities": person}
+
+
+def refit(name, data, **settings):
+    np.savez(f"{name}.npz", **data)
+    return attrbank.run_refit(bank=attrbank.import_bank(f"{name}.npz")["path"], settings=MEMORY | settings)
+
+
+@pytest.mark.parametrize("kind", ["vote", "kernel"])
+def test_it_recognises_people_and_says_so(kind):
+    answer = refit("a", people(), **{"refit.memory": kind})
+    figures = {split: values["mAP"] for split, values in answer["metrics"]["refit"].items()}
+    assert figures["test_seen"] > 95 and figures["test_unseen"] < 55 > answer["metrics"]["stage1"]["test_seen"]["mAP"]
+    assert ("kernel" in answer["blend"]) == (kind == "kernel")
+
+
+def test_no_validation_or_test_label_reaches_the_memory():
+    data = people()
+
+    def tensors(name, flipped):
+        labels = np.where(np.isin(data["split"], flipped)[:, None], 1 - data["labels"], data["labels"])
+        return head_of(refit(name, data | {"labels": labels})).classifier.tensors
+
+    plain, other_test, other_val = tensors("a", []), tensors("b", [2]), tensors("c", [1, 2])
+    assert len(plain["keys"]) == (data["split"] == 0).sum()
+    assert all(np.array_equal(plain[name], other_test[name]) for name in plain)
+    assert {name for name in plain if not np.array_equal(plain[name], other_val[name])} == {"blend", "offset"}
+
+
+def test_an_image_is_not_its_own_neighbour_while_the_blend_is_fitted(monkeypatch):
+    data, judged, fit_blend = people(), [], memory_fit.fit_blend
+    monkeypatch.setattr(memory_fit, "fit_blend", lambda *given: judged.append(given[1]) or fit_blend(*given))
+    copies = np.flatnonzero(data["split"] == 0)[:200]
+    with_copies = {name: np.concatenate([values, values[copies]]) for name, values in data.items()}
+    with_copies["split"][-200:] = 1
+    assert refit("a", with_copies)["blend"] == pytest.approx(refit("b", data)["blend"], abs=1e-3)
+    assert all(np.array_equal(labels, data["labels"][data["split"] == 1]) for labels in judged)
+
+
+@pytest.mark.parametrize("exact_images", [12_000, 200])
+def test_the_stored_classifier_gives_the_stored_scores_in_cells_too(exact_images, monkeypatch):
+    monkeypatch.setattr(cells, "EXACT_IMAGES", exact_images)
+    monkeypatch.setattr(cells, "CELL_IMAGES", 100)
+    data = people()
+    answer = refit("a", data, **{"refit.operating_point": "best-F1"})
+    head = head_of(answer)
+    held_out = np.concatenate([data["features"][data["split"] == split] for split in (1, 2)])
+    logits = head.classifier.logits({"external": held_out, "pooled": held_out}, np)
+    np.testing.assert_allclose(logits, head.scores.logits, atol=2e-3)
+    assert ("cells" in head.classifier.tensors) == (exact_images == 200)
+    assert answer["metrics"]["refit"]["test_seen"]["mAP"] > 85
+
+
+def test_held_out_scores_equal_fits_without_each_group():
+    rng = np.random.default_rng(0)
+    keys, targets, groups = (
+        rng.normal(size=(30, 5)).astype(np.float32),
+        rng.normal(size=(30, 2)).astype(np.float32),
+        rng.integers(14, size=30),
+    )
+    keys /= np.linalg.norm(keys, axis=1, keepdims=True)
+    found = KernelRidge(keys, targets).held_out(groups)
+    for group in set(groups.tolist()):
+        own = groups == group
+        expected = kernel(keys[own] @ keys[~own].T, np) @ KernelRidge(keys[~own], targets[~own]).duals
+        np.testing.assert_allclose(found[own], expected, atol=1e-3)
+
+
+def test_it_fits_on_a_bank_of_format_1_without_torch_and_sweeps_beside_a_linear_head():
+    done = without_torch("sweep", "--bank", SPECIMENS / "1/bank", "--grid", "refit.head=linear,memory", "--json")
+    linear_run, memory_run = json.loads(done.stdout)["runs"]
+    assert "blend" not in linear_run and [
+        Result.open(run["path"]).manifest.version for run in (linear_run, memory_run)
+    ] == [1, 2]
+    assert (
+        attrbank.run_refit(bank=SPECIMENS / "1/bank", settings=MEMORY, cache="alone")["metrics"]
+        == memory_run["metrics"]
+    )
+
+
+def test_an_export_predicts_the_refits_scores_and_its_card_says_what_it_holds(quick):
+    attrbank.export_model("model", from_key=quick.result["key"])
+    scores, dataset = head_of(quick.result).scores, quick.dataset
+    found = attrbank.load_model("model").predict([dataset.path(index) for index in scores.images])
+    np.testing.assert_allclose(found.probabilities, sigmoid(scores.logits), atol=0.01)
+    assert "features and labels of 360 training images" in Path("model/README.md").read_text("utf-8")
+    page = Path(attrbank.write_report(from_key=quick.result["key"])["path"]).read_text("utf-8")
+    assert page.count("<img") == 4 * page.count('class="near"') > 40
+
+
+def test_a_part_of_test_that_is_the_whole_of_it_is_printed_once():
+    data = people()
+    answer = refit("a", data | {"identities": np.arange(900)})
+    assert answer["metrics"]["refit"]["test_unseen"] == answer["metrics"]["refit"]["test"]
+    for command in (["refit", "--from", answer["bank"], *sets(MEMORY)], ["evaluate", answer["key"], "--resamples", 5]):
+        assert cli(*command).stdout.count("test_unseen") == 1
