@@ -46,6 +46,7 @@ ROLE_NAMES = {
         "pedestrianid",
         "subjectid",
         "trackid",
+        "track",
         "person",
         "subject",
         "id",
@@ -53,6 +54,7 @@ ROLE_NAMES = {
     "class": ("class", "classname", "classid"),
 }
 KEY_NAMES = frozenset(ROLE_NAMES["image"] + ROLE_NAMES["identity"])
+FRAME_NAMES = frozenset({"frame", "frameid", "frameidx", "frameindex", "frameno", "framenum", "framenumber"})
 REMARKS = frozenset({"note", "notes", "comment", "comments", "remark", "remarks", "description"})
 GROUP_MARK = "::"
 MAX_CATEGORIES = 64
@@ -79,6 +81,10 @@ def find_roles(sheet: Sheet, settings: DataSettings, wanted: Iterable[str] = ROL
             continue
         taken = {column.name for column in roles.values()} | {*settings.ignore_columns, *settings.categorical}
         free = [column for column in sheet.columns if not column.name or column.name not in taken]
+        if fixed := [column for column in free if column.role == role]:
+            roles[role] = fixed[0]
+            continue
+        free = [column for column in free if not column.role]
         # A column of yes and no is an attribute, even if it is called `person` or `set`.
         matches = [c for c in free if plain_name(c.name) in names and (plain_name(c.name) == role or not _is_binary(c))]
         if role == "image" and (of_files := [column for column in free if _holds_images(column)]):
@@ -91,6 +97,31 @@ def find_roles(sheet: Sheet, settings: DataSettings, wanted: Iterable[str] = ROL
         if matches:
             roles[role] = matches[0]
     return roles
+
+
+def image_names(sheet: Sheet, column: Column) -> list[str]:
+    wrong = [not value or "\n" in value for value in column.values]
+    sheet.refuse(sheet.problems(column, wrong, "an image's path"))
+    return [name.replace("\\", "/").removeprefix("./") for name in column.texts()]
+
+
+def frame_column(sheet: Sheet) -> Column | None:
+    """The column with the numbers of a video's frames."""
+    for column in sheet.columns:
+        if column.role.startswith("frame"):
+            return column
+        if plain_name(column.name) in FRAME_NAMES and all(canonical_key(value).isdigit() for value in column.values):
+            return column
+    return None
+
+
+def frame_numbers(sheet: Sheet, column: Column) -> np.ndarray:
+    first = int(column.role == "frame from 1")
+    numbers = [
+        int(key) - first if re.fullmatch("[0-9]{1,15}", key) else -1 for key in map(canonical_key, column.values)
+    ]
+    sheet.refuse(sheet.problems(column, [number < 0 for number in numbers], f"a frame's number, from {first}"))
+    return np.array(numbers, np.int64)[column.codes]
 
 
 def keys_of(column: Column) -> list[str]:

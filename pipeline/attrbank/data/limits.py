@@ -8,6 +8,8 @@ MAX_ROWS = 10_000_000
 MAX_ATTRIBUTES = 4096
 MAX_LABELS = 1_000_000_000
 MAX_FILE_BYTES = 2_000_000_000
+MAX_EXPANSION = 100  # real workbooks unpack to some ten times their size
+SMALL_UNPACKED_BYTES = 10_000_000  # below which any expansion is harmless
 
 
 def check_size(file: Path, rows: int, attributes: int) -> None:

@@ -1,14 +1,11 @@
 """CSV, TSV, xlsx and Parquet files as one kind of table, with the header found below any title."""
 
-import csv
-import io
 import re
 import unicodedata
-import warnings
 from array import array
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any
@@ -19,7 +16,9 @@ from attrbank.core.errors import SHOWN_PROBLEMS, AttrbankError, listing
 from attrbank.data.codings import as_number
 from attrbank.data.images import is_image_name
 from attrbank.data.limits import check_file_size, check_size
+from attrbank.data.separated import separated_rows
 from attrbank.data.text import read_text
+from attrbank.data.workbooks import worksheets
 from attrbank.store.spreadsheet import from_text
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".xlsx", ".xlsm", ".parquet")
@@ -38,6 +37,8 @@ class Column:
     position: int
     values: list[str]
     codes: np.ndarray  # for each row, an index into `values`
+    role: str = ""  # where the file's format fixes it
+    declared_tags: tuple[str, ...] = ()  # where the file lists them
 
     @property
     def title(self) -> str:
@@ -46,22 +47,33 @@ class Column:
     def texts(self) -> list[str]:
         return [self.values[code] for code in self.codes.tolist()]
 
+    def take(self, rows: np.ndarray) -> "Column":
+        used, codes = np.unique(self.codes[rows], return_inverse=True)
+        return replace(self, values=[self.values[code] for code in used.tolist()], codes=codes)
+
 
 @dataclass(frozen=True)
 class Sheet:
     file: Path
     columns: list[Column]
     row_numbers: np.ndarray
+    unit: str = "row"  # what the file's format calls a row
 
     def __len__(self) -> int:
         return len(self.row_numbers)
+
+    def place(self, row: int) -> str:
+        return f"{self.unit} {self.row_numbers[row]}"
+
+    def take(self, rows: np.ndarray) -> "Sheet":
+        return replace(self, columns=[column.take(rows) for column in self.columns], row_numbers=self.row_numbers[rows])
 
     def problems(self, column: Column, wrong: Sequence[bool], expected: str) -> list[str]:
         """The first cells of `column` that hold one of the values marked `wrong`."""
         rows = np.flatnonzero(np.array(wrong, bool)[column.codes])[:SHOWN_PROBLEMS]
         found = [column.values[column.codes[row]] for row in rows]
         return [
-            f"row {self.row_numbers[row]}, {column.title}: found {_shown(text)}, expected {expected}"
+            f"{self.place(row)}, {column.title}: found {_shown(text)}, expected {expected}"
             for row, text in zip(rows, found, strict=True)
         ]
 
@@ -86,9 +98,9 @@ def read_sheet(file: Path, key_names: Collection[str], encoding: str = "utf-8", 
     try:
         if suffix == ".parquet":
             rows = _parquet_rows(file)
-            return _sheet(file, next(rows)[1], rows, ragged=False)
+            return sheet_of_rows(file, next(rows)[1], rows, ragged=False)
         in_workbook = suffix in (".xlsx", ".xlsm")
-        readings = _worksheets(file, sheet) if in_workbook else _separated(read_text(file, encoding))
+        readings = worksheets(file, sheet) if in_workbook else _separated(file, encoding)
         found = {name: _find_header(rows, key_names) for name, rows in readings.items()}
         best = max(found, key=lambda name: found[name][0])
         if in_workbook and len(tables := [name for name in found if found[name][0][0]]) > 1:
@@ -98,34 +110,16 @@ def read_sheet(file: Path, key_names: Collection[str], encoding: str = "utf-8", 
             raise AttrbankError(
                 f"{file} has no header. Its first row must name the columns, such as: image,hat,backpack"
             )
-        return _sheet(file, header, rows, ragged=in_workbook)
+        return sheet_of_rows(file, header, rows, ragged=in_workbook)
     except (AttrbankError, MemoryError, PermissionError):
         raise
     except Exception as error:  # csv, openpyxl and pyarrow each fail on a damaged file in their own ways
         raise AttrbankError(f"{file} cannot be read as {suffix or 'a table'}: {error}") from error
 
 
-def _separated(text: str) -> dict[str, Iterator[Row]]:
-    def rows(separator: str) -> Iterator[Row]:
-        lines = (line[0] for line in re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text))
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        return ((reader.line_num, cells) for cells in reader)
-
-    return {separator: rows(separator) for separator in SEPARATORS}
-
-
-def _worksheets(file: Path, wanted: str | None) -> dict[str, Iterator[Row]]:
-    from openpyxl import load_workbook
-
-    with warnings.catch_warnings(action="ignore"):  # about styles and validations, which are not read
-        book = load_workbook(io.BytesIO(file.read_bytes()), read_only=True, data_only=True)
-    if wanted is not None and wanted not in book.sheetnames:
-        raise AttrbankError(f"{file} has no sheet {wanted!r}. It has: {', '.join(book.sheetnames)}.")
-    sheets: dict[str, Iterator[Row]] = {}
-    for sheet in book.worksheets if wanted is None else [book[wanted]]:
-        sheet.reset_dimensions()  # some programs record a wrong size
-        sheets[sheet.title] = ((number, list(map(_text, cells))) for number, cells in enumerate(sheet.values, 1))
-    return sheets
+def _separated(file: Path, encoding: str) -> dict[str, Iterator[Row]]:
+    text = read_text(file, encoding)
+    return {separator: separated_rows(file, text, separator) for separator in SEPARATORS}
 
 
 def _parquet_rows(file: Path) -> Iterator[Row]:
@@ -145,7 +139,7 @@ def _text(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _cleaned(text: str) -> str:
+def cleaned(text: str) -> str:
     return from_text(text.strip(" \t\r\n\xa0\u200b\ufeff"))
 
 
@@ -153,11 +147,11 @@ def _find_header(
     rows: Iterator[Row], key_names: Collection[str]
 ) -> tuple[tuple[bool, int], Sequence[str], Iterator[Row]]:
     """How much the best of the first rows looks like a header, that row, and the rows below it."""
-    rows = (row for row in rows if "".join(row[1]).strip())
+    rows = (row for row in rows if any(map(str.strip, row[1])))
     start = list(islice(rows, HEADER_WITHIN))
     best, below = (False, 0), 0
     for index, (_, cells) in enumerate(start):
-        filled = [text for text in map(_cleaned, cells) if text]
+        filled = [text for text in map(cleaned, cells) if text]
         if any(map(is_image_name, filled)):
             break  # the data has begun
         if len(filled) == 1 and any(separator in filled[0] for separator in SEPARATORS):
@@ -169,9 +163,9 @@ def _find_header(
     return best, start[below - 1][1] if below else [], chain(start[below:], rows)
 
 
-def _sheet(file: Path, header: Sequence[str], rows: Iterator[Row], ragged: bool) -> Sheet:
+def sheet_of_rows(file: Path, header: Sequence[str], rows: Iterator[Row], ragged: bool) -> Sheet:
     """With `ragged`, cells keep their columns by themselves, so rows may be of any length."""
-    names = [unicodedata.normalize("NFC", _cleaned(name)) for name in header]
+    names = [unicodedata.normalize("NFC", cleaned(name)) for name in header]
     while names and not names[-1]:
         names.pop()
     check_size(file, 0, len(names) - 8)  # allowing for columns that are no attributes
@@ -198,7 +192,7 @@ def _sheet(file: Path, header: Sequence[str], rows: Iterator[Row], ragged: bool)
     words, columns = list(vocabulary), []
     for position, name in enumerate(names):
         distinct, codes = np.unique(grid[:, position], return_inverse=True)
-        values = [_cleaned(words[word]) for word in distinct.tolist()]
+        values = [cleaned(words[word]) for word in distinct.tolist()]
         columns.append(Column(name, position, values, codes.astype(np.min_scalar_type(len(values)))))
     return Sheet(file, columns, np.array(numbers))
 

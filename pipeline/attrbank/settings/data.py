@@ -31,6 +31,12 @@ class DataSettings(Section, frozen=True):
     ignore_columns: list[str] = []
     categorical: list[str] = []
     metadata: list[str] = []
+    attribute_columns: list[str] = []
+    tags: list[str] = []
+    tag_separator: Annotated[str, Meta(min_length=1)] | None = None
+    box_columns: list[str] = []
+    box_format: Literal["auto", "corners", "size", "centre"] = "auto"
+    find_splits: bool = True
     image_list: str | None = None
     names_file: str | None = None
     demo_images: Annotated[int, Meta(ge=40, le=10**6)] = 4000
@@ -49,5 +55,10 @@ TABLE_SETTINGS = tuple(
         "image_column",
         "ignore_columns",
         "categorical",
+        "attribute_columns",
+        "tags",
+        "tag_separator",
+        "box_columns",
+        "box_format",
     )
 )

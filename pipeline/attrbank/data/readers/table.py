@@ -10,6 +10,7 @@ from msgspec.structs import replace as replace_settings
 from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.log import log
 from attrbank.data.columns import KEY_NAMES, ROLE_NAMES, LabelColumns, canonical_key, find_roles, keys_of
+from attrbank.data.columns import image_names as image_names
 from attrbank.data.dataset import Dataset
 from attrbank.data.locate import find_file, image_paths
 from attrbank.data.readers.common import groups_in_names
@@ -56,12 +57,6 @@ def _open(file: Path, settings: DataSettings) -> tuple[Sheet, dict[str, Column]]
     stated = {plain_name(name) for name in (settings.image_column, settings.identity_column) if name}
     sheet = read_sheet(file, KEY_NAMES | stated, settings.encoding, settings.sheet)
     return sheet, find_roles(sheet, settings)
-
-
-def image_names(sheet: Sheet, column: Column) -> list[str]:
-    wrong = [not value or "\n" in value for value in column.values]
-    sheet.refuse(sheet.problems(column, wrong, "an image's path"))
-    return [name.replace("\\", "/").removeprefix("./") for name in column.texts()]
 
 
 def _split(sheet: Sheet, column: Column) -> np.ndarray:
