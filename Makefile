@@ -1,7 +1,7 @@
 # make stage1 stage2 refit DATASET=rap [DATA=dir] [CONFIG=cpu] [SET="refit.lr=0.01 ..."] [CACHE=dir]
 # Make only installs and calls the command line; `attrbank --help` has everything else.
 .NOTPARALLEL:
-.PHONY: help install install-refit stage1 stage2 refit status demo test lint
+.PHONY: help install install-refit install-predict stage1 stage2 refit status demo test lint
 
 PYTHON ?= python3
 VENV ?= .venv
@@ -16,11 +16,13 @@ OPTIONS = $(strip $(call option,--dataset,$(DATASET)) $(call option,--data,$(DAT
 
 help:
 	@echo 'make stage1 stage2 refit DATASET=rap [DATA=dir] [CONFIG=cpu] [SET="refit.lr=0.01 ..."] [CACHE=dir]'
-	@echo 'make install | install-refit | demo | status | test | lint'
+	@echo 'make install | install-refit | install-predict | demo | status | test | lint'
 
 install: $(VENV)/.training
 
 install-refit: $(VENV)/.refit
+
+install-predict: $(VENV)/.predict
 
 stage1 stage2: $(VENV)/.training
 	"$(BIN)/attrbank" $@ $(OPTIONS)
@@ -43,10 +45,10 @@ lint: $(VENV)/.dev
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports" --no-logo
 
-$(VENV)/.refit: pyproject.toml
+$(VENV)/.refit $(VENV)/.predict: $(VENV)/.%: pyproject.toml
 	$(PYTHON) -m venv "$(VENV)"
 	$(INSTALL) "pip>=25.1"
-	$(INSTALL) --group refit
+	$(INSTALL) --group $*
 	$(INSTALL) --no-deps --editable .
 	"$(BIN)/python" -m compileall -q pipeline cli
 	@touch $@

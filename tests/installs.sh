@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Install the last commit in each way that users do, outside the checkout, and run it.
-# usage: bash tests/installs.sh [PYTHON] [wheel] [git] [refit]
+# usage: bash tests/installs.sh [PYTHON] [wheel] [git] [refit] [predict]
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 python=${1:-python3}
@@ -10,19 +10,27 @@ trap 'rm -rf "$work"' EXIT
 cd "$work"
 git clone --quiet "$checkout" clone
 
-for way in ${ways:-wheel git refit}; do
+for way in ${ways:-wheel git refit predict}; do
     "$python" -m venv "$way"
     case $way in
         wheel) "$way/bin/pip" wheel --quiet --no-deps --wheel-dir dist ./clone && "$way/bin/pip" install --quiet dist/*.whl ;;
         git) "$way/bin/pip" install --quiet "git+file://$checkout" ;;
-        refit) make --silent -C clone install-refit PYTHON="$python" VENV="$work/$way" ;;
+        refit | predict) make --silent -C clone "install-$way" PYTHON="$python" VENV="$work/$way" ;;
     esac
-    if [ "$way" = refit ]; then
-        if "$way/bin/python" -c "import torch" 2>/dev/null; then exit 1; fi
+    if [[ $way = refit || $way = predict ]] && "$way/bin/python" -c "import torch" 2>/dev/null; then exit 1; fi
+    if [ "$way" = predict ]; then
+        # Writing a graph takes torch, so the checkout's own environment does that.
+        full=${VENV:-$checkout/.venv}/bin/attrbank
+        "$full" run --dataset demo --set data.demo_images=600 --set stage1.epochs=1
+        "$full" export --dataset demo --onnx --out model
+        "$way/bin/attrbank" predict model cache/demo-images/*/images --out found.csv
+        "$way/bin/attrbank" search found.csv --where "hat, not backpack" --out found.html
+        test "$(du -sm "$way" | cut -f1)" -lt 381 # MiB, which is 400 MB
+    elif [ "$way" = refit ]; then
         "$way/bin/attrbank" refit --bank clone/tests/specimens/1/bank
     else
         "$way/bin/attrbank" run --dataset demo
     fi
-    "$way/bin/python" -c "import sys, zarr; print('$way passed: Python', sys.version.split()[0], 'zarr', zarr.__version__)"
+    "$way/bin/python" -c "import sys, numpy; print('$way passed: Python', sys.version.split()[0], 'NumPy', numpy.__version__)"
     rm -rf "$way" cache
 done

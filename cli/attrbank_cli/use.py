@@ -14,24 +14,40 @@ from attrbank_cli.text import cell, table
 @click.option("--out", required=True, metavar="DIR", help="The folder to write.")
 @click.option("--add", multiple=True, metavar="KEY", help="Another head of the same backbone. Repeatable.")
 @click.option("--onnx", is_flag=True, help="Add model.onnx.")
+@click.option("--int8", is_flag=True, help="With --onnx: quantise the graph's backbone, and measure what that costs.")
 @operating_options("default")
 @shared(*BANK)
 def export(as_json: bool, **options: Any) -> None:
     """Write a model that predicts anywhere."""
-    show(
-        attrbank.export_model(**options),
-        as_json,
-        lambda result: f"Model of {len(result['attributes'])} attributes: {result['path']}",
-    )
+    show(attrbank.export_model(**options), as_json, _export_text)
+
+
+def _export_text(result: Mapping[str, Any]) -> str:
+    line = f"Model of {len(result['attributes'])} attributes: {result['path']}"
+    if not (compared := (result["int8"] or {}).get("validation")):
+        return line
+    rows = [["val", precision, *figures.values()] for precision, figures in compared.items()]
+    return f"{table(['split', 'backbone', *compared['int8']], rows, left=2)}\n{line}"
 
 
 @click.command(
-    epilog=example("predict my-model photos/ --out predictions.csv", "predict my-model frames/ --boxes boxes.csv")
+    epilog=example(
+        "predict my-model photos/ --out predictions.csv",
+        "predict my-model street.mp4 --boxes tracks.txt --by track --out people.csv",
+    )
 )
 @click.argument("model")
 @click.argument("inputs", nargs=-1, metavar="INPUT...")
 @click.option("--out", metavar="FILE", help="A .csv or .jsonl file.  [default: the terminal]")
-@click.option("--boxes", metavar="FILE.csv", help="Crop these boxes: image, left, top, right, bottom.")
+@click.option("--boxes", metavar="FILE", help="Crop these boxes: a table, or a CVAT, COCO or MOTChallenge file.")
+@click.option("--by", metavar="COLUMN", help="One answer for each value of this column, such as track.")
+@click.option("--first-frame", type=click.IntRange(0, 1), metavar="0|1", help="What the boxes call the first frame.")
+@click.option(
+    "--engine",
+    default="auto",
+    type=click.Choice(["auto", "onnx", "torch"]),
+    help="auto takes the export's graph, unless torch has a GPU.",
+)
 @click.option(
     "--batch-size", default=64, show_default=True, type=click.IntRange(1, 65536), metavar="N", help="Images at once."
 )
@@ -42,17 +58,17 @@ def export(as_json: bool, **options: Any) -> None:
     show_default=True,
     help="fastest, float32, bfloat16 or float16; auto is 16 bits on CUDA.",
 )
-@shared()
+@shared("set")
 def predict(as_json: bool, **options: Any) -> None:
-    """Run an exported MODEL on files, folders and list files.
+    """Run an exported MODEL on images, folders, list files, tables and videos.
 
-    The exit status is 3 if some images were skipped.
+    The exit status is 3 if some images were skipped, or a video was cut off.
     """
 
     def as_text(result: Mapping[str, Any]) -> str:
-        return f"{result['predicted']:,} predicted, {result['failed']:,} skipped" + (
-            f": {result['path']}" if result["path"] else "."
-        )
+        pooled = f" and pooled into {result['groups']:,}" if "groups" in result else ""
+        ending = f": {result['path']}" if result["path"] else "."
+        return f"{result['predicted']:,} predicted{pooled}, {result['failed']:,} skipped{ending}"
 
     result = attrbank.predict_files(**options, on_record=None if as_json else _print_record)
     show(result, as_json, as_text)
@@ -63,7 +79,13 @@ def predict(as_json: bool, **options: Any) -> None:
 def _print_record(record: dict[str, Any]) -> None:
     present = [f"{cell(name)} {record['probabilities'][name]:.2f}" for name, yes in record["labels"].items() if yes]
     box = " [" + ", ".join(f"{edge:g}" for edge in record["box"]) + "]" if "box" in record else ""
-    click.echo(f"{cell(record['image'])}{box}: {', '.join(present) or 'none'}")
+    shown = ("image", "box", "labels", "probabilities")
+    others = "".join(
+        f" {cell(name)}={cell(str(record[name]))}"
+        for name in record
+        if name not in shown and record[name] not in ("", None)
+    )
+    click.echo(f"{cell(record['image'])}{box}{others}: {', '.join(present) or 'none'}")
 
 
 @click.command(epilog=example('search predictions.csv --where "hat, not backpack" --top 50 --out found.html'))

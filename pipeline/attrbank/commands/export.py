@@ -10,12 +10,17 @@ from attrbank.commands.answers import Resolved
 from attrbank.commands.bundles import bundle_of, known_images
 from attrbank.commands.options import BankOptions, PathLike, described
 from attrbank.commands.outputs import check_output_beside
-from attrbank.commands.resolver import by_key, choose_head, parse_request
+from attrbank.commands.resolver import Choice, by_key, choose_head, parse_request
+from attrbank.core.errors import AttrbankError
+from attrbank.core.log import log
 from attrbank.evaluation.operating import parse_point
+from attrbank.evaluation.scores import Scores
 from attrbank.heads.head import Head
 from attrbank.heads.points import point_of
 from attrbank.inference.bundle import ONNX, joined_scores
+from attrbank.inference.chance import no_better_than_chance
 from attrbank.inference.export import check_replaceable, write_export
+from attrbank.inference.int8 import OwnImages
 from attrbank.store.manifest import Manifest, result_key
 
 
@@ -26,6 +31,8 @@ class ExportAnswer(TypedDict):
     attributes: list[str]
     operating_point: dict[str, Any]
     onnx: str | None
+    int8: dict[str, Any] | None
+    no_better_than_chance: list[str]
     resolved: Resolved
 
 
@@ -37,15 +44,18 @@ def export_model(
     operating_point: str = "default",
     calibrate: bool = False,
     onnx: bool = False,
+    int8: bool = False,
     **options: Unpack[BankOptions],
 ) -> ExportAnswer:
     """Write a head, the heads whose keys are in `add`, and their backbone to the folder `out`.
 
     `operating_point` and `calibrate` are fitted on validation; the default point is the head's own.
-    `onnx` adds model.onnx.
+    `onnx` adds model.onnx. `int8` quantises its backbone on training images, and gives what that cost on validation.
     """
     request, target = parse_request(options), Path(out).expanduser().resolve()
     parse_point(operating_point)
+    if int8 and not onnx:
+        raise AttrbankError("--int8 quantises the ONNX graph, so it goes with --onnx.")
     check_replaceable(target)
     choice = choose_head(request)
     check_output_beside(target, request, [choice.result])
@@ -56,12 +66,18 @@ def export_model(
     point = point_of(heads, scores, operating_point, calibrate)
     bundle = bundle_of(request, heads, point)
     inputs = {f"head{index}": result.manifest.digest for index, result in enumerate(results)}
-    key = result_key("export", 1, {"point": operating_point, "calibrate": calibrate, "onnx": onnx}, inputs)
+    asked = {"point": operating_point, "calibrate": calibrate, "onnx": onnx} | ({"int8": True} if int8 else {})
+    key = result_key("export", 1, asked, inputs)
     version = max(result.manifest.version for result in [*results, bundle.model])  # it holds their formats
     draft = Manifest(
         kind="export", version=version, stage="export", algorithm=1, key=key, inputs=inputs, upstream=results[0].key
     )
-    write_export(target, bundle, scores, known_images(request, choice.result, bundle.model), draft, onnx)
+    known = known_images(request, choice.result, bundle.model)
+    report = write_export(target, bundle, scores, known, draft, onnx, _own_images(choice, scores) if int8 else None)
+    if report and (caution := report.caution()):
+        log.warning(caution)
+    if unlearnt := no_better_than_chance(scores, point, attributes):
+        log.warning(f"On validation, these attributes are no better than chance: {', '.join(unlearnt)}.")
     return {
         "key": key,
         "path": str(target),
@@ -69,5 +85,17 @@ def export_model(
         "attributes": attributes,
         "operating_point": msgspec.to_builtins(point),
         "onnx": str(target / ONNX) if onnx else None,
+        "int8": msgspec.to_builtins(report),
+        "no_better_than_chance": unlearnt,
         "resolved": choice.resolved,
     }
+
+
+def _own_images(choice: Choice, scores: Scores) -> OwnImages:
+    dataset = choice.data.at_hand(choice.result.manifest)
+    if dataset is None:
+        raise AttrbankError(
+            "--int8 is calibrated and measured on the head's own images, which are not at hand or have changed. "
+            "Name their folder with --data."
+        )
+    return OwnImages(dataset.image, dataset.indices("train"), scores)

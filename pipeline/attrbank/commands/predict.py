@@ -1,17 +1,35 @@
 """`predict`: run an export on files."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 from attrbank.commands.options import PathLike
 from attrbank.commands.outputs import check_output
-from attrbank.core.errors import AttrbankError
+from attrbank.core.errors import AttrbankError, nearest
 from attrbank.inference.bundle import Bundle
+from attrbank.inference.engines.protocol import Needs
 from attrbank.inference.model import BATCH_SIZE, Runner, open_export, run_settings
-from attrbank.inference.predict import Record, Stream
-from attrbank.inference.sources import frames_of
+from attrbank.inference.pooling import Pool
+from attrbank.inference.predict import Stream
+from attrbank.inference.records import Layout, Record
+from attrbank.inference.sources.inputs import open_inputs
+from attrbank.settings.data import DataSettings
+from attrbank.settings.values import flatten, to_settings
+
+TABLE_SETTINGS = tuple(f"data.{name}" for name in ("encoding", "sheet", "image_column", "box_columns", "box_format"))
+
+
+class PredictAnswer(TypedDict):
+    path: str | None
+    predicted: int
+    failed: int
+    failures: list[dict[str, str]]
+    engine: str
+    groups: NotRequired[int]
+    untracked: NotRequired[int]
+    predictions: NotRequired[list[Record]]
 
 
 def predict_files(
@@ -20,23 +38,70 @@ def predict_files(
     *,
     out: PathLike | None = None,
     boxes: PathLike | None = None,
+    by: str | None = None,
+    first_frame: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    engine: str = "auto",
     batch_size: int = BATCH_SIZE,
     device: str = "auto",
     precision: str = "auto",
     on_record: Callable[[Record], None] | None = None,
-) -> dict[str, Any]:
-    """Predict for files, folders and list files. Unreadable images are logged and skipped.
+) -> PredictAnswer:
+    """Predict for images, folders, list files, tables and videos. What cannot be read is logged and skipped.
 
+    `boxes` is a table, or a CVAT, COCO or MOTChallenge file; `first_frame` is what it calls a video's first frame.
+    `by` is a column of the boxes or a table, such as "track": each of its values gets one record, from pooled logits.
+    `settings` say how to read tables, as in {"data.box_format": "size"}. `engine` is as in `load_model`.
     Records go to `out` (.csv or .jsonl), or else to `on_record`, or else into the result's `predictions`.
-    Gives the numbers `predicted` and `failed`, and the first 100 `failures`.
+    Gives the numbers of crops `predicted` and `failed`, and the first 100 `failures`.
     """
-    paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else [Path(item) for item in inputs]
+    paths = _paths(inputs)
     if out and Path(out).suffix.lower() not in (".csv", ".jsonl"):
         raise AttrbankError(f"The output {out} must end in .csv or .jsonl.")
+    if first_frame not in (None, 0, 1):
+        raise AttrbankError(f"The first frame is {first_frame}, expected 0 or 1.")
     if out:
         check_output(out, [*paths, boxes])
     bundle = Bundle.of_export(open_export(model))
-    frames = frames_of(paths, Path(boxes) if boxes else None)
-    return Stream(Runner.of(bundle, run_settings(device, precision)), batch_size).deliver(
-        frames, Path(out) if out else None, bool(boxes), on_record
-    )
+    found = open_inputs(paths, Path(boxes) if boxes else None, _table_settings(settings or {}), first_frame)
+    pool = None if by is None else Pool.by(by, found)
+    runner = Runner.of(bundle, run_settings(device, precision), Needs(engine, baseline=False, streams=True))
+    stream, layout = Stream(runner, batch_size), Layout(runner, found, is_pooled=pool is not None)
+    if pool:
+        records = layout.of_groups(pool.gather(stream.batches(pool.tracked(found.frames))))
+    else:
+        records = layout.of_crops(stream.batches(found.frames))
+    kept: list[Record] = []
+    if out:
+        layout.write(Path(out), records)
+    else:
+        for record in records:
+            (on_record or kept.append)(record)
+    answer: PredictAnswer = {
+        "path": str(Path(out)) if out else None,
+        "predicted": stream.predicted,
+        "failed": stream.tally.failed,
+        "failures": stream.tally.failures,
+        "engine": runner.engine.name,
+    }
+    if pool:
+        answer.update({"groups": len(pool.groups), "untracked": pool.untracked})
+    if not (out or on_record):
+        answer["predictions"] = kept
+    return answer
+
+
+def _paths(inputs: PathLike | Sequence[PathLike]) -> list[Path]:
+    items = [inputs] if isinstance(inputs, str | bytes | os.PathLike) else list(inputs)
+    if not all(isinstance(item, str | os.PathLike) for item in items):
+        raise AttrbankError("predict_files takes paths. For bytes, arrays and PIL images use load_model(...).predict.")
+    return [Path(item) for item in items]
+
+
+def _table_settings(settings: Mapping[str, Any]) -> DataSettings:
+    flat = flatten(settings)
+    for name in flat.keys() - set(TABLE_SETTINGS):
+        raise AttrbankError(
+            f"predict takes only {', '.join(TABLE_SETTINGS)}, not {name}.{nearest(name, TABLE_SETTINGS)}"
+        )
+    return to_settings(flat).data

@@ -1,7 +1,9 @@
 """Images as people have them, turned into the pixels that the network sees in training and prediction alike."""
 
+import io
 import math
 import os
+import struct
 from collections.abc import Iterable
 from typing import BinaryIO
 
@@ -9,11 +11,18 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 MAX_PIXELS = 80_000_000
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".apng", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
+    *(".ppm", ".pgm", ".pbm", ".pnm"),
+)
+UNREAD_SUFFIXES = (
+    *(".heic", ".heif", ".hif", ".jxl", ".jp2", ".tga", ".psd", ".exr"),
+    *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2"),
+)
 # Named so that a file's content cannot reach decoders that start other programs, as EPS does.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 
-ImageSource = str | os.PathLike[str] | Image.Image | np.ndarray
+ImageSource = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO | Image.Image | np.ndarray
 
 
 class UnreadableImage(ValueError):
@@ -24,23 +33,36 @@ def is_image_name(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
-def open_rgb(source: ImageSource | BinaryIO) -> Image.Image:
+def is_unread_image_name(name: str) -> bool:
+    return name.lower().endswith(UNREAD_SUFFIXES)
+
+
+def open_rgb(source: ImageSource) -> Image.Image:
     """An upright 8-bit RGB image, whatever the mode, EXIF rotation or extension of `source`."""
+    return open_first_frame(source)[0]
+
+
+def open_first_frame(source: ImageSource) -> tuple[Image.Image, bool]:
+    """As `open_rgb`, and whether the file is an animation or has more pages."""
+    if isinstance(source, bytes | bytearray | memoryview):
+        source = io.BytesIO(source)
     try:
         if isinstance(source, np.ndarray):
-            return _to_rgb(_from_array(source))
+            return _to_rgb(_from_array(source)), False
         if isinstance(source, Image.Image):
-            return _to_rgb(ImageOps.exif_transpose(source))
+            return _to_rgb(ImageOps.exif_transpose(source)), False
         with Image.open(source, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise UnreadableImage(f"{image.width} × {image.height} pixels is over the limit of {MAX_PIXELS:,}")
             ImageOps.exif_transpose(image, in_place=True)
-            return _to_rgb(image)
+            return _to_rgb(image), _has_more_frames(image)
     except UnidentifiedImageError as error:
-        raise UnreadableImage(f"not an image in any of {', '.join(_FORMATS)}") from error
+        is_unread = isinstance(source, str | os.PathLike) and is_unread_image_name(os.fspath(source))
+        advice = "; convert it to JPEG or PNG" if is_unread else ""
+        raise UnreadableImage(f"not an image in any of {', '.join(_FORMATS)}{advice}") from error
     except Image.DecompressionBombError as error:
         raise UnreadableImage(f"it is over the limit of {MAX_PIXELS:,} pixels") from error
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:  # the last is AVIF's
         raise UnreadableImage(getattr(error, "strerror", None) or str(error)) from error
 
 
@@ -64,6 +86,15 @@ def cropped(image: Image.Image, box: Iterable[float]) -> Image.Image:
 def resized(image: Image.Image, height: int, width: int) -> np.ndarray:
     """uint8 pixels of shape (height, width, 3)."""
     return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
+
+
+def _has_more_frames(image: Image.Image) -> bool:
+    if image.format == "MPO":  # a phone's photo, with its preview or depth map
+        return False
+    try:
+        return bool(getattr(image, "is_animated", False))
+    except (OSError, ValueError, LookupError, struct.error):  # a GIF that is damaged after a sound first frame
+        return True
 
 
 def _from_array(array: np.ndarray) -> Image.Image:

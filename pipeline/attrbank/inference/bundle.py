@@ -22,6 +22,7 @@ from attrbank.store.model_spec import SPEC, NetworkSpec
 from attrbank.store.result import Result
 
 META, HEADS, CARD, ONNX = "export.json", "heads.safetensors", "README.md", "model.onnx"
+ONNX_DATA = "model.onnx.data"  # the weights of a graph that is too large for one file
 
 
 class Part(msgspec.Struct, frozen=True):
@@ -42,6 +43,7 @@ class ExportMeta(msgspec.Struct, frozen=True, kw_only=True):
     rates: list[float]
     operating_point: OperatingPoint
     parts: list[Part]
+    int8: bool = False  # of the graph; the weights for torch are always float32
 
     def __post_init__(self) -> None:
         point = self.operating_point

@@ -8,6 +8,8 @@ from attrbank.core.version import VERSION
 from attrbank.evaluation.metrics import HEAD_NAMES, METRICS
 from attrbank.evaluation.scores import Scores, score, score_baselines
 from attrbank.inference.bundle import Bundle
+from attrbank.inference.chance import no_better_than_chance
+from attrbank.inference.int8 import Int8Report
 
 LIMITS = """\
 - It guesses from appearance. Attributes such as gender and age are guesses at how a labeller would describe a
@@ -20,7 +22,7 @@ LIMITS = """\
 """
 
 
-def model_card(bundle: Bundle, scores: Scores) -> str:
+def model_card(bundle: Bundle, scores: Scores, int8: Int8Report | None = None) -> str:
     meta, point, settings = bundle.meta, bundle.meta.operating_point, bundle.model.manifest.settings
     spec = bundle.spec
     thresholds, splits = np.array(point.thresholds), scores.splits()
@@ -29,14 +31,16 @@ def model_card(bundle: Bundle, scores: Scores) -> str:
     }
     synthetic = " (synthetic)" if settings["data.format"] == "demo" else ""
     evaluated = ", ".join(f"{len(rows):,} {split}" for split, rows in splits.items()) or "no"
+    is_frozen = settings.get("stage1.method") == "frozen"
+    made = "frozen, with heads fitted" if is_frozen else f"trained for {settings['stage1.epochs']} epochs"
     sections = [
         f"# Attribute recogniser for {markdown_text(settings['data.name'])}{synthetic}",
-        f"Made by attrbank {VERSION}: {markdown_text(spec.backbone)} at {spec.height} × {spec.width}, trained for "
-        f"{settings['stage1.epochs']} epochs on partition {settings['data.partition']} "
+        f"Made by attrbank {VERSION}: {markdown_text(spec.backbone)} at {spec.height} × {spec.width}, "
+        f"{made} on partition {settings['data.partition']} "
         f"and scored on {evaluated} images. Operating point: {markdown_text(point.asked)}. Probabilities are "
         + ("calibrated on validation." if point.calibrated else "not calibrated to real label rates."),
         "```sh\nattrbank predict THIS_FOLDER photos/ --out predictions.csv\n```",
-        "## Figures",
+        "## Figures in float32" if int8 else "## Figures",
         markdown_table(
             ["split", "head", *METRICS],
             (
@@ -46,6 +50,7 @@ def model_card(bundle: Bundle, scores: Scores) -> str:
             ),
         ),
     ]
+    sections += _int8_section(int8) if int8 else []
     if shown := scores.headline_split():
         figures = heads["this model"].per_attribute[shown]
         columns = [100 * scores.rates, point.probabilities(thresholds), *figures.values()]
@@ -56,6 +61,8 @@ def model_card(bundle: Bundle, scores: Scores) -> str:
             f"## Attributes on {shown}",
             markdown_table(["attribute", "positives", "train rate %", "threshold", *figures], rows),
         ]
+    if unlearnt := no_better_than_chance(scores, point, meta.attributes):
+        sections.append(f"On validation, these are no better than chance: {markdown_text(', '.join(unlearnt))}.")
     if point.asked != "default" and point.too_few:
         sections.append(f"These keep the default threshold: {markdown_text(', '.join(point.too_few))}.")
     if point.unreachable:
@@ -64,3 +71,17 @@ def model_card(bundle: Bundle, scores: Scores) -> str:
         sections.append(f"The most probable member is the answer in: {markdown_text(', '.join(meta.exclusive))}.")
     remarks = dict.fromkeys(f"- {markdown_text(remark)}\n" for part in meta.parts for remark in part.remarks)
     return "\n\n".join([*sections, "## Limits", "".join(remarks) + LIMITS])
+
+
+def _int8_section(report: Int8Report) -> list[str]:
+    kept = markdown_text(", ".join(report.float_layers)) or "none"
+    sections = [
+        "## The int8 graph",
+        f"In model.onnx, {report.int8_layers} layers are in int8, calibrated on "
+        f"{report.calibration_images} training images. Left in float32 as sensitive: {kept}. "
+        "`predict` runs it on a CPU, and `--engine torch` runs the float32 weights.",
+    ]
+    if report.validation:
+        rows = (["val", precision, *figures.values()] for precision, figures in report.validation.items())
+        sections.append(markdown_table(["split", "backbone", *METRICS], rows))
+    return sections + ([caution] if (caution := report.caution()) else [])

@@ -4,12 +4,14 @@ import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from msgspec.structs import replace as with_fields
 from safetensors.numpy import save
 
 from attrbank.core.errors import AttrbankError, needs_extra
 from attrbank.evaluation.scores import Scores
 from attrbank.inference.bundle import CARD, HEADS, META, ONNX, Bundle
 from attrbank.inference.card import model_card
+from attrbank.inference.int8 import Int8Report, OwnImages
 from attrbank.store.files import replace_folder, write_json
 from attrbank.store.known_images import KnownImages
 from attrbank.store.manifest import MANIFEST, Manifest, write_manifest
@@ -18,9 +20,15 @@ from attrbank.store.result import Result
 
 
 def write_export(
-    target: Path, bundle: Bundle, scores: Scores, known: KnownImages | None, draft: Manifest, onnx: bool
-) -> None:
-    """What was at `target` goes only once the new folder is whole."""
+    target: Path,
+    bundle: Bundle,
+    scores: Scores,
+    known: KnownImages | None,
+    draft: Manifest,
+    onnx: bool,
+    int8_images: OwnImages | None = None,
+) -> Int8Report | None:
+    """What was at `target` goes only once the new folder is whole. With `int8_images` the graph is quantised."""
     target.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as temporary:
         folder = Path(temporary) / "export"
@@ -28,16 +36,23 @@ def write_export(
         for name in (SPEC, WEIGHTS):
             shutil.copyfile(bundle.model.checked_path(name), folder / name)
         (folder / HEADS).write_bytes(save(bundle.tensors))
-        write_json(folder / META, bundle.meta)
-        (folder / CARD).write_text(model_card(bundle, scores), encoding="utf-8")
+        int8 = _write_graph(bundle, folder / ONNX, int8_images) if onnx else None
+        write_json(folder / META, with_fields(bundle.meta, int8=int8 is not None))
+        (folder / CARD).write_text(model_card(bundle, scores, int8), encoding="utf-8")
         if known:
             known.write(folder)
-        if onnx:
-            with needs_extra("--onnx"):
-                from attrbank.inference.onnx_export import write_onnx
-            write_onnx(bundle, folder / ONNX)
         write_manifest(folder, draft)
         replace_folder(folder, target)
+    return int8
+
+
+def _write_graph(bundle: Bundle, path: Path, int8_images: OwnImages | None) -> Int8Report | None:
+    with needs_extra("--onnx", "onnx"):
+        from attrbank.inference.graph.write import write_float32, write_int8
+    if int8_images:
+        return write_int8(bundle, path, int8_images)
+    write_float32(bundle, path)
+    return None
 
 
 def check_replaceable(target: Path) -> None:

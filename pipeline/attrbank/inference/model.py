@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from io import IOBase
 from itertools import islice, repeat
 from typing import Any, TypeVar
 
@@ -10,15 +11,17 @@ import numpy as np
 from PIL import Image
 
 from attrbank.core.errors import AttrbankError
-from attrbank.data.images import ImageSource, UnreadableImage, cropped, open_rgb
+from attrbank.core.log import log
+from attrbank.data.images import ImageSource, UnreadableImage, cropped, open_first_frame
 from attrbank.inference.bundle import Bundle
 from attrbank.inference.engines.choose import open_engine
-from attrbank.inference.engines.protocol import Engine
+from attrbank.inference.engines.protocol import Engine, Needs
 from attrbank.settings.schema import RunSettings
 from attrbank.settings.values import flatten, to_settings
 from attrbank.store.result import Result
 
 BATCH_SIZE = 64
+ONE_IMAGE = (str, os.PathLike, bytes, bytearray, memoryview, IOBase, Image.Image)
 T = TypeVar("T")
 
 
@@ -40,8 +43,8 @@ class Runner:
     engine: Engine
 
     @classmethod
-    def of(cls, bundle: Bundle, run: RunSettings) -> "Runner":
-        return cls(bundle, open_engine(bundle, run))
+    def of(cls, bundle: Bundle, run: RunSettings, needs: Needs | None = None) -> "Runner":
+        return cls(bundle, open_engine(bundle, run, needs or Needs()))
 
     def logits(self, pixels: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         return self.engine.logits(np.stack(pixels))
@@ -69,13 +72,11 @@ class Model:
         boxes: Iterable[Sequence[float]] | None = None,
         batch_size: int = BATCH_SIZE,
     ) -> Predictions:
-        """Predict for paths, PIL images or uint8 RGB arrays (H, W, 3); one image alone gives one row.
+        """Predict for paths, files' bytes, PIL images or uint8 RGB arrays (H, W, 3); one image alone gives one row.
 
         `boxes` has a (left, top, right, bottom) in pixels for each image. An unreadable image raises AttrbankError.
         """
-        is_one = isinstance(images, str | os.PathLike | Image.Image) or (
-            isinstance(images, np.ndarray) and images.ndim < 4
-        )
+        is_one = images.ndim < 4 if isinstance(images, np.ndarray) else isinstance(images, ONE_IMAGE)
         sources: Iterable[Any] = [images] if is_one else images  # type: ignore[assignment]
         pairs = zip(sources, repeat(None)) if boxes is None else zip(sources, boxes, strict=True)
         pixels = (self._pixels(number, source, box) for number, (source, box) in enumerate(pairs))
@@ -83,17 +84,25 @@ class Model:
         return self._runner.predictions(np.concatenate([np.empty((0, len(self.attributes)), np.float32), *logits]))
 
     def _pixels(self, number: int, source: ImageSource, box: Sequence[float] | None) -> np.ndarray:
+        name = source if isinstance(source, str | os.PathLike) else f"Image {number}"
         try:
-            image = open_rgb(source)
+            image, has_more_frames = open_first_frame(source)
+            if has_more_frames:
+                log.warning(f"{name} is an animation or has several pages. Only the first was read.")
             return self._runner.bundle.pixels(image if box is None else cropped(image, box))
         except UnreadableImage as error:
-            name = source if isinstance(source, str | os.PathLike) else f"Image {number}"
             raise AttrbankError(f"{name}: {error}.") from error
 
 
-def load_model(path: str | os.PathLike[str], device: str = "auto", *, precision: str = "auto") -> Model:
-    """Load the folder that `attrbank export` wrote. It needs no cache and no download."""
-    return Model(Runner.of(Bundle.of_export(open_export(path)), run_settings(device, precision)))
+def load_model(
+    path: str | os.PathLike[str], device: str = "auto", *, precision: str = "auto", engine: str = "auto"
+) -> Model:
+    """Load the folder that `attrbank export` wrote. It needs no cache and no download.
+
+    `engine` is "onnx", "torch" or "auto", which takes the export's ONNX graph unless torch has a GPU.
+    """
+    bundle = Bundle.of_export(open_export(path))
+    return Model(Runner.of(bundle, run_settings(device, precision), Needs(engine, baseline=False)))
 
 
 def run_settings(device: str, precision: str) -> RunSettings:

@@ -1,12 +1,86 @@
 """Which engine runs a bundle."""
 
-from attrbank.core.errors import needs_extra
-from attrbank.inference.bundle import Bundle
-from attrbank.inference.engines.protocol import Engine
+import shutil
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+from attrbank.core.errors import AttrbankError, needs_extra
+from attrbank.core.log import log
+from attrbank.core.urls import is_url
+from attrbank.inference.bundle import ONNX, ONNX_DATA, Bundle
+from attrbank.inference.engines.protocol import Engine, Needs
 from attrbank.settings.schema import RunSettings
 
+ENGINES = ("auto", "onnx", "torch")
 
-def open_engine(bundle: Bundle, run: RunSettings) -> Engine:
+
+def open_engine(bundle: Bundle, run: RunSettings, needs: Needs) -> Engine:
+    """`auto` takes the graph wherever it can do what is asked, unless torch has a GPU."""
+    if needs.engine not in ENGINES:
+        raise AttrbankError(f"The engine cannot be {needs.engine!r}: expected {', '.join(ENGINES)}.")
+    if needs.engine == "torch" or (needs.engine == "auto" and run.device == "auto" and _torch_has_a_gpu()):
+        return _open_torch(bundle, run)
+    obstacle = _obstacle_to_graph(bundle, run)
+    if not obstacle:
+        engine, has_baseline = _open_onnx(bundle, needs)
+        if has_baseline or not needs.baseline:
+            return engine
+        obstacle = "its graph is too old to give the baseline that figures stand beside. Export it again with --onnx"
+    if needs.engine == "onnx":
+        raise AttrbankError(f"ONNX Runtime cannot run this model: {obstacle}.")
+    if not find_spec("torch"):
+        raise AttrbankError(
+            f"This model needs torch, which is not installed: {obstacle}. "
+            "For torch, run `pip install .` in attrbank's folder."
+        )
+    return _open_torch(bundle, run)
+
+
+def _obstacle_to_graph(bundle: Bundle, run: RunSettings) -> str | None:
+    files = bundle.model.manifest.files
+    if ONNX not in files:
+        return "it has no graph. `attrbank export --onnx` writes one"
+    if not find_spec("onnxruntime"):
+        return "onnxruntime is not installed. Run `make install-predict` in attrbank's folder"
+    if run.device not in ("auto", "cpu"):
+        return f"its graph runs on the CPU, and the device is {run.device}"
+    # `fastest` means bfloat16 on some CPUs, which beats a float32 graph but not an int8 one.
+    is_fastest = run.precision == "fastest" and (bundle.meta.int8 or not find_spec("torch"))
+    graph_precision = "int8" if bundle.meta.int8 else "float32"
+    if run.precision not in ("auto", graph_precision) and not is_fastest:
+        return f"its graph is in {graph_precision}, and the precision is {run.precision}"
+    if run.compile:
+        return "run.compile is for torch"
+    if ONNX_DATA in files and is_url(bundle.model.location):
+        return "a graph with a file of weights beside it must be in a local folder"
+    return None
+
+
+def _torch_has_a_gpu() -> bool:
+    """Importing torch takes seconds, so it is asked only on a machine that shows signs of one."""
+    has_signs = sys.platform == "darwin" or Path("/dev/nvidiactl").exists() or Path("/dev/kfd").exists()
+    if not (has_signs or shutil.which("nvidia-smi")) or not find_spec("torch"):
+        return False
+    import torch
+
+    return torch.cuda.is_available() or torch.backends.mps.is_available()
+
+
+def _open_onnx(bundle: Bundle, needs: Needs) -> tuple[Engine, bool]:
+    from attrbank.inference.engines.onnx_engine import OnnxEngine
+
+    export = bundle.model
+    if ONNX_DATA in export.manifest.files:
+        export.checked_path(ONNX_DATA)
+    graph = export.read(ONNX) if is_url(export.location) else export.checked_path(ONNX)
+    engine = OnnxEngine(graph, bundle.meta.int8, needs.streams)
+    if bundle.meta.int8:
+        log.info("Running the int8 graph, whose answers differ a little from those in float32.")
+    return engine, engine.has_baseline
+
+
+def _open_torch(bundle: Bundle, run: RunSettings) -> Engine:
     with needs_extra("Running a model on images"):
         from attrbank.inference.engines.torch_engine import TorchEngine
     return TorchEngine(bundle, run)

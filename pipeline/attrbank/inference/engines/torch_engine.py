@@ -11,9 +11,13 @@ from attrbank.settings.schema import RunSettings
 
 
 class TorchEngine:
+    name = "torch"
+    lanes = 1
+
     def __init__(self, bundle: Bundle, run: RunSettings) -> None:
         self.device = choose_device(run.device)
         self.on_cpu = self.device.type == "cpu"
+        self.description = f"torch on {self.device}"
         self.predictor = Predictor(bundle).to(self.device)
         accelerated(self.predictor.network, self.device, run)
 

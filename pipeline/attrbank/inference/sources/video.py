@@ -1,6 +1,6 @@
 """The frames of a video file, each decoded once and in order."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -41,7 +41,7 @@ def is_video_name(name: str) -> bool:
     return name.lower().endswith(VIDEO_SUFFIXES)
 
 
-def video_frames(path: Path) -> Iterator[VideoFrame]:
+def video_frames(path: Path) -> Generator[VideoFrame, None, None]:
     """Raises UnreadableVideo where the file is cut off or damaged, since later frames' numbers would be wrong."""
     with needs_extra("Reading video", "video"):
         import av

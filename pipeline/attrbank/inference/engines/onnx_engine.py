@@ -1,0 +1,51 @@
+"""The ONNX Runtime engine, which runs an export's graph on the CPU and needs no torch."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from attrbank.core.errors import AttrbankError
+from attrbank.execution.workers import usable_cores
+
+BASELINE = "baseline_logits"
+# Batches side by side keep cores busier than one batch spread over them. Each lane holds its own activations.
+MOST_LANES = 8
+
+
+class OnnxEngine:
+    name = "onnx"
+    on_cpu = True
+
+    def __init__(self, graph: Path | bytes, is_int8: bool, streams: bool) -> None:
+        threads = _threads()
+        self.lanes = min(threads, MOST_LANES) if streams else 1
+        self.description = f"ONNX Runtime on the CPU, in {'int8' if is_int8 else 'float32'}"
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads - self.lanes + 1  # the calling thread is one of them
+        options.log_severity_level = 3
+        if streams:  # a thread that spins while it waits takes a core from decoding
+            options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        try:
+            self.session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        except Exception as error:  # ONNX Runtime's errors have no other common base
+            raise AttrbankError(
+                f"ONNX Runtime {onnxruntime.__version__} cannot load this model's graph: {str(error)[:600]}\n"
+                "Upgrade onnxruntime, or use the torch engine."
+            ) from error
+        self.has_baseline = BASELINE in {output.name for output in self.session.get_outputs()}
+
+    def logits(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The baseline is NaN from a graph of the first release, which has none."""
+        if self.has_baseline:
+            logits, baseline = self.session.run(["logits", BASELINE], {"images": pixels})
+            return logits, baseline
+        (logits,) = self.session.run(["logits"], {"images": pixels})
+        return logits, np.full_like(logits, np.nan)
+
+
+def _threads() -> int:
+    """ONNX Runtime ignores OMP_NUM_THREADS, by which users and job schedulers hold torch to their share."""
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, min(int(limit), usable_cores())) if limit.isdecimal() else usable_cores()

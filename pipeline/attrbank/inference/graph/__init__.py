@@ -1,0 +1,1 @@
+"""An export as an ONNX graph: tracing it, and quantising it."""

@@ -1,0 +1,161 @@
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from msgspec.structs import replace as with_fields
+
+import attrbank
+from attrbank.evaluation.operating import fit_operating_point
+from attrbank.inference.bundle import Bundle
+from attrbank.inference.chance import no_better_than_chance
+from attrbank.inference.graph import sensitivity, trace
+from attrbank.inference.graph.write import write_float32
+from attrbank.inference.int8 import Int8Report
+from attrbank.inference.model import open_export
+from attrbank.inference.predict import in_order
+from attrbank.network.factory import blank_network
+from attrbank.store.manifest import write_manifest
+from helpers import cli, cli_json, head_of, refusal, without_torch
+
+
+@pytest.fixture(scope="module")
+def graphed(trained, tmp_path_factory):
+    """An export whose graph counts as too large for one file."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(trace, "LARGEST_SINGLE_FILE", 0)
+        return Path(attrbank.export_model(tmp_path_factory.mktemp("onnx") / "m", onnx=True, **trained.options)["path"])
+
+
+def probabilities(answer):
+    return np.array([list(record["probabilities"].values()) for record in answer["predictions"]])
+
+
+def some_paths(trained, count=40):
+    return [trained.dataset.path(index) for index in trained.dataset.indices("test")[:count]]
+
+
+def test_the_graph_predicts_and_evaluates_as_torch_does_and_without_it(trained, graphed, exported):
+    assert (graphed / "model.onnx.data").stat().st_size > (graphed / "model.onnx").stat().st_size
+    paths = some_paths(trained)
+    expected = cli_json("predict", graphed, *paths, "--engine", "torch")
+    found = json.loads(without_torch("predict", graphed, *paths, "--batch-size", 3, "--json").stdout)
+    assert (found["engine"], expected["engine"]) == ("onnx", "torch")
+    assert probabilities(found) == pytest.approx(probabilities(expected), abs=1e-4)
+    data = ["--dataset", trained.dataset.root / "labels.csv", "--split", "all", "--resamples", 0]
+    figures = json.loads(without_torch("evaluate", graphed, *data, "--json").stdout)["metrics"]
+    for head, by_split in cli_json("evaluate", exported, *data)["metrics"].items():
+        assert figures[head]["all"] == pytest.approx(by_split["all"], abs=0.05)
+
+
+def test_an_engine_that_cannot_do_what_is_asked_says_why(trained, graphed, exported):
+    path = some_paths(trained, 1)[0]
+    assert cli_json("predict", graphed, path, "--device", "cpu")["engine"] == "onnx"
+    assert cli_json("predict", graphed, path, "--precision", "bfloat16")["engine"] == "torch"
+    assert "export --onnx" in refusal("predict", exported, path, "--engine", "onnx")
+    assert "export --onnx" in without_torch("predict", exported, path).stderr
+    assert "runs on the CPU" in refusal("predict", graphed, path, "--engine", "onnx", "--device", "cuda")
+    weights = shutil.copytree(graphed, Path("damaged")) / "model.onnx.data"
+    weights.write_bytes(weights.read_bytes()[::-1])
+    assert "is damaged" in refusal("predict", "damaged", path, "--device", "cpu")
+
+
+def test_a_graph_of_the_first_release_predicts_but_gives_no_figures(trained, graphed):
+    old = shutil.copytree(graphed, Path("old"))
+    model = onnx.load(old / "model.onnx")
+    del model.graph.output[2:]
+    onnx.save(model, old / "model.onnx")
+    write_manifest(old, open_export(graphed).manifest)
+    paths = some_paths(trained, 3)
+    found, expected = (cli_json("predict", folder, *paths, "--engine", "onnx") for folder in (old, graphed))
+    assert found["predictions"] == expected["predictions"]
+    data = ["--dataset", trained.dataset.root / "labels.csv", "--split", "all", "--resamples", 0]
+    assert "too old" in without_torch("evaluate", old, *data).stderr
+    by_torch, by_graph = (cli_json("evaluate", folder, *data)["metrics"]["stage1"]["all"] for folder in (old, graphed))
+    assert by_torch == pytest.approx(by_graph, abs=0.05)
+
+
+@pytest.mark.parametrize("most_probable", [True, False])
+def test_the_graph_decides_as_the_operating_point_does(trained, exported, most_probable):
+    bundle, rng = Bundle.of_export(open_export(exported)), np.random.default_rng(0)
+    names = bundle.meta.attributes
+    numbers = {"thresholds": rng.normal(size=12), "slope": rng.uniform(0.2, 3, 12), "intercept": rng.normal(size=12)}
+    numbers = {name: values.tolist() for name, values in numbers.items()}
+    point = with_fields(bundle.meta.operating_point, most_probable=most_probable, **numbers)
+    groups = {"a": [names[1], names[4], names[9]], "b": names[5:7]}
+    bundle = replace(bundle, meta=with_fields(bundle.meta, operating_point=point, groups=groups, exclusive=["a", "b"]))
+    write_float32(bundle, Path("model.onnx"))
+    pixels = np.stack([bundle.pixels(trained.dataset.image(index)) for index in range(200)])
+    logits, decisions = onnxruntime.InferenceSession("model.onnx").run(["logits", "decisions"], {"images": pixels})
+    assert decisions.dtype == bool and np.array_equal(decisions, point.decisions(logits, bundle.exclusive))
+    assert not np.array_equal(decisions, logits > point.thresholds)
+
+
+def test_int8_is_measured_on_validation_and_does_not_depend_on_the_batch(trained, graphed):
+    command = ["export", "--from", trained.result["key"], "--cache", trained.cache, "--out", "small", "--int8"]
+    assert "goes with --onnx" in refusal(*command)
+    compared = cli_json(*command, "--onnx")["int8"]["validation"]
+    assert compared["float32"] == pytest.approx(trained.result["metrics"]["refit"]["val"])
+    assert compared["int8"] != compared["float32"] and compared["int8"]["mAP"] > compared["float32"]["mAP"] - 5
+    data = ["--dataset", trained.dataset.root / "labels.csv", "--split", "val", "--set", "run.device=cpu"]
+    figures = cli_json("evaluate", "small", *data, "--resamples", 0)["metrics"]["refit"]["val"]
+    assert figures == pytest.approx(compared["int8"], abs=0.05)
+    assert f"| val | int8 | {compared['int8']['mA']:.2f} |" in Path("small/README.md").read_text("utf-8")
+    types = {tensor.name: tensor.data_type for tensor in onnx.load("small/model.onnx").graph.initializer}
+    assert types["predictor.heads.0.weight"] == onnx.TensorProto.FLOAT and onnx.TensorProto.INT8 in types.values()
+    assert b"site-packages" not in Path("small/model.onnx").read_bytes()
+    model, paths = attrbank.load_model("small", "cpu"), some_paths(trained, 8)
+    assert model.predict(paths, batch_size=1).probabilities == pytest.approx(
+        model.predict(paths).probabilities, abs=1e-5
+    )
+    assert cli_json("predict", "small", paths[0], "--precision", "float32")["engine"] == "torch"
+
+
+def test_a_loss_of_over_half_a_point_is_warned_of():
+    def caution(accuracy):
+        return Int8Report(1, 1, [], {"float32": {"mA": 80, "F1": 70}, "int8": {"mA": accuracy, "F1": 70}}).caution()
+
+    assert caution(79.6) is None and "lost 0.60 mA" in caution(79.4)
+    assert "not known" in Int8Report(1, 1, [], None).caution()
+
+
+def test_an_uneven_layer_is_equalised_or_else_stays_float(exported, monkeypatch):
+    torch.manual_seed(0)
+    spec = with_fields(Bundle.of_export(open_export(exported)).spec, backbone="test_vit", height=32, pooled_dim=64)
+    network = blank_network(spec).eval().requires_grad_(False)
+    block = network.backbone.blocks[0]
+    block.ls2 = torch.nn.Identity()
+    block.mlp.fc2.weight *= 30
+    block.norm2.weight[0] *= 300  # one channel takes the whole range, as in large transformers
+    block.mlp.fc1.weight[:, 0] /= 300
+    pixels = np.random.default_rng(0).integers(256, size=(8, 32, 16, 3), dtype=np.uint8)
+    before = network(torch.from_numpy(pixels))
+    with monkeypatch.context() as patch:
+        patch.setattr(sensitivity, "WORTH_EQUALISING", np.inf)
+        assert not sensitivity.prepare_for_int8(network, pixels)["blocks.0.mlp.fc1"]
+    assert sensitivity.prepare_for_int8(network, pixels)["blocks.0.mlp.fc1"]
+    torch.testing.assert_close(network(torch.from_numpy(pixels)), before, atol=1e-4, rtol=0)
+
+
+def test_attributes_that_are_no_better_than_chance_are_named(trained):
+    head = head_of(trained.result)
+    scores, names = head.scores, head.meta.attributes
+    logits = 2.0 * scores.labels - 1
+    logits[:, 0], logits[:, 1], logits[:, 2] = np.resize([-1, 1], len(logits)), -1, -logits[:, 2]
+    point = fit_operating_point(scores, names, "default", calibrate=False)
+    assert no_better_than_chance(scores.with_logits(logits), point, names) == names[:3]
+    done = cli("export", "--from", trained.result["key"], "--cache", trained.cache, "--out", "m", "--json")
+    named = json.loads(done.stdout)["no_better_than_chance"]
+    assert named == no_better_than_chance(scores, point, names)
+    assert all(name in done.stderr for name in named)
+
+
+def test_threads_keep_the_order_and_read_only_a_little_ahead():
+    source = iter(range(1000))
+    results = in_order(lambda number: -number, source, threads=2)
+    assert [next(results) for _ in range(3)] == [0, -1, -2] and next(source) < 10
