@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import attrbank
-from attrbank.core.errors import listing
+from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.log import readable_size
 from attrbank_cli.options import DATASET, example, shared, show
 from attrbank_cli.text import cell, table
@@ -24,11 +24,14 @@ def data() -> None:
     """Look at a data set before training."""
 
 
-@data.command(epilog=example("data check --dataset labels.csv", "data check --dataset peta --data ~/PETA"))
+@data.command(epilog=example("data check --dataset labels.csv", "data check --dataset my-export/"))
 @shared(*DATASET)
 def check(as_json: bool, **options: Any) -> None:
-    """Count labels, and find bad images and leaks between splits."""
-    show(attrbank.check_data(**options), as_json, _check_text)
+    """Show how the labels were read, and find bad images and leaks. Fails if training could not start."""
+    found = attrbank.check_data(**options)
+    show(found, as_json, _check_text)
+    if found["blockers"]:
+        raise AttrbankError(listing("Training could not start:", found["blockers"]))
 
 
 def _check_text(found: Mapping[str, Any]) -> str:
@@ -43,13 +46,16 @@ def _check_text(found: Mapping[str, Any]) -> str:
         ]
         for name, positives in found["positives"].items()
     ]
+    roles = [[column["name"], column["role"], column["reason"]] for column in found["columns"]]
     lines = [
+        *([f"Labels: {_names(found['label_files'])}"] if found["label_files"] else []),
+        *(["", table(["column", "role", "why"], roles, left=3), ""] if roles else []),
         "Images: " + ", ".join(f"{count:,} {split}" for split, count in found["splits"].items()),
         "",
         table(["attribute", "positives", "rate %", *by_split, "unknown"], rows),
         "",
         *(f"Exactly one of: {_names(found['groups'][group])}" for group in found["exclusive"]),
-        *(_findings(found) or ["Nothing is wrong."]),
+        *(_findings(found) or ([] if found["blockers"] else ["Nothing is wrong."])),
         f"At {disk['feature_dim']} features an attribute, the bank takes at most {readable_size(disk['bank_bytes'])}, "
         f"and {readable_size(disk['staging_bytes'])} more while it is built. "
         f"The decoded images take {readable_size(disk['pixel_bytes'])}.",

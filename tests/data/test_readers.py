@@ -207,7 +207,7 @@ def test_apy(tmp_path):
 
 
 def test_real_peta(real):
-    found = cli_json("data", "check", "--dataset", "peta", "--data", real)
+    found = cli_json("data", "check", "--dataset", "peta", "--data", real, status=1)  # it has no images
     assert (len(found["positives"]), sum(found["positives"].values()), found["seen_identity"]["test"]) == (
         35,
         159_846,

@@ -262,17 +262,17 @@ def test_exif_rotation_and_transparency():
     assert open_rgb(Image.new("RGBA", (1, 1), (9, 9, 9, 0))).getpixel((0, 0)) == (255, 255, 255)
 
 
-def test_data_check_reports_findings_and_exits_0(tmp_path):
+def test_data_check_reports_findings(tmp_path):
     draw_images(tmp_path, ["a.jpg", "b.jpg"])
     Path("copy.jpg").write_bytes(Path("a.jpg").read_bytes())
     Path("bad.jpg").write_text("?")
     table("image,split,id,hat\na.jpg,train,p,1\nb.jpg,train,q,0\nbad.jpg,val,r,\ncopy.jpg,test,p,1\ngone.jpg,test,s,1")
-    found = cli_json("data", "check", "--dataset", "labels.csv")
+    found = cli_json("data", "check", "--dataset", "labels.csv", status=1)
     assert found["splits"] == {"train": 2, "val": 1, "test": 2} and found["seen_identity"] == {"val": 0, "test": 1}
     assert (found["positives"], found["rates"], found["too_rare_to_learn"]) == ({"hat": 3}, {"hat": 0.75}, ["hat"])
     assert found["missing"]["examples"] == ["gone.jpg"] and found["unreadable"]["examples"][0].startswith("bad.jpg")
     assert found["duplicates_across_splits"] == {"count": 1, "examples": [["a.jpg", "copy.jpg"]]}
-    assert "1 images are missing" in cli("data", "check", "--dataset", "labels.csv").stdout
+    assert "1 images are missing" in cli("data", "check", "--dataset", "labels.csv", status=1).stdout
 
 
 def test_unknown_labels_reach_no_bank_side(tiny):

@@ -9,6 +9,7 @@ import zarr
 import attrbank
 from attrbank.data.images import resized
 from attrbank.extraction.importing import arrays
+from attrbank.store.result import Result
 from attrbank.store.spreadsheet import write_csv
 from helpers import cli_json, head_of, reader_of, refusal, separable
 
@@ -101,3 +102,78 @@ def test_bad_arrays_are_refused(changed, words, monkeypatch):
     monkeypatch.setattr(arrays, "PIECE_BYTES", 1000)
     assert words in refusal("bank", "import", *saved(**DATA | changed))
     assert attrbank.cache_status()["bytes"] == 0
+
+
+NAMES = np.array([f"images/{row}.jpg" for row in range(400)])
+SHUFFLED = np.random.default_rng(0).permutation(400)
+
+
+def imported(*options, **contents):
+    return cli_json("bank", "import", *saved(**contents), *options)
+
+
+def labels_table(**more):
+    columns = {"image": NAMES, **dict(zip("abc", DATA["labels"].T, strict=True)), **more}
+    write_csv(Path("labels.csv"), list(columns), zip(*columns.values(), strict=True))
+    return "--labels", "labels.csv"
+
+
+def test_features_are_matched_with_a_table_by_name():
+    in_order = imported(*labels_table(), features=DATA["features"], split=DATA["split"])
+    shuffled = {"features": DATA["features"][SHUFFLED], "split": DATA["split"][SHUFFLED]}
+    np.savez("all.npz", filenames=[Path(name).stem for name in NAMES[SHUFFLED]], **shuffled)
+    for bank in (
+        imported(*labels_table(), images=NAMES[SHUFFLED], **shuffled),
+        imported(*labels_table(), "--features", "all.npz"),
+    ):
+        for array in ("images/pooled", "images/labels", "images/split", "images/name"):
+            assert np.array_equal(reader_of(bank["path"]).read(array), reader_of(in_order["path"]).read(array))
+    options = saved(features=DATA["features"], images=np.char.add("other/x", NAMES))
+    assert "cannot be matched" in refusal("bank", "import", *options, *labels_table())
+
+
+def test_true_means_train_only_where_a_name_says_so():
+    is_train, options = DATA["split"] == 0, saved(features=DATA["features"], labels=DATA["labels"])
+    for flags in (is_train, is_train.astype(int)):
+        assert "is_train" in refusal("bank", "import", *options, *saved(split=flags))
+        np.save("train", flags)
+        bank = reader_of(cli_json("bank", "import", *options, "--split", "train.npy")["path"])
+        assert np.array_equal(bank.read("images/pooled")[bank.split == 2], DATA["features"][~is_train])
+    assert "data.split_column" in refusal("bank", "import", *options[:2], *labels_table(train=is_train))
+
+
+def test_probabilities_become_logits():
+    logits = DATA["features"][:, :3] - 2
+    bank = reader_of(imported(**DATA, logits=1 / (1 + np.exp(-logits)))["path"])
+    assert bank.read("stage1/logits")[bank.split == 2] == pytest.approx(logits[DATA["split"] == 2], abs=1e-4)
+    assert "percentages" in refusal("bank", "import", *saved(**DATA, logits=100 / (1 + np.exp(-logits))))
+
+
+@pytest.mark.parametrize("option", ["--labels", "--dataset"])
+def test_names_order_or_replace_those_of_a_table(option):
+    options, arrays = [option, labels_table()[1]], {"features": DATA["features"], "images": NAMES}
+    ordered = reader_of(imported(*options, **arrays, names=list("cab"))["path"])
+    assert ordered.meta.attributes == list("cab")
+    assert ordered.labels.sum(axis=0).tolist() == DATA["labels"].sum(axis=0)[[2, 0, 1]].tolist()
+    assert reader_of(imported(*options, **arrays, names=list("xyz"))["path"]).meta.attributes == list("xyz")
+    assert "--names" in refusal("bank", "import", *options, *saved(**arrays, names=list("abz")))
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1e6])
+@pytest.mark.parametrize("per_attribute", [False, True])
+def test_float16_holds_features_of_any_size(scale, per_attribute):
+    features = (DATA["features"] + 3) * scale
+    given = features[:, None].repeat(3, axis=1) if per_attribute else features
+    bank = imported("--set", "stage2.dtype=float16", **DATA | {"features": given})["path"]
+    expected = features[(DATA["split"] == 0) & (DATA["labels"][:, 1] == 1)]
+    assert attrbank.open_bank(bank).features("attribute_1", "positive") == pytest.approx(expected, abs=0.01 * scale)
+    assert attrbank.run_refit(bank=bank)["metrics"]["refit"]["test"]["mA"] > 80 or scale < 1
+
+
+def test_two_imports_of_the_same_images_say_so():
+    def images_of(**changed):
+        return Result.open(imported(**DATA | {"images": NAMES} | changed)["path"]).manifest.inputs["images"]
+
+    same = images_of()
+    assert images_of(features=DATA["features"][:, :5], images=np.char.add("/moved/", NAMES)) == same
+    assert images_of(images=NAMES[::-1]) != same != images_of(split=DATA["split"][::-1])

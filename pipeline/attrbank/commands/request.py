@@ -12,7 +12,7 @@ from attrbank.commands.options import Options, PathLike
 from attrbank.core.errors import AttrbankError, nearest
 from attrbank.core.urls import redacted
 from attrbank.settings.data import TABLE_SETTINGS, DataSettings
-from attrbank.settings.presets import find_toml, read_settings
+from attrbank.settings.presets import find_toml, is_preset_name, read_settings
 from attrbank.settings.schema import LABEL_FILE_SETTINGS, Settings
 from attrbank.settings.values import Flat, assignment, flatten, to_settings, within, without
 from attrbank.store.cache import DEMO_IMAGES, Cache
@@ -136,6 +136,9 @@ def _dataset_layers(dataset: str | None) -> tuple[Flat, Flat, Path | None]:
     """The suggested settings, the stated ones and the data folder that `--dataset` implies."""
     if dataset is None:
         return {}, {}, None
+    folder = Path(dataset).expanduser()
+    if folder.is_dir() and not is_preset_name(dataset, "datasets"):
+        return {}, {"data.name": folder.resolve().name, "data.file": str(folder.absolute())}, folder
     path, is_preset = find_toml(dataset, "datasets")
     named = {"data.name": path.stem}
     if is_preset:

@@ -12,8 +12,10 @@ import msgspec
 import numpy as np
 
 from attrbank.core.labels import SPLITS, side_counts
-from attrbank.data.dataset import Dataset
+from attrbank.data.dataset import ColumnRole, Dataset
 from attrbank.data.images import UnreadableImage, open_rgb
+from attrbank.data.locate import DEPTH
+from attrbank.data.relocate import search_root
 from attrbank.execution.progress import Progress
 from attrbank.execution.workers import usable_cores
 
@@ -42,6 +44,9 @@ class Findings(msgspec.Struct, frozen=True):
     unreadable: ImageList
     duplicates: ImageList
     duplicates_across_splits: ImageList
+    columns: list[ColumnRole]
+    label_files: list[str]
+    looked_in: str  # for images
 
 
 def examine(dataset: Dataset) -> Findings:
@@ -66,6 +71,9 @@ def examine(dataset: Dataset) -> Findings:
         too_rare_to_learn=rare("train", FEW_TO_LEARN),
         too_rare_to_score={split: rare(split, FEW_TO_SCORE) for split in SPLITS[1:] if sizes[split]},
         seen_identity=_seen_identities(dataset),
+        columns=dataset.columns,
+        label_files=list(map(str, dataset.label_files)),
+        looked_in=f"{search_root(dataset.root).absolute()} and up to {DEPTH} folders below it",
         **_image_findings(dataset),
     )
 
@@ -82,18 +90,21 @@ def _seen_identities(dataset: Dataset) -> dict[str, int] | None:
     }
 
 
-def _inspect(dataset: Dataset, index: int) -> tuple[bytes, str | None]:
-    """The digest of an image, or why it cannot be read."""
+def _inspect(dataset: Dataset, rows: list[int]) -> list[tuple[bytes, str | None]]:
+    """For each of the rows of one file: the digest of its image, or why that cannot be read."""
     try:
-        content = dataset.path(index).read_bytes()
-    except OSError as error:
-        return b"", error.strerror
-    try:
-        open_rgb(io.BytesIO(content))
-    except UnreadableImage as error:
-        return b"", str(error)
-    box = b"" if dataset.boxes is None else dataset.boxes[index].tobytes()
-    return hashlib.sha256(content + box).digest(), None
+        content = dataset.path(rows[0]).read_bytes()
+        frame = open_rgb(io.BytesIO(content))
+    except (OSError, UnreadableImage) as error:
+        return [(b"", getattr(error, "strerror", None) or str(error))] * len(rows)
+    digest, found = hashlib.sha256(content).digest(), list[tuple[bytes, str | None]]()
+    for row in rows:
+        try:
+            dataset.crop(frame, row)
+            found.append((digest + (b"" if dataset.boxes is None else dataset.boxes[row].tobytes()), None))
+        except UnreadableImage as error:
+            found.append((b"", str(error)))
+    return found
 
 
 def _image_findings(dataset: Dataset) -> dict[str, ImageList]:
@@ -103,14 +114,15 @@ def _image_findings(dataset: Dataset) -> dict[str, ImageList]:
     # Asked here first, since threads that fail on one missing file after another only hold each other up.
     root = os.fspath(dataset.root)
     exists = [os.path.exists(os.path.join(root, name)) for name in dataset.images]  # noqa: PTH110, PTH118
-    missing = [name for name, there in zip(dataset.images, exists, strict=True) if not there]
+    missing = list(dict.fromkeys(name for name, there in zip(dataset.images, exists, strict=True) if not there))
     present = np.flatnonzero(exists).tolist()
-    blocks = [present[start : start + BLOCK] for start in range(0, len(present), BLOCK)]
+    files = dataset.rows_by_file(present)
+    blocks = [files[start : start + BLOCK] for start in range(0, len(files), BLOCK)]
     pool = ThreadPoolExecutor(usable_cores())
     try:
         with Progress("Reading images", len(present), "images") as bar:
-            inspected = pool.map(lambda block: [_inspect(dataset, index) for index in block], blocks)
-            for index, (digest, fault) in zip(present, chain.from_iterable(inspected), strict=True):
+            inspected = pool.map(lambda block: [found for rows in block for found in _inspect(dataset, rows)], blocks)
+            for index, (digest, fault) in zip(chain.from_iterable(files), chain.from_iterable(inspected), strict=True):
                 if fault:
                     unreadable.append(f"{dataset.images[index]}: {fault}")
                 else:

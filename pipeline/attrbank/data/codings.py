@@ -24,7 +24,8 @@ CODINGS: dict[str, dict[float, int]] = {
 WORDS = dict.fromkeys(("true", "yes", "wahr", "vrai", "verdadero", "vero", "verdadeiro", "waar"), 1)
 WORDS |= dict.fromkeys(("false", "no", "falsch", "faux", "falso", "onwaar"), 0)
 LETTERS = {"y": 1, "n": 0, "t": 1, "f": 0}  # but f may as well stand for female
-UNKNOWN_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?", "unknown"})
+DASHES = frozenset({"-", "--", "\u2013", "\u2014"})
+UNKNOWN_WORDS = DASHES | {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "?", "unknown", "__undefined__"}
 
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d{1,3})?", re.IGNORECASE)
 

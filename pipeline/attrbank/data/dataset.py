@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +16,15 @@ from attrbank.core.labels import SPLITS
 from attrbank.data.images import cropped, open_rgb
 from attrbank.execution.progress import Progress
 from attrbank.store.files import file_digest, json_digest, leaves_folder
+
+
+@dataclass(frozen=True)
+class ColumnRole:
+    """What a column of a user's table was taken for, and why."""
+
+    name: str
+    role: str  # image, box, split, identity, class, attribute, metadata or ignored
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -37,6 +47,7 @@ class Dataset:
     benchmark: list[str] | None = None  # the attributes of published figures, in their order
     split_is_drawn: bool = False  # the labels came with no splits
     label_files: list[Path] = field(default_factory=list)
+    columns: list[ColumnRole] = field(default_factory=list)  # empty for a format that fixes them
 
     def __len__(self) -> int:
         return len(self.images)
@@ -46,8 +57,17 @@ class Dataset:
 
     def image(self, index: int) -> Image.Image:
         """What the network is shown: the image, or its box. Raises UnreadableImage."""
-        image = open_rgb(self.path(index))
-        return image if self.boxes is None or np.isnan(self.boxes[index]).any() else cropped(image, self.boxes[index])
+        return self.crop(open_rgb(self.path(index)), index)
+
+    def crop(self, frame: Image.Image, index: int) -> Image.Image:
+        return frame if self.boxes is None or np.isnan(self.boxes[index]).any() else cropped(frame, self.boxes[index])
+
+    def rows_by_file(self, indices: Iterable[int]) -> list[list[int]]:
+        """So that a frame with many boxes is decoded once."""
+        rows: dict[str, list[int]] = {}
+        for index in indices:
+            rows.setdefault(self.images[index], []).append(index)
+        return list(rows.values())
 
     def indices(self, split: str) -> np.ndarray:
         return np.flatnonzero(self.split == SPLITS.index(split))

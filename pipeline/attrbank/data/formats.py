@@ -8,8 +8,8 @@ from pathlib import Path
 from attrbank.core.errors import AttrbankError, nearest
 from attrbank.data.dataset import Dataset
 from attrbank.data.locate import find_file
-from attrbank.data.readers.lists import is_list
 from attrbank.data.readers.matlab import read_matlab
+from attrbank.data.rows.lists import is_list
 from attrbank.data.text import stream_lines
 from attrbank.settings.data import DataSettings
 
@@ -101,7 +101,7 @@ def choose_format(settings: DataSettings, root: Path) -> Format:
 
 def _format_of(file: Path, settings: DataSettings) -> str:
     suffix = file.suffix.lower()
-    if suffix in (".xls", ".ods", ".numbers", ".json"):
+    if suffix in (".xls", ".ods", ".numbers"):
         raise AttrbankError(f"{file}: {suffix} files are not read. Save it as .xlsx or CSV.")
     if suffix == ".mat":
         fields = read_matlab(file)

@@ -5,11 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace as replace_settings
 
 from attrbank.core.errors import AttrbankError
 from attrbank.core.groups import check_groups, check_names
 from attrbank.core.labels import numbered_identities
 from attrbank.data.dataset import Dataset
+from attrbank.data.discovery import label_file_in, named_folder
 from attrbank.data.formats import choose_format
 from attrbank.data.limits import check_size
 from attrbank.data.locate import MissingData
@@ -19,6 +21,8 @@ from attrbank.settings.data import DataSettings
 
 def load_dataset(settings: DataSettings, root: Path) -> Dataset:
     dataset = _read(settings, root)
+    if settings.metadata and not dataset.metadata:
+        raise AttrbankError(f"data.metadata names columns of a table, and {settings.name} is not read from one.")
     if settings.unseen and dataset.classes is None and settings.format != "peta":
         raise AttrbankError("data.unseen needs labels with a class column, or the source sets of --dataset peta.")
     return finish_dataset(dataset, settings)
@@ -49,6 +53,9 @@ def shaped(dataset: Dataset, settings: DataSettings) -> Dataset:
 
 
 def _read(settings: DataSettings, root: Path) -> Dataset:
+    if folder := named_folder(root, settings.file):
+        is_own = settings.format in ("auto", "table", "list")  # other readers know their files by name
+        settings = replace_settings(settings, file=str(label_file_in(folder, settings).absolute()) if is_own else None)
     form = choose_format(settings, root)
     if settings.partition and not form.has_partitions:
         raise AttrbankError(f"data.partition is {settings.partition}, but {settings.name} has only one partition, 0.")

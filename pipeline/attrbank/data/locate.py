@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from attrbank.core.errors import AttrbankError
+from attrbank.data.splits import split_in_name
 from attrbank.data.walk import HIDDEN
 
 DEPTH = 4
@@ -27,7 +28,7 @@ def _subfolders(folder: Path) -> list[Path]:
 def search_file(root: Path, *names: str) -> Path | None:
     """The shallowest file under `root` with one of these names, in any letter case."""
     for folder in folders_under(root):
-        for spelt in map(_Spelling(folder), names):
+        for spelt in map(Spelling(folder), names):
             if spelt and (folder / spelt).is_file():
                 return folder / spelt
     return None
@@ -46,29 +47,39 @@ def find_file(root: Path, stated: str | None, *names: str) -> Path:
     return found
 
 
-def image_paths(root: Path, names: Sequence[str], near: Path | None = None) -> list[str]:
+def image_paths(root: Path, names: Sequence[str], near: Path | None = None, split: int | None = None) -> list[str]:
     """`names` as paths relative to `root`: under `near`, or if it holds none of a sample, under the folder that does.
 
-    Where no folder does, they are left under `near`, to be reported missing there.
+    Where no folder does, they are left under `near`, to be reported missing there. `split` is the names' own.
     """
     base = near or root
     sample = names[:: max(1, len(names) // 20)]
 
     def held(folder: Path) -> int:
-        return sum(spelt is not None for spelt in map(_Spelling(folder), sample))
+        return sum(spelt is not None for spelt in map(Spelling(folder), sample))
 
     if not held(base):
         counts = {folder: held(folder) for folder in folders_under(root)}
-        best = [folder for folder, count in counts.items() if count == max(counts.values()) and count]
+        holders = of_split([folder for folder, count in counts.items() if count], root, split)
+        most = max((counts[folder] for folder in holders), default=0)
+        best = [folder for folder in holders if counts[folder] == most]
         if len(best) > 1:
             raise AttrbankError(
                 f"{sample[0]} and the other images are in both {best[0]} and {best[1]}. Name one with --data."
             )
         base = best[0] if best else base
     prefix = Path(os.path.relpath(base, root)).as_posix()
-    spelling = _Spelling(base)
+    spelling = Spelling(base)
     spelt = (spelling(name) or name for name in names)
     return [name if prefix == "." or os.path.isabs(name) else f"{prefix}/{name}" for name in spelt]  # noqa: PTH117
+
+
+def of_split(folders: list[Path], root: Path, split: int | None) -> list[Path]:
+    """Without the folders of other splits, if one is named for this split: train/ and test/ may each have a 1.jpg."""
+    named = [split_in_name(os.path.relpath(folder, root)) for folder in folders]
+    if split is None or split not in named:
+        return folders
+    return [folder for folder, own in zip(folders, named, strict=True) if own in (split, None)]
 
 
 class MissingData(AttrbankError):
@@ -79,7 +90,7 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-class _Spelling:
+class Spelling:
     """Names as the disk spells them, since tables made on Windows or macOS are free with letter case and accents."""
 
     def __init__(self, base: Path) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from attrbank.core.errors import AttrbankError, listing
+from attrbank.data.images import is_image_name
 from attrbank.data.locate import folded
 
 
@@ -46,3 +47,7 @@ class PathIndex:
 def _endings(path: str) -> list[str]:
     steps = [step for step in folded(path).replace("\\", "/").split("/") if step not in ("", ".", "..")]
     return ["/".join(steps[start:]) for start in range(len(steps))] or [""]
+
+
+def without_extension(path: str) -> str:
+    return path.rpartition(".")[0] if is_image_name(path) else path

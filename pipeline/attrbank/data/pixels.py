@@ -1,5 +1,6 @@
 """Every image of a data set decoded and resized once, into one uint8 array in the cache."""
 
+import functools
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from attrbank.core.errors import AttrbankError, listing
 from attrbank.data.dataset import Dataset
-from attrbank.data.images import UnreadableImage, resized
+from attrbank.data.images import UnreadableImage, open_rgb, resized
 from attrbank.execution.progress import Progress
 from attrbank.settings.schema import Settings
 from attrbank.store.cache import Cache
@@ -25,11 +26,15 @@ def decoded_pixels(dataset: Dataset, settings: Settings, cache: Cache) -> Path:
     if dataset.boxes is not None:
         inputs["boxes"] = json_digest(dataset.boxes.tolist())
 
-    def decode(index: int) -> np.ndarray | str:
-        try:
-            return resized(dataset.image(index), height, width)
-        except UnreadableImage as error:
-            return f"{dataset.path(index)}: {error}"
+    def decode(rows: list[int]) -> dict[int, np.ndarray | str]:
+        frame = functools.cache(functools.partial(open_rgb, dataset.path(rows[0])))
+        decoded: dict[int, np.ndarray | str] = {}
+        for row in rows:
+            try:
+                decoded[row] = resized(dataset.crop(frame(), row), height, width)
+            except UnreadableImage as error:
+                decoded[row] = f"{dataset.path(row)}: {error}"
+        return decoded
 
     def build(output: Path, _scratch: Path) -> None:
         shape = (len(dataset), height, width, 3)
@@ -41,7 +46,9 @@ def decoded_pixels(dataset: Dataset, settings: Settings, cache: Cache) -> Path:
             Progress("Decoding", len(dataset), "images") as bar,
         ):
             for start in range(0, len(dataset), BLOCK):
-                for decoded in pool.map(decode, range(start, min(start + BLOCK, len(dataset)))):
+                rows = range(start, min(start + BLOCK, len(dataset)))
+                block = {row: one for some in pool.map(decode, dataset.rows_by_file(rows)) for row, one in some.items()}
+                for decoded in map(block.__getitem__, rows):
                     if isinstance(decoded, str):
                         problems.append(decoded)
                     else:

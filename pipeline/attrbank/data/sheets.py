@@ -58,15 +58,20 @@ class Sheet:
     columns: list[Column]
     row_numbers: np.ndarray
     unit: str = "row"  # what the file's format calls a row
+    parts: tuple[Path, ...] = ()  # the files that were joined, if several
+    origins: np.ndarray | None = None  # for each row, an index into `parts`
 
     def __len__(self) -> int:
         return len(self.row_numbers)
 
     def place(self, row: int) -> str:
-        return f"{self.unit} {self.row_numbers[row]}"
+        within = f"{self.unit} {self.row_numbers[row]}"
+        return within if self.origins is None else f"{self.parts[self.origins[row]]}, {within}"
 
     def take(self, rows: np.ndarray) -> "Sheet":
-        return replace(self, columns=[column.take(rows) for column in self.columns], row_numbers=self.row_numbers[rows])
+        columns = [column.take(rows) for column in self.columns]
+        origins = None if self.origins is None else self.origins[rows]
+        return replace(self, columns=columns, row_numbers=self.row_numbers[rows], origins=origins)
 
     def problems(self, column: Column, wrong: Sequence[bool], expected: str) -> list[str]:
         """The first cells of `column` that hold one of the values marked `wrong`."""

@@ -1,5 +1,6 @@
 """Seeded splits for data that comes without them."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +20,20 @@ SPLIT_NAMES = {
 }
 
 
+def split_in_name(name: str) -> int | None:
+    """The one split that a name such as train_images, val2017 or TestLabels.csv speaks of."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+    splits = {SPLIT_NAMES[word] for word in map(str.lower, words) if word in SPLIT_NAMES}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def flagged_splits(name: str) -> tuple[int, int] | None:
+    """The splits that false and true stand for under a name such as is_train or is_valid."""
+    flag = re.fullmatch(r"(?:is|in|for)?([a-z]+?)(?:img|image|set|mask|split)?", re.sub(r"[\W_]", "", name.casefold()))
+    split = SPLIT_NAMES.get(flag[1]) if flag else None
+    return None if split is None else (TEST if split == TRAIN else TRAIN, split)
+
+
 def parse_splits(values: list[Any], source: str) -> np.ndarray:
     """Names of splits, or their numbers 0, 1 and 2."""
     known: dict[Any, int] = SPLIT_NAMES | {key: code for code in range(3) for key in (code, str(code))}
@@ -35,11 +50,7 @@ def complete_splits(dataset: Dataset, settings: DataSettings) -> Dataset:
     def drawn(images: np.ndarray, held_out_shares: list[float]) -> np.ndarray:
         if sum(held_out_shares) >= 1:
             raise AttrbankError("data.val_share and data.test_share leave nothing to train on.")
-        people = dataset.identities
-        if people is None:  # a file that is listed twice must still stay in one split
-            numbers: dict[str, int] = {}
-            people = np.array([numbers.setdefault(name, len(numbers)) for name in dataset.images])
-        people = numbered_identities(people)
+        people = _inseparable(dataset)
         shares = [1 - sum(held_out_shares), *held_out_shares]
         return draw_split(dataset.labels[images], people[images], shares, settings.seed)
 
@@ -57,6 +68,32 @@ def complete_splits(dataset: Dataset, settings: DataSettings) -> Dataset:
         split[split == TRAIN] = drawn(np.flatnonzero(split == TRAIN), [settings.val_share])
     order = np.argsort(split, kind="stable")
     return replace(dataset, split=split, split_is_drawn=dataset.split is None).take_images(order[split[order] >= 0])
+
+
+def _inseparable(dataset: Dataset) -> np.ndarray:
+    """A number that is equal for rows that must stay in one split: those of a person, a track or a file."""
+    if dataset.identities is not None and dataset.boxes is None:
+        return numbered_identities(dataset.identities)
+    files = file_numbers(dataset.images)
+    if dataset.identities is None:
+        return files
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    people = np.unique(numbered_identities(dataset.identities), return_inverse=True)[1] + files.max() + 1
+    links = coo_array((np.ones(len(files), bool), (files, people)), shape=(people.max() + 1,) * 2)
+    units = connected_components(links, directed=False)[1][files]
+    if (largest := np.bincount(units).max()) > len(units) / 2:
+        log.warning(
+            f"{largest:,} of {len(units):,} boxes are linked by shared frames and tracks, and must stay in one split, "
+            "so the others are small or empty. Label more clips, or give the splits in a column."
+        )
+    return units
+
+
+def file_numbers(images: list[str]) -> np.ndarray:
+    numbers: dict[str, int] = {}
+    return np.array([numbers.setdefault(name, len(numbers)) for name in images], np.int64)
 
 
 def hold_out(dataset: Dataset, kinds: np.ndarray, unseen: list[str | int]) -> Dataset:

@@ -16,6 +16,10 @@ def preset_folder(kind: str) -> Path:
     return (installed if installed.is_dir() else package.parents[1] / "configs") / kind
 
 
+def is_preset_name(name: str, kind: str) -> bool:
+    return any(path.stem == name.lower() for path in preset_folder(kind).glob("*.toml"))
+
+
 def find_toml(name: str, kind: str) -> tuple[Path, bool]:
     """The file that `name` stands for, and whether it is a preset."""
     presets = {path.stem: path for path in preset_folder(kind).glob("*.toml")}

@@ -1,115 +1,183 @@
-"""A user's own table of labels, with a row for each image or for each identity."""
+"""The one way from a user's rows, in any format and in one file or one for each split, to a Dataset."""
 
-import os
+from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
-from msgspec.structs import replace as replace_settings
 
-from attrbank.core.errors import AttrbankError, listing
+from attrbank.core.errors import AttrbankError
+from attrbank.core.labels import SPLITS, TRAIN, UNKNOWN
 from attrbank.core.log import log
-from attrbank.data.columns import KEY_NAMES, ROLE_NAMES, LabelColumns, canonical_key, find_roles, keys_of
+from attrbank.data.attributes import LabelColumns
+from attrbank.data.columns import ROLE_NAMES, canonical_key, frame_numbers, keys_of
 from attrbank.data.columns import image_names as image_names
 from attrbank.data.dataset import Dataset
-from attrbank.data.locate import find_file, image_paths
+from attrbank.data.discovery import split_files
+from attrbank.data.given_splits import split_of_column, with_found_splits
+from attrbank.data.joining import check_same_labels, has_labels, joined
+from attrbank.data.locate import find_file
 from attrbank.data.readers.common import groups_in_names
-from attrbank.data.sheets import Column, Sheet, plain_name, read_sheet
-from attrbank.data.splits import SPLIT_NAMES
-from attrbank.data.walk import images_under
+from attrbank.data.readers.identities import spread_over_images
+from attrbank.data.relocate import located
+from attrbank.data.repeats import with_repeats_settled
+from attrbank.data.roles import Roles, assign_roles
+from attrbank.data.rows.registry import read_rows
+from attrbank.data.sheets import Sheet, plain_name
+from attrbank.data.splits import split_in_name
 from attrbank.settings.data import DataSettings
+
+USUAL = ("labels.csv", "labels.tsv", "labels.xlsx", "labels.parquet")
+VIDEO_NAMES = frozenset({"video", "videoid", "videoname", "clip", "clipid", "sequence", "seq", "sequenceid"})
 
 
 def read(root: Path, settings: DataSettings) -> Dataset:
-    usual = ("labels.csv", "labels.tsv", "labels.xlsx", "labels.parquet")
-    return read_file(find_file(root, settings.file, *usual), root, settings)
+    file = find_file(root, settings.file, *USUAL)
+    return read_with_siblings(file, root, settings, lambda part: read_rows(part, settings))
 
 
 def read_file(file: Path, root: Path, settings: DataSettings, needs_images: bool = True) -> Dataset:
-    """Without `needs_images`, names of images stay as written, and are empty if the table has none."""
-    sheet, roles = _open(file, settings)
-    if needs_images and not roles.keys() & {"image", "identity"}:
+    """This file alone. Without `needs_images`, names of images stay as written, and are empty if it has none."""
+    return _dataset(assign_roles(read_rows(file, settings), settings), root, settings, [], needs_images)
+
+
+def read_with_siblings(file: Path, root: Path, settings: DataSettings, rows_of: Callable[[Path], Sheet]) -> Dataset:
+    """With the splits that the user made, be they other files, lists of images, or folders."""
+    files = split_files(file) if settings.find_splits else {TRAIN: file}
+    parts = {split: rows_of(part) for split, part in files.items()}
+    roles = assign_roles(joined(list(parts.values())), settings)
+    if len(parts) > 1 and len(usable := _usable(parts, roles, settings)) < len(parts):
+        parts, roles = usable, assign_roles(joined(list(usable.values())), settings)
+    if len(parts) > 1:
+        check_same_labels(list(parts.values()), roles.learnt)
+        log.info(f"Taking the splits from {', '.join(f'{part.file} ({SPLITS[s]})' for s, part in parts.items())}.")
+    dataset = _dataset(roles, root, settings, list(parts), needs_images=True)
+    if dataset.split is None and settings.find_splits:
+        return with_found_splits(dataset, settings.encoding)
+    return dataset
+
+
+def _usable(parts: dict[int, Sheet], roles: Roles, settings: DataSettings) -> dict[int, Sheet]:
+    """Without files that have no labels, as a competition's test file, or whose split the training file marks."""
+    given, usable = _split(roles, settings, list(parts)), {}
+    assert given is not None
+    for split, part in parts.items():
+        if split != TRAIN and split in given[: len(parts[TRAIN])]:
+            log.warning(f"Leaving out {part.file}, since {roles.sheet.file.name} has its own {SPLITS[split]} split.")
+        elif split != TRAIN and not has_labels(part, roles.learnt):
+            log.warning(f"Leaving out {part.file}, which has none of the labels of {roles.sheet.file.name}.")
+        else:
+            usable[split] = part
+    return usable
+
+
+def _dataset(roles: Roles, root: Path, settings: DataSettings, file_splits: list[int], needs_images: bool) -> Dataset:
+    sheet, keys = roles.sheet, roles.keys
+    if needs_images and not keys.keys() & {"image", "frame", "identity"}:
         raise AttrbankError(
-            f"{file} has no image column among: {', '.join(column.name for column in sheet.columns[:12])}. "
+            f"{sheet.file} has no image column among: {', '.join(column.name for column in sheet.columns[:12])}. "
             f"Call it {', '.join(ROLE_NAMES['image'][:3])} or filename, or name it with data.image_column."
         )
-    found = LabelColumns(sheet, settings).gather(roles)
+    roles.announce()
+    found = LabelColumns(sheet, settings).gather(roles.learnt)
     dataset = Dataset(
         root=root,
-        images=image_names(sheet, roles["image"]) if "image" in roles else [""] * len(sheet),
-        labels=np.stack(found.labels, axis=1),
+        images=_image_names(roles),
+        labels=np.concatenate(found.labels, axis=1),
         attributes=found.names,
-        split=_split(sheet, roles["split"]) if "split" in roles else None,
+        split=_split(roles, settings, file_splits),
         groups=groups_in_names(found.names) | found.exclusive,
         exclusive=list(found.exclusive),
-        identities=_identities(keys_of(roles["identity"])) if "identity" in roles else None,
-        classes=np.array(keys_of(roles["class"]), object) if "class" in roles else None,
-        label_files=[file],
+        identities=_identities(roles) if "identity" in keys else None,
+        classes=np.array(keys_of(keys["class"]), object) if "class" in keys else None,
+        boxes=_boxes(roles),
+        metadata={column.name: np.array(column.values, object)[column.codes] for column in roles.metadata},
+        label_files=list(sheet.parts or [sheet.file]),
+        columns=roles.described(found.reasons),
     )
     if not needs_images:
         return dataset
-    if "image" not in roles:
-        return _spread_over_images(dataset, sheet, roles["identity"], settings)
-    return replace(dataset, images=image_paths(root, dataset.images, file.parent))
+    if not keys.keys() & {"image", "frame"}:
+        return spread_over_images(dataset, sheet, keys["identity"], settings)
+    dataset = replace(dataset, images=_located(dataset, sheet, file_splits))
+    if "frame" in keys:
+        log.info(f"Taking frame {keys['frame'].texts()[0]} to be {dataset.path(0)}. CVAT counts frames from 0.")
+    if "class" in keys and keys["class"].role:
+        dataset = _without_bare_classes(dataset)
+    return with_repeats_settled(dataset, roles.learnt, settings)
 
 
-def _open(file: Path, settings: DataSettings) -> tuple[Sheet, dict[str, Column]]:
-    stated = {plain_name(name) for name in (settings.image_column, settings.identity_column) if name}
-    sheet = read_sheet(file, KEY_NAMES | stated, settings.encoding, settings.sheet)
-    return sheet, find_roles(sheet, settings)
+def _image_names(roles: Roles) -> list[str]:
+    if "image" in roles.keys:
+        return image_names(roles.sheet, roles.keys["image"])
+    if "frame" not in roles.keys:
+        return [""] * len(roles.sheet)
+    frames = frame_numbers(roles.sheet, roles.keys["frame"]).tolist()
+    folders = [f"{Path(video).stem}/" if video else "" for video in _videos(roles)]
+    return [f"{folder}frame_{frame:06d}" for folder, frame in zip(folders, frames, strict=True)]
 
 
-def _split(sheet: Sheet, column: Column) -> np.ndarray:
-    codes = [SPLIT_NAMES.get(canonical_key(value)) for value in column.values]
-    problems = sheet.problems(column, [code is None for code in codes], "train, val or test")
-    sheet.refuse(problems, f"To split by seed instead, add {column.name!r} to data.ignore_columns.")
-    return np.array(codes, np.int8)[column.codes]
+def _videos(roles: Roles) -> list[str]:
+    column = next((column for column in roles.metadata if plain_name(column.name) in VIDEO_NAMES), None)
+    return column.texts() if column else [""] * len(roles.sheet)
 
 
-def _identities(keys: list[str]) -> np.ndarray:
-    """Numbered in order of appearance. An image with no identity is a person of its own."""
+def _located(dataset: Dataset, sheet: Sheet, file_splits: list[int]) -> list[str]:
+    if sheet.origins is None:
+        return located(dataset.root, dataset.images, sheet.file.parent, split_in_name(sheet.file.stem))
+    ends = np.cumsum(np.bincount(sheet.origins)).tolist()
+    return [
+        path
+        for file, split, start, end in zip(sheet.parts, file_splits, [0, *ends], ends, strict=False)
+        for path in located(dataset.root, dataset.images[start:end], file.parent, split)
+    ]
+
+
+def _split(roles: Roles, settings: DataSettings, file_splits: list[int]) -> np.ndarray | None:
+    """A split column divides the training file further. The rows of other files are of their file's split."""
+    sheet, column, stated = roles.sheet, roles.keys.get("split"), bool(settings.split_column)
+    if sheet.origins is None:
+        return split_of_column(sheet, column, stated) if column else None
+    split, first = np.array(file_splits, np.int8)[sheet.origins], np.flatnonzero(sheet.origins == 0)
+    if column and set((own := column.take(first)).values) not in ({""}, {"0"}):
+        split[first] = split_of_column(sheet, own, stated)
+    return split
+
+
+def _identities(roles: Roles) -> np.ndarray:
+    """Numbered in order of appearance. An image with none is a person of its own, and -1 is no known person."""
+    column, origins = roles.keys["identity"], roles.sheet.origins
+    keys: list[str] = keys_of(column)
+    if plain_name(column.name).startswith("track"):  # trackers count anew in each video
+        files = [0] * len(keys) if origins is None else origins.tolist()
+        keys = [key and f"{file}/{video}/{key}" for file, video, key in zip(files, _videos(roles), keys, strict=True)]
     numbers: dict[str | int, int] = {}
-    return np.array([numbers.setdefault(key or row, len(numbers)) for row, key in enumerate(keys)], np.int32)
+    people = np.array([numbers.setdefault(key or row, len(numbers)) for row, key in enumerate(keys)], np.int32)
+    people[np.array([canonical_key(value) in ("-1", "-1.0") for value in column.values])[column.codes]] = -1
+    return people
 
 
-def _spread_over_images(people: Dataset, sheet: Sheet, identity: Column, settings: DataSettings) -> Dataset:
-    """Give each image the labels of its identity."""
-    keys, row_of = keys_of(identity), dict[str, int]()
-    problems = sheet.problems(identity, [not canonical_key(value) for value in identity.values], "an identity")
-    for row, key in enumerate(keys):
-        if row_of.setdefault(key, row) != row and key:
-            problems.append(
-                f"row {sheet.row_numbers[row]}, {identity.title}: {key!r} repeats row {sheet.row_numbers[row_of[key]]}"
-            )
-    sheet.refuse(problems, "With no image column, each row must be one identity's labels. Or set data.image_column.")
-    if settings.image_list:
-        file = find_file(people.root, settings.image_list)
-        listed, roles = _open(file, replace_settings(settings, sheet=None, ignore_columns=[], categorical=[]))
-        if not {"image", "identity"} <= roles.keys():
-            raise AttrbankError(f"data.image_list: {file} must have an image column and an identity column.")
-        wrong = [canonical_key(value) not in row_of for value in roles["identity"].values]
-        listed.refuse(listed.problems(roles["identity"], wrong, f"an identity of {sheet.file.name}"))
-        dataset = people.take_images(np.array([row_of[key] for key in keys_of(roles["identity"])]))
-        images = image_paths(people.root, image_names(listed, roles["image"]), file.parent)
-        split = _split(listed, roles["split"]) if "split" in roles else dataset.split
-        return replace(dataset, images=images, split=split, label_files=[sheet.file, file])
-    names = [Path(os.path.relpath(path, people.root)).as_posix() for path in images_under(people.root)]
-    rows = {name: owner for name in names if (owner := _owner(PurePosixPath(name), row_of)) is not None}
-    if not rows:
-        raise AttrbankError(
-            f"{sheet.file} has no image column, so its rows were taken as identities, but no image under {people.root} "
-            f"is in a folder named {keys[0]} or is named {keys[0]}_*.jpg. Set data.image_column or data.image_list."
-        )
-    if len(rows) < len(names):
-        log.warning(
-            listing("These images belong to no identity of the table:", [name for name in names if name not in rows])
-        )
-    return replace(people.take_images(np.array(list(rows.values()))), images=list(rows))
-
-
-def _owner(image: PurePosixPath, row_of: dict[str, int]) -> int | None:
-    """The identity that an image's folder, or else the start of its name, gives."""
-    keys = map(
-        canonical_key, (image.parent.name, image.stem, image.stem.rpartition("_")[0], image.stem.partition("_")[0])
+def _boxes(roles: Roles) -> np.ndarray | None:
+    if roles.box is None:
+        return None
+    sheet, edges = roles.sheet, roles.box.edges(roles.sheet)
+    empty = np.flatnonzero((edges[:, 2:] <= edges[:, :2]).any(axis=1)).tolist()
+    sheet.refuse(
+        [f"{sheet.place(row)}: the box {edges[row].tolist()} has no area" for row in empty],
+        "If the last two numbers are a width and a height, set data.box_format=size.",
     )
-    return next((row_of[key] for key in keys if key in row_of), None)
+    if whole := int(np.isnan(edges[:, 0]).sum()):
+        log.info(f"{whole:,} rows of {sheet.file.name} have no box, and stand for their whole image.")
+    return edges.astype(np.float32)
+
+
+def _without_bare_classes(dataset: Dataset) -> Dataset:
+    """Without boxes of a kind that has no attributes at all, as cars may be in a file of people."""
+    assert dataset.classes is not None
+    labelled = set(dataset.classes[(dataset.labels != UNKNOWN).any(axis=1)].tolist())
+    kept = np.array([kind in labelled for kind in dataset.classes.tolist()])
+    if kept.all():
+        return dataset
+    bare = ", ".join(sorted(set(dataset.classes[~kept].tolist())))
+    log.info(f"Leaving out {np.count_nonzero(~kept):,} boxes of kinds that have no attributes: {bare}.")
+    return dataset.take_images(np.flatnonzero(kept))

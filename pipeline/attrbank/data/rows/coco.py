@@ -18,7 +18,7 @@ def fits(content: Any) -> bool:
 
 def read(file: Path, content: Any) -> Sheet:
     names = {attribute["id"]: attribute["name"] for attribute in content.get("attributes", [])}
-    if crowds := sum(bool(annotation.get("iscrowd")) for annotation in content["annotations"]):
+    if crowds := sum(map(_is_crowd, content["annotations"])):
         log.info(f"Leaving out {crowds:,} annotations of {file.name}, which are marked as crowds.")
     return sheet_of_records(file, _boxes(content, names), "box", ROLES, {"attributes": list(names.values())})
 
@@ -29,7 +29,7 @@ def _boxes(content: Any, attribute_names: dict[int, str]) -> Iterator[Record]:
         raise ValueError("two images have the same id")
     labels = {category["id"]: category["name"] for category in content.get("categories", [])}
     for annotation in content["annotations"]:
-        if annotation.get("iscrowd"):
+        if _is_crowd(annotation):
             continue
         given = annotation.get("attribute_ids", annotation.get("attributes"))
         by_name = dict(annotation["attributes"]) if isinstance(annotation.get("attributes"), dict) else {}
@@ -41,7 +41,9 @@ def _boxes(content: Any, attribute_names: dict[int, str]) -> Iterator[Record]:
         if "score" in annotation:
             record["score"] = annotation["score"]
         if isinstance(given, list):
-            record["attributes"] = [
-                attribute_names[tag] if attribute_names and type(tag) is int else tag for tag in given
-            ]
+            record["attributes"] = [attribute_names.get(tag, tag) for tag in given]
         yield with_attributes(record, by_name)
+
+
+def _is_crowd(annotation: Record) -> bool:
+    return bool(float(annotation.get("iscrowd") or 0))

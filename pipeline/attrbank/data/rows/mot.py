@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from attrbank.data.codings import as_number
+from attrbank.data.columns import canonical_key
 from attrbank.data.sheets import Sheet, sheet_of_rows
 from attrbank.data.text import numbered_lines
 
@@ -14,11 +15,11 @@ ROLES = ("frame from 1", "identity", "box", "box", "box", "box")
 
 def fits(first_line: str) -> bool:
     cells = _cells(first_line)
-    return 6 <= len(cells) <= 10 and cells[0].isdigit() and None not in map(as_number, cells)
+    return 6 <= len(cells) <= 10 and canonical_key(cells[0]).isdigit() and None not in map(as_number, cells)
 
 
 def read(file: Path, encoding: str) -> Sheet:
-    lines = numbered_lines(file, encoding)
+    lines = [(number, line) for number, line in numbered_lines(file, encoding) if any(_cells(line))]
     width = len(_cells(lines[0][1]))
     header = [*NAMES, *(f"field {number + 1}" for number in range(len(NAMES), width))][:width]
     sheet = sheet_of_rows(file, header, ((number, _cells(line)) for number, line in lines), ragged=False)
@@ -27,4 +28,6 @@ def read(file: Path, encoding: str) -> Sheet:
 
 
 def _cells(line: str) -> list[str]:
-    return re.split(r"\s*,\s*|\s+", line.rstrip(", "))
+    """With semicolons or tabs between cells, a comma is a decimal mark."""
+    line = line.replace('"', "").rstrip(",; \t")
+    return re.split(r" *[;\t] *" if re.search("[;\t]", line) else r" *, *| +", line)

@@ -60,6 +60,8 @@ def with_attributes(record: Record, attributes: Mapping[str, Any]) -> Record:
 
 def corners(left: float, top: float, right: float, bottom: float, degrees: float = 0) -> Record:
     """The columns of a box, or of the upright box around one that is turned about its centre."""
+    if not all(map(math.isfinite, (left, top, right, bottom, degrees))):
+        raise ValueError(f"the box {left, top, right, bottom}, turned by {degrees} degrees, is not finite")
     if degrees:
         cosine, sine = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
         width, height = right - left, bottom - top

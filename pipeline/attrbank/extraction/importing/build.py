@@ -8,9 +8,10 @@ import numpy as np
 from attrbank.bank.meta import BankMeta
 from attrbank.bank.plan import at_most, plain_images, planned_bytes, planned_rows, stored_values
 from attrbank.bank.quantise import Quantiser
-from attrbank.bank.writer import ImageTable, finish_bank, start_bank, write_array, write_attribute, write_rows
+from attrbank.bank.writer import Features, ImageTable, finish_bank, start_bank, write_array, write_attribute, write_rows
 from attrbank.core.labels import TRAIN
 from attrbank.execution.progress import Progress
+from attrbank.extraction.importing.halves import rescaling
 from attrbank.extraction.importing.inputs import Inputs
 from attrbank.heads.logistic import LogisticLoss, Standardiser, fit_ridge, linear
 from attrbank.settings.schema import Stage2Settings
@@ -30,6 +31,10 @@ def write_imported(output: Path, inputs: Inputs, settings: Stage2Settings, low: 
         output, planned_bytes(labels, split, settings, dim, 0)[0], "The bank", "Lower stage2.max_plain_rows."
     )
     quantiser = Quantiser.spanning(np.broadcast_to(low, shape), np.broadcast_to(high, shape), settings.dtype)
+    rescaled = rescaling(low, high) if settings.dtype == "float16" else None
+    if rescaled:
+        scale, offset = (np.broadcast_to(values, shape).copy() for values in (rescaled.scale, rescaled.offset))
+        quantiser = Quantiser(scale, offset, settings.dtype)
     held_out = None if shared else np.flatnonzero(split != TRAIN)
     start_bank(output)
     if shared:
@@ -42,6 +47,8 @@ def write_imported(output: Path, inputs: Inputs, settings: Stage2Settings, low: 
         for attribute in range(count):
             plain = plain_images(labels, split, attribute, settings)
             features = partial(inputs.of_attribute, attribute)
+            if rescaled:
+                features = partial(_shrunk, features, quantiser.of(attribute))
             clipped += write_attribute(output, attribute, quantiser.of(attribute), features, plain, held_out)
             bar.update()
     logits, classifier = _stage1(output, inputs, settings.seed)
@@ -66,6 +73,11 @@ def write_imported(output: Path, inputs: Inputs, settings: Stage2Settings, low: 
         logits,
         classifier,
     )
+
+
+def _shrunk(features: Features, quantiser: Quantiser, images: np.ndarray) -> np.ndarray:
+    """A float16 quantiser decodes with its scale and offset, but stores values as it is given them."""
+    return (features(images) - quantiser.offset) / quantiser.scale
 
 
 def _stage1(output: Path, inputs: Inputs, seed: int) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray] | None]:

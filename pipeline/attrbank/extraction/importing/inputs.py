@@ -1,28 +1,32 @@
 """What `bank import` was given, checked and lined up row by row."""
 
 import hashlib
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from attrbank.core.errors import AttrbankError
+from attrbank.core.errors import AttrbankError, listing
+from attrbank.core.groups import check_names
 from attrbank.core.labels import TRAIN
+from attrbank.core.log import log
 from attrbank.data.codings import numeric_labels
 from attrbank.data.dataset import Dataset
+from attrbank.data.images import is_image_name
 from attrbank.data.limits import check_size
 from attrbank.data.load import finish_dataset, load_dataset
-from attrbank.data.matching import PathIndex
+from attrbank.data.matching import PathIndex, without_extension
 from attrbank.data.readers import table
 from attrbank.data.readers.common import numbered_attributes
 from attrbank.data.sheets import TABLE_SUFFIXES
-from attrbank.data.splits import parse_splits
-from attrbank.data.text import read_lines
-from attrbank.extraction.importing.arrays import members, open_array, pieces
+from attrbank.extraction.importing.arrays import open_array, pieces
+from attrbank.extraction.importing.given import Given
 from attrbank.settings.data import DataSettings
+from attrbank.store.files import json_digest
 
-ROLES = ("labels", "logits", "split", "identities", "names", "images")
+LABEL_TABLE_SUFFIXES = (*TABLE_SUFFIXES, ".json", ".jsonl", ".ndjson", ".xml")
+LEAST_PROBABILITY = 1e-7
+_ROW = ""  # no column of metadata has this name
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,12 @@ class Inputs:
         return np.asarray(
             self.features[rows] if self.features.ndim == 2 else self.features[rows, attribute], np.float32
         )
+
+    @property
+    def images_digest(self) -> str:
+        """Equal for two imports of the same labelled images, whatever their features and folders."""
+        names = [without_extension(PureWindowsPath(name).name) for name in self.dataset.images]
+        return self.dataset.digest_with(json_digest(names))
 
     def scan(self) -> tuple[str, np.ndarray, np.ndarray]:
         """One pass over the features: their digest, and each dimension's range in train. Refuses NaN and infinity."""
@@ -76,79 +86,116 @@ def gather_inputs(
     matrix = open_array(features, "features", spill)
     if matrix.ndim not in (2, 3) or not matrix.size:
         raise AttrbankError(f"The features have shape {matrix.shape}, expected N × M or N × C × M.")
-    bundled = members(features)
-    given = {role: source for role in ROLES if (source := sources.get(role) or (features if role in bundled else None))}
-
-    def per_row(role: str) -> np.ndarray | None:
-        values = _values(given[role], role, spill) if role in given else None
-        if values is not None and len(values) != len(matrix):
-            raise AttrbankError(f"The features have {len(matrix):,} rows, but the {role} have {len(values):,}.")
-        return values
-
-    images = per_row("images")
-    if root is not None:
-        dataset, rows = _matched(load_dataset(settings, root), images)
+    given = Given.of(features, sources, len(matrix), spill)
+    if root is None:
+        dataset, rows = _own_labels(given, settings, by_attribute=matrix.ndim == 3 or "logits" in given.sources)
     else:
-        whole = _labelled(given, per_row, settings, spill, len(matrix))
-        dataset = finish_dataset(replace(whole, images=[str(row) for row in range(len(whole))]), settings)
-        rows = np.array(dataset.images, np.int64)
-        names = whole.images if images is None else images.astype(str).ravel().tolist()
-        dataset = replace(dataset, images=[names[row] for row in rows])
-        if dataset.attributes != whole.attributes and (matrix.ndim == 3 or "logits" in given):
-            raise AttrbankError(
-                "data.attributes cannot pick among per-attribute features or logits. Use refit.attributes."
-            )
-    logits, count = per_row("logits"), len(dataset.attributes)
+        dataset, rows = _labels_of_dataset(given, load_dataset(settings, root))
+    logits, count = given.per_row("logits"), len(dataset.attributes)
     if matrix.ndim == 3 and matrix.shape[1] != count:
         raise AttrbankError(f"The features are for {matrix.shape[1]} attributes, but the labels have {count}.")
     if logits is not None and logits.shape[1:] != (count,):
         raise AttrbankError(f"The logits have shape {logits.shape}, expected {(len(matrix), count)}.")
     if not len(dataset.indices("train")):
         raise AttrbankError("No row is in the train split, so there is nothing to bank.")
-    return Inputs(dataset, matrix, rows, None if logits is None else finite(logits, "logits")[rows])
+    return Inputs(dataset, matrix, rows, None if logits is None else _as_logits(finite(logits, "logits"))[rows])
 
 
-def _values(source: str, role: str, spill: Path) -> np.ndarray:
-    if role not in ("labels", "logits") and Path(source).suffix.lower() == ".txt":
-        return np.array(read_lines(Path(source)))
-    values = open_array(source, role, spill)
-    return values.astype(str) if values.dtype.kind == "S" else values
+def _as_logits(values: np.ndarray) -> np.ndarray:
+    """No classifier's logits all lie between 0 and 1, and as logits they would say yes to everything."""
+    if values.min() < 0:
+        return values
+    if values.max() > 1:
+        raise AttrbankError(
+            "No logit is below 0, so the model would say yes to everything. "
+            "Give logits, or probabilities from 0 to 1, and not percentages or scores."
+        )
+    log.warning("The logits all lie between 0 and 1, so they are taken as probabilities and turned into logits.")
+    probabilities = values.astype(np.float64).clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
+    return (np.log(probabilities) - np.log1p(-probabilities)).astype(np.float32)
 
 
-def _labelled(
-    given: dict[str, str], per_row: Callable[[str], np.ndarray | None], settings: DataSettings, spill: Path, count: int
-) -> Dataset:
-    """Labels in the order of the features, from a table or from arrays."""
-    if "labels" not in given:
+def _own_labels(given: Given, settings: DataSettings, by_attribute: bool) -> tuple[Dataset, np.ndarray]:
+    """Labels from a table or from arrays, and the row of the features for each."""
+    if "labels" not in given.sources:
         raise AttrbankError("Give the labels with --labels, or a data set with --dataset and --images.")
-    file = Path(given["labels"])
-    if file.suffix.lower() in TABLE_SUFFIXES:
-        dataset = table.read_file(file, file.parent, settings, needs_images=False)
-        if len(dataset) != count:
-            raise AttrbankError(f"The features have {count:,} rows, but the labels have {len(dataset):,}.")
-    else:
-        values = per_row("labels")
-        assert values is not None
-        if values.ndim > 2 or values.dtype.kind not in "biuf":
-            raise AttrbankError(f"The labels are {values.dtype} of shape {values.shape}, expected N × C numbers.")
-        values = values.reshape(count, -1)
-        check_size(file, *values.shape)
-        names = numbered_attributes(values.shape[1])
-        if "names" in given:
-            names = _values(given["names"], "names", spill).astype(str).ravel().tolist()
-            if len(names) != values.shape[1]:
-                raise AttrbankError(f"There are {len(names)} names, but the labels have {values.shape[1]} columns.")
-        dataset = Dataset(file.parent, [""] * count, numeric_labels(values, names, file, settings.coding), names)
-    if (split := per_row("split")) is not None:
-        dataset = replace(dataset, split=parse_splits(split.ravel().tolist(), given["split"]))
-    if (identities := per_row("identities")) is not None:
-        dataset = replace(dataset, identities=identities.ravel())
-    return dataset
+    is_table = Path(given.sources["labels"]).suffix.lower() in LABEL_TABLE_SUFFIXES
+    whole, rows = _from_table(given, settings) if is_table else (_from_array(given, settings), np.arange(given.count))
+    if (split := given.split()) is not None:
+        whole = replace(whole, split=split[rows])
+    if (identities := given.per_row("identities")) is not None:
+        whole = replace(whole, identities=identities.ravel()[rows])
+    images = given.texts("images") if "images" in given.sources else None
+    names = whole.images if images is None else [images[row] for row in rows]
+    # Rows stand in for names while splits are drawn. Only boxes of one frame have a name in common.
+    stand_ins = whole.images if whole.boxes is not None and whole.images[0] else list(map(str, range(len(whole))))
+    numbered = replace(whole, images=stand_ins, metadata=whole.metadata | {_ROW: np.arange(len(whole))})
+    dataset = finish_dataset(numbered, settings)
+    order = dataset.metadata.pop(_ROW)
+    if dataset.attributes != whole.attributes and by_attribute:
+        raise AttrbankError("data.attributes cannot pick among per-attribute features or logits. Use refit.attributes.")
+    return replace(dataset, images=[names[row] for row in order]), rows[order]
 
 
-def _matched(dataset: Dataset, images: np.ndarray | None) -> tuple[Dataset, np.ndarray]:
-    """The images of a data set that have features, and their rows, matched by path or else by file name."""
+def _from_table(given: Given, settings: DataSettings) -> tuple[Dataset, np.ndarray]:
+    file = Path(given.sources["labels"])
+    dataset = _named(table.read_file(file, file.parent, settings, needs_images=False), given)
+    if dataset.images[0] and (images := given.image_names(len(dataset.attributes))):
+        return _matched(dataset, images, str(file))
+    if len(dataset) != given.count:
+        raise AttrbankError(f"The features have {given.count:,} rows, but the labels have {len(dataset):,}.")
+    if dataset.images[0]:
+        log.info(f"Taking the features to be in the order of {file.name}. With --images they are matched by name.")
+    return dataset, np.arange(given.count)
+
+
+def _from_array(given: Given, settings: DataSettings) -> Dataset:
+    file, values = Path(given.sources["labels"]), given.per_row("labels")
+    assert values is not None
+    if values.ndim > 2 or values.dtype.kind not in "biuf":
+        raise AttrbankError(f"The labels are {values.dtype} of shape {values.shape}, expected N × C numbers.")
+    values = values.reshape(given.count, -1)
+    check_size(file, *values.shape)
+    names = given.texts("names") if "names" in given.sources else numbered_attributes(values.shape[1])
+    if len(names) != values.shape[1]:
+        raise AttrbankError(f"There are {len(names)} names, but the labels have {values.shape[1]} columns.")
+    return Dataset(file.parent, [""] * given.count, numeric_labels(values, names, file, settings.coding), names)
+
+
+def _labels_of_dataset(given: Given, dataset: Dataset) -> tuple[Dataset, np.ndarray]:
+    if stated := [f"--{role}" for role in ("split", "identities") if role in given.stated]:
+        raise AttrbankError(f"--dataset gives the splits and identities. Drop {' and '.join(stated)}, or use --labels.")
+    if unused := [role for role in ("labels", "split", "identities") if role in given.sources]:
+        log.warning(f"The data set's labels and splits are used, and not the {', '.join(unused)} beside the features.")
+    images = given.image_names(len(dataset.attributes))
     if images is None:
         raise AttrbankError("With --dataset, --images must list the image of each row of the features, one a line.")
-    found = PathIndex(dataset.images).find_all(images.astype(str).ravel().tolist(), "the data set")
+    return _matched(_named(dataset, given), images, "the data set")
+
+
+def _named(dataset: Dataset, given: Given) -> Dataset:
+    """Labels that have names, in the order of `names`, which is that of the logits. Wholly new names replace them."""
+    if "names" not in given.sources or given.names_are_images(len(dataset.attributes)):
+        return dataset
+    names = given.texts("names")
+    if len(names) == len(dataset.attributes) and set(names).isdisjoint(dataset.attributes):
+        new = dict(zip(dataset.attributes, names, strict=True))
+        log.info(listing("Renaming the attributes in their order:", [f"{old}: {name}" for old, name in new.items()]))
+        groups = {group: [new[name] for name in members] for group, members in dataset.groups.items()}
+        return replace(dataset, attributes=names, groups=groups)
+    check_names(names, dataset.attributes, "--names")
+    return dataset if names == dataset.attributes else dataset.take_attributes(names)
+
+
+def _matched(dataset: Dataset, images: list[str], among: str) -> tuple[Dataset, np.ndarray]:
+    """The images of a data set that have features, and their rows, matched by path or else by file name."""
+    known = dataset.images
+    if is_image_name(images[0]) != is_image_name(known[0]):
+        images, known = list(map(without_extension, images)), list(map(without_extension, known))
+    index = PathIndex(known)
+    if len(images) == len(known) and all(row in index.find(image) for row, image in enumerate(images)):
+        return dataset, np.arange(len(images))  # as it must be where boxes of one frame share a name
+    found = index.find_all(images, among)
+    if len(found) < len(dataset):
+        log.info(f"Leaving out {len(dataset) - len(found):,} images of {among}, which have no features.")
     return dataset.take_images(np.sort(found)), np.argsort(found)
