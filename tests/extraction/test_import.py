@@ -159,15 +159,16 @@ def test_names_order_or_replace_those_of_a_table(option):
     assert "--names" in refusal("bank", "import", *options, *saved(**arrays, names=list("abz")))
 
 
-@pytest.mark.parametrize("scale", [1e-9, 1e6])
+@pytest.mark.parametrize(("scale", "shift"), [(1e-9, 3), (1e6, 3), (1, 5000)])
 @pytest.mark.parametrize("per_attribute", [False, True])
-def test_float16_holds_features_of_any_size(scale, per_attribute):
-    features = (DATA["features"] + 3) * scale
+def test_float16_holds_features_of_any_size(scale, shift, per_attribute):
+    features = (DATA["features"] + shift) * scale
     given = features[:, None].repeat(3, axis=1) if per_attribute else features
     bank = imported("--set", "stage2.dtype=float16", **DATA | {"features": given})["path"]
     expected = features[(DATA["split"] == 0) & (DATA["labels"][:, 1] == 1)]
     assert attrbank.open_bank(bank).features("attribute_1", "positive") == pytest.approx(expected, abs=0.01 * scale)
-    assert attrbank.run_refit(bank=bank)["metrics"]["refit"]["test"]["mA"] > 80 or scale < 1
+    if scale >= 1:
+        assert attrbank.run_refit(bank=bank)["metrics"]["refit"]["test"]["mA"] > 80
 
 
 def test_two_imports_of_the_same_images_say_so():
