@@ -115,3 +115,24 @@ def test_nothing_outside_the_cache_or_of_the_users_is_touched(tiny, exported):
     assert "Nothing in" in refusal("clean", "--cache", tiny.cache, Path("other disk", tiny.bank.name), "--yes")
     assert folder_size(Path("other disk")) == size
     assert (tiny.cache / "my-model/manifest.json").exists() and (tiny.cache / "notes/draft.partial").exists()
+
+
+def test_clean_beside_a_running_sweep_changes_none_of_its_results(tiny, monkeypatch):
+    from attrbank.heads.head import Head
+
+    grid, write, plans = {"refit.seed": [1, 2, 3]}, Head.write, []
+    alone = attrbank.run_sweep(grid, bank=tiny.bank, cache="alone", workers=1)
+
+    def cleaning_first(head, folder):
+        plans.append(cli_json("clean", "--all", "--yes"))
+        write(head, folder)
+
+    monkeypatch.setattr(Head, "write", cleaning_first)
+    beside = attrbank.run_sweep(grid, bank=tiny.bank, workers=1)
+    assert len(plans) == 3 and beside["table"] == alone["table"]
+    assert len(attrbank.cache_status(where=["stage=refit", "refit.seed>0"])["results"]) == 3
+
+
+def test_no_lock_file_stays(tiny):
+    cli("clean", "--all", "--yes")
+    assert [path for path in tiny.cache.rglob("*") if path.is_file()] == []

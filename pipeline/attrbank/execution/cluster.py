@@ -1,13 +1,14 @@
 """Tasks on a Dask cluster."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from attrbank.core.errors import AttrbankError, needs_extra
 from attrbank.core.urls import redacted
+from attrbank.execution.pools import Pool, Tasks
 
 CLUSTER_TIMEOUT_SECONDS = 15
 POLL_SECONDS = 0.05
@@ -36,20 +37,21 @@ def _wait_for_worker(client: Any) -> None:
         raise AttrbankError("The Dask scheduler has no worker. Start one with `dask worker ADDRESS`.") from error
 
 
-def run_on_cluster(client: Any, tasks: Sequence[Callable[[], Any]], report: Callable[[int, Any], None]) -> None:
+@contextmanager
+def cluster_pool(client: Any, tasks: Tasks) -> Iterator[Pool]:
     from distributed import KilledWorker
 
-    pending = {client.submit(task, pure=False): index for index, task in enumerate(tasks)}
+    def finished(futures: list[Any]) -> Iterator[tuple[Any, Any]]:
+        done = [future for future in futures if future.done()]
+        for future in done:
+            with suppress(TimeoutError):  # its worker died holding the result, which is being made again
+                yield future, future.result(timeout=CLUSTER_TIMEOUT_SECONDS)
+        if not done:
+            time.sleep(POLL_SECONDS)
+            _wait_for_worker(client)
+
     try:
-        while pending:
-            done = [future for future in pending if future.done()]
-            for future in done:
-                with suppress(TimeoutError):  # its worker died holding the result, which is being made again
-                    result = future.result(timeout=CLUSTER_TIMEOUT_SECONDS)
-                    report(pending.pop(future), result)
-            if not done:
-                time.sleep(POLL_SECONDS)
-                _wait_for_worker(client)
+        yield Pool(len(tasks), lambda index: client.submit(tasks[index], pure=False), finished)
     except (KilledWorker, CancelledError) as error:
         raise AttrbankError(
             f"The cluster gave up a task: {redacted(str(error))} Finished work is kept; run the command again."

@@ -31,6 +31,7 @@ class Progress:
         elif time.monotonic() > self.show_at and self.done != self.total and not is_follower():
             from tqdm import tqdm
 
+            tqdm.monitor_interval = 0  # its thread would make forking unsafe, and so turn the process pool off
             interval = 0.2 if sys.stderr.isatty() else 20  # a log file gets few updates
             self.bar = tqdm(
                 desc=self.description,

@@ -45,7 +45,8 @@ class Staging:
 
     def read(self, name: str, entry: str) -> np.ndarray:
         try:
-            with np.load(self.path(name)) as archive:
+            # Opened here: NumPy leaves a damaged file open, and Windows could then not delete it.
+            with self.path(name).open("rb") as file, np.load(file) as archive:
                 return archive[entry]
         except (BadZipFile, ValueError, EOFError, KeyError) as error:
             self.path(name).unlink(missing_ok=True)

@@ -13,13 +13,14 @@ from msgspec.structs import replace as with_fields
 from attrbank.bank.plan import TRAJECTORY
 from attrbank.bank.quantise import Quantiser
 from attrbank.core.errors import AttrbankError
-from attrbank.execution import workers
+from attrbank.execution import pools
+from attrbank.execution.workers import usable_cores
 from attrbank.extraction.goat import Walker
 from attrbank.extraction.quantise import DeviceQuantiser
 from attrbank.extraction.staging import Arrays
 from attrbank.network.backbone import freeze_layers
 from attrbank.network.batches import in_batches, prefetched, upload
-from attrbank.network.device import accelerated, choose_device, device_advice
+from attrbank.network.device import accelerated, choose_device, device_advice, release_memory
 from attrbank.network.factory import load_network
 from attrbank.network.network import pooled_windows
 from attrbank.network.precision import settled
@@ -33,6 +34,7 @@ _turn = threading.Lock()
 
 def release_network() -> None:
     _loaded.clear()
+    release_memory()
 
 
 @dataclass(frozen=True)
@@ -124,8 +126,8 @@ class Extraction:
 
 def _worker_device(name: str) -> torch.device:
     """Local workers share out the GPUs, or the cores."""
-    if not workers.worker_slot:
+    if not pools.worker_slot:
         return choose_device(name)
-    number, count = workers.worker_slot
-    torch.set_num_threads(max(1, workers.usable_cores() // count))
+    number, count = pools.worker_slot
+    torch.set_num_threads(max(1, usable_cores() // count))
     return choose_device(name, number % max(torch.cuda.device_count(), 1))

@@ -47,7 +47,10 @@ def _sent(tensor: Tensor, device: torch.device) -> Tensor:
 def rescaled(pixels: Tensor, size: list[int]) -> Tensor:
     """Images (B, H, W, 3) at another height and width."""
     planes = pixels.permute(0, 3, 1, 2).float()
-    return torch.nn.functional.interpolate(planes, size, mode="bilinear", antialias=True).permute(0, 2, 3, 1)
+    if planes.device.type == "mps":  # where older torch cannot antialias
+        planes = planes.cpu()
+    smaller = torch.nn.functional.interpolate(planes, size, mode="bilinear", antialias=True)
+    return smaller.to(pixels.device).permute(0, 2, 3, 1)
 
 
 def flip_and_crop(pixels: Tensor, flip: bool, pad: int, rng: np.random.Generator) -> Tensor:

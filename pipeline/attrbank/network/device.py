@@ -1,11 +1,12 @@
 """Choosing the device, and making a network fast on it."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 from msgspec.structs import replace as with_fields
-from torch._dynamo.exc import BackendCompilerFailed
+from torch._dynamo.exc import TorchDynamoException
 
 from attrbank.core.errors import AttrbankError
 from attrbank.network.network import Network
@@ -25,7 +26,7 @@ def choose_device(name: str, own_gpu: int | None = None) -> torch.device:
         if name == "cuda" and own_gpu is not None:
             device = torch.device("cuda", own_gpu)
             torch.cuda.set_device(device)
-        torch.empty(1, device=device)
+        (torch.ones(1, device=device) + 1).item()  # a card that this torch has no kernels for still allocates
     except (RuntimeError, AssertionError, AttributeError, NotImplementedError) as error:
         reason = str(error).splitlines()[0]
         raise AttrbankError(f"run.device: cannot use {name} ({reason}). Use auto, cpu, cuda, cuda:1 or mps.") from error
@@ -41,7 +42,9 @@ def half_type(precision: str, device: torch.device) -> torch.dtype | None:
 
 def accelerated(network: Network, device: torch.device, run: RunSettings) -> Network:
     """`network` itself, moved to the device, channels-last, and in the precision and compilation asked for."""
-    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    # On MPS, older torch fails in the backward pass of a channels-last batch norm.
+    layout = torch.contiguous_format if device.type == "mps" else torch.channels_last
+    network.to(device, memory_format=layout)  # type: ignore[call-overload]
     if run.precision == "fastest" and device.type == "cpu":
         run = with_fields(run, precision=fastest_on_cpu(network, training=False))
     network.half_type = half_type(run.precision, device)
@@ -65,6 +68,20 @@ def device_advice(on_full_memory: str) -> Iterator[None]:
         yield
     except torch.OutOfMemoryError as error:
         raise AttrbankError(f"The device ran out of memory. {on_full_memory}") from error
-    except BackendCompilerFailed as error:
+    except TorchDynamoException as error:  # a missing Triton or C++ compiler too
         reason = str(error).strip()[:400]
         raise AttrbankError(f"torch cannot compile this backbone here: {reason}\nSet run.compile=false.") from error
+    except RuntimeError as error:
+        if "MPS backend out of memory" not in str(error):
+            raise
+        raise AttrbankError(f"The device ran out of memory. {on_full_memory}") from error
+
+
+def release_memory() -> None:
+    """Hand back what torch keeps for reuse, so that the next stage's workers can have it."""
+    if torch.cuda.is_initialized():
+        gc.collect()
+        torch.cuda.empty_cache()
+    elif torch.backends.mps.is_available():
+        gc.collect()
+        torch.mps.empty_cache()

@@ -35,8 +35,9 @@ class Network(nn.Module):
         self.register_buffer("std", 255 * torch.tensor(spec.std), persistent=False)
 
     def normalised(self, pixels: Tensor) -> Tensor:
-        """Pixels of shape (B, H, W, 3) in 0 to 255 as the backbone's input, which is then channels-last."""
-        return ((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2)
+        """Pixels of shape (B, H, W, 3) in 0 to 255 as the backbone's input, channels-last but on MPS."""
+        planes = ((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2)
+        return planes.contiguous() if planes.device.type == "mps" else planes
 
     def pooled(self, pixels: Tensor) -> Tensor:
         """The pooled feature of each image as it is given, which is what training sees."""

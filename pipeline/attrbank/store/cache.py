@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from attrbank.store.files import replace_folder
 from attrbank.store.hints import write_hints
 from attrbank.store.kinds import STAGES
 from attrbank.store.locks import Lease, lock_path, locked
-from attrbank.store.manifest import MANIFEST, FileEntry, Manifest, write_manifest
+from attrbank.store.manifest import KEY_LENGTH, MANIFEST, FileEntry, Manifest, write_manifest
 from attrbank.store.result import Result
 
 UNFINISHED = ".partial"
@@ -35,6 +36,14 @@ class Cache:
         if in_a_cache and folder not in self._leases:
             self._leases[folder] = Lease(folder)
         return result
+
+    def hold_heads_of(self, bank: Result) -> None:
+        """As `hold`, for all heads of a bank at once: a sweep may have more than a process may have open files."""
+        marker = heads_marker(self.path, bank.manifest.digest)
+        if marker not in self._leases:
+            with suppress(OSError):
+                self.path.mkdir(parents=True, exist_ok=True)
+            self._leases[marker] = Lease(marker)
 
     def check_writable(self) -> None:
         """Fail before work whose result could not be kept."""
@@ -78,3 +87,8 @@ class Cache:
             replace_folder(output, folder)
             shutil.rmtree(work, ignore_errors=True)
         return Result.open(folder), False
+
+
+def heads_marker(root: Path, bank_digest: str) -> Path:
+    """What is leased to hold the heads of a bank. No such folder exists."""
+    return root / f"heads-of-{bank_digest[:KEY_LENGTH]}"

@@ -11,15 +11,17 @@ from pathlib import Path
 import msgspec
 
 from attrbank.core.errors import AttrbankError
-from attrbank.store.cache import DEMO_IMAGES, NEEDS, UNFINISHED
+from attrbank.store.cache import DEMO_IMAGES, NEEDS, UNFINISHED, heads_marker
 from attrbank.store.hints import hints_path
-from attrbank.store.locks import is_held, leases, lock_path, locked
+from attrbank.store.kinds import STAGES
+from attrbank.store.locks import is_held, lock_files, lock_path, locked, remove_if_free
 from attrbank.store.manifest import MANIFEST
 from attrbank.store.result import Result
 
 KEY = "[0-9a-f]" * 12
 UNREADABLE = "unreadable result"  # damaged or newer, so it may need any model or bank
 STRAY = re.compile(r"(^|/)(\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini)$")
+OUR_NAME = re.compile(rf"(heads-of-)?{KEY}|\d+-\d+")  # of a result, or of the demo's images
 REMADE = ("unfinished", "leftover", "pixels", "demo images")
 
 
@@ -40,9 +42,6 @@ class Entry:
     @property
     def locked_as(self) -> Path:
         return self.path.with_name(self.key) if self.kind in ("unfinished", "leftover") else self.path
-
-    def in_use(self) -> bool:
-        return any(map(is_held, [lock_path(self.locked_as), *leases(self.locked_as)]))
 
 
 @dataclass(frozen=True)
@@ -101,6 +100,17 @@ def _of_result(folder: Path) -> Entry:
     )
 
 
+def _in_use(root: Path, entries: list[Entry]) -> set[Path]:
+    parents = {root, *(entry.path.parent for entry in entries)}
+    held = {result for parent in parents for result, files in lock_files(parent).items() if any(map(is_held, files))}
+
+    def is_busy(entry: Entry) -> bool:
+        is_being_swept = entry.kind == "head" and any(heads_marker(root, name) in held for name in entry.needs)
+        return is_being_swept or entry.locked_as in held
+
+    return {entry.path.resolve() for entry in entries if is_busy(entry)}
+
+
 def _by_key(entries: list[Entry], key: str, root: Path) -> Entry:
     matches = [entry for entry in entries if (key and entry.key.startswith(key)) or entry.path == Path(key).absolute()]
     if len(matches) == 1:
@@ -114,7 +124,8 @@ def _by_key(entries: list[Entry], key: str, root: Path) -> Entry:
 
 def _with_dependents(entries: list[Entry], wanted: list[Entry]) -> list[Entry]:
     names = {name for entry in wanted for name in entry.names}
-    more = [entry for entry in entries if entry not in wanted and entry.needs & names and entry.kind != UNREADABLE]
+    listed = set(wanted)
+    more = [entry for entry in entries if entry not in listed and entry.needs & names and entry.kind != UNREADABLE]
     return _with_dependents(entries, wanted + more) if more else wanted
 
 
@@ -122,7 +133,7 @@ def spare_needed(root: Path, entries: list[Entry], wanted: list[Entry]) -> Plan:
     """What can go, and why the rest of `wanted` cannot."""
     wanted = sorted(set(entries) & set(wanted), key=lambda entry: entry.path)
     kept = {}
-    busy = {entry.path.resolve() for entry in entries if entry.in_use()}
+    busy = _in_use(root, entries)
     for entry in wanted:
         if entry.path.resolve() != entry.path or root not in entry.path.parents:
             kept[entry] = "it is reached through a link, or is the cache itself"
@@ -146,6 +157,16 @@ def remove_entry(entry: Entry) -> None:
     with locked(entry.locked_as):
         # Renamed first, so that a kill leaves a leftover for the next clean and no half of a result.
         leftover = entry.path.rename(entry.path.with_name(f".{os.urandom(6).hex()}.old"))
-        for path in [hints_path(entry.path), *(lease for lease in leases(entry.path) if not is_held(lease))]:
-            path.unlink(missing_ok=True)
+        hints_path(entry.path).unlink(missing_ok=True)
         shutil.rmtree(leftover)
+    remove_if_free(lock_path(entry.locked_as))
+
+
+def remove_free_locks(root: Path) -> None:
+    """Those that no process holds. Only in attrbank's own folders, and never through a link."""
+    for parent in [root, root / DEMO_IMAGES, *(root / stage.folder for stage in STAGES.values())]:
+        if not parent.is_symlink():
+            for result, files in lock_files(parent).items():
+                if OUR_NAME.fullmatch(result.name):
+                    for file in files:
+                        remove_if_free(file)

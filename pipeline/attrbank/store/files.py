@@ -72,8 +72,10 @@ def json_digest(content: Any) -> str:
     return hashlib.sha256(msgspec.json.encode(content, order="sorted")).hexdigest()
 
 
-def folder_size(path: Path) -> int:
-    return sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
+def folder_size(path: Path, shared: bool = True) -> int:
+    """Without `shared`, a file that another folder has by hard link does not count."""
+    files = (file.stat() for file in path.rglob("*") if file.is_file())
+    return sum(file.st_size for file in files if shared or file.st_nlink == 1)
 
 
 def warn_if_disk_is_short(path: Path, needed: int, what: str, advice: str) -> None:

@@ -2,16 +2,10 @@
 
 import os
 import stat
-from collections.abc import Callable
-from functools import lru_cache
 from pathlib import Path
-from typing import Any
-from urllib.parse import unquote
 
-from attrbank.core.errors import AttrbankError, needs_extra
-from attrbank.core.urls import CREDENTIALS, is_url, redacted
-
-TIMEOUT_SECONDS = 10
+from attrbank.core.errors import AttrbankError
+from attrbank.core.urls import is_url
 
 
 def local_file(folder: str, name: str) -> Path:
@@ -24,36 +18,13 @@ def local_file(folder: str, name: str) -> Path:
     return path
 
 
-def read_file(location: str, name: str) -> bytes:
-    """The bytes of `name` under a folder or URL. Raises FileNotFoundError where there is no such file."""
+def read_file(location: str, name: str, size: int | None = None) -> bytes:
+    """The bytes of `name` under a folder or URL. Raises FileNotFoundError where there is no such file.
+
+    From a URL, a failed request is made again, and so is one that gives fewer than `size` bytes.
+    """
     if not is_url(location):
         return local_file(location, name).read_bytes()
-    try:
-        return _remote_reader(location)(name)
-    except (FileNotFoundError, AttrbankError):
-        raise
-    except Exception as error:  # each fsspec backend raises its own kinds
-        # The cause is dropped, since it may quote the URL whole.
-        raise AttrbankError(
-            redacted(f"Cannot read {name} from {location} ({type(error).__name__}: {error} ). ")
-            + "Check the address, the endpoint and the credentials."
-        ) from None
+    from attrbank.store.remote import read_remote
 
-
-@lru_cache(maxsize=8)
-def _remote_reader(url: str) -> Callable[[str], bytes]:
-    import fsspec
-
-    options: dict[str, Any] = {}
-    address, mark, query = url.partition("?")
-    if url.startswith(("s3://", "s3a://")):
-        with needs_extra("Reading from S3", "s3"):
-            import s3fs  # noqa: F401
-        limits = {"connect_timeout": TIMEOUT_SECONDS, "read_timeout": 3 * TIMEOUT_SECONDS}
-        options["config_kwargs"] = {**limits, "retries": {"total_max_attempts": 1}}  # s3fs retries by itself
-        options["max_concurrency"] = 1  # or s3fs asks for each file's size first, to fetch it in parts
-        if (login := CREDENTIALS.search(url)) and login["secret"]:
-            options |= {"key": unquote(login["user"]), "secret": unquote(login["secret"])}
-        address, mark, query = redacted(url), "", ""
-    filesystem, root = fsspec.core.url_to_fs(address, **options)
-    return lambda name: filesystem.cat_file(f"{root.rstrip('/')}/{name}{mark}{query}")
+    return read_remote(location, name, size)

@@ -1,12 +1,15 @@
 """Who is building or reading a result. The operating system frees a lock when its process dies."""
 
-import glob
 import os
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from attrbank.core.log import log
+
+_LOCK_NAME = re.compile(r"\.(?P<result>.+?)\.(lock|[0-9a-f]{8}\.lease)")
 
 
 def lock_path(folder: Path) -> Path:
@@ -24,6 +27,9 @@ def locked(folder: Path) -> Iterator[None]:
         lock.acquire(blocking=False)
     except Timeout:
         log.info(f"Another process is computing {folder}; waiting for it.")
+        lock.acquire()
+    while not lock_path(folder).exists():  # `clean` removed it meanwhile, and the next process would make another
+        lock.release()
         lock.acquire()
     try:
         yield
@@ -49,8 +55,21 @@ class Lease:
                 self.path.unlink()
 
 
-def leases(folder: Path) -> list[Path]:
-    return list(folder.parent.glob(f".{glob.escape(folder.name)}.{'?' * 8}.lease"))
+def lock_files(parent: Path) -> dict[Path, list[Path]]:
+    """The locks and leases in a folder, by the result that each is for. One listing serves any number of results."""
+    files = defaultdict(list)
+    for name in os.listdir(parent) if parent.is_dir() else ():  # noqa: PTH208
+        if match := _LOCK_NAME.fullmatch(name):
+            files[parent / match["result"]].append(parent / name)
+    return files
+
+
+def remove_if_free(path: Path) -> None:
+    from filelock import FileLock, Timeout
+
+    # Windows refuses to delete a file that is open, and there filelock deletes it on release.
+    with suppress(Timeout, OSError), FileLock(path, blocking=False):
+        path.unlink()
 
 
 def is_held(path: Path) -> bool:

@@ -19,7 +19,9 @@ def warped(pixels: Tensor, amount: float, rng: np.random.Generator) -> Tensor:
     rows = np.array([[cos, -sin * height / width, zero], [sin * width / height, cos, zero]])
     matrices = (rows * (1 + np.array([across, down]))[:, None]).transpose(2, 0, 1).astype(np.float32)
     grid = affine_grid(upload(matrices, pixels.device), [count, 3, height, width], align_corners=False)
-    planes = grid_sample(pixels.permute(0, 3, 1, 2).float(), grid, padding_mode="border", align_corners=False)
+    # Clamping to the outer pixels' centres is border padding, which older torch lacks on MPS.
+    reach = upload(np.array([1 - 1 / width, 1 - 1 / height], np.float32), pixels.device)
+    planes = grid_sample(pixels.permute(0, 3, 1, 2).float(), grid.clamp(-reach, reach), align_corners=False)
     return planes.permute(0, 2, 3, 1)
 
 

@@ -18,7 +18,7 @@ from attrbank.execution.progress import Progress
 from attrbank.heads.reweighting import side_weights
 from attrbank.network.backbone import freeze_layers, hold_frozen_norms
 from attrbank.network.batches import flip_and_crop, in_batches, prefetched, rescaled, upload
-from attrbank.network.device import accelerated, device_advice, loss_scaler
+from attrbank.network.device import accelerated, device_advice, loss_scaler, release_memory
 from attrbank.network.factory import blank_network, describe_network, pretrained_network, save_network
 from attrbank.network.losses import label_losses, smoothed_targets, weighted_bce
 from attrbank.network.network import Network
@@ -55,6 +55,8 @@ def train_model(dataset: Dataset, settings: Settings, cache: Cache, output: Path
     if distributed.rank() == 0:
         save_network(network, output)
         write_json(output / HISTORY, history)
+    del network
+    release_memory()
 
 
 def first_network(spec: NetworkSpec, settings: Settings, dataset: Dataset, resuming: bool) -> Network:

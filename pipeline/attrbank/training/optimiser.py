@@ -5,6 +5,7 @@ import warnings
 import torch
 from torch.optim import lr_scheduler
 
+from attrbank.core.errors import AttrbankError
 from attrbank.network.backbone import layers_of
 from attrbank.network.network import Network
 from attrbank.settings.schema import Stage1Settings
@@ -12,7 +13,12 @@ from attrbank.settings.schema import Stage1Settings
 
 def make_optimiser(network: Network, recipe: Stage1Settings) -> torch.optim.Optimizer:
     rates: dict[torch.nn.Parameter, float] = {}
-    for depth, layer in enumerate(reversed(layers_of(network.backbone))):
+    layers = layers_of(network.backbone)
+    if recipe.layer_decay != 1 and len(layers) < 2:
+        raise AttrbankError(
+            f"timm gives {network.spec.backbone} one layer, so stage1.layer_decay can do nothing. Set it to 1."
+        )
+    for depth, layer in enumerate(reversed(layers)):
         rates |= dict.fromkeys(layer, (recipe.backbone_lr or recipe.lr) * recipe.layer_decay**depth)
     decoupled = recipe.optimiser == "adamw"
     groups: dict[tuple[float, float], list[torch.nn.Parameter]] = {}
