@@ -37,7 +37,7 @@ demo: $(VENV)/.training
 	"$(BIN)/attrbank" run --dataset demo $(strip $(SHARED))
 
 test: $(VENV)/.dev
-	"$(BIN)/python" -m pytest
+	OMP_NUM_THREADS=1 "$(BIN)/python" -m pytest --numprocesses auto --maxprocesses 4
 
 lint: $(VENV)/.dev
 	"$(BIN)/ruff" check .
@@ -58,5 +58,5 @@ $(VENV)/.training: $(VENV)/.refit
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.training
-	$(INSTALL) --editable ".[cluster,s3,onnx,video,histograms]" --group dev
+	$(INSTALL) --editable ".[cluster,http,s3,onnx,video,histograms,tensorboard,mlflow]" --group dev
 	@touch $@

@@ -1,4 +1,4 @@
-"""status and clean."""
+"""status, show, name and clean."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,15 +7,36 @@ import click
 
 import attrbank
 from attrbank.core.log import readable_size
+from attrbank.settings.values import assignment, assignments
 from attrbank_cli.options import example, shared, show
-from attrbank_cli.text import table
+from attrbank_cli.text import cell, metrics_table, table
 
 
-@click.command(epilog=example("status"))
+@click.command(epilog=example("status", "status --sort mA --where refit.loss=bce"))
+@click.option("--sort", metavar="BY", help="A validation metric (best first), a column or a setting.")
+@click.option("--where", multiple=True, metavar="TEST", help="Such as mA>80 or refit.lr=0.01. Repeatable.")
 @shared("cache")
-def status(as_json: bool, cache: str | None) -> None:
-    """Show what is cached, its size and what to run next."""
-    show(attrbank.cache_status(cache), as_json, _status_text)
+def status(as_json: bool, **options: Any) -> None:
+    """Show what is cached, each head's validation figures, and what to run next."""
+    show(attrbank.cache_status(**options), as_json, _status_text)
+
+
+@click.command("show", epilog=example("show 3c101c", "show baseline"))
+@click.argument("key")
+@shared("cache")
+def show_one(as_json: bool, **options: Any) -> None:
+    """Show a result's settings, lineage and figures."""
+    show(attrbank.show_result(**options), as_json, _shown_text)
+
+
+@click.command(epilog=example("name 3c101c baseline"))
+@click.argument("key")
+@click.argument("name")
+@click.option("--force", is_flag=True, help="Take the name from the result that has it.")
+@shared("cache")
+def name(as_json: bool, **options: Any) -> None:
+    """Give a result a NAME, which then serves wherever its key does."""
+    show(attrbank.name_result(**options), as_json, lambda result: f"{result['key']} is now called {result['name']}.")
 
 
 @click.command(epilog=example("clean", "clean 3c101c --dependents", "clean --all --yes"))
@@ -46,9 +67,18 @@ def _clean_text(plan: Mapping[str, Any]) -> str:
 
 
 def _status_text(status: Mapping[str, Any]) -> str:
-    columns = ["stage", "key", "dataset", "upstream", "created"]
-    rows = [[*(row[name] for name in columns), readable_size(row["bytes"])] for row in status["results"]]
-    lines = [table([*columns, "size"], rows, left=5)] if rows else ["No finished result."]
+    columns, metrics = ["stage", "key", "dataset", "upstream", "created"], ("mA", "F1", "mAP")
+    rows = [
+        [
+            *(row[column] for column in columns),
+            readable_size(row["bytes"]),
+            *((row["val"] or {}).get(metric) for metric in metrics),
+            ", ".join(filter(None, [*row["names"], assignments(row["differs"])])),
+        ]
+        for row in status["results"]
+    ]
+    header = [*columns, "size", *(f"val {metric}" for metric in metrics), "names, and how it differs"]
+    lines = [table(header, rows, left=5, last_left=True)] if rows else ["No finished result."]
     lines += [f"Outdated: {row['key']}, as {row['outdated']}." for row in status["results"] if row["outdated"]]
     lines += [
         f"Unfinished: {row['stage']} {row['key']} ({readable_size(row['bytes'])}). Its command will resume it."
@@ -56,3 +86,21 @@ def _status_text(status: Mapping[str, Any]) -> str:
     ]
     lines.append(f"{readable_size(status['bytes'])} in {status['cache']}.")
     return "\n".join(lines + [f"Next: {command}" for command in status["next"]])
+
+
+def _shown_text(result: Mapping[str, Any]) -> str:
+    called = f" ({', '.join(result['names'])})" if result["names"] else ""
+    lines = [f"The {result['kind']} {result['key']}{called}, made by {result['stage']} at {result['created']}"]
+    lines.append(f"{readable_size(result['bytes'])} in {result['path']}")
+    lines += [
+        f"Built on the {each['kind']} {each['key']}: {each['path'] or 'not in this cache'}"
+        for each in result["lineage"]
+    ]
+    lines += [f"Outdated, as {result['outdated']}."] if result["outdated"] else []
+    if result["changed"]:
+        lines += [
+            "",
+            "Settings that are not the defaults:",
+            *(f"  {cell(assignment(*each))}" for each in result["changed"].items()),
+        ]
+    return "\n".join([*lines, *(["", metrics_table(result["metrics"])] if result["metrics"] else [])])

@@ -21,6 +21,7 @@ from attrbank_cli.text import cell, left_out_lines, metrics_table, table
     "--split", multiple=True, metavar="NAME", help="val, test, test_seen, test_unseen, train or all. Repeatable."
 )
 @click.option("--resamples", default=1000, show_default=True, help="Bootstrap resamples; 0 for no intervals.")
+@click.option("--by", metavar="COLUMN|ATTRIBUTE", help="Slice by this, or by an exclusive group, source or height.")
 @operating_options(None)
 @shared(*BANK)
 def evaluate(as_json: bool, **options: Any) -> None:
@@ -36,6 +37,7 @@ def _evaluation_text(result: Mapping[str, Any]) -> str:
         return f"{bounds[0]:.2f} to {bounds[1]:.2f}" if bounds else None
 
     from attrbank.evaluation.metrics import repeats_of_test
+    from attrbank.evaluation.slice_tables import slice_tables
 
     shown, repeats = ("mA", "F1", "mAP"), repeats_of_test(result["metrics"]["stage1"])
     lines = [metrics_table(result["metrics"]), *left_out_lines(result)]
@@ -68,11 +70,14 @@ def _evaluation_text(result: Mapping[str, Any]) -> str:
         lines.append(f"{split}: calibration error {cell(errors['uncalibrated'])}{after}")
     if result["unmatched"]:
         lines.append(f"Not scored, having no match by name: {', '.join(map(cell, result['unmatched']))}")
+    for header, body in slice_tables(result) if "slices" in result else ():
+        lines += ["", table(header, body)]
     return "\n".join([*lines, *map(cell, result["remarks"])])
 
 
 @click.command(epilog=example("report --dataset demo --out report.html"))
 @click.option("--out", default="report.html", show_default=True, metavar="FILE", help="The page to write.")
+@click.option("--by", multiple=True, metavar="COLUMN|ATTRIBUTE", help="Slices to show.  [default: gender and metadata]")
 @shared(*BANK)
 def report(as_json: bool, **options: Any) -> None:
     """Write one HTML page about a head or a sweep."""

@@ -19,14 +19,15 @@ def calibration_on_validation(scores: Scores) -> tuple[np.ndarray, np.ndarray, n
     logits, labels = scores.logits[scores.split == VAL].astype(np.float64), scores.labels[scores.split == VAL]
     enough = side_counts(labels).min(axis=1) >= LEAST_LABELS
     lines = [
-        _platt(values[truth >= 0], truth[truth >= 0]) if fits else (1, _shift_to(rate, values))
+        platt(values[truth >= 0], truth[truth >= 0]) if fits else (1, _shift_to(rate, values))
         for values, truth, rate, fits in zip(logits.T, labels.T, scores.rates, enough, strict=True)
     ]
     slope, intercept = np.array(lines, np.float64).T
     return slope, intercept, enough
 
 
-def _platt(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def platt(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The slope and intercept that turn these scores into the logits of these 0/1 labels."""
     from scipy.optimize import minimize
 
     positives = int(labels.sum())

@@ -1,18 +1,20 @@
 """The figures of `evaluate`: one or two heads beside their baselines, with intervals."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from attrbank.core.errors import AttrbankError
+from attrbank.core.log import log
 from attrbank.evaluation.bootstrap import interval, resampled_metrics
 from attrbank.evaluation.calibration import calibration_error
 from attrbank.evaluation.decisions import decide
-from attrbank.evaluation.metrics import METRICS, Figures, attribute_figures, mean_of_scored, sigmoid, summary
+from attrbank.evaluation.metrics import Figures, attribute_figures, mean_of_scored, sigmoid, summary
 from attrbank.evaluation.operating import OperatingPoint, parse_point
 from attrbank.evaluation.scores import Scores
+from attrbank.store.figures import METRICS
 
 AGAINST = "against"
 
@@ -35,6 +37,23 @@ class Contender:
 
     def columns(self, names: list[str]) -> list[int]:
         return [self.attributes.index(name) for name in names]
+
+
+def on_common_images(first: Contender, second: Contender) -> list[Contender]:
+    """For heads of a bank and of one derived from it, which may have more images or other labels."""
+    ours, theirs = first.scores, second.scores
+    count = min(len(ours.images), len(theirs.images))  # added images come last
+    shared = [name for name in first.attributes if name in second.attributes]
+    is_same = (ours.images[:count] == theirs.images[:count]) & (ours.split[:count] == theirs.split[:count])
+    if ours.digests is not None and theirs.digests is not None:
+        is_same &= ours.digests[:count] == theirs.digests[:count]
+    kept = np.flatnonzero(is_same)
+    if len(kept) < max(len(ours.images), len(theirs.images)):
+        log.info(f"Comparing on the {len(kept):,} validation and test images that both have.")
+    differing = (ours.labels[kept][:, first.columns(shared)] != theirs.labels[kept][:, second.columns(shared)]).sum()
+    if differing:
+        log.info(f"The two differ in {differing:,} of those labels. Both are scored on the first one's.")
+    return [replace(contender, scores=contender.scores.rows(kept)) for contender in (first, second)]
 
 
 class Comparison(msgspec.Struct, kw_only=True):

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-METRICS = ("mA", "accuracy", "precision", "recall", "F1", "mAP")
+from attrbank.store.figures import METRICS
+
 HEAD_NAMES = {"stage1": "stage 1", "prior_shift": "prior shift"}
 Figures = dict[str, float | None]
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import TEST, VAL, one_sided, side_counts
 from attrbank.evaluation.decisions import decide
 from attrbank.evaluation.metrics import Figures, attribute_figures, log_odds, summary
@@ -23,6 +24,7 @@ class Scores:
     exclusive: np.ndarray  # (attributes,), see `exclusive_numbers`
     identities: np.ndarray | None = None
     unseen: np.ndarray | None = None
+    digests: np.ndarray | None = None  # of a bank with added images, whose row numbers a sibling may share
 
     def arrays(self) -> dict[str, np.ndarray]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -34,8 +36,16 @@ class Scores:
     def columns(self, attributes: list[int]) -> "Scores":
         return replace(self, **{name: getattr(self, name)[..., attributes] for name in PER_ATTRIBUTE})
 
+    def rows(self, kept: np.ndarray) -> "Scores":
+        per_image = self.arrays().keys() - {"rates", "exclusive"}
+        return replace(self, **{name: getattr(self, name)[kept] for name in per_image})
+
     def joined(self, other: "Scores") -> "Scores":
         """With the attributes of another head that was scored on the same images."""
+        if not np.array_equal(self.images, other.images):
+            raise AttrbankError(
+                "These heads were scored on different images, so they cannot be joined. Fit them on one bank."
+            )
         other = replace(other, exclusive=np.where(other.exclusive < 0, -1, other.exclusive + self.exclusive.max() + 1))
         joined = {name: np.concatenate([getattr(self, name), getattr(other, name)], axis=-1) for name in PER_ATTRIBUTE}
         return replace(self, **joined)

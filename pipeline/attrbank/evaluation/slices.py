@@ -1,0 +1,85 @@
+"""Figures for each slice of the images, and where the slices differ most."""
+
+import re
+
+import msgspec
+import numpy as np
+
+from attrbank.core.errors import AttrbankError
+from attrbank.evaluation.comparison import Contender, compare
+from attrbank.evaluation.metrics import Figures
+
+MAX_SLICES = 100
+SMALL_SLICE = 100  # images
+LEAST_POSITIVES = 10  # in a slice, for its recall to count towards a gap
+LISTED_GAPS = 20
+NO_VALUE = ""
+
+
+class Gap(msgspec.Struct, frozen=True):
+    """The two slices between which an attribute's recall differs most."""
+
+    attribute: str
+    split: str
+    gap: float
+    high: str
+    high_recall: float
+    low: str
+    low_recall: float
+
+
+class Slices(msgspec.Struct, frozen=True):
+    by: str
+    slices: dict[str, dict[str, dict[str, Figures]]]  # by value, then as `metrics`
+    slice_intervals: dict[str, dict[str, dict[str, dict[str, list[float] | None]]]]
+    slice_sizes: dict[str, dict[str, int]]  # by value and split
+    small_slices: dict[str, list[str]]  # by split
+    gaps: list[Gap]  # widest first
+
+
+def sliced(
+    contenders: list[Contender], splits: dict[str, np.ndarray], by: str, values: np.ndarray, resamples: int
+) -> Slices:
+    """`values` has a text for each scored image. Those with an empty one are in no slice."""
+    distinct = sorted(set(values[np.concatenate(list(splits.values()))].tolist()) - {NO_VALUE}, key=_natural)
+    if not 0 < len(distinct) <= MAX_SLICES:
+        raise AttrbankError(
+            f"--by {by} has {len(distinct):,} different values among these images, expected 1 to {MAX_SLICES}."
+        )
+    rows = {
+        value: {split: inside for split, every in splits.items() if len(inside := every[values[every] == value])}
+        for value in distinct
+    }
+    compared = {value: compare(contenders, parts, resamples) for value, parts in rows.items()}
+    sizes = {value: {split: len(inside) for split, inside in parts.items()} for value, parts in rows.items()}
+    headline = next((name for name in ("test", "val") if name in splits), next(iter(splits)))
+    return Slices(
+        by=by,
+        slices={value: comparison.metrics for value, comparison in compared.items()},
+        slice_intervals={value: comparison.intervals for value, comparison in compared.items()},
+        slice_sizes=sizes,
+        small_slices={
+            split: [value for value in distinct if 0 < sizes[value].get(split, 0) < SMALL_SLICE] for split in splits
+        },
+        gaps=_recall_gaps(
+            contenders[0], headline, {value: parts[headline] for value, parts in rows.items() if headline in parts}
+        ),
+    )
+
+
+def _recall_gaps(contender: Contender, split: str, rows: dict[str, np.ndarray]) -> list[Gap]:
+    _, decisions = contender.outcome(contender.attributes)
+    positive = contender.scores.labels == 1
+    gaps = []
+    for column, attribute in enumerate(contender.attributes):
+        found = {value: decisions[inside[positive[inside, column]], column] for value, inside in rows.items()}
+        recalls = {value: 100 * float(hits.mean()) for value, hits in found.items() if len(hits) >= LEAST_POSITIVES}
+        if len(recalls) > 1:
+            low, *_, high = sorted(recalls, key=recalls.__getitem__)
+            gaps.append(Gap(attribute, split, recalls[high] - recalls[low], high, recalls[high], low, recalls[low]))
+    return sorted(gaps, key=lambda gap: -gap.gap)[:LISTED_GAPS]
+
+
+def _natural(text: str) -> list[tuple[int, str]]:
+    """So that camera 2 comes before camera 10."""
+    return [(len(part), part) if part.isdecimal() else (0, part) for part in re.split(r"(\d+)", text)]
