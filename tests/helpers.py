@@ -142,6 +142,12 @@ def read_csv(path):
         return list(csv.DictReader(file))
 
 
+def write_rows(path, header, rows):
+    with Path(path).open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([header, *rows])
+    return path
+
+
 def draw_images(folder, names, size=(24, 40)):
     rng = np.random.default_rng(0)
     for name in names:

@@ -22,7 +22,7 @@ from attrbank.settings.presets import preset_folder
 from attrbank.settings.schema import Settings
 from attrbank.settings.values import assignment, to_flat
 from attrbank_cli.main import main
-from helpers import ROOT, TINY, cli_json, commands, separable, sets
+from helpers import ROOT, TINY, cli_json, commands, draw_images, separable, sets
 
 RECORD = ROOT / "tests/specimens/interface.txt"
 BY_USERS_NAMES = ("attributes", "positives", "rates", "unknown", "groups", "settings", "labels", "probabilities")
@@ -68,7 +68,7 @@ def keys(value, prefix, depth):
     elif isinstance(value, dict) and depth:
         for key, inner in value.items():
             yield f"{prefix}.{key}"
-            if key not in (*BY_USERS_NAMES, "competing_groups", "left_out", "splits"):
+            if key not in (*BY_USERS_NAMES, "competing_groups", "left_out", "splits") and not key.startswith("slice"):
                 yield from keys(inner, f"{prefix}.{key}", depth - 1)
 
 
@@ -78,9 +78,13 @@ def json_lines(tiny):
     Path("new.csv").write_text("image,odd\n" + "".join(f"{n},{i % 2}\n" for i, n in enumerate(tiny.dataset.images)))
     Path("study.toml").write_text('title = "One"\n[[rows]]\nname = "refit"\n')
     shutil.copy(tiny.dataset.path(0), "a.jpg")
+    draw_images(Path("photos"), ["new.png"])
+    Path("few.csv").write_text("image,odd\n00000.jpg,0\n00001.jpg,1\n")
+    Path("fix.csv").write_text("image,hat\n00000.jpg,unknown\n")
+    Path("predictions.csv").write_text("image,hat,p(hat)\na.jpg,1,0.7\n")
     given = {
         **{name: [*demo, *made] for name in ("stage1", "stage2", "run", "bank info", "bank verify", "data check")},
-        "evaluate": [*demo, "--resamples", 10],
+        "evaluate": [*demo, "--resamples", 10, "--by", "hat"],
         "report": demo,
         "export": [*demo, "--out", "model"],
         "predict": ["model", "a.jpg"],
@@ -88,6 +92,13 @@ def json_lines(tiny):
         "sweep": [*demo, "--grid", "refit.seed=0"],
         "decorrelate": [*demo, "--set", "decorrelate.path_length=1"],
         "extend": ["new.csv", *demo],
+        "audit": [*demo, "--top", 5],
+        "suggest": ["few.csv", *demo],
+        "relabel": ["fix.csv", "--bank", tiny.bank, "--cache", "children"],
+        "bank add": ["photos", "--bank", tiny.bank, "--cache", shutil.copytree(tiny.cache, "copy")],
+        "show": [tiny.result["key"], *demo[2:]],
+        "name": [tiny.result["key"], "first", *demo[2:]],
+        "search": ["predictions.csv", "--where", "hat"],
         "study": ["study.toml", *demo, *made],
         "bank import": ["--features", "features.npz", "--cache", "imported"],
         "status": demo[2:],

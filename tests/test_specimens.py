@@ -30,6 +30,10 @@ def figures(request):
     return json.loads(Path("cache/figures.json").read_text())
 
 
+def only_in(release):
+    return pytest.mark.parametrize("figures", [SPECIMENS / release], indirect=True, ids=[release])
+
+
 def assert_same(found, recorded, tolerance=1e-6):
     assert found.keys() == recorded.keys()
     for head, splits in recorded.items():
@@ -51,9 +55,20 @@ def test_the_bank_verifies_and_refits_to_its_figures(figures):
     assert_same(attrbank.run_refit(bank="cache/bank", cache="new")["metrics"], figures["head"], 0.01)
 
 
-def test_heads_and_the_sweep_give_their_figures(figures):
-    for name in ("head", "window-head"):
-        assert_same(attrbank.evaluate(f"cache/{name}", resamples=0)["metrics"], figures[name])
+def test_the_head_gives_its_figures(figures):
+    assert_same(attrbank.evaluate("cache/head", resamples=0)["metrics"], figures["head"])
+
+
+@only_in("2")
+def test_a_name_and_a_changed_fine_tuned_bank_give_their_figures(figures):
+    assert_same(attrbank.show_result("chosen")["metrics"], figures["head"])
+    assert attrbank.verify_bank(bank="cache/fine-tuned-bank")["ok"]
+    assert_same(attrbank.run_refit(bank="cache/fine-tuned-bank")["metrics"], figures["fine-tuned-bank"], 0.01)
+
+
+@only_in("1")
+def test_the_window_head_and_the_sweep_give_their_figures(figures):
+    assert_same(attrbank.evaluate("cache/window-head", resamples=0)["metrics"], figures["window-head"])
     page = Path(attrbank.write_report(from_key="cache/sweep")["path"]).read_text("utf-8")
     assert f"{figures['head']['refit']['test']['mA']:.2f}" in page
 
@@ -66,6 +81,7 @@ def test_the_export_and_a_new_one_from_model_and_head_predict_as_recorded(figure
         assert found.decisions.tolist() == figures["decisions"]
 
 
+@only_in("1")
 def test_the_settings_and_the_checkpoint_still_lead_to_the_model(figures):
     model = Result.open("cache/model")
     settings = Request.parse({"dataset": "demo", "config": "cache/settings.toml"}).settings()

@@ -1,4 +1,4 @@
-"""bank info and verify."""
+"""bank info, verify and add."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,12 +10,12 @@ from attrbank.core.errors import listing
 from attrbank.core.log import readable_size
 from attrbank_cli.bank_import import import_
 from attrbank_cli.options import BANK, example, shared, show
-from attrbank_cli.text import table
+from attrbank_cli.text import child_text, table
 
 
 @click.group(epilog=example("bank info --dataset demo"))
 def bank() -> None:
-    """Inspect, verify or import a bank."""
+    """Inspect, verify, import or add to a bank."""
 
 
 @bank.command(epilog=example("bank info --bank peta-bank"))
@@ -64,6 +64,20 @@ def verify(as_json: bool, **options: Any) -> None:
     show(result, as_json, as_text)
     if not result["ok"]:
         raise click.exceptions.Exit(1)
+
+
+@bank.command(epilog=example("bank add new-images --dataset demo"))
+@click.argument("source", metavar="TABLE|FOLDER", type=click.Path(exists=True))
+@shared(*BANK, "force")
+def add(as_json: bool, **options: Any) -> None:
+    """Make a new bank that has these images too, labelled or not."""
+
+    def as_text(result: Mapping[str, Any]) -> str:
+        counts = ", ".join(f"{count:,} to {split}" for split, count in result["splits"].items())
+        skipped = f" {result['skipped']:,} were there already." if result["skipped"] else ""
+        return f"Images added: {counts}.{skipped}\n{child_text(result, options['cache'])}"
+
+    show(attrbank.add_to_bank(**options), as_json, as_text)
 
 
 bank.add_command(import_)

@@ -1,4 +1,4 @@
-"""extend."""
+"""audit, relabel, suggest and extend."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +7,61 @@ import click
 
 import attrbank
 from attrbank_cli.options import BANK, example, shared, show
-from attrbank_cli.text import head_text
+from attrbank_cli.text import cell, child_text, head_text, table
+
+PRINTED = 20  # rows; --json and --out have all
+
+
+@click.command(epilog=example("audit --dataset demo --top 200 --out review.html"))
+@click.option("--top", type=int, default=100, show_default=True, metavar="N", help="How many suspects.")
+@click.option("--split", type=click.Choice(["train", "val", "test"]), help="Only suspects of this split.")
+@click.option("--out", metavar="F.csv|F.html", help="A table of them, or a page on which to review them.")
+@shared(*BANK)
+def audit(as_json: bool, **options: Any) -> None:
+    """Rank the labels that are probably wrong, and list near-duplicate images."""
+    show(attrbank.audit_labels(**options), as_json, _audit_text)
+
+
+def _audit_text(result: Mapping[str, Any]) -> str:
+    suspects, duplicates = result["suspects"], result["duplicates"]
+    rows = [
+        [suspect["image"], suspect["attribute"], suspect["split"], suspect["label"], 100 * suspect["probability"]]
+        for suspect in suspects[:PRINTED]
+    ]
+    lines = [table(["image", "attribute", "split", "label", "% for 1"], rows, left=3)]
+    lines.append(f"{len(rows):,} of {len(suspects):,} suspects, each judged without its own {result['judged_by']}.")
+    if duplicates:
+        rows = [[*pair["images"], "/".join(pair["splits"]), ", ".join(pair["disagree"])] for pair in duplicates]
+        lines += ["", table(["image", "near-duplicate", "splits", "labels that disagree"], rows[:PRINTED], 3, True)]
+    return "\n".join([*lines, *result["remarks"], *_written(result)])
+
+
+@click.command(epilog=example("relabel corrections.csv --dataset demo"))
+@click.argument("table", type=click.Path(exists=True))
+@shared(*BANK, "force")
+def relabel(as_json: bool, **options: Any) -> None:
+    """Make a new bank with the labels in TABLE. An empty cell changes nothing."""
+
+    def as_text(result: Mapping[str, Any]) -> str:
+        counts = ", ".join(f"{count:,} in {split}" for split, count in result["changed"].items())
+        return f"Labels changed: {counts}.\n{child_text(result, options['cache'])}"
+
+    show(attrbank.relabel_bank(**options), as_json, as_text)
+
+
+@click.command(epilog=example("suggest few-labels.csv --dataset demo --count 50 --out next.html"))
+@click.argument("table", type=click.Path(exists=True, dir_okay=False))
+@click.option("--count", type=int, default=50, show_default=True, metavar="N", help="How many images.")
+@click.option("--out", metavar="F.csv|F.html", help="TABLE with a row to fill in for each, or a page to label them on.")
+@shared(*BANK)
+def suggest(as_json: bool, **options: Any) -> None:
+    """Pick the training images to label next for the attributes in TABLE."""
+
+    def as_text(result: Mapping[str, Any]) -> str:
+        rows = zip(result["images"], result["reasons"], strict=True)
+        return "\n".join([table(["image", "unsure of"], rows, left=2), *_written(result)])
+
+    show(attrbank.suggest_labels(**options), as_json, as_text)
 
 
 @click.command(epilog=example("extend new-labels.csv --dataset peta"))
@@ -20,3 +74,10 @@ def extend(as_json: bool, **options: Any) -> None:
         return f"{head_text(result)}\nTo export it with the rest, give `attrbank export` --add {result['key']}"
 
     show(attrbank.run_extend(**options), as_json, as_text)
+
+
+def _written(result: Mapping[str, Any]) -> list[str]:
+    return [f"Written to {cell(result['path'])}"] if result["path"] else []
+
+
+COMMANDS = (audit, relabel, suggest, extend)

@@ -3,7 +3,11 @@
 import errno
 import io
 import logging
+import signal
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -38,7 +42,8 @@ class _Commands(click.Group):
         log.addHandler(handler)
         log.setLevel(logging.ERROR if is_follower() else logging.INFO)
         try:
-            return super().invoke(ctx)
+            with _terminating_as_interrupt():
+                return super().invoke(ctx)
         except AttrbankError as error:
             raise click.ClickException(str(error)) from error
         except BrokenPipeError:
@@ -54,6 +59,19 @@ class _Commands(click.Group):
             log.removeHandler(handler)
 
 
+@contextmanager
+def _terminating_as_interrupt() -> Iterator[None]:
+    """Schedulers end a job with SIGTERM, which would otherwise leave temporary files behind."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
 def _system_message(error: OSError) -> str:
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         advice = "Free some space and run the same command again: finished work is kept."
@@ -61,7 +79,9 @@ def _system_message(error: OSError) -> str:
         advice = "Check its permissions, or write elsewhere with --cache or --out."
     else:
         advice = "Check the path."
-    return f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}. {advice}"
+    is_of_source = error.errno == errno.ENOENT  # a copy names its source first, but mostly fails at its target
+    file = error.filename if is_of_source else error.filename2 or error.filename
+    return f"{error.strerror or error}{f': {file}' if file else ''}. {advice}"
 
 
 @click.group(
@@ -78,7 +98,7 @@ def main(ctx: click.Context) -> None:
 for command in (
     *(stages.stage1, stages.stage2, stages.refit, stages.run),
     *(sweep.sweep, decorrelate.decorrelate, study.study),
-    *(labels.extend, evaluate.evaluate, evaluate.report, *use.COMMANDS),
-    *(cache.status, cache.clean, data.data, bank.bank),
+    *(*labels.COMMANDS, evaluate.evaluate, evaluate.report, *use.COMMANDS),
+    *(cache.status, cache.show_one, cache.name, cache.clean, data.data, bank.bank),
 ):
     main.add_command(command)

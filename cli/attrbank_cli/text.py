@@ -1,5 +1,6 @@
 """Aligned tables, and the text that several commands print."""
 
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -11,10 +12,12 @@ def cell(value: Any) -> str:
     return text if text.isprintable() else repr(text)[1:-1]  # a name must not steer the terminal
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[Any]], left: int = 1) -> str:
-    """The first `left` columns are aligned left, and the others right."""
+def table(header: Sequence[str], rows: Iterable[Sequence[Any]], left: int = 1, last_left: bool = False) -> str:
+    """The first `left` columns are aligned left, the last one too if asked, and the others right."""
     cells = [[cell(value) for value in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    if last_left:
+        widths[-1] = 0
     return "\n".join(
         "  ".join(text.ljust(widths[i]) if i < left else text.rjust(widths[i]) for i, text in enumerate(row)).rstrip()
         for row in cells
@@ -48,6 +51,13 @@ def left_out_lines(result: Mapping[str, Any]) -> list[str]:
 
 def result_line(what: str, result: Mapping[str, Any]) -> str:
     return f"{what} {result['key']} ({'reused' if result['reused'] else 'new'}): {result['path']}"
+
+
+def child_text(result: Mapping[str, Any], cache: str | None) -> str:
+    if result["key"] == result["parent"]:
+        return f"The bank {result['key']} stays as it is."
+    command = shlex.join(["attrbank", "refit", "--from", result["key"], *(["--cache", cache] if cache else [])])
+    return f"{result_line('Bank', result)}\nNext: {command}"
 
 
 def head_text(result: Mapping[str, Any]) -> str:

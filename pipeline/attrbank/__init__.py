@@ -10,6 +10,8 @@ from attrbank.core.version import VERSION
 
 if TYPE_CHECKING:  # what editors and type checkers see
     from attrbank.bank.public import open_bank as open_bank
+    from attrbank.commands.audit import audit_labels as audit_labels
+    from attrbank.commands.bank_add import add_to_bank as add_to_bank
     from attrbank.commands.bank_import import import_bank as import_bank
     from attrbank.commands.bank_info import bank_info as bank_info
     from attrbank.commands.bank_verify import verify_bank as verify_bank
@@ -19,15 +21,19 @@ if TYPE_CHECKING:  # what editors and type checkers see
     from attrbank.commands.evaluate import evaluate as evaluate
     from attrbank.commands.export import export_model as export_model
     from attrbank.commands.extend import run_extend as run_extend
+    from attrbank.commands.name import name_result as name_result
     from attrbank.commands.predict import predict_files as predict_files
     from attrbank.commands.refit import run_refit as run_refit
+    from attrbank.commands.relabel import relabel_bank as relabel_bank
     from attrbank.commands.report import write_report as write_report
     from attrbank.commands.run import run_all as run_all
     from attrbank.commands.search import search_predictions as search_predictions
+    from attrbank.commands.show import show_result as show_result
     from attrbank.commands.stage1 import run_stage1 as run_stage1
     from attrbank.commands.stage2 import run_stage2 as run_stage2
     from attrbank.commands.status import cache_status as cache_status
     from attrbank.commands.study import run_study as run_study
+    from attrbank.commands.suggest import suggest_labels as suggest_labels
     from attrbank.commands.sweep import run_sweep as run_sweep
     from attrbank.core.errors import AttrbankError as AttrbankError
     from attrbank.heads.refit.losses import Loss as Loss
@@ -54,6 +60,12 @@ _HOMES = {
     "run_decorrelate": "commands.decorrelate",
     "run_study": "commands.study",
     "run_extend": "commands.extend",
+    "audit_labels": "commands.audit",
+    "relabel_bank": "commands.relabel",
+    "add_to_bank": "commands.bank_add",
+    "suggest_labels": "commands.suggest",
+    "show_result": "commands.show",
+    "name_result": "commands.name",
     "evaluate": "commands.evaluate",
     "export_model": "commands.export",
     "predict_files": "commands.predict",

@@ -8,6 +8,8 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -25,9 +27,11 @@ from helpers import (
     cli,
     cli_json,
     digest_of,
+    draw_images,
     holding,
     interrupt_call,
     refusal,
+    separable,
     sets,
     write_recipe,
 )
@@ -184,3 +188,47 @@ def test_a_result_gives_away_no_path_but_its_cache_remembers(tiny):
     assert attrbank.run_stage2(from_key=result["stage1"]["key"])["reused"]
     assert Result.open(shutil.copytree(result["stage1"]["path"], "copy")).manifest.settings["data.file"] == "labels.csv"
     assert attrbank.run_stage2(from_key="copy", data=tiny.dataset.root)["reused"]
+
+
+TERMINATED = """
+import os, signal
+from attrbank.inference import export
+from attrbank_cli.main import main
+
+export.write_manifest = lambda *_: os.kill(os.getpid(), signal.SIGTERM)
+main()
+"""
+
+
+@posix_only
+def test_sigterm_ends_a_command_as_ctrl_c_does(trained):
+    arguments = ["export", "--from", trained.result["key"], "--cache", trained.cache, "--out", "out/model"]
+    done = subprocess.run([sys.executable, "-c", TERMINATED, *arguments], capture_output=True, text=True)
+    assert done.returncode == 130 and "Interrupted" in done.stderr
+    assert not [path for path in Path("out").iterdir() if path.is_dir()]
+
+
+def test_a_report_takes_an_image_one_pixel_wide(tiny):
+    for index in range(400, 600):
+        draw_images(tiny.dataset.root, [f"images/{index:05d}.jpg"], size=(1, 400 + index))
+    options = {"dataset": tiny.dataset.root / "labels.csv", "settings": SMALL_NETWORK}
+    attrbank.run_all(**options)
+    assert "data:image" in Path(attrbank.write_report(**options)["path"]).read_text("utf-8")
+
+
+def test_an_imported_head_cannot_be_added_to_an_export(tiny):
+    np.savez("features.npz", **separable())
+    head = attrbank.run_refit(bank=attrbank.import_bank("features.npz")["path"])
+    assert "import" in refusal("export", "--from", tiny.result["key"], "--add", head["key"], "--out", "model")
+
+
+def test_a_decorrelated_head_is_found_by_the_rule_that_gave_its_groups(tiny):
+    made = ["--set", "decorrelate.groups=names", "--set", "decorrelate.path_length=1"]
+    file = tiny.dataset.root / "labels.csv"
+    table = pd.read_csv(file)[["image", "split", "hat", "glasses", "skirt"]]
+    table.rename(columns={"hat": "head::hat", "glasses": "head::glasses", "skirt": "lower::skirt"}).to_csv(
+        file, index=False
+    )
+    attrbank.run_all(dataset=file, settings=SMALL_NETWORK)
+    head = cli_json("decorrelate", "--dataset", file, *made)
+    assert cli_json("evaluate", head["key"], "--resamples", 0, *made)["metrics"] == head["metrics"]

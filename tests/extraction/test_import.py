@@ -11,7 +11,7 @@ from attrbank.data.images import resized
 from attrbank.extraction.importing import arrays
 from attrbank.store.result import Result
 from attrbank.store.spreadsheet import write_csv
-from helpers import cli_json, head_of, reader_of, refusal, separable
+from helpers import cli, cli_json, head_of, reader_of, refusal, separable
 
 
 def saved(**contents):
@@ -178,3 +178,21 @@ def test_two_imports_of_the_same_images_say_so():
     same = images_of()
     assert images_of(features=DATA["features"][:, :5], images=np.char.add("/moved/", NAMES)) == same
     assert images_of(images=NAMES[::-1]) != same != images_of(split=DATA["split"][::-1])
+
+
+def test_heads_of_two_imports_of_the_same_images_compare_and_a_probe_that_stalls_is_reported(monkeypatch):
+    from attrbank.heads import probe
+
+    def head(name, **changes):
+        np.savez(f"{name}.npz", **data | changes)
+        return attrbank.run_refit(bank=attrbank.import_bank(f"{name}.npz")["path"])["key"]
+
+    data = separable()
+    data["images"] = np.array([f"{index}.jpg" for index in range(len(data["labels"]))])
+    first, noise = head("a"), head("b", features=np.random.default_rng(1).normal(size=data["features"].shape))
+    assert attrbank.evaluate(first, against=noise, resamples=20)["difference"]["test"]["mA"]
+    assert "different data" in refusal(
+        "evaluate", first, "--against", head("c", images=np.char.add("x", data["images"]))
+    )
+    monkeypatch.setattr(probe, "fit_ridge", lambda *given, fit=probe.fit_ridge: (fit(*given)[0], False))
+    assert "not converged" in cli("bank", "import", "--features", "a.npz", "--force").stderr

@@ -2,25 +2,11 @@ import shutil
 from pathlib import Path
 
 import pandas as pd
-import pytest
 
 import attrbank
 from helpers import SMALL_NETWORK, cli
 
 HOSTILE = "<script>document.title='ran'</script> $x^$"
-
-
-@pytest.fixture
-def page():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not chromium:
-        pytest.skip("Chromium is not on PATH")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        yield browser.new_page()
-        browser.close()
 
 
 def test_the_report_in_a_browser(tiny, page):

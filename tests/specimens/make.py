@@ -1,4 +1,4 @@
-"""Write the synthetic specimens of the current formats into a new folder. Released specimens never change.
+"""Write synthetic specimens of the newest formats into a new folder. Released specimens never change.
 
 usage: PYTHONPATH=tests python tests/specimens/make.py tests/specimens/NUMBER
 """
@@ -9,7 +9,6 @@ import shutil
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
 import numpy as np
 import timm
@@ -17,8 +16,7 @@ import torch
 from safetensors.torch import save_file
 
 import attrbank
-from attrbank.training import fit
-from helpers import SPECIMEN_PIXELS
+from helpers import SPECIMEN_PIXELS, SPECIMENS, draw_images, reader_of, write_rows
 
 SETTINGS = """\
 [data]
@@ -29,58 +27,56 @@ attributes = ["long_hair", "red_top"]
 backbone = "test_resnet"
 height = 32
 width = 16
+pooling = "stripes"
 feature_dim = 8
 
 [stage1]
-epochs = 2
-batch_size = 8
-lr = 0.01
-pad = 1
-frozen_layers = 5
+method = "frozen"
 
 [stage2]
-passes = 1
-steps = 3
-batch_size = 8
-windows = "stripes"
-stripes = 2
-window_layer = -3
-window_pca = 4
+passes = 0
+
+[refit]
+head = "memory"
 
 [run]
 device = "cpu"
 """
 
 
+def changed(bank, **options):
+    """With two images added, two labels flipped and one taken away."""
+    reader = reader_of(bank)
+    draw_images(Path("new"), ["a.png", "b.png"])
+    grown = attrbank.add_to_bank("new", bank=bank, **options)
+    rows = [[reader.names[row], 1 - reader.labels[row, 1]] for row in (0, -1)]
+    write_rows("fix.csv", ["image", "red_top"], [*rows, [reader.names[1], "unknown"], ["a.png", 1]])
+    return attrbank.relabel_bank("fix.csv", bank=grown["path"], **options)
+
+
 def make(out):
     out.mkdir()
     (out / "settings.toml").write_text(SETTINGS)
     torch.manual_seed(0)
-    # A frozen backbone with two values a tensor, which git stores in a few kilobytes.
+    # Two values a tensor, which git stores in a few kilobytes.
     weights = timm.create_model("test_resnet", num_classes=0).state_dict()
     save_file({n: w.sign() * w.abs().mean() if w.ndim == 4 else w for n, w in weights.items()}, "backbone.safetensors")
-    options = {
-        "dataset": "demo",
-        "config": out / "settings.toml",
-        "settings": {"model.weights": "backbone.safetensors"},
-    }
-    save = fit.save_checkpoint
-
-    def keeping_the_first(path, network, optimiser, history):
-        save(path, network, optimiser, history)
-        if len(history) == 1:
-            shutil.copy(path, out)
-
-    with patch.object(fit, "save_checkpoint", keeping_the_first):
-        run = attrbank.run_all(**options)
-    results = {"model": run["stage1"], "bank": run["stage2"], "head": run["refit"]}
-    results["window-head"] = attrbank.run_decorrelate(**options)
-    results["sweep"] = attrbank.run_sweep({"refit.seed": [0]}, **options)
-    results["export"] = attrbank.export_model("export", operating_point="best-F1", calibrate=True, **options)
+    settings = {"model.weights": "backbone.safetensors"}
+    run = attrbank.run_all(dataset="demo", config=out / "settings.toml", settings=settings)
+    results = {"model": run["stage1"], "bank": changed(run["stage2"]["path"])}
+    results["head"] = attrbank.run_refit(bank=results["bank"]["path"])
+    head = results["head"]["key"]
+    results["export"] = attrbank.export_model("export", operating_point="best-F1", calibrate=True, from_key=head)
+    shutil.copytree(SPECIMENS / "1/model", "cache/first-model")
+    results["fine-tuned-bank"] = changed(SPECIMENS / "1/bank")
     for name, result in results.items():
         shutil.copytree(result["path"], out / name)
+    attrbank.name_result(head, "chosen")
+    shutil.copytree("cache/.names", out / ".names")
     predictions = attrbank.load_model("export", "cpu").predict(SPECIMEN_PIXELS)
-    figures = {name: results[name]["metrics"] for name in ("head", "window-head")} | {
+    figures = {
+        "head": results["head"]["metrics"],
+        "fine-tuned-bank": attrbank.run_refit(bank=out / "fine-tuned-bank")["metrics"],
         "positive sum": float(attrbank.open_bank(out / "bank").features("red_top", "positive").sum(dtype=np.float64)),
         "probabilities": predictions.probabilities.tolist(),
         "decisions": predictions.decisions.tolist(),

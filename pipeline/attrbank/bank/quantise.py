@@ -28,6 +28,7 @@ class Quantiser:
     def encode(self, values: np.ndarray) -> tuple[np.ndarray, int]:
         """The codes of `values`, and how many of them had to be clipped."""
         if self.dtype == "float16":
+            values = (values - self.offset) / self.scale
             return values.clip(-FLOAT16_MAX, FLOAT16_MAX).astype(np.float16), int((np.abs(values) > FLOAT16_MAX).sum())
         codes = values - self.offset
         constant = self.scale == 0

@@ -127,6 +127,10 @@ class BankReader:
         return np.append(self.stage1_weight[attribute], self.stage1_bias[attribute])
 
     @property
+    def has_added_images(self) -> bool:
+        return "added" in self.result.manifest.inputs
+
+    @property
     def has_validation(self) -> bool:
         return bool((self.split == VAL).any())
 

@@ -43,7 +43,8 @@ class ImageTable:
 
 
 def start_bank(path: Path) -> None:
-    for name in ("", "attributes", "images", "quantisation", "stage1"):
+    zarr.create_group(str(path), zarr_format=3)
+    for name in ("attributes", "images", "quantisation", "stage1"):
         write_group(path, name)
 
 

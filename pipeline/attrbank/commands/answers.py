@@ -25,6 +25,10 @@ class StageAnswer(TypedDict):
     resolved: NotRequired[Resolved]
 
 
+class ChildAnswer(StageAnswer):
+    parent: str
+
+
 class HeadAnswer(StageAnswer):
     bank: str
     metrics: Metrics
@@ -40,8 +44,13 @@ def stage_answer(result: Result, reused: bool) -> StageAnswer:
     return {"key": result.key, "path": result.where, "reused": reused}
 
 
+def child_answer(result: Result, reused: bool, parent: Result, resolved: Resolved) -> ChildAnswer:
+    return {**stage_answer(result, reused), "parent": parent.key, "resolved": resolved}
+
+
 def head_answer(result: Result, reused: bool, bank: Result) -> HeadAnswer:
-    from attrbank.heads.head import TABLE, read_figures, read_meta  # `status` must not load NumPy
+    from attrbank.heads.head import TABLE, read_meta
+    from attrbank.store.figures import read_figures
 
     meta, figures = read_meta(result), read_figures(result)
     answer: HeadAnswer = {

@@ -1,8 +1,12 @@
 """What lies behind a cached head: its model, and the images that it has seen."""
 
+from dataclasses import replace
+
 from attrbank.commands.data_match import DataMatcher
 from attrbank.commands.request import Request
-from attrbank.commands.resolver import by_digest
+from attrbank.commands.resolver import bank_behind, by_digest
+from attrbank.core.log import log
+from attrbank.data.known import dataset_known
 from attrbank.evaluation.operating import OperatingPoint
 from attrbank.heads.head import Head
 from attrbank.inference.bundle import Bundle
@@ -16,7 +20,10 @@ def bundle_of(request: Request, heads: list[Head], point: OperatingPoint) -> Bun
 
 def known_images(request: Request, head: Result, model: Result) -> KnownImages | None:
     """The images that a head has seen. A model that kept no digests is helped by its data, if that is at hand."""
-    if known := KnownImages.read(model):
-        return known
-    dataset = DataMatcher(request).at_hand(head.manifest)
-    return KnownImages(dataset.row_digests(), dataset.split) if dataset and dataset.split is not None else None
+    bank = bank_behind(request, head.manifest) if head.manifest.parent else None  # which may have more images
+    if head.manifest.parent and bank is None:
+        log.warning("This head's bank is not here, so any images that were added to it will not be known as its own.")
+    known = (bank and KnownImages.read(bank)) or KnownImages.read(model)
+    if known is None and (dataset := DataMatcher(request).at_hand(head.manifest)):
+        known = dataset_known(dataset)
+    return known and replace(known, people=None)

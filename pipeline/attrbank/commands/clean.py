@@ -8,8 +8,9 @@ from attrbank.commands.options import PathLike
 from attrbank.commands.request import cache_at
 from attrbank.commands.resolver import all_folders
 from attrbank.core.errors import AttrbankError
-from attrbank.store.clean import Entry, Plan, list_entries, plan_removal, remove_entry, spare_needed
+from attrbank.store.clean import Entry, Plan, list_entries, plan_removal, remove_entry, remove_free_locks, spare_needed
 from attrbank.store.files import folder_size
+from attrbank.store.names import forget_absent, read_names
 
 
 class Removal(TypedDict):
@@ -37,7 +38,8 @@ def clean_cache(
     keys = [keys] if isinstance(keys, str) else list(keys)
     if keys and everything:
         raise AttrbankError("Name keys or give --all, not both.")
-    plan = plan_removal(root, list_entries(root, all_folders(root)), keys, everything, dependents)
+    entries, names = list_entries(root, all_folders(root)), read_names(root)
+    plan = plan_removal(root, entries, [names.get(key, key) for key in keys], everything, dependents)
     answer = _described(root, plan)
     if not plan.going or not (confirm(answer) if callable(confirm) else confirm):
         return answer
@@ -46,12 +48,19 @@ def clean_cache(
     answer = _described(root, Plan(now.going, plan.kept | now.kept))
     for entry in now.going:
         remove_entry(entry)
+    remove_free_locks(root)
+    forget_absent(root, {entry.key for entry in now.going} - {entry.key for entry in set(entries) - set(now.going)})
     return answer | {"removed": True}
 
 
 def _described(root: Path, plan: Plan) -> Removal:
     def row(entry: Entry) -> dict[str, Any]:
-        return {"kind": entry.kind, "key": entry.key, "path": str(entry.path), "bytes": folder_size(entry.path)}
+        return {
+            "kind": entry.kind,
+            "key": entry.key,
+            "path": str(entry.path),
+            "bytes": folder_size(entry.path, shared=False),
+        }
 
     rows = [row(entry) for entry in plan.going]
     return {

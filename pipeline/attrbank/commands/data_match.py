@@ -9,7 +9,7 @@ from attrbank.commands.request import Request
 from attrbank.core.errors import AttrbankError
 from attrbank.settings.schema import LABEL_FILE_SETTINGS, Settings
 from attrbank.store.keys import settings_of
-from attrbank.store.manifest import Manifest
+from attrbank.store.manifest import IMAGE_DIGESTS, Manifest
 from attrbank.store.result import Result
 
 if TYPE_CHECKING:  # `status` loads this module, and must not load NumPy
@@ -59,9 +59,12 @@ class DataMatcher:
     def at_hand(self, manifest: Manifest) -> "Dataset | None":
         """The result's own data set, if it can be found and is what it was."""
         with suppress(AttrbankError):
-            if self._place(manifest)[1].is_dir() and self.is_unchanged(manifest):
+            if self.is_here(manifest) and self.is_unchanged(manifest):
                 return self.dataset_for(manifest)
         return None
+
+    def is_here(self, manifest: Manifest) -> bool:
+        return self._place(manifest)[1].is_dir()
 
     def is_unchanged(self, manifest: Manifest) -> bool:
         return self.dataset_for(manifest).fingerprint == manifest.inputs["data"]
@@ -74,7 +77,7 @@ class DataMatcher:
 
         manifest = result.manifest
         by_name = Match.NAME if self.is_namesake(manifest) else None
-        if not (self.names_files or self._place(manifest)[1].is_dir()):
+        if not (self.names_files or self.is_here(manifest)):
             return by_name
         try:
             dataset = self.dataset_for(manifest)
@@ -82,9 +85,19 @@ class DataMatcher:
             if self.names_files:
                 raise
             return by_name
-        if manifest.kind == "bank" and (manifest.stage != "stage2" or not dataset.has_any_image()):
-            return Match.LABELS if has_labels_of(BankReader(result), dataset) else None
-        return Match.CONTENT if self.is_unchanged(manifest) else None
+        has_images = dataset.has_any_image()
+        if manifest.kind != "bank" or (manifest.stage == "stage2" and has_images):
+            return Match.CONTENT if self.is_unchanged(manifest) and not manifest.parent else None
+        if not has_labels_of(BankReader(result), dataset, by_digest=has_images):
+            return None
+        return Match.CONTENT if has_images and IMAGE_DIGESTS in manifest.files else Match.LABELS
+
+    def has_images_of(self, bank: Result) -> bool:
+        """Whether the data set names the bank's images, whatever their labels."""
+        from attrbank.bank.reader import BankReader
+
+        names = BankReader(bank).names
+        return names is not None and set(self.dataset_for(bank.manifest).images) <= set(names.tolist())
 
     def _place(self, manifest: Manifest) -> tuple[Settings, Path]:
         if not self.is_namesake(manifest):

@@ -13,9 +13,9 @@ from attrbank.commands.resolver import choose_upstream, parse_request
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
 from attrbank.heads.decorrelation.fit import feature_kind, fit_decorrelated
-from attrbank.heads.decorrelation.grouping import choose_groups
+from attrbank.heads.decorrelation.grouping import choose_groups, groups_digest
+from attrbank.report.loggers.tracking import track
 from attrbank.settings.schema import DecorrelateSettings
-from attrbank.store.files import json_digest
 from attrbank.store.keys import head_draft
 from attrbank.store.spreadsheet import write_csv
 
@@ -40,16 +40,14 @@ def run_decorrelate(**options: Unpack[FitOptions]) -> DecorrelateAnswer:
     Gives a refit's JSON with the head `decorrelated`, and the figures at each lambda under `lambdas`.
     """
     request = parse_request(options)
-    choice = choose_upstream(request, "bank", uses="decorrelate")
+    choice = choose_upstream(request, "bank", uses=("decorrelate.",))
     bank, wanted = BankReader(choice.result), choice.settings.decorrelate
     kind, groups = feature_kind(wanted, bank), choose_groups(wanted.groups, bank.meta)
     if not bank.has_validation and len(wanted.lambdas or range(wanted.path_length)) > 1:
         raise AttrbankError("This bank has no validation images to choose lambda on. Give one in decorrelate.lambdas.")
     # The key holds the groups themselves, and not the file that they came from.
     keyed = with_fields(choice.settings, decorrelate=with_fields(wanted, groups="preset"))
-    draft = head_draft(
-        "decorrelate", choice.result, keyed, {"groups": json_digest(sorted(map(sorted, groups.values())))}
-    )
+    draft = head_draft("decorrelate", choice.result, keyed, {"groups": groups_digest(groups)})
 
     def build(output: Path, _scratch: Path) -> None:
         head = fit_decorrelated(bank, kind, groups, wanted)
@@ -58,7 +56,9 @@ def run_decorrelate(**options: Unpack[FitOptions]) -> DecorrelateAnswer:
             rows = ([name, *np.round(shares, 4).tolist()] for name, shares in found["shares"].items())
             write_csv(output / LOCALISATION, ["attribute", *found["windows"]], rows)
 
-    answer = cast(DecorrelateAnswer, head_answer(*request.cache.produce(draft, build, request.force), choice.result))
+    result, reused = request.cache.produce(draft, build, request.force)
+    track([result], choice.settings.run.log, request.cache.path)
+    answer = cast(DecorrelateAnswer, head_answer(result, reused, choice.result))
     _warn(answer, wanted)
     return answer | {"resolved": choice.resolved}
 

@@ -1,22 +1,25 @@
 """`evaluate`: a head or an export, on its own held-out images or on another data set."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, TypedDict, Unpack, cast
+from dataclasses import dataclass, replace
+from typing import Any, NotRequired, TypedDict, Unpack, cast
 
 import msgspec
 import numpy as np
 
 from attrbank.commands.answers import Metrics, Resolved
 from attrbank.commands.bundles import bundle_of, known_images
+from attrbank.commands.data_match import DataMatcher
 from attrbank.commands.options import BankOptions, PathLike, described
 from attrbank.commands.request import Request
-from attrbank.commands.resolver import Choice, by_key, choose_head, parse_request
+from attrbank.commands.resolver import Choice, bank_behind, by_key, choose_head, parse_request
+from attrbank.commands.slicing import Columns, dataset_columns, head_columns, values_by
 from attrbank.core.errors import AttrbankError
 from attrbank.data.dataset import Dataset
 from attrbank.data.load import load_dataset
-from attrbank.evaluation.comparison import Contender, compare
+from attrbank.evaluation.comparison import Contender, compare, on_common_images
 from attrbank.evaluation.operating import OperatingPoint, parse_point
+from attrbank.evaluation.slices import sliced
 from attrbank.heads.head import Head, read_meta
 from attrbank.heads.points import point_of
 from attrbank.inference.bundle import META, Bundle, ExportMeta
@@ -43,6 +46,12 @@ class Evaluation(TypedDict):
     operating_point: dict[str, Any]
     remarks: list[str]
     resolved: Resolved
+    by: NotRequired[str]
+    slices: NotRequired[dict[str, Metrics]]
+    slice_intervals: NotRequired[dict[str, Any]]
+    slice_sizes: NotRequired[dict[str, dict[str, int]]]
+    small_slices: NotRequired[dict[str, list[str]]]
+    gaps: NotRequired[list[dict[str, Any]]]
 
 
 @described
@@ -54,13 +63,15 @@ def evaluate(
     operating_point: str | None = None,
     calibrate: bool = False,
     resamples: int = 1000,
+    by: str | None = None,
     **options: Unpack[BankOptions],
 ) -> Evaluation:
     """Score a head (by key, or by the usual options) or an export (by folder), with 95% bootstrap intervals.
 
     A named model with a `dataset` runs on that data set's images, attributes being matched by name. Images that it
     was trained on are left out unless `split` is "train" or "all". `against` is a second model, for a paired
-    comparison. `operating_point` and `calibrate` are fitted on a head's validation images.
+    comparison. `operating_point` and `calibrate` are fitted on a head's validation images. `by` adds the
+    `slices` by an attribute, an exclusive group, a column of metadata, "source" or "height".
     """
     request = parse_request(options)
     parse_point(operating_point or "default")
@@ -76,13 +87,26 @@ def evaluate(
         contenders, rows = scorer.on_images(results, dataset, splits)
     else:
         contenders, rows = scorer.from_scores(results, splits)
-    answer = {
+    answer: dict[str, Any] = {
         "key": results[0].key,
         "against": results[-1].key if against else None,
         "remarks": list(dict.fromkeys(remark for result in results for remark in _remarks(result))),
         "resolved": choice.resolved if choice else {"settings": {}},
     }
+    if by:
+        data = choice.data if choice else DataMatcher(request)
+        columns = (
+            dataset_columns(dataset, contenders[0].scores.images)
+            if dataset
+            else _columns(request, results[0], contenders[0], data)
+        )
+        answer |= msgspec.to_builtins(sliced(contenders, rows, by, values_by(by, columns), resamples))
     return cast(Evaluation, answer | msgspec.to_builtins(compare(contenders, rows, resamples)))
+
+
+def _columns(request: Request, result: Result, contender: Contender, data: DataMatcher) -> Columns:
+    head = replace(Head.read(result), scores=contender.scores)
+    return head_columns(head, result, bank_behind(request, result.manifest), data)
 
 
 def _remarks(result: Result) -> list[str]:
@@ -103,8 +127,16 @@ def _dataset_to_run_on(
         return choice.data.dataset_for(choice.result.manifest)
     settings = request.settings()
     dataset = load_dataset(settings.data, request.root(settings))
-    is_own = all(result.manifest.inputs.get("data") == dataset.fingerprint for result in results)
+    is_own = all(
+        result.manifest.inputs.get("data") == dataset.fingerprint and not result.manifest.parent for result in results
+    )
     return None if is_own and not needs_train else dataset
+
+
+def _have_the_same_images(heads: list[Result]) -> bool:
+    """Imports of other features have other data, and are known by their images."""
+    digests = ({head.manifest.inputs.get(name) for head in heads} for name in ("data", "images"))
+    return any(len(found) == 1 and None not in found for found in digests)
 
 
 @dataclass(frozen=True)
@@ -115,10 +147,12 @@ class _Scorer:
 
     def from_scores(self, results: list[Result], splits: list[str]) -> tuple[list[Contender], dict[str, np.ndarray]]:
         heads = [self._head(result) for result in results]
-        if len({result.manifest.inputs["data"] for result in results}) > 1:
+        if not _have_the_same_images(results):
             raise AttrbankError("These heads were scored on different data. Name one data set for both with --dataset.")
         contenders = [Contender(head.meta.name, head.meta.attributes, head.scores, self._point(head)) for head in heads]
-        return contenders, picked_splits(heads[0].scores.splits(), splits)
+        if len(contenders) > 1:
+            contenders = on_common_images(*contenders)
+        return contenders, picked_splits(contenders[0].scores.splits(), splits)
 
     def on_images(
         self, results: list[Result], dataset: Dataset, splits: list[str]

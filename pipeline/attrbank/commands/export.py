@@ -1,16 +1,19 @@
 """`export`: one folder that predicts anywhere, with no cache and no download."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 import msgspec
+from msgspec.structs import replace as with_fields
 
 from attrbank.commands.answers import Resolved
 from attrbank.commands.bundles import bundle_of, known_images
 from attrbank.commands.options import BankOptions, PathLike, described
 from attrbank.commands.outputs import check_output_beside
-from attrbank.commands.resolver import Choice, by_key, choose_head, parse_request
+from attrbank.commands.resolver import Choice, bank_behind, by_key, choose_head, parse_request
+from attrbank.commands.slicing import head_columns, usual_slices
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
 from attrbank.evaluation.operating import parse_point
@@ -73,7 +76,11 @@ def export_model(
         kind="export", version=version, stage="export", algorithm=1, key=key, inputs=inputs, upstream=results[0].key
     )
     known = known_images(request, choice.result, bundle.model)
-    report = write_export(target, bundle, scores, known, draft, onnx, _own_images(choice, scores) if int8 else None)
+    bank = bank_behind(request, choice.result.manifest)
+    whole = replace(heads[0], meta=with_fields(heads[0].meta, attributes=attributes), scores=scores)
+    slices = usual_slices(whole, bank, head_columns(heads[0], choice.result, bank, choice.data), point)
+    int8_images = _own_images(choice, scores) if int8 else None
+    report = write_export(target, bundle, scores, known, draft, onnx, int8_images, slices)
     if report and (caution := report.caution()):
         log.warning(caution)
     if unlearnt := no_better_than_chance(scores, point, attributes):

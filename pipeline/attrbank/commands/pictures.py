@@ -1,11 +1,67 @@
-"""Finding the images of a bank, to show them."""
+"""Finding the images of a bank: to show them, and to know them by digest."""
 
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from PIL import Image
+
+from attrbank.bank.names import distinct_names
+from attrbank.bank.reader import BankReader
+from attrbank.bank.tables.additions import read_new_images
 from attrbank.commands.data_match import DataMatcher
+from attrbank.core.errors import AttrbankError
+from attrbank.data.dataset import Dataset
+from attrbank.data.known import dataset_known
 from attrbank.report.pictures import Pictures
+from attrbank.store.known_images import KnownImages
 from attrbank.store.result import Result
+
+ADDED = "added "  # starts the names of the locations of tables and folders that `bank add` read
+
+
+def known_in(data: DataMatcher, bank: Result) -> KnownImages | None:
+    """The bank's images by digest. One of the first release kept none, and is helped by its data if that is at hand."""
+    if known := KnownImages.read(bank):
+        return known
+    dataset = data.at_hand(bank.manifest)
+    return dataset_known(dataset) if dataset else None
 
 
 def pictures_of(data: DataMatcher, result: Result) -> Pictures | None:
-    """Those of a bank, or of a head whose bank is elsewhere. None if they are not at hand, or have changed."""
-    dataset = data.at_hand(result.manifest)
-    return Pictures(dataset.images, dataset.image) if dataset else None
+    """Those of a bank, or of a head whose bank is elsewhere. None if they are not at hand."""
+    known = KnownImages.read(result)
+    if known is None:
+        dataset = data.at_hand(result.manifest)
+        return Pictures(dataset.images, dataset.image) if dataset else None
+    # By digest, so that they are found though the labels have been edited or the rows reordered.
+    places: dict[int, tuple[Dataset, int]] = {}
+    for read in _sources(data, result):
+        with suppress(AttrbankError):
+            dataset = read()
+            places |= {digest: (dataset, row) for row, digest in enumerate(dataset.row_digests().tolist())}
+    digests = known.digests.tolist()
+    if places.keys().isdisjoint(digests):
+        return None
+
+    def open_image(row: int) -> Image.Image | None:
+        if digests[row] not in places:
+            return None
+        source, place = places[digests[row]]
+        return source.image(place)
+
+    return Pictures(distinct_names(BankReader(result)), open_image)
+
+
+def added_location(parent: Result, source: Path) -> dict[str, str]:
+    earlier = sum(name.startswith(ADDED) for name in parent.manifest.locations)
+    return {f"{ADDED}{earlier + 1}": str(source.resolve())}
+
+
+def _sources(data: DataMatcher, bank: Result) -> Iterator[Callable[[], Dataset]]:
+    if data.is_here(bank.manifest):
+        yield partial(data.dataset_for, bank.manifest)
+    for name, location in bank.manifest.locations.items():
+        if name.startswith(ADDED) and Path(location).exists():
+            yield partial(read_new_images, BankReader(bank), Path(location), {})

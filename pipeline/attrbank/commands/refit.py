@@ -15,6 +15,7 @@ from attrbank.execution.workers import usable_cores
 from attrbank.heads.refit.batch import Run, refit_all
 from attrbank.heads.refit.losses import Loss
 from attrbank.heads.refit.selection import warn_if_memorised
+from attrbank.report.loggers.tracking import track
 from attrbank.settings.schema import Settings
 from attrbank.store.result import Result
 
@@ -27,7 +28,7 @@ def run_refit(*, losses: Mapping[str, Loss] | None = None, **options: Unpack[Opt
     `metrics[head][split][metric]` in percent.
     """
     request = parse_request(options)
-    choice = choose_upstream(request, "bank", uses="refit")
+    choice = choose_upstream(request, "bank", uses=("refit.",))
     return refit_answer(request, choice.result, choice.settings, losses or {}) | {"resolved": choice.resolved}
 
 
@@ -50,7 +51,9 @@ def refit_one(
 
 
 def refit_many(request: Request, bank: BankReader, wanted: Sequence[Settings], losses: Mapping[str, Loss]) -> list[Run]:
-    return refit_all(bank, wanted, losses, request.cache, partial(request.open_workers, usable_cores()), request.force)
+    runs = refit_all(bank, wanted, losses, request.cache, partial(request.open_workers, usable_cores()), request.force)
+    track([run.result for run in runs if run.result], wanted[0].run.log, request.cache.path)
+    return runs
 
 
 def warn_of_kept(attributes: list[str]) -> None:

@@ -1,5 +1,7 @@
 """The resolver's refusals. Each says what to type."""
 
+import shlex
+
 from attrbank.commands.request import Request
 from attrbank.core.errors import AttrbankError, listing
 from attrbank.settings.values import Flat, assignments, within
@@ -25,13 +27,22 @@ def conflict(result: Result, conflicts: Flat) -> AttrbankError:
     )
 
 
+class OtherData(AttrbankError):
+    result: Result
+
+
 def other_data(request: Request, result: Result) -> AttrbankError:
     kind = result.manifest.kind
-    return AttrbankError(
+    table = request.stated.get("data.file") or "TABLE"
+    relabel = shlex.join(["attrbank", "relabel", table, "--from", result.key, "--cache", str(request.cache.path)])
+    quickly = f" To change its labels without training, run `{relabel}`." if kind != "model" else ""
+    refusal = OtherData(
         f"The images or labels have changed since the {kind} {result.key} was made, or it is of another data set. "
-        f"Start again with `{request.command('run')}`, or restore them. "
+        f"Start again with `{request.command('run')}`, or restore them.{quickly} "
         f"To use that {kind} as it is, give --from {result.key} and no data set."
     )
+    refusal.result = result
+    return refusal
 
 
 def outdated(request: Request, result: Result, reason: str) -> AttrbankError:

@@ -1,5 +1,6 @@
 """`report`: one self-contained HTML page about a head or a sweep."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TypedDict, Unpack
 
@@ -10,8 +11,10 @@ from attrbank.commands.outputs import check_output_beside
 from attrbank.commands.pictures import pictures_of
 from attrbank.commands.request import Request
 from attrbank.commands.resolver import all_results, bank_behind, by_digest, by_key, choose_head, parse_request
+from attrbank.commands.slicing import head_columns, headline_slices, usual_slices
 from attrbank.core.errors import AttrbankError
-from attrbank.heads.head import read_meta
+from attrbank.heads.head import Head, read_meta
+from attrbank.heads.points import point_of
 from attrbank.heads.refit.sweep import SUMMARY, Sweep
 from attrbank.report.page import Subject, render_report
 from attrbank.store.files import replacing
@@ -27,8 +30,13 @@ class ReportAnswer(TypedDict):
 
 
 @described
-def write_report(out: PathLike = "report.html", **options: Unpack[BankOptions]) -> ReportAnswer:
-    """Write the report of the head or sweep that `from_key` names, or of the refit that the usual options describe."""
+def write_report(
+    out: PathLike = "report.html", *, by: str | Sequence[str] = (), **options: Unpack[BankOptions]
+) -> ReportAnswer:
+    """Write the report of the head or sweep that `from_key` names, or of the refit that the usual options describe.
+
+    `by` names slices to show, as in `evaluate`; without any it shows those by gender and by each column of metadata.
+    """
     request = parse_request(options)
     named = by_key(request.cache, request.from_key) if request.from_key else None
     resolved: Resolved = {"settings": {}}
@@ -43,7 +51,11 @@ def write_report(out: PathLike = "report.html", **options: Unpack[BankOptions]) 
     bank = bank_behind(request, first.manifest)
     check_output_beside(out, request, [first, bank or first])
     model = by_digest(request.cache, "model", read_meta(first).backbone)
-    page = render_report(Subject(heads, sweep, bank, model, pictures_of(data, bank or first)))
+    head = Head.read(first)
+    point, columns = point_of([head], head.scores, "default", calibrate=False), head_columns(head, first, bank, data)
+    slices = [headline_slices(head, name, columns, point) for name in ([by] if isinstance(by, str) else by)]
+    slices = slices or usual_slices(head, bank, columns, point)
+    page = render_report(Subject(heads, sweep, bank, model, pictures_of(data, bank or first), slices))
     with replacing(Path(out)) as temporary:
         temporary.write_text(page, encoding="utf-8")
     return {"path": str(out), "key": key, "resolved": resolved}

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from attrbank.commands.options import Options, PathLike
 from attrbank.core.errors import AttrbankError, nearest
 from attrbank.core.urls import redacted
-from attrbank.settings.data import TABLE_SETTINGS, DataSettings
+from attrbank.settings.data import TABLE_SETTINGS
 from attrbank.settings.presets import find_toml, is_preset_name, read_settings
 from attrbank.settings.schema import LABEL_FILE_SETTINGS, Settings
 from attrbank.settings.values import Flat, assignment, flatten, to_settings, within, without
@@ -84,11 +84,11 @@ class Request:
                 inherited[name] = bare  # the data has moved, and its files are sought in its new folder
         return to_settings(within(self.preset, "run") | inherited | self.stated)
 
-    def apart_from_table(self) -> tuple["Request", DataSettings]:
+    def apart_from_table(self) -> tuple["Request", Flat]:
         """For a command that takes a table: a `--set` that says how to read one is about that table, not the bank."""
         reading = {name: value for name, value in self.assigned.items() if name in TABLE_SETTINGS}
         others = {name: value for name, value in self.assigned.items() if name not in TABLE_SETTINGS}
-        return replace(self, assigned=others), to_settings(reading).data
+        return replace(self, assigned=others), reading
 
     def root(self, settings: Settings, made_from: str | None = None) -> Path:
         """Where the data lies: as stated, else in data/<name>, else where an upstream result found it."""

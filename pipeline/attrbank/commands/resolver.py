@@ -26,6 +26,7 @@ from attrbank.store.keys import differences, settings_of
 from attrbank.store.kinds import KINDS, STAGES, sections_of
 from attrbank.store.lineage import Lineage
 from attrbank.store.manifest import MANIFEST, Manifest
+from attrbank.store.names import read_names
 from attrbank.store.result import Result
 from attrbank.store.search import finished_results, result_folders
 
@@ -40,10 +41,10 @@ class Choice:
 
 
 def parse_request(options: Mapping[str, Any]) -> Request:
-    """The request, with a key in `stage1.init` turned into its folder."""
+    """The request, with a key or name in `stage1.init` turned into its folder."""
     request = Request.parse(options)
     start = request.stated.get("stage1.init")
-    if not start or not _is_key(start) or Path(start).exists():
+    if not start or Path(start).exists() or not (_is_key(start) or start in read_names(request.cache.path)):
         return request
     return replace(request, assigned=request.assigned | {"stage1.init": by_key(request.cache, start).location})
 
@@ -57,16 +58,19 @@ def all_folders(root: Path) -> Iterator[Path]:
 
 
 def by_key(cache: Cache, key: str, kind: str | None = None) -> Result:
-    """The result with this key or start of a key, or in this folder."""
-    if (Path(key) / MANIFEST).is_file() or not _is_key(key):
+    """The result with this name, key or start of a key, or in this folder."""
+    is_folder = (Path(key) / MANIFEST).is_file()
+    if named := read_names(cache.path).get(key):
+        if is_folder:
+            raise AttrbankError(f"{key} is both a folder and the name of {named}. Give ./{key} or that key.")
+        key = named
+    if is_folder or not _is_key(key):
         matches = [Result.open(key)]
     else:
         matches = [result for result in all_results(cache) if result.key.startswith(key)]
     if len(matches) != 1:
         raise refusals.no_such_key(cache, key, matches)
-    if kind not in (None, matches[0].manifest.kind):
-        raise AttrbankError(f"{key} is a {matches[0].manifest.kind}, and this command builds on a {kind}.")
-    return cache.hold(matches[0])
+    return cache.hold(_of_kind(matches[0], kind) if kind else matches[0])
 
 
 def by_digest(cache: Cache, kind: str, digest: str | None) -> Result | None:
@@ -113,21 +117,40 @@ def bank_behind(request: Request, head: Manifest) -> Result | None:
     return None
 
 
-def choose_upstream(request: Request, kind: str, uses: str | None = None) -> Choice:
-    """The model or bank to build on. `uses` is the section of the settings that the command goes on with."""
+def choose_upstream(request: Request, kind: str, uses: tuple[str, ...] = ()) -> Choice:
+    """The model or bank to build on. The command goes on with the settings whose names start as in `uses`."""
     choice = _choose(request, kind)
-    if uses:
-        taken = _not_stated(request, within(to_flat(choice.settings), uses))
-        choice.resolved["settings"] |= taken
+    used = {name: value for name, value in to_flat(choice.settings).items() if name.startswith(uses)}
+    choice.resolved["settings"] |= _not_stated(request, used)
     _announce(choice.resolved)
     return choice
+
+
+def choose_bank_to_correct(request: Request) -> Choice:
+    """As `choose_upstream`. But the data set's labels may be the very ones that were edited, so its name may do."""
+    try:
+        return choose_upstream(request, "bank")
+    except refusals.OtherData as refusal:
+        data, stated = DataMatcher(request), _describing(request.stated, "bank")
+        namesakes = [
+            bank
+            for bank in all_results(request.cache, "bank")
+            if data.is_namesake(bank.manifest) and not differences(bank.manifest, stated)
+        ]
+        if not (request.bank or request.from_key) and len(namesakes) > 1:
+            raise refusals.several(request, namesakes) from None
+        if not data.has_images_of(refusal.result):
+            raise
+        resolved: Resolved = {"bank": refusal.result.key, "data": "images", "settings": {}}
+        _announce(resolved)
+        return _inheriting(request, request.cache.hold(refusal.result), data, resolved)
 
 
 def choose_head(request: Request) -> Choice:
     """The head that `--from` names, or else the refit that the usual options describe."""
     named = by_key(request.cache, request.from_key) if request.from_key else None
     if named and named.manifest.kind != "bank":
-        choice = _named(request, by_key(request.cache, named.location, "head"))
+        choice = _named(request, _of_kind(named, "head"))
     else:
         choice = _refit_of(request, _choose(request, "bank"))
     _announce(choice.resolved)
@@ -136,16 +159,37 @@ def choose_head(request: Request) -> Choice:
 
 def _choose(request: Request, kind: str) -> Choice:
     if kind == "bank" and request.bank:
-        return _named(request, request.cache.hold(Result.open(request.bank, "bank")))
-    if request.from_key:
-        return _named(request, by_key(request.cache, request.from_key, kind))
-    return _described(request, kind)
+        is_name = request.bank in read_names(request.cache.path)
+        named = by_key(request.cache, request.bank, "bank") if is_name else Result.open(request.bank, "bank")
+        return _named(request, request.cache.hold(named))
+    if not request.from_key:
+        return _described(request, kind)
+    named = by_key(request.cache, request.from_key)
+    if (kind, named.manifest.kind) != ("bank", "head"):
+        return _named(request, _of_kind(named, kind))
+    bank = bank_behind(request, named.manifest)
+    if bank is None:
+        raise AttrbankError(
+            f"The bank {named.manifest.upstream} behind the head {named.key} is not here. Name it with --bank."
+        )
+    choice = _named(request, bank)
+    choice.resolved["bank"] = bank.key
+    return choice
+
+
+def _of_kind(result: Result, kind: str) -> Result:
+    if result.manifest.kind != kind:
+        raise AttrbankError(f"{result.key} is a {result.manifest.kind}, and this command builds on a {kind}.")
+    return result
 
 
 def _named(request: Request, result: Result) -> Choice:
     """A result that was named stands, provided that all else that was stated is true of it."""
     manifest, data = result.manifest, DataMatcher(request)
-    if conflicts := differences(manifest, _describing(request.stated, manifest.stage)):
+    conflicts = differences(manifest, _describing(request.stated, manifest.stage))
+    if "decorrelate.groups" in conflicts and _has_groups(request, result):
+        del conflicts["decorrelate.groups"]
+    if conflicts:
         raise refusals.conflict(result, conflicts)
     resolved: Resolved = {"settings": {}}
     if data.names_data:
@@ -158,6 +202,20 @@ def _named(request: Request, result: Result) -> Choice:
     if reason := Lineage(upstream).outdated(result):
         log.warning(f"The {manifest.kind} {result.key} is outdated, as {reason}.")
     return _inheriting(request, result, data, resolved)
+
+
+def _has_groups(request: Request, head: Result) -> bool:
+    """Whether a decorrelated head's groups are those that were stated, whatever file or rule gave them."""
+    from attrbank.bank.reader import BankReader
+    from attrbank.heads.decorrelation.grouping import choose_groups, groups_digest
+
+    bank = bank_behind(request, head.manifest)
+    if bank is None:
+        return False
+    return (
+        groups_digest(choose_groups(request.stated["decorrelate.groups"], BankReader(bank).meta))
+        == head.manifest.inputs["groups"]
+    )
 
 
 def _described(request: Request, kind: str) -> Choice:

@@ -10,15 +10,16 @@ from attrbank.commands.request import Request
 from attrbank.commands.resolver import obtain, parse_request
 from attrbank.core.errors import needs_extra
 from attrbank.data.dataset import Dataset
+from attrbank.data.known import dataset_known
 from attrbank.data.load import load_dataset
 from attrbank.data.pixels import decoded_pixels
 from attrbank.execution.torchrun import under_torchrun
+from attrbank.report.loggers.tracking import track
 from attrbank.settings.conflicts import check_conflicts
 from attrbank.settings.schema import Settings
 from attrbank.settings.values import Flat
 from attrbank.store.cache import Builder
 from attrbank.store.keys import draft_manifest, weight_digests
-from attrbank.store.known_images import KnownImages
 from attrbank.store.manifest import Manifest
 from attrbank.store.result import Result
 from attrbank.training.checks import check_trainable
@@ -49,13 +50,14 @@ def obtain_model(
     """The model, and whether it was reused. `train` takes the place of training in this process alone."""
 
     def build(output: Path, scratch: Path) -> None:
-        assert dataset.split is not None
-        known = KnownImages(dataset.row_digests(), dataset.split)
+        known = dataset_known(dataset)
         check_trainable(dataset, known, settings)
         (train or _trainer(request, settings, dataset))(output, scratch)
         known.write(output)
 
-    return obtain(request, model_draft(dataset, settings, request.preset | request.recipe), build)
+    model, reused = obtain(request, model_draft(dataset, settings, request.preset | request.recipe), build)
+    track([model], settings.run.log, request.cache.path)
+    return model, reused
 
 
 def _trainer(request: Request, settings: Settings, dataset: Dataset) -> Builder:

@@ -11,6 +11,7 @@ from attrbank.commands.resolver import choose_upstream, obtain, parse_request
 from attrbank.commands.stage1 import provenance_of
 from attrbank.core.errors import needs_extra
 from attrbank.data.dataset import Dataset
+from attrbank.data.known import dataset_known
 from attrbank.data.pixels import decoded_pixels
 from attrbank.extraction.staging import Staging
 from attrbank.settings.conflicts import check_conflicts
@@ -29,7 +30,7 @@ class Stage2Options(RunOptions, total=False):
 def run_stage2(**options: Unpack[Stage2Options]) -> StageAnswer:
     """Extract a bank with GOAT, or find it in the cache. Gives `key`, `path` and `reused`."""
     request = parse_request(options)
-    choice = choose_upstream(request, "model", uses="stage2")
+    choice = choose_upstream(request, "model", uses=("stage2.",))
     model = choice.result
     # The bank is keyed by its model's own settings, whatever the data set is called today.
     settings = to_settings(to_flat(choice.settings) | {"data.name": model.manifest.settings["data.name"]})
@@ -46,6 +47,7 @@ def obtain_bank(
     """The bank, and whether it was reused."""
 
     def build(output: Path, scratch: Path) -> None:
+        dataset_known(dataset).write(output)
         if settings.stage1.method == "frozen":
             from attrbank.extraction.frozen_bank import write_frozen_bank
 

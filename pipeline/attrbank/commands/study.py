@@ -21,8 +21,9 @@ from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
 from attrbank.evaluation.curves import accuracy_at, sliding_curve
 from attrbank.evaluation.seeds import over_seeds
-from attrbank.heads.head import Head, read_figures
+from attrbank.heads.head import Head
 from attrbank.report.study_tables import table_files, write_tables
+from attrbank.store.figures import read_figures
 
 
 @dataclass(frozen=True)

@@ -15,11 +15,11 @@ from attrbank.commands.outputs import check_output_beside
 from attrbank.commands.refit import refit_many, warn_of_kept
 from attrbank.commands.resolver import choose_upstream, parse_request
 from attrbank.core.errors import AttrbankError
-from attrbank.evaluation.metrics import METRICS
 from attrbank.heads.refit.batch import Run
 from attrbank.heads.refit.losses import Loss
 from attrbank.heads.refit.sweep import TABLE, grid_points, ranked
 from attrbank.settings.values import Flat, to_flat, to_settings
+from attrbank.store.figures import METRICS
 from attrbank.store.files import json_digest, replacing
 from attrbank.store.keys import draft_manifest
 from attrbank.store.result import Result
@@ -50,7 +50,7 @@ def run_sweep(
     if rank_by not in METRICS:
         raise AttrbankError(f"Cannot rank by {rank_by}: expected one of {', '.join(METRICS)}.")
     request = parse_request(options)
-    choice = choose_upstream(replace(request, assigned=request.assigned | points[0]), "bank", uses="refit")
+    choice = choose_upstream(replace(request, assigned=request.assigned | points[0]), "bank", uses=("refit.",))
     if out:
         check_output_beside(out, request, [choice.result])
     wanted = [to_settings(to_flat(choice.settings) | point) for point in points]

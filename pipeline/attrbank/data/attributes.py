@@ -17,6 +17,14 @@ from attrbank.settings.data import DataSettings
 MAX_CATEGORIES = 64
 
 
+@dataclass(frozen=True)
+class FoundLabels:
+    names: list[str]
+    labels: np.ndarray  # (rows, attributes)
+    exclusive: dict[str, list[str]]
+    reasons: dict[int, str]  # by the column's position
+
+
 @dataclass
 class LabelColumns:
     """The attributes of a table, gathered column by column."""
@@ -30,7 +38,7 @@ class LabelColumns:
     problems: list[str] = field(default_factory=list)
     advice: dict[str, None] = field(default_factory=dict)
 
-    def gather(self, columns: list[Column]) -> "LabelColumns":
+    def gather(self, columns: list[Column]) -> FoundLabels:
         sheet, settings = self.sheet, self.settings
         categorical = {named_column(sheet, name, "data.categorical").position for name in settings.categorical}
         tagged = {named_column(sheet, name, "data.tags").position for name in settings.tags}
@@ -54,7 +62,7 @@ class LabelColumns:
                 f"{sheet.file} has no column of labels. Columns are separated by , ; | or a tab. "
                 "To learn one that was given another role, such as class, list it in data.attribute_columns."
             )
-        return self
+        return FoundLabels(self.names, np.concatenate(self.labels, axis=1), self.exclusive, self.reasons)
 
     def _tags_in(self, column: Column, stated: bool) -> Tags | None:
         if not stated and column.role != "tags" and holds_answers(column, self.settings.coding):

@@ -44,6 +44,8 @@ class Dataset:
     parts: np.ndarray | None = None  # float32 (N, P, 2): x and y as shares of the box; NaN if not visible
     part_names: list[str] = field(default_factory=list)
     metadata: dict[str, np.ndarray] = field(default_factory=dict)  # by column, texts (N,) of dtype object
+    people: list[str] = field(default_factory=list)  # the name of each image's identity, where they have names
+    sources: list[str] = field(default_factory=list)  # the source set of each image, where there are several
     benchmark: list[str] | None = None  # the attributes of published figures, in their order
     split_is_drawn: bool = False  # the labels came with no splits
     label_files: list[Path] = field(default_factory=list)
@@ -75,7 +77,12 @@ class Dataset:
     def take_images(self, indices: np.ndarray) -> "Dataset":
         arrays = {name: value[indices] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
         metadata = {name: texts[indices] for name, texts in self.metadata.items()}
-        return replace(self, images=[self.images[index] for index in indices.tolist()], metadata=metadata, **arrays)
+        texts = {
+            name: [values[index] for index in indices.tolist()]
+            for name in ("images", "people", "sources")
+            if (values := getattr(self, name))
+        }
+        return replace(self, metadata=metadata, **arrays, **texts)  # type: ignore[arg-type]
 
     def take_attributes(self, names: list[str]) -> "Dataset":
         column = {name: index for index, name in enumerate(self.attributes)}

@@ -36,6 +36,10 @@ def named_folder(root: Path, stated: str | None) -> Path | None:
     return root if root.is_dir() and root.resolve().name == stated else None
 
 
+def has_label_file(folder: Path, settings: DataSettings) -> bool:
+    return any(_may_hold_labels(file, settings) for file in _files_under(folder))
+
+
 def label_file_in(folder: Path, settings: DataSettings) -> Path:
     """The one label file in `folder`, or the training split's where there is one for each split."""
     files = [file for file in _files_under(folder) if _may_hold_labels(file, settings)]

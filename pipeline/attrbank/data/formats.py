@@ -99,6 +99,11 @@ def choose_format(settings: DataSettings, root: Path) -> Format:
     return FORMATS[name]
 
 
+def is_read_as_table(settings: DataSettings, file: Path) -> bool:
+    name = _format_of(file, settings) if settings.format == "auto" else settings.format
+    return name in ("table", "demo")
+
+
 def _format_of(file: Path, settings: DataSettings) -> str:
     suffix = file.suffix.lower()
     if suffix in (".xls", ".ods", ".numbers"):

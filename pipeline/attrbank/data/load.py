@@ -10,6 +10,7 @@ from msgspec.structs import replace as replace_settings
 from attrbank.core.errors import AttrbankError
 from attrbank.core.groups import check_groups, check_names
 from attrbank.core.labels import numbered_identities
+from attrbank.data.columns import canonical_key
 from attrbank.data.dataset import Dataset
 from attrbank.data.discovery import label_file_in, named_folder
 from attrbank.data.formats import choose_format
@@ -31,7 +32,7 @@ def load_dataset(settings: DataSettings, root: Path) -> Dataset:
 def finish_dataset(dataset: Dataset, settings: DataSettings) -> Dataset:
     dataset = complete_splits(shaped(dataset, settings), settings)
     identities = None if dataset.identities is None else numbered_identities(dataset.identities)
-    return replace(dataset, identities=identities, classes=_numbered(dataset.classes))
+    return replace(dataset, identities=identities, people=_people(dataset), classes=_numbered(dataset.classes))
 
 
 def shaped(dataset: Dataset, settings: DataSettings) -> Dataset:
@@ -79,6 +80,13 @@ def _with_groups(dataset: Dataset, settings: DataSettings) -> Dataset:
     check_groups(groups, dataset.attributes, "data.groups")
     check_names(settings.exclusive, list(groups), "data.exclusive", "group")
     return replace(dataset, groups=groups, exclusive=list(dict.fromkeys(exclusive + settings.exclusive)))
+
+
+def _people(dataset: Dataset) -> list[str]:
+    """A published data set's identities are named as its files have them."""
+    if dataset.people or dataset.identities is None:
+        return dataset.people
+    return ["" if text.startswith("-") else canonical_key(text) for text in map(str, dataset.identities.tolist())]
 
 
 def _numbered(values: np.ndarray | None) -> np.ndarray | None:

@@ -50,7 +50,7 @@ def complete_splits(dataset: Dataset, settings: DataSettings) -> Dataset:
     def drawn(images: np.ndarray, held_out_shares: list[float]) -> np.ndarray:
         if sum(held_out_shares) >= 1:
             raise AttrbankError("data.val_share and data.test_share leave nothing to train on.")
-        people = _inseparable(dataset)
+        people = inseparable(dataset)
         shares = [1 - sum(held_out_shares), *held_out_shares]
         return draw_split(dataset.labels[images], people[images], shares, settings.seed)
 
@@ -70,7 +70,7 @@ def complete_splits(dataset: Dataset, settings: DataSettings) -> Dataset:
     return replace(dataset, split=split, split_is_drawn=dataset.split is None).take_images(order[split[order] >= 0])
 
 
-def _inseparable(dataset: Dataset) -> np.ndarray:
+def inseparable(dataset: Dataset) -> np.ndarray:
     """A number that is equal for rows that must stay in one split: those of a person, a track or a file."""
     if dataset.identities is not None and dataset.boxes is None:
         return numbered_identities(dataset.identities)

@@ -7,12 +7,14 @@ from attrbank.core.groups import restricted
 from attrbank.core.labels import SPLITS, TEST, VAL
 from attrbank.evaluation.decisions import exclusive_numbers
 from attrbank.evaluation.scores import Scores
+from attrbank.store.known_images import KnownImages
 
 
 def stage1_scores(bank: BankReader, attributes: list[int]) -> Scores:
     rows, unseen = bank.held_out, bank.unseen()
     names = [bank.meta.attributes[attribute] for attribute in attributes]
     logits = bank.stage1_logits[rows][:, attributes]
+    known = KnownImages.read(bank.result) if bank.has_added_images else None
     return Scores(
         logits=logits,
         stage1=logits,
@@ -23,6 +25,7 @@ def stage1_scores(bank: BankReader, attributes: list[int]) -> Scores:
         exclusive=exclusive_numbers(names, *restricted(bank.meta.groups, bank.meta.exclusive, names)),
         identities=None if bank.identities is None else bank.identities[rows],
         unseen=None if unseen is None else unseen[rows],
+        digests=known.digests[rows] if known else None,
     )
 
 

@@ -10,15 +10,15 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from attrbank.bank.meta import WindowMeta
-from attrbank.evaluation.metrics import Figures
 from attrbank.evaluation.scores import Scored, Scores, attribute_rows, score, score_baselines
 from attrbank.heads.classifier import Classifier, FeatureKind
 from attrbank.heads.registry import restore_classifier
+from attrbank.store.figures import FIGURES, HeadFigures
 from attrbank.store.files import write_json
 from attrbank.store.result import Result
 from attrbank.store.spreadsheet import write_records
 
-META, FIGURES, TABLE = "head.json", "metrics.json", "attributes.csv"
+META, TABLE = "head.json", "attributes.csv"
 WEIGHTS, SCORES = "head.safetensors", "scores.safetensors"
 
 
@@ -35,11 +35,6 @@ class HeadMeta(msgspec.Struct, frozen=True, kw_only=True):
     windows: WindowMeta | None = None
     remarks: list[str] = []  # what a user of it must be told, in its figures and its model card
     details: dict[str, Any] = {}  # what its command adds to the JSON
-
-
-class HeadFigures(msgspec.Struct, frozen=True):
-    metrics: dict[str, dict[str, Figures]]
-    left_out: dict[str, list[str]]
 
 
 @dataclass(frozen=True)
@@ -76,7 +71,3 @@ class Head:
 
 def read_meta(result: Result) -> HeadMeta:
     return result.read_json(META, HeadMeta)
-
-
-def read_figures(result: Result) -> HeadFigures:
-    return result.read_json(FIGURES, HeadFigures)

@@ -1,9 +1,11 @@
 """A projection that evens out the principal axes of training features. It uses no label."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from attrbank.core.errors import AttrbankError
-from attrbank.heads.logistic import Standardiser
+from attrbank.heads.logistic import Standardiser, linear
 
 SAMPLE = 10_000  # images are enough to fit it on
 LEAST_VARIANCE = 1e-6  # of the first axis's; anything smaller is rounding
@@ -29,3 +31,18 @@ def whitening(features: np.ndarray, width: int, power: float) -> np.ndarray:
         axes = axes @ standard / np.sqrt(sums[kept, None])
     weights = axes / (sums[kept, None] / len(standard)) ** power
     return units.to_original(np.column_stack([weights, np.zeros(len(kept))]).astype(np.float32))
+
+
+@dataclass(frozen=True)
+class Projection:
+    """Serves as a `Standardiser` does, for classifiers that are fitted on projected features."""
+
+    axes: np.ndarray  # as `whitening` gives them
+
+    def apply(self, features: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(linear(self.axes, features))
+
+    def to_original(self, parameters: np.ndarray) -> np.ndarray:
+        original = parameters[:, :-1] @ self.axes
+        original[:, -1] += parameters[:, -1]
+        return original

@@ -1,5 +1,6 @@
 """The model card of an export: its data, figures and limits."""
 
+import msgspec
 import numpy as np
 
 from attrbank.core.labels import side_counts
@@ -7,6 +8,8 @@ from attrbank.core.markup import markdown_table, markdown_text
 from attrbank.core.version import VERSION
 from attrbank.evaluation.metrics import HEAD_NAMES, METRICS
 from attrbank.evaluation.scores import Scores, score, score_baselines
+from attrbank.evaluation.slice_tables import slice_tables
+from attrbank.evaluation.slices import Slices
 from attrbank.inference.bundle import Bundle
 from attrbank.inference.chance import no_better_than_chance
 from attrbank.inference.int8 import Int8Report
@@ -22,7 +25,7 @@ LIMITS = """\
 """
 
 
-def model_card(bundle: Bundle, scores: Scores, int8: Int8Report | None = None) -> str:
+def model_card(bundle: Bundle, scores: Scores, int8: Int8Report | None, slices: list[Slices]) -> str:
     meta, point, settings = bundle.meta, bundle.meta.operating_point, bundle.model.manifest.settings
     spec = bundle.spec
     thresholds, splits = np.array(point.thresholds), scores.splits()
@@ -61,6 +64,9 @@ def model_card(bundle: Bundle, scores: Scores, int8: Int8Report | None = None) -
             f"## Attributes on {shown}",
             markdown_table(["attribute", "positives", "train rate %", "threshold", *figures], rows),
         ]
+    for found in slices:
+        tables = slice_tables(msgspec.to_builtins(found))
+        sections += [f"## By {markdown_text(found.by)}", *(markdown_table(*table) for table in tables)]
     if unlearnt := no_better_than_chance(scores, point, meta.attributes):
         sections.append(f"On validation, these are no better than chance: {markdown_text(', '.join(unlearnt))}.")
     if point.asked != "default" and point.too_few:

@@ -9,6 +9,7 @@ from safetensors.numpy import save
 
 from attrbank.core.errors import AttrbankError, needs_extra
 from attrbank.evaluation.scores import Scores
+from attrbank.evaluation.slices import Slices
 from attrbank.inference.bundle import CARD, HEADS, META, ONNX, Bundle
 from attrbank.inference.card import model_card
 from attrbank.inference.int8 import Int8Report, OwnImages
@@ -26,7 +27,8 @@ def write_export(
     known: KnownImages | None,
     draft: Manifest,
     onnx: bool,
-    int8_images: OwnImages | None = None,
+    int8_images: OwnImages | None,
+    slices: list[Slices],
 ) -> Int8Report | None:
     """What was at `target` goes only once the new folder is whole. With `int8_images` the graph is quantised."""
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -38,7 +40,7 @@ def write_export(
         (folder / HEADS).write_bytes(save(bundle.tensors))
         int8 = _write_graph(bundle, folder / ONNX, int8_images) if onnx else None
         write_json(folder / META, with_fields(bundle.meta, int8=int8 is not None))
-        (folder / CARD).write_text(model_card(bundle, scores, int8), encoding="utf-8")
+        (folder / CARD).write_text(model_card(bundle, scores, int8, slices), encoding="utf-8")
         if known:
             known.write(folder)
         write_manifest(folder, draft)

@@ -103,7 +103,7 @@ def refit_losses(axes: Axes, heads: list[Shown]) -> None:
 )
 def calibration(axes: Axes, probabilities: dict[str, np.ndarray], labels: np.ndarray) -> None:
     axes.plot([0, 1], [0, 1], ":", color=GREY)
-    for (name, values), colour in zip(probabilities.items(), (GREY, *COLOURS), strict=False):
+    for (name, values), colour in zip(probabilities.items(), (GREY, BLUE, ORANGE), strict=False):
         counts, expected, found = reliability(values, labels)
         label = f"{name}: error {calibration_error(values, labels) or 0:.1f}"
         axes.plot(

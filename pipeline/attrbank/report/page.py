@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import msgspec
 import numpy as np
 
 from attrbank.bank.reader import BankReader
@@ -12,15 +13,18 @@ from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import VAL, side_counts
 from attrbank.core.version import VERSION
 from attrbank.evaluation.calibration import calibration_on_validation
-from attrbank.evaluation.metrics import HEAD_NAMES, METRICS, repeats_of_test, sigmoid
+from attrbank.evaluation.metrics import HEAD_NAMES, repeats_of_test, sigmoid
 from attrbank.evaluation.scores import Scores, score, score_baselines
 from attrbank.evaluation.seeds import with_spread
+from attrbank.evaluation.slice_tables import slice_tables
+from attrbank.evaluation.slices import Slices
 from attrbank.heads.head import Head
 from attrbank.heads.refit.sweep import Sweep
 from attrbank.report import charts, pictures
 from attrbank.report.drawing import Chart
 from attrbank.report.goat_diagnostics import diagnose
 from attrbank.report.pictures import Pictures
+from attrbank.store.figures import METRICS
 from attrbank.store.model_spec import HISTORY, Epoch
 from attrbank.store.result import Result
 
@@ -34,6 +38,7 @@ class Subject:
     bank: Result | None
     model: Result | None
     pictures: Pictures | None
+    slices: list[Slices]
 
 
 def render_report(subject: Subject) -> str:
@@ -93,6 +98,7 @@ def _content(subject: Subject) -> dict[str, Any]:
         "heads": {HEAD_NAMES.get(key, key): figures.summary for key, figures in scored.items()},
         "left_out": scores.left_out(head.meta.attributes),
         "charts": drawn,
+        "slices": {each.by: slice_tables(msgspec.to_builtins(each)) for each in subject.slices},
         "attributes": zip(
             head.meta.attributes,
             side_counts(scores.labels[rows])[:, 1],

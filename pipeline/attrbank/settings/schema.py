@@ -128,6 +128,7 @@ class RunSettings(Section, frozen=True):
     device: str = "auto"
     precision: Literal["auto", "fastest", "float32", "bfloat16", "float16"] = "auto"
     compile: bool = False
+    log: Literal["none", "tensorboard", "mlflow"] = "none"
     memory_mb: Annotated[int, Meta(ge=1, le=10**8)] = 512
 
 

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from attrbank.core.errors import AttrbankError
 from attrbank.settings.schema import LABEL_FILE_SETTINGS, WEIGHT_FILE_SETTINGS, Settings
 from attrbank.settings.values import Flat, to_flat, to_settings, within, without
@@ -43,9 +45,11 @@ def head_draft(stage: str, bank: Result, settings: Settings, inputs: dict[str, s
     """The manifest of a head, which depends on its bank's content and on these further digests."""
     inputs = {"upstream": bank.manifest.digest, "data": bank.manifest.inputs["data"], **inputs}
     locations = bank.manifest.locations | {"bank": bank.where}
-    return draft_manifest(
+    draft = draft_manifest(
         stage, settings, inputs, version=version, parent=bank.manifest.parent, upstream=bank.key, locations=locations
     )
+    images = {name: digest for name, digest in bank.manifest.inputs.items() if name == "images"}
+    return replace(draft, inputs=inputs | images)  # an imported bank's, which the key has through `data`
 
 
 def child_draft(stage: str, parent: Result, change: str, locations: dict[str, str] | None = None) -> Manifest:
@@ -54,7 +58,7 @@ def child_draft(stage: str, parent: Result, change: str, locations: dict[str, st
     It keeps the parent's model and the digest of its first data, by which the heads of the two are known to compare.
     """
     made = parent.manifest
-    inputs = made.inputs | {"parent": made.digest, "change": change}
+    inputs = made.inputs | {"parent": made.digest, "added" if stage == "bank add" else "change": change}
     provenance = {"upstream": made.upstream, "parent": parent.key, "locations": made.locations | (locations or {})}
     return draft_manifest(
         stage, to_settings(made.settings), inputs, made.settings, version=2, label_files=made.label_files, **provenance

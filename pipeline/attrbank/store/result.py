@@ -59,7 +59,8 @@ class Result:
 
     def read(self, name: str) -> bytes:
         try:
-            content = read_file(self.location, name) if name in self.manifest.files else None
+            entry = self.manifest.files.get(name)
+            content = read_file(self.location, name, entry.size) if entry else None
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             content = None
         if content is None:

@@ -31,13 +31,11 @@ def read(root: Path, settings: DataSettings) -> Dataset:
         attributes=attributes,
         groups=groups_by_prefix(attributes, GROUP_PREFIX),
         identities=data[:, IDENTITY],
+        sources=np.array(SOURCES).take(data[:, SOURCE].astype(int) - 1, mode="clip").tolist(),
         benchmark=[attributes[index] for index in selected],
         label_files=[file],
     )
     partition = peta.struct("partion_attribute", settings.partition)
     parts = {split: partition.indices(split, len(data)) for split in SPLITS}
     dataset = with_partition(dataset, parts)
-    if not settings.unseen:
-        return dataset
-    sources = np.array(SOURCES).take(data[np.concatenate(list(parts.values())), SOURCE].astype(int) - 1, mode="clip")
-    return hold_out(dataset, sources, settings.unseen)
+    return hold_out(dataset, np.array(dataset.sources), settings.unseen) if settings.unseen else dataset

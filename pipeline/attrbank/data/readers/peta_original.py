@@ -55,6 +55,7 @@ def read(root: Path, settings: DataSettings) -> Dataset:
         attributes=attributes,
         groups=groups_by_prefix(attributes, GROUP_PREFIX),
         identities=np.array(identities),
+        sources=[identity.partition("/")[0] for identity in identities],
         benchmark=BENCHMARK,
         label_files=files,
     )

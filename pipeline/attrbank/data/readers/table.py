@@ -9,7 +9,7 @@ import numpy as np
 from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import SPLITS, TRAIN, UNKNOWN
 from attrbank.core.log import log
-from attrbank.data.attributes import LabelColumns
+from attrbank.data.attributes import FoundLabels, LabelColumns
 from attrbank.data.columns import ROLE_NAMES, canonical_key, frame_numbers, keys_of
 from attrbank.data.columns import image_names as image_names
 from attrbank.data.dataset import Dataset
@@ -23,12 +23,14 @@ from attrbank.data.relocate import located
 from attrbank.data.repeats import with_repeats_settled
 from attrbank.data.roles import Roles, assign_roles
 from attrbank.data.rows.registry import read_rows
-from attrbank.data.sheets import Sheet, plain_name
+from attrbank.data.sheets import Column, Sheet, plain_name
 from attrbank.data.splits import split_in_name
 from attrbank.settings.data import DataSettings
 
 USUAL = ("labels.csv", "labels.tsv", "labels.xlsx", "labels.parquet")
 VIDEO_NAMES = frozenset({"video", "videoid", "videoname", "clip", "clipid", "sequence", "seq", "sequenceid"})
+
+Gather = Callable[[list[Column]], FoundLabels]
 
 
 def read(root: Path, settings: DataSettings) -> Dataset:
@@ -38,7 +40,14 @@ def read(root: Path, settings: DataSettings) -> Dataset:
 
 def read_file(file: Path, root: Path, settings: DataSettings, needs_images: bool = True) -> Dataset:
     """This file alone. Without `needs_images`, names of images stay as written, and are empty if it has none."""
-    return _dataset(assign_roles(read_rows(file, settings), settings), root, settings, [], needs_images)
+    return read_sheet(read_rows(file, settings), root, settings, needs_images)
+
+
+def read_sheet(
+    sheet: Sheet, root: Path, settings: DataSettings, needs_images: bool, gather: Gather | None = None
+) -> Dataset:
+    """`gather` reads the columns of labels, where their attributes are known beforehand."""
+    return _dataset(assign_roles(sheet, settings), root, settings, [], needs_images, gather)
 
 
 def read_with_siblings(file: Path, root: Path, settings: DataSettings, rows_of: Callable[[Path], Sheet]) -> Dataset:
@@ -71,7 +80,14 @@ def _usable(parts: dict[int, Sheet], roles: Roles, settings: DataSettings) -> di
     return usable
 
 
-def _dataset(roles: Roles, root: Path, settings: DataSettings, file_splits: list[int], needs_images: bool) -> Dataset:
+def _dataset(
+    roles: Roles,
+    root: Path,
+    settings: DataSettings,
+    file_splits: list[int],
+    needs_images: bool,
+    gather: Gather | None = None,
+) -> Dataset:
     sheet, keys = roles.sheet, roles.keys
     if needs_images and not keys.keys() & {"image", "frame", "identity"}:
         raise AttrbankError(
@@ -79,16 +95,17 @@ def _dataset(roles: Roles, root: Path, settings: DataSettings, file_splits: list
             f"Call it {', '.join(ROLE_NAMES['image'][:3])} or filename, or name it with data.image_column."
         )
     roles.announce()
-    found = LabelColumns(sheet, settings).gather(roles.learnt)
+    found = (gather or LabelColumns(sheet, settings).gather)(roles.learnt)
     dataset = Dataset(
         root=root,
         images=_image_names(roles),
-        labels=np.concatenate(found.labels, axis=1),
+        labels=found.labels,
         attributes=found.names,
         split=_split(roles, settings, file_splits),
         groups=groups_in_names(found.names) | found.exclusive,
         exclusive=list(found.exclusive),
         identities=_identities(roles) if "identity" in keys else None,
+        people=_people(roles) if "identity" in keys else [],
         classes=np.array(keys_of(keys["class"]), object) if "class" in keys else None,
         boxes=_boxes(roles),
         metadata={column.name: np.array(column.values, object)[column.codes] for column in roles.metadata},
@@ -155,6 +172,15 @@ def _identities(roles: Roles) -> np.ndarray:
     people = np.array([numbers.setdefault(key or row, len(numbers)) for row, key in enumerate(keys)], np.int32)
     people[np.array([canonical_key(value) in ("-1", "-1.0") for value in column.values])[column.codes]] = -1
     return people
+
+
+def _people(roles: Roles) -> list[str]:
+    """Names that mean the same in another table, as a track's number does only with its video."""
+    column = roles.keys["identity"]
+    keys = ["" if key in ("-1", "-1.0") else key for key in keys_of(column)]
+    if not plain_name(column.name).startswith("track"):
+        return keys
+    return [key and video and f"{video}/{key}" for video, key in zip(_videos(roles), keys, strict=True)]
 
 
 def _boxes(roles: Roles) -> np.ndarray | None:

@@ -6,19 +6,18 @@ from pathlib import Path
 import numpy as np
 
 from attrbank.bank.meta import BankMeta
-from attrbank.bank.plan import at_most, plain_images, planned_bytes, planned_rows, stored_values
+from attrbank.bank.plan import plain_images, planned_bytes, planned_rows, stored_values
 from attrbank.bank.quantise import Quantiser
-from attrbank.bank.writer import Features, ImageTable, finish_bank, start_bank, write_array, write_attribute, write_rows
+from attrbank.bank.writer import ImageTable, finish_bank, start_bank, write_array, write_attribute, write_rows
 from attrbank.core.labels import TRAIN
 from attrbank.execution.progress import Progress
 from attrbank.extraction.importing.halves import rescaling
 from attrbank.extraction.importing.inputs import Inputs
-from attrbank.heads.logistic import LogisticLoss, Standardiser, fit_ridge, linear
+from attrbank.heads.logistic import linear
+from attrbank.heads.probe import fit_probe, probe_sample, refit_units
 from attrbank.settings.schema import Stage2Settings
 from attrbank.store.files import warn_if_disk_is_short
 
-PROBE_IMAGES = 20_000
-PROBE_PENALTY = 3e-3
 SCORED_AT_ONCE = 4096
 
 
@@ -47,8 +46,6 @@ def write_imported(output: Path, inputs: Inputs, settings: Stage2Settings, low: 
         for attribute in range(count):
             plain = plain_images(labels, split, attribute, settings)
             features = partial(inputs.of_attribute, attribute)
-            if rescaled:
-                features = partial(_shrunk, features, quantiser.of(attribute))
             clipped += write_attribute(output, attribute, quantiser.of(attribute), features, plain, held_out)
             bar.update()
     logits, classifier = _stage1(output, inputs, settings.seed)
@@ -65,41 +62,21 @@ def write_imported(output: Path, inputs: Inputs, settings: Stage2Settings, low: 
         clipped_share=clipped / stored_values(rows, 0 if held_out is None else len(held_out), dim),
         shared_features=shared,
     )
-    finish_bank(
-        output,
-        meta,
-        ImageTable.of(dataset),
-        quantiser,
-        logits,
-        classifier,
-    )
-
-
-def _shrunk(features: Features, quantiser: Quantiser, images: np.ndarray) -> np.ndarray:
-    """A float16 quantiser decodes with its scale and offset, but stores values as it is given them."""
-    return (features(images) - quantiser.offset) / quantiser.scale
+    finish_bank(output, meta, ImageTable.of(dataset), quantiser, logits, classifier)
 
 
 def _stage1(output: Path, inputs: Inputs, seed: int) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray] | None]:
     """Write the features' centre and spread, and give the user's logits, or else a probe's logits and classifier."""
-    labels, dim = inputs.dataset.labels, inputs.features.shape[-1]
-    count, sample = labels.shape[1], at_most(inputs.dataset.indices("train"), PROBE_IMAGES, [seed])
+    labels, split, dim = inputs.dataset.labels, inputs.dataset.split, inputs.features.shape[-1]
+    assert split is not None
+    count, sample = labels.shape[1], probe_sample(split, seed)
     centre, std, parameters = (np.zeros((count, width), np.float32) for width in (dim, dim, dim + 1))
     logits = np.empty(labels.shape, np.float32)
     for together in [slice(0, count)] if inputs.features.ndim == 2 else [slice(k, k + 1) for k in range(count)]:
         features = inputs.of_attribute(together.start, sample)
-        units = Standardiser.of(features)
-        # Midway between the two sides, where a balanced classifier's boundary will pass.
-        weights = LogisticLoss(features, labels[sample, together], balanced=True).weights
-        centre[together], std[together] = (
-            weights @ features / np.maximum(weights.sum(axis=1, keepdims=True), 0.5),
-            units.std,
-        )
+        centre[together], std[together] = refit_units(features, labels[sample, together])
         if inputs.logits is None:
-            probe, _ = fit_ridge(
-                LogisticLoss(units.apply(features), labels[sample, together], balanced=False), PROBE_PENALTY
-            )
-            parameters[together] = units.to_original(probe)
+            parameters[together] = fit_probe(features, labels[sample, together])
             for start in range(0, len(labels), SCORED_AT_ONCE):
                 images = np.arange(start, min(start + SCORED_AT_ONCE, len(labels)))
                 logits[images, together] = linear(parameters[together], inputs.of_attribute(together.start, images))

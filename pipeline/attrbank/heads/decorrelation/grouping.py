@@ -12,6 +12,7 @@ from attrbank.data.columns import GROUP_MARK
 from attrbank.data.readers.common import groups_in_names
 from attrbank.data.sheets import TABLE_SUFFIXES, plain_name, read_sheet
 from attrbank.settings.presets import read_toml
+from attrbank.store.files import json_digest
 
 
 def choose_groups(source: str, bank: BankMeta) -> dict[str, list[str]]:
@@ -20,7 +21,8 @@ def choose_groups(source: str, bank: BankMeta) -> dict[str, list[str]]:
     if source == "names":
         if not (groups := groups_in_names(bank.attributes)):
             raise AttrbankError(
-                f"decorrelate.groups=names needs names such as colour{GROUP_MARK}blue, not {bank.attributes[0]}."
+                f"decorrelate.groups=names needs names such as colour{GROUP_MARK}blue, and this bank has none. "
+                "Its data set's own groups are the default, and a file may give others."
             )
         return groups
     file = Path(source).expanduser()
@@ -60,3 +62,7 @@ def _from_table(file: Path) -> dict[str, list[str]]:
         if group:
             groups.setdefault(group.casefold(), []).append(attribute)
     return groups
+
+
+def groups_digest(groups: dict[str, list[str]]) -> str:
+    return json_digest(sorted(map(sorted, groups.values())))

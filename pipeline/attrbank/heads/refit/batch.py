@@ -55,6 +55,7 @@ def refit_all(
     for settings in wanted:
         check_refit(settings.refit, bank, losses)
     digests = {name: {"loss": behaviour_digest(name, loss)} for name, loss in own.items()}
+    cache.hold_heads_of(bank.result)
     runs = []
     sharing: dict[tuple[Draws, tuple[int, ...], str, str], list[Run]] = {}
     for settings in wanted:

@@ -11,9 +11,9 @@ import msgspec
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
 from attrbank.evaluation.seeds import over_seeds
-from attrbank.heads.head import read_figures
 from attrbank.heads.refit.batch import Run
 from attrbank.settings.values import Flat, checked
+from attrbank.store.figures import read_figures
 from attrbank.store.files import write_json
 from attrbank.store.spreadsheet import write_records
 

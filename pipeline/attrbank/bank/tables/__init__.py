@@ -1,0 +1,1 @@
+"""Users' tables beside a bank: corrected labels, new attributes and new images."""

@@ -1,0 +1,64 @@
+"""The page on which a person answers questions about images, one at a time. It needs no server."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from attrbank.core.errors import AttrbankError
+from attrbank.report.pictures import Pictures
+from attrbank.report.templates import render_page
+from attrbank.store.files import json_digest
+
+NEIGHBOURS = 4
+SHOWN_OF_A_PERSON = 5
+ASKED_SIZE, BESIDE_SIZE = (400, 520), (128, 170)
+MAX_QUESTIONS = 10_000
+
+
+class Card(msgspec.Struct, frozen=True):
+    images: list[int]  # rows of the bank, which all get the answer
+    attribute: int
+    label: int
+    probability: float
+    neighbours: list[tuple[int, int]]  # each one's row and label
+
+
+@dataclass(frozen=True)
+class Review:
+    title: str
+    file: str  # the name under which its table is saved
+    command: str  # that takes the table
+    attributes: list[str]
+    cards: list[Card]
+    earlier: np.ndarray | None = None  # labels (images, attributes) that the table holds from the start
+
+
+def check_length(questions: int) -> None:
+    if questions > MAX_QUESTIONS:
+        raise AttrbankError(f"A page holds at most {MAX_QUESTIONS:,} questions, and this would have {questions:,}.")
+
+
+def render_review(review: Review, names: Sequence[str], pictures: Pictures) -> str:
+    asked = {card.images[0] for card in review.cards}
+    beside = {row for card in review.cards for row in card.images[:SHOWN_OF_A_PERSON]}
+    beside |= {row for card in review.cards for row, _ in card.neighbours}
+    named = beside | {row for card in review.cards for row in card.images}
+    earlier = []
+    if review.earlier is not None:
+        for row in np.flatnonzero((review.earlier >= 0).any(axis=1)).tolist():
+            earlier.append((names[row], [("no", "yes", "")[label] for label in review.earlier[row].tolist()]))
+    data = {
+        "file": review.file,
+        "attributes": review.attributes,
+        "names": {row: names[row] for row in named},
+        "cards": msgspec.to_builtins(review.cards),
+        "earlier": earlier,
+    }
+    # Progress is kept for these very questions, so that another page at the same address starts afresh.
+    data["key"] = (
+        f"attrbank-{json_digest([review.attributes, [(names[c.images[0]], c.attribute) for c in review.cards]])}"
+    )
+    data["sources"] = {row: pictures.source(row, ASKED_SIZE if row in asked else BESIDE_SIZE) for row in beside}
+    return render_page("review.html", review=review, data=data)
