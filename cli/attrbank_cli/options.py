@@ -22,7 +22,9 @@ def assignments(_context: click.Context, parameter: click.Parameter, texts: tupl
 
 OPTIONS: dict[str, Decorator] = {
     "dataset": click.option(
-        "--dataset", metavar="NAME|FILE", help="A preset (rap, peta, pa100k, demo, ...), a TOML file or a label file."
+        "--dataset",
+        metavar="NAME|FILE|FOLDER",
+        help="A preset (rap, peta, pa100k, demo, ...), a TOML file, a label file or its folder.",
     ),
     "data": click.option("--data", metavar="DIR", help="Where its files lie.  [default: data/NAME]"),
     "config": click.option(

@@ -11,7 +11,7 @@ R = TypeVar("R")
 
 
 class DataOptions(TypedDict, total=False):
-    dataset: Annotated[PathLike | None, "a preset such as rap or demo, a TOML file or a label file"]
+    dataset: Annotated[PathLike | None, "a preset such as rap or demo, a TOML file, a label file or its folder"]
     data: Annotated[PathLike | None, "the folder of its files; data/NAME, or the label file's own folder, if None"]
     config: Annotated[PathLike | Sequence[PathLike] | None, "recipes laid over the data set's: presets or TOML files"]
     settings: Annotated[Mapping[str, Any] | None, 'single settings, as --set gives them: {"refit.lr": 0.01}']
