@@ -24,6 +24,5 @@ for count in (1000, 10_000):
             write_manifest(folder, replace(head.manifest, key=folder.name, settings=settings), head.manifest.files)
         for command in (["status"], ["clean", "--all", "--yes"]):
             seconds, _ = timed(partial(attrbank, *command, "--cache", cache))
-            print(
-                f"{command[0]}, {count:,} heads: {seconds:.1f} s ({seconds / first.setdefault(command[0], seconds):.1f} ×)"
-            )
+            ratio = seconds / first.setdefault(command[0], seconds)
+            print(f"{command[0]}, {count:,} heads: {seconds:.1f} s ({ratio:.1f} ×)")

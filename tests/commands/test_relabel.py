@@ -15,6 +15,7 @@ from helpers import (
     SPECIMENS,
     cli,
     digest_of,
+    draw_images,
     reader_of,
     refusal,
     weight_of,
@@ -68,7 +69,7 @@ def test_on_a_frozen_backbone_it_equals_a_fresh_run_and_the_refusal_says_to_use_
 
 def test_an_empty_cell_changes_nothing_and_unknown_takes_a_label_away(tiny):
     bank, hat = tiny.reader, tiny.reader.meta.attributes.index("hat")
-    write_rows("fix.csv", ["Image", "HAT", "skirt"], [[bank.names[0], "unknown", ""], [bank.names[1], "", ""]])
+    write_rows("fix.csv", ["Image", "HAT", "skirt"], [[bank.names[0], "unknown", ""], [bank.names[1], "NA", "nan"]])
     child = attrbank.relabel_bank("fix.csv", **on(tiny))
     assert np.argwhere(reader_of(child["path"]).labels != bank.labels).tolist() == [[0, hat]]
     assert attrbank.verify_bank(bank=child["path"])["ok"]
@@ -152,3 +153,24 @@ def test_a_kill_leaves_the_parent_whole_and_the_command_then_finishes(tiny, file
     child = attrbank.relabel_bank(fix, bank=tiny.bank)
     assert digest_of(child) == digest_of(attrbank.relabel_bank(fix, bank=tiny.bank, cache="other"))
     assert files_of(tiny.bank) == before and attrbank.verify_bank(bank=child["path"])["ok"]
+
+
+def test_boxes_of_one_frame_are_told_apart_by_their_place_or_their_number():
+    draw_images(Path(), [f"{frame}.png" for frame in range(20)], size=(48, 40))
+    rows = [[f"{frame}.png", 24 * side, 0, 24 * side + 24, 40, side] for frame in range(20) for side in (0, 1)]
+    header = ["image", "xmin", "ymin", "xmax", "ymax", "hat"]
+    bank = attrbank.run_all(dataset=write_rows("labels.csv", header, rows), settings=SMALL_NETWORK)["stage2"]["path"]
+    by_box = attrbank.relabel_bank(write_rows("a.csv", header, [["3.png", 24, 0, 48, 40, 0]]), bank=bank)
+    by_number = attrbank.relabel_bank(write_rows("b.csv", ["image", "hat"], [["3.png#2", 0]]), bank=bank)
+    assert by_box["key"] == by_number["key"] and sum(by_box["changed"].values()) == 1
+    assert "3.png#1" in refusal("relabel", write_rows("c.csv", ["image", "hat"], [["3.png", 0]]), "--bank", bank)
+
+
+def test_a_table_of_tags_is_corrected_by_tags(tiny):
+    file, names = tiny.dataset.root / "tags.csv", tiny.dataset.images[:60]
+    write_rows(file, ["image", "tags"], zip(names, ["hat|bag", "bag", "hat|scarf"] * 20, strict=True))
+    bank = attrbank.run_all(dataset=file, settings=SMALL_NETWORK)["stage2"]["path"]
+    write_rows("fix.csv", ["image", "tags"], [[names[0], "scarf|bag"], [names[1], ""], [names[2], "hat|scarf"]])
+    child = reader_of(attrbank.relabel_bank("fix.csv", bank=bank)["path"])
+    labels = dict(zip(child.names, child.labels.tolist(), strict=True))
+    assert [labels[name] for name in names[:3]] == [[1, 0, 1], [1, 0, 0], [0, 1, 1]]

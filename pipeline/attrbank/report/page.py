@@ -1,10 +1,8 @@
 """One self-contained HTML page about a head or a sweep."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import jinja2
 import msgspec
 import numpy as np
 
@@ -24,6 +22,7 @@ from attrbank.report import charts, pictures
 from attrbank.report.drawing import Chart
 from attrbank.report.goat_diagnostics import diagnose
 from attrbank.report.pictures import Pictures
+from attrbank.report.templates import render_page
 from attrbank.store.figures import METRICS
 from attrbank.store.model_spec import HISTORY, Epoch
 from attrbank.store.result import Result
@@ -43,17 +42,6 @@ class Subject:
 
 def render_report(subject: Subject) -> str:
     return render_page("page.html", **_content(subject), sweep=subject.sweep, with_spread=with_spread)
-
-
-def render_page(template: str, **content: Any) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-    )
-    environment.filters["figure"] = lambda value: "-" if value is None or np.isnan(value) else f"{value:.2f}"
-    return environment.get_template(template).render(content)
 
 
 def _content(subject: Subject) -> dict[str, Any]:

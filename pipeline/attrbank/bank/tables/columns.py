@@ -10,12 +10,13 @@ from attrbank.core.errors import AttrbankError, nearest
 from attrbank.core.labels import UNKNOWN
 from attrbank.core.log import log
 from attrbank.data.attributes import FoundLabels, LabelColumns
-from attrbank.data.codings import as_number, cell_label, coding_advice
+from attrbank.data.codings import UNKNOWN_WORDS, as_number, cell_label, coding_advice
 from attrbank.data.columns import GROUP_MARK, canonical_key
 from attrbank.data.sheets import Column, Sheet
 from attrbank.settings.data import DataSettings
 
 NOT_GIVEN = -2  # an empty cell, as against one that says unknown
+BLANKS = UNKNOWN_WORDS - {"unknown", "?"} | {"none"}  # R and pandas write an empty cell as NA or nan
 LONG_FORM = ("attribute", "label")  # the columns of a table with a row for each label, as `audit` writes it
 
 
@@ -57,14 +58,15 @@ class BankColumns:
         return True
 
     def _set(self, column: Column, numbers: list[int], labels: np.ndarray) -> None:
-        is_empty = np.array([not value for value in column.values])[column.codes, None]
+        is_empty = np.array([value.casefold() in BLANKS for value in column.values])[column.codes, None]
         earlier = self.labels[:, numbers]
         if (~is_empty & (earlier != NOT_GIVEN) & (earlier != labels)).any():
             raise AttrbankError(f"In {self.sheet.file}, {column.title} contradicts another column.")
         self.labels[:, numbers] = np.where(is_empty, earlier, labels)
 
     def _answers(self, column: Column) -> np.ndarray:
-        labels = [cell_label(value, self.settings.coding) if value else NOT_GIVEN for value in column.values]
+        coding = self.settings.coding
+        labels = [NOT_GIVEN if value.casefold() in BLANKS else cell_label(value, coding) for value in column.values]
         wrong = [label is None for label in labels]
         odd = {as_number(value) for value, is_wrong in zip(column.values, wrong, strict=True) if is_wrong}
         self.sheet.refuse(self.sheet.problems(column, wrong, "yes, no, unknown or an empty cell"), coding_advice(odd))
