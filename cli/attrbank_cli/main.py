@@ -38,7 +38,7 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show is no failure
-        handler = _Messages()
+        handler, level = _Messages(), log.level
         log.addHandler(handler)
         log.setLevel(logging.ERROR if is_follower() else logging.INFO)
         try:
@@ -57,6 +57,7 @@ class _Commands(click.Group):
             ctx.exit(INTERRUPTED)
         finally:
             log.removeHandler(handler)
+            log.setLevel(level)
 
 
 @contextmanager

@@ -219,7 +219,7 @@ def test_a_report_takes_an_image_one_pixel_wide(tiny):
 def test_an_imported_head_cannot_be_added_to_an_export(tiny):
     np.savez("features.npz", **separable())
     head = attrbank.run_refit(bank=attrbank.import_bank("features.npz")["path"])
-    assert "import" in refusal("export", "--from", tiny.result["key"], "--add", head["key"], "--out", "model")
+    assert "backbones" in refusal("export", "--from", tiny.result["key"], "--add", head["key"], "--out", "model")
 
 
 def test_a_decorrelated_head_is_found_by_the_rule_that_gave_its_groups(tiny):

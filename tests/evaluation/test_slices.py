@@ -49,4 +49,4 @@ def test_metadata_slices_a_head_and_its_export_alike_and_reaches_the_report_and_
     page = Path(attrbank.write_report(**options)["path"]).read_text("utf-8")
     assert "&lt;b&gt;south" in page and "<b>south" not in page and "north" in Path("model/README.md").read_text("utf-8")
     assert "96 to 96 px" in cli("evaluate", head["key"], "--by", "height", "--resamples", 0).stdout
-    assert "site" in refusal("evaluate", head["key"], "--by", "sight")
+    assert "mean site" in refusal("evaluate", head["key"], "--by", "sites")

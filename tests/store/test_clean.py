@@ -123,9 +123,9 @@ def test_clean_beside_a_running_sweep_changes_none_of_its_results(tiny, monkeypa
     grid, write, plans = {"refit.seed": [1, 2, 3]}, Head.write, []
     alone = attrbank.run_sweep(grid, bank=tiny.bank, cache="alone", workers=1)
 
-    def cleaning_first(head, folder):
+    def cleaning_first(*given):
         plans.append(cli_json("clean", "--all", "--yes"))
-        write(head, folder)
+        write(*given)
 
     monkeypatch.setattr(Head, "write", cleaning_first)
     beside = attrbank.run_sweep(grid, bank=tiny.bank, workers=1)
