@@ -68,7 +68,15 @@ def keys(value, prefix, depth):
     elif isinstance(value, dict) and depth:
         for key, inner in value.items():
             yield f"{prefix}.{key}"
-            if key not in (*BY_USERS_NAMES, "competing_groups", "left_out", "splits") and not key.startswith("slice"):
+            if key not in (
+                *BY_USERS_NAMES,
+                "competing_groups",
+                "left_out",
+                "splits",
+                "changed",
+                "query",
+                "matches",
+            ) and not key.startswith("slice"):
                 yield from keys(inner, f"{prefix}.{key}", depth - 1)
 
 
