@@ -72,6 +72,16 @@ def test_a_file_that_a_spreadsheet_saved_ranks_alike():
     assert ranked("p.jsonl") == expected
 
 
+def test_a_file_of_many_pieces_keeps_its_rows_whole():
+    rows = [[f"{row:0200}", "0.1", ""] for row in range(12000)]
+    for row in range(5000, 5400):  # around the end of the first piece
+        rows[row][2] = '"' + "a,\n" * 100 + '"'
+    rows[5020][1], rows[-1][1] = "0.9", "0.8"
+    found = attrbank.search_predictions(written([["image", "p(hat)", "note"], *rows]), "hat", top=2)
+    assert found["searched"] == 12000 and [int(match["image"]) for match in found["matches"]] == [5020, 11999]
+    assert [match["note"].count("a") for match in found["matches"]] == [100, 0]
+
+
 def test_names_may_hold_commas_and_start_with_not():
     file = written([["image", '"p(red, long)"', "p(not sure)", "p(no_hat)", "p(hat)"], ["a", ".5", ".25", ".1", ".2"]])
     assert ranked(file, "not red, long, not sure") == [("a", 0.125)]

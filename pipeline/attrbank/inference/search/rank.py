@@ -1,10 +1,9 @@
 """The likeliest rows, found in one pass with memory for those rows alone."""
 
 import math
-from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from heapq import heappush, heappushpop
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,11 +12,10 @@ from attrbank.core.errors import AttrbankError
 from attrbank.data.codings import as_number
 from attrbank.inference.columns import BOX, CROPS, FIRST_FRAME, FRAME, LAST_FRAME, SECONDS, attribute_of, carried_name
 from attrbank.inference.search.query import Query
-from attrbank.inference.search.rows import Row, Rows
+from attrbank.inference.search.rows import Block, PlainLines, Row, Rows
 from attrbank.store.spreadsheet import from_text
 
 SCORE = "score"
-AT_ONCE = 256  # rows; more would fall out of the processor's cache
 Match = dict[str, Any]
 
 
@@ -32,8 +30,9 @@ def rank(table: Rows, query: Query, top: int) -> Ranking:
     """Rows that tie keep the order of the file."""
     best: list[tuple[float, int, Row]] = []  # a heap, with the worst first
     searched = 0
-    for rows in _whole_rows(table):
-        scores = query.log_likelihood(_probabilities(table, rows, query, searched))
+    places = [table.attributes[name] for name in query.wanted]
+    for rows in table.blocks:
+        scores = query.log_likelihood(_probabilities(table, rows, places, searched))
         least = best[0][0] if len(best) == top else -math.inf
         for index in np.flatnonzero(scores > least).tolist():
             entry = (float(scores[index]), -(searched + index), rows[index])
@@ -47,38 +46,29 @@ def rank(table: Rows, query: Query, top: int) -> Ranking:
     return Ranking(query, searched, matches)
 
 
-def _whole_rows(table: Rows) -> Iterator[list[Row]]:
-    """Lists of rows that have a cell for every column."""
-    width = len(table.header)
-    filled = filter(any, table.rows)
-    while rows := list(islice(filled, AT_ONCE)):
-        for row in rows:
-            if len(row) < width or (len(row) > width and any(row[width:])):
-                raise AttrbankError(
-                    f"{table.file} has a row of {len(row)} cells under a header of {width}, so it was cut off or "
-                    f"cells have slipped. The row starts {str(row[0])[:60]!r}."
-                )
-        yield rows
+def _probabilities(table: Rows, rows: Block, places: list[int], rows_before: int) -> np.ndarray:
+    """Shape (rows, places)."""
+    values = _numbers(rows, places)
+    is_probability = (values >= 0) & (values <= 1)
+    if not is_probability.all():
+        row, column = np.argwhere(~is_probability)[0].tolist()
+        place = places[column]
+        raise AttrbankError(
+            f"{table.file}, row {rows_before + row + 1:,} below the header, column {table.header[place]!r}: "
+            f"found {str(rows[row][place])[:60]!r}, expected a probability from 0 to 1."
+        )
+    return values
 
 
-def _probabilities(table: Rows, rows: list[Row], query: Query, rows_before: int) -> np.ndarray:
-    """Shape (rows, attributes of the query)."""
-    positions = table.attributes
-    columns = []
-    for name in query.wanted:
-        place = positions[name]
-        cells = [row[place] for row in rows]
-        try:
-            values = np.array(cells, float)
-        except (ValueError, TypeError):  # decimal commas, or no number at all
-            values = np.array([as_number(str(cell).strip()) for cell in cells], float)
-        if len(wrong := np.flatnonzero(~((values >= 0) & (values <= 1)))):
-            raise AttrbankError(
-                f"{table.file}, row {rows_before + wrong[0] + 1:,} below the header, column {table.header[place]!r}: "
-                f"found {str(cells[wrong[0]])[:60]!r}, expected a probability from 0 to 1."
-            )
-        columns.append(values)
-    return np.stack(columns, axis=1)
+def _numbers(rows: Block, places: list[int]) -> np.ndarray:
+    """NaN for a cell that holds none."""
+    if isinstance(rows, PlainLines):
+        with suppress(ValueError):
+            return rows.numbers(places)
+    cells = [[row[place] for place in places] for row in map(rows.__getitem__, range(len(rows)))]
+    with suppress(ValueError, TypeError):
+        return np.array(cells, float)
+    return np.array([[as_number(str(cell).strip()) for cell in row] for row in cells], float)  # decimal commas
 
 
 def _match(header: list[str], numeric: set[str], row: Row, log_likelihood: float) -> Match:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from attrbank.core.errors import AttrbankError
 from attrbank.data.sheets import HEADER_WITHIN, SEPARATORS, read_sheet
@@ -17,14 +18,36 @@ from attrbank.data.text import stream_lines
 from attrbank.inference.columns import BOX, IMAGE, attribute_of, probability_column
 from attrbank.store.spreadsheet import from_text
 
+AT_ONCE = 256  # rows that are lists of cells; more would fall out of the processor's cache
 Row = Sequence[Any]
+
+
+@dataclass(frozen=True)
+class PlainLines:
+    """Whole rows with no quotes. Most cells of most rows are never needed, so a line is split only on demand."""
+
+    lines: list[str]
+    separator: str
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, index: int) -> Row:
+        return self.lines[index].split(self.separator)
+
+    def numbers(self, places: list[int]) -> np.ndarray:
+        """Shape (rows, places). Raises ValueError for a cell that is no plain number."""
+        return np.loadtxt(self.lines, delimiter=self.separator, usecols=places, comments=None, ndmin=2)
+
+
+Block = PlainLines | list[Row]
 
 
 @dataclass(frozen=True)
 class Rows:
     file: Path
     header: list[str]
-    rows: Iterator[Row]
+    blocks: Iterator[Block]
 
     @property
     def attributes(self) -> dict[str, int]:
@@ -36,9 +59,13 @@ def read_predictions(file: Path) -> Rows:
     if not file.is_file():
         raise AttrbankError(f"There is no file {file}. Search takes what `attrbank predict --out FILE` wrote.")
     suffix = file.suffix.lower()
-    reader = _json_lines if suffix == ".jsonl" else _sheet if suffix in (".xlsx", ".xlsm", ".parquet") else _separated
-    rows = reader(file)
-    header = [from_text(name.strip()) for name in next(rows, [])]
+    if suffix in (".jsonl", ".xlsx", ".xlsm", ".parquet"):
+        rows = _json_lines(file) if suffix == ".jsonl" else _sheet(file)
+        names = next(rows, [])
+        blocks: Iterator[Block] = _whole_rows(file, rows, len(names))
+    else:
+        names, blocks = _separated(file)
+    header = [from_text(name.strip()) for name in names]
     header = [IMAGE if name.casefold() == IMAGE and IMAGE not in header else name for name in header]
     probabilities = [name for name in header if attribute_of(name)]
     if not probabilities:
@@ -47,32 +74,69 @@ def read_predictions(file: Path) -> Rows:
         )
     if len(set(probabilities)) < len(probabilities):
         raise AttrbankError(f"{file} has the column {max(probabilities, key=probabilities.count)} twice.")
-    return Rows(file, header, rows)
+    return Rows(file, header, blocks)
 
 
-def _separated(file: Path) -> Iterator[Row]:
-    """The header, which is the first line with a probability's column, and then the rows."""
-    lines = _whole_lines(file)
+def _separated(file: Path) -> tuple[Row, Iterator[Block]]:
+    """The header, which is the first line with a probability's column, and the rows below it."""
+    texts = _texts_of_whole_rows(file)
+    start = io.StringIO(next(texts, ""), newline="")
+    for line in islice(start, HEADER_WITHIN):
+        readings = {mark: next(_cells(file, line, mark), []) for mark in SEPARATORS}
+        separator = max(readings, key=lambda mark: (_probabilities(readings[mark]), len(readings[mark])))
+        if _probabilities(header := readings[separator]) and len(header) > 1:
+            return header, _blocks(file, chain([start.read()], texts), header, separator)
+    return [], iter(())
+
+
+def _blocks(file: Path, texts: Iterator[str], header: list[str], separator: str) -> Iterator[Block]:
+    odd_starts = (
+        header[0] + separator,
+        separator,
+    )  # of the header again, as in files that were joined, or an empty row
+    for text in texts:
+        lines = text.rstrip("\r\n").split("\n")
+        if '"' in text or any(
+            line.count(separator) != len(header) - 1 or line.startswith(odd_starts) for line in lines
+        ):
+            yield from _whole_rows(file, (row for row in _cells(file, text, separator) if row != header), len(header))
+        else:
+            yield PlainLines(lines, separator)
+
+
+def _cells(file: Path, text: str, separator: str) -> Iterator[list[str]]:
     try:
-        for line in islice(lines, HEADER_WITHIN):
-            readings = {mark: next(csv.reader([line], delimiter=mark, skipinitialspace=True)) for mark in SEPARATORS}
-            separator = max(readings, key=lambda mark: (_probabilities(readings[mark]), len(readings[mark])))
-            header = readings[separator]
-            if _probabilities(header) and len(header) > 1:
-                yield header
-                rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-                yield from (row for row in rows if row != header)  # it recurs in files that were joined
+        yield from csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     except csv.Error as error:
         raise AttrbankError(f"{file} cannot be read as a table: {error}") from error
 
 
-def _whole_lines(file: Path) -> Iterator[str]:
-    """Lines with their ends and tabs, since those may belong to a cell or part empty ones."""
+def _texts_of_whole_rows(file: Path) -> Iterator[str]:
+    """The file in pieces that end at a line break outside quotes."""
     rest = ""
     for piece in text_pieces(file, "utf-8"):
-        *lines, rest = io.StringIO(rest + piece, newline="").readlines() or [""]
-        yield from lines
+        text = rest + piece
+        end = text.rfind("\n") + 1 or text.rfind("\r") + 1
+        is_in_quotes = '"' in text and text.count('"', 0, end) % 2
+        if is_in_quotes and len(text) - text.rindex('"', 0, end) < csv.field_size_limit():  # or it is a lone quote
+            end = 0
+        rest = text[end:]
+        if end:
+            yield text[:end]
     yield rest
+
+
+def _whole_rows(file: Path, rows: Iterator[Row], width: int) -> Iterator[list[Row]]:
+    """Lists of rows that have a cell for every column. Empty rows are dropped."""
+    filled = (row for row in rows if any(str(cell).strip() for cell in row))
+    while some := list(islice(filled, AT_ONCE)):
+        for row in some:
+            if len(row) < width or any(row[width:]):
+                raise AttrbankError(
+                    f"{file} has a row of {len(row)} cells under a header of {width}, so it was cut off or "
+                    f"cells have slipped. The row starts {str(row[0])[:60]!r}."
+                )
+        yield some
 
 
 def _probabilities(cells: list[str]) -> int:
