@@ -15,6 +15,7 @@ from attrbank.evaluation.operating import fit_operating_point
 from attrbank.inference.bundle import Bundle
 from attrbank.inference.chance import no_better_than_chance
 from attrbank.inference.graph import sensitivity, trace
+from attrbank.inference.graph.quantise import fold_transposes, layers_of
 from attrbank.inference.graph.write import write_float32
 from attrbank.inference.int8 import Int8Report
 from attrbank.inference.model import open_export
@@ -114,6 +115,26 @@ def test_int8_is_measured_on_validation_and_does_not_depend_on_the_batch(trained
         model.predict(paths).probabilities, abs=1e-5
     )
     assert cli_json("predict", "small", paths[0], "--precision", "float32")["engine"] == "torch"
+
+
+def test_large_weights_are_found_for_quantising():
+    class Wide(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.predictor = torch.nn.Module()
+            self.predictor.network = torch.nn.Module()
+            self.predictor.network.backbone = torch.nn.Sequential(torch.nn.Linear(1024, 4096))
+
+        def forward(self, tokens):
+            return self.predictor.network.backbone(tokens)
+
+    module, tokens = Wide().eval(), torch.rand(1, 2, 1024)
+    with trace.quiet("torch.onnx"):
+        model = torch.onnx.export(module, (tokens,), dynamo=True, verbose=False).model_proto
+    fold_transposes(model)
+    assert list(layers_of(model).values()) == ["0"]
+    (found,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"tokens": tokens.numpy()})
+    assert found == pytest.approx(module(tokens).detach().numpy(), abs=1e-4)
 
 
 def test_a_loss_of_over_half_a_point_is_warned_of():

@@ -1,12 +1,14 @@
 """A graph's backbone in int8, with ranges fixed on training images. The heads stay in float32."""
 
 import ast
+from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnx
+from onnx.numpy_helper import from_array, to_array
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 
 from attrbank.core.errors import AttrbankError
@@ -27,6 +29,17 @@ class _Batches(CalibrationDataReader):
 
     def get_next(self) -> dict[str, np.ndarray] | None:
         return next(self.batches, None)
+
+
+def fold_transposes(model: onnx.ModelProto) -> None:
+    """torch leaves large weights to be transposed at run time, which would hide them from the quantiser."""
+    weights = {tensor.name: tensor for tensor in model.graph.initializer}
+    uses = Counter(name for node in model.graph.node for name in node.input)
+    for index, node in reversed(list(enumerate(model.graph.node))):
+        if node.op_type == "Transpose" and node.input[0] in weights and uses[node.input[0]] == 1:
+            tensor, order = weights[node.input[0]], node.attribute[0].ints if node.attribute else None
+            tensor.CopyFrom(from_array(to_array(tensor).transpose(order), node.output[0]))
+            del model.graph.node[index]
 
 
 def layers_of(model: onnx.ModelProto) -> dict[str, str]:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from attrbank.inference.bundle import Bundle
 from attrbank.inference.engines.onnx_engine import OnnxEngine
-from attrbank.inference.graph.quantise import PROJECTION, layers_of, quantised
+from attrbank.inference.graph.quantise import PROJECTION, fold_transposes, layers_of, quantised
 from attrbank.inference.graph.sensitivity import prepare_for_int8
 from attrbank.inference.graph.trace import Graph, check_against_torch, describe, save, traced
 from attrbank.inference.int8 import Int8Report, OwnImages, measured
@@ -25,6 +25,7 @@ def write_int8(bundle: Bundle, path: Path, images: OwnImages) -> Int8Report:
     # That form has half of a small model's weights, and a bounded output. A whitening would magnify the rounding.
     bears_int8[PROJECTION] = bundle.spec.projection == "bn-relu"
     model = traced(graph)
+    fold_transposes(model)
     layers = {node: layer for node, layer in layers_of(model).items() if bears_int8.get(layer)}
     model = quantised(model, layers, pixels, path.parent)
     describe(model, bundle)

@@ -15,7 +15,7 @@ from attrbank.core.errors import AttrbankError
 from attrbank.data.sheets import HEADER_WITHIN, SEPARATORS, read_sheet
 from attrbank.data.text import _pieces as text_pieces
 from attrbank.data.text import stream_lines
-from attrbank.inference.columns import BOX, IMAGE, attribute_of, probability_column
+from attrbank.inference.columns import BOX, IMAGE, SECONDS, attribute_of, probability_column
 from attrbank.store.spreadsheet import from_text
 
 AT_ONCE = 256  # rows that are lists of cells; more would fall out of the processor's cache
@@ -66,7 +66,7 @@ def read_predictions(file: Path) -> Rows:
     else:
         names, blocks = _separated(file)
     header = [from_text(name.strip()) for name in names]
-    header = [IMAGE if name.casefold() == IMAGE and IMAGE not in header else name for name in header]
+    header = [_respelt(name) if _respelt(name) not in header else name for name in header]
     probabilities = [name for name in header if attribute_of(name)]
     if not probabilities:
         raise AttrbankError(
@@ -75,6 +75,13 @@ def read_predictions(file: Path) -> Rows:
     if len(set(probabilities)) < len(probabilities):
         raise AttrbankError(f"{file} has the column {max(probabilities, key=probabilities.count)} twice.")
     return Rows(file, header, blocks)
+
+
+def _respelt(column: str) -> str:
+    """One of our own columns as `predict` spells it, whatever its letter case has become."""
+    if attribute := attribute_of(column):
+        return probability_column(attribute)
+    return column.casefold() if column.casefold() in (IMAGE, SECONDS, *BOX) else column
 
 
 def _separated(file: Path) -> tuple[Row, Iterator[Block]]:
