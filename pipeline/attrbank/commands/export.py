@@ -6,13 +6,16 @@ from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace as with_fields
+from PIL import Image
 
 from attrbank.commands.answers import Resolved
 from attrbank.commands.bundles import bundle_of, known_images
 from attrbank.commands.options import BankOptions, PathLike, described
 from attrbank.commands.outputs import check_output_beside
-from attrbank.commands.resolver import Choice, bank_behind, by_key, choose_head, parse_request
+from attrbank.commands.pictures import pictures_of
+from attrbank.commands.resolver import bank_behind, by_key, choose_head, parse_request
 from attrbank.commands.slicing import head_columns, usual_slices
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
@@ -24,6 +27,7 @@ from attrbank.inference.bundle import ONNX, joined_scores
 from attrbank.inference.chance import no_better_than_chance
 from attrbank.inference.export import check_replaceable, write_export
 from attrbank.inference.int8 import OwnImages
+from attrbank.report.pictures import Pictures
 from attrbank.store.manifest import Manifest, result_key
 
 
@@ -79,7 +83,7 @@ def export_model(
     bank = bank_behind(request, choice.result.manifest)
     whole = replace(heads[0], meta=with_fields(heads[0].meta, attributes=attributes), scores=scores)
     slices = usual_slices(whole, bank, head_columns(heads[0], choice.result, bank, choice.data), point)
-    int8_images = _own_images(choice, scores) if int8 else None
+    int8_images = _own_images(pictures_of(choice.data, bank or choice.result), scores) if int8 else None
     report = write_export(target, bundle, scores, known, draft, onnx, int8_images, slices)
     if report and (caution := report.caution()):
         log.warning(caution)
@@ -98,11 +102,17 @@ def export_model(
     }
 
 
-def _own_images(choice: Choice, scores: Scores) -> OwnImages:
-    dataset = choice.data.at_hand(choice.result.manifest)
-    if dataset is None:
-        raise AttrbankError(
-            "--int8 is calibrated and measured on the head's own images, which are not at hand or have changed. "
-            "Name their folder with --data."
-        )
-    return OwnImages(dataset.image, dataset.indices("train"), scores)
+def _own_images(pictures: Pictures | None, scores: Scores) -> OwnImages:
+    missing = AttrbankError(
+        "--int8 is calibrated and measured on the head's own images, which are not at hand or have changed. "
+        "Name their folder with --data."
+    )
+    if pictures is None:
+        raise missing
+
+    def open_image(row: int) -> Image.Image:
+        if (image := pictures.open(row)) is None:
+            raise missing
+        return image
+
+    return OwnImages(open_image, np.setdiff1d(np.arange(len(pictures.names)), scores.images), scores)
