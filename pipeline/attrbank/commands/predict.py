@@ -68,7 +68,8 @@ def predict_files(
     runner = Runner.of(bundle, run_settings(device, precision), Needs(engine, baseline=False, streams=True))
     stream, layout = Stream(runner, batch_size), Layout(runner, found, is_pooled=pool is not None)
     if pool:
-        records = layout.of_groups(pool.gather(stream.batches(pool.tracked(found.frames))))
+        batches = stream.batches(pool.tracked(found.frames))
+        records = layout.of_groups(pool.gather(batches, len(bundle.meta.attributes)))
     else:
         records = layout.of_crops(stream.batches(found.frames))
     kept: list[Record] = []

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import chain, count
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from attrbank.inference.decode import Origin
 from attrbank.inference.predict import Batch
 from attrbank.inference.sources.frames import Crop, Frame, Inputs, Unread
 
+TOTALS_AT_ONCE = 4096
 TRACK_NAMES = ("track", "trackid", "trackerid")
 
 
@@ -27,7 +29,7 @@ class Group:
     total: np.ndarray
     first: int | str  # a frame's number, or the name of an image that has none
     last: int | str
-    crops: int = 1
+    crops: int = 0
 
     @property
     def logits(self) -> np.ndarray:
@@ -76,19 +78,20 @@ class Pool:
         if self.untracked:
             log.warning(f"Left out {self.untracked:,} crops whose {self.column} is -1 or empty, which means none.")
 
-    def gather(self, batches: Iterable[Batch]) -> list[Group]:
+    def gather(self, batches: Iterable[Batch], attributes: int) -> list[Group]:
         """The groups, in order of first appearance."""
         is_track = plain_name(self.column) in TRACK_NAMES or self.column == FRAME
+        # Rows of large arrays: a small array for each group would pin the gap that a video's frame left in the heap.
+        totals = chain.from_iterable(np.zeros((TOTALS_AT_ONCE, attributes)) for _ in count())
         for origins, logits in batches:
             for origin, row in zip(origins, logits, strict=True):
                 # A tracker numbers each video afresh, where a person's identity holds across them.
                 video = origin.image if is_track and origin.seconds is not None else ""
                 key = (video, self._value(origin.image, origin.crop))
-                if key in self.groups:
-                    self.groups[key].add(origin, row, self.column)
-                else:
+                if key not in self.groups:
                     frame = _frame(origin)
-                    self.groups[key] = Group(origin, dict(origin.crop.columns), row.astype(np.float64), frame, frame)
+                    self.groups[key] = Group(origin, dict(origin.crop.columns), next(totals), frame, frame)
+                self.groups[key].add(origin, row, self.column)
         if len({video for video, _ in self.groups}) > 1:
             log.info(f"Taking a {self.column} to lie within one video.")
         return list(self.groups.values())
