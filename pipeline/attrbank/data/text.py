@@ -14,7 +14,7 @@ ADVICE = "Save it as UTF-8, or for labels name the encoding, as in --set data.en
 
 def read_text(file: Path, encoding: str = "utf-8") -> str:
     check_file_size(file)
-    text = "".join(_pieces(file, encoding))
+    text = "".join(text_pieces(file, encoding))
     check_size(file, text.count("\n") - 1, 0)
     return text
 
@@ -32,14 +32,14 @@ def read_lines(file: Path, encoding: str = "utf-8") -> list[str]:
 def stream_lines(file: Path, encoding: str = "utf-8") -> Iterator[str]:
     """As `read_lines`, for a file of any length."""
     rest = ""
-    for piece in _pieces(file, encoding):
+    for piece in text_pieces(file, encoding):
         *lines, rest = (rest + piece).replace("\r", "\n").split("\n")
         yield from filter(None, map(str.strip, lines))
     if rest.strip():
         yield rest.strip()
 
 
-def _pieces(file: Path, encoding: str) -> Iterator[str]:
+def text_pieces(file: Path, encoding: str) -> Iterator[str]:
     """The file's text, in the encoding of its byte order mark or else in `encoding`."""
     lines_before = 0
     try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from attrbank.heads.whitening import SAMPLE, whitening
 WIDTH = 512
 POWER = 0.35
 BLOCK_ROWS = 1024
+
+_axes: WeakKeyDictionary[BankReader, np.ndarray] = WeakKeyDictionary()  # they take seconds to fit
 
 
 def pooled_of(bank: BankReader, purpose: str) -> StoredArray:
@@ -37,8 +40,10 @@ class Embedding:
     def of(cls, bank: BankReader, purpose: str) -> "Embedding":
         """Fitted on training images alone."""
         pooled = pooled_of(bank, purpose)
-        sample = at_most(np.flatnonzero(bank.split == TRAIN), SAMPLE, [0])
-        return cls(pooled, whitening(pooled.take(sample).astype(np.float32), WIDTH, POWER))
+        if bank not in _axes:
+            sample = at_most(np.flatnonzero(bank.split == TRAIN), SAMPLE, [0])
+            _axes[bank] = whitening(pooled.take(sample).astype(np.float32), WIDTH, POWER)
+        return cls(pooled, _axes[bank])
 
     def rows(self, images: np.ndarray) -> np.ndarray:
         """Shape (images, K), for sorted and distinct images."""

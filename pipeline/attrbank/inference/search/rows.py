@@ -13,8 +13,7 @@ import numpy as np
 
 from attrbank.core.errors import AttrbankError
 from attrbank.data.sheets import HEADER_WITHIN, SEPARATORS, read_sheet
-from attrbank.data.text import _pieces as text_pieces
-from attrbank.data.text import stream_lines
+from attrbank.data.text import stream_lines, text_pieces
 from attrbank.inference.columns import BOX, IMAGE, SECONDS, attribute_of, probability_column
 from attrbank.store.spreadsheet import from_text
 
