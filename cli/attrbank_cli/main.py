@@ -47,9 +47,7 @@ class _Commands(click.Group):
         except AttrbankError as error:
             raise click.ClickException(str(error)) from error
         except ModuleNotFoundError as error:  # in an install for refits or predictions alone
-            raise click.ClickException(
-                f"This needs {error.name}, which is not installed. Run `make install`."
-            ) from error
+            raise click.ClickException(f"{error.name} is needed and not installed. Run `make install`.") from error
         except BrokenPipeError:
             raise  # click ends quietly
         except OSError as error:

@@ -14,6 +14,7 @@ from helpers import (
     SMALL_QUICK,
     SPECIMENS,
     cli,
+    cli_json,
     digest_of,
     draw_images,
     reader_of,
@@ -143,16 +144,16 @@ main()
 """
 
 
-@pytest.mark.parametrize("files", [2, 60])
-def test_a_kill_leaves_the_parent_whole_and_the_command_then_finishes(tiny, files):
-    before, fix = files_of(tiny.bank), cells(tiny.reader, range(50), "hat", 1)
-    killed = subprocess.run(
-        [sys.executable, "-c", KILLED, str(files), "relabel", fix, "--bank", tiny.bank], check=False
-    )
+@pytest.mark.parametrize(("command", "files"), [("relabel", 2), ("relabel", 60), ("bank add", 60)])
+def test_a_kill_leaves_the_parent_whole_and_the_command_then_finishes(tiny, command, files):
+    draw_images(Path("new"), ["a.png"])
+    before, given = files_of(tiny.bank), cells(tiny.reader, range(50), "hat", 1) if command == "relabel" else "new"
+    arguments = [*command.split(), given, "--bank", tiny.bank]
+    killed = subprocess.run([sys.executable, "-c", KILLED, str(files), *arguments], check=False)
     assert killed.returncode == 9 and files_of(tiny.bank) == before
-    child = attrbank.relabel_bank(fix, bank=tiny.bank)
-    assert digest_of(child) == digest_of(attrbank.relabel_bank(fix, bank=tiny.bank, cache="other"))
-    assert files_of(tiny.bank) == before and attrbank.verify_bank(bank=child["path"])["ok"]
+    child = cli_json(*arguments)
+    assert attrbank.verify_bank(bank=child["path"])["ok"] and files_of(tiny.bank) == before
+    assert digest_of(child) == digest_of(cli_json(*arguments, "--force"))
 
 
 def test_boxes_of_one_frame_are_told_apart_by_their_place_or_their_number():
