@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from attrbank.bank.plan import at_most
 from attrbank.core.labels import TRAIN
@@ -46,7 +47,9 @@ class Probe:
 
     @classmethod
     def fit(cls, features: np.ndarray, labels: np.ndarray) -> "Probe":
-        return cls(fit_probe(features, labels), *refit_units(features, labels))
+        with threadpool_limits(1, "blas"):  # so that `relabel` repeats the rounding, whatever its threads
+            return cls(fit_probe(features, labels), *refit_units(features, labels))
 
     def logits(self, features: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(linear(self.parameters, features))
+        with threadpool_limits(1, "blas"):
+            return np.ascontiguousarray(linear(self.parameters, features))
