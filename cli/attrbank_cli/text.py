@@ -67,5 +67,7 @@ def head_text(result: Mapping[str, Any]) -> str:
     if chosen := result.get("chosen"):
         point = cell(chosen["operating_point"])
         lines.append(f"Chosen on validation: weight decay {chosen['weight_decay']:g}, operating point {point}.")
+    for split, figures in result.get("first_round", {}).items():
+        lines.append(f"On train alone, {split}: mA {cell(figures['mA'])}, F1 {cell(figures['F1'])}.")
     lines += map(cell, result["remarks"])
     return "\n".join([*lines, "", result_line("Head", result), f"Per-attribute figures: {result['csv']}"])

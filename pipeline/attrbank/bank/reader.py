@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from attrbank.bank.arrays import StoredArray
+from attrbank.bank.first_round import first_round_in
 from attrbank.bank.meta import BankMeta
 from attrbank.bank.quantise import Quantiser
 from attrbank.core.errors import AttrbankError, nearest
@@ -133,6 +134,12 @@ class BankReader:
     @property
     def has_validation(self) -> bool:
         return bool((self.split == VAL).any())
+
+    @cached_property
+    def first_round(self) -> "BankReader | None":
+        """Under data.train_on=train+val, the bank in which validation was still held out."""
+        result = first_round_in(self.result)
+        return result and BankReader(result)
 
     def quantiser(self, attribute: int) -> Quantiser:
         scale, offset = self.read("quantisation/scale"), self.read("quantisation/offset")

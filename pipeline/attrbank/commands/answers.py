@@ -37,6 +37,7 @@ class HeadAnswer(StageAnswer):
     csv: str
     remarks: list[str]
     blend: NotRequired[dict[str, float]]
+    first_round: NotRequired[dict[str, dict[str, float | None]]]  # by split, with validation held out
     chosen: NotRequired[dict[str, Any]]
 
 

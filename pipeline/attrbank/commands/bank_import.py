@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from attrbank.commands.answers import StageAnswer, stage_answer
 from attrbank.commands.options import PathLike, Stage1Options, described
 from attrbank.commands.resolver import obtain, parse_request
+from attrbank.core.errors import AttrbankError
 from attrbank.extraction.importing.build import write_imported
 from attrbank.extraction.importing.halves import rescaling
 from attrbank.extraction.importing.inputs import gather_inputs
@@ -38,6 +39,8 @@ def import_bank(
     request = parse_request(options)
     named = {"data.name": Path(features).stem} | within(request.preset, "data") | request.stated
     settings = to_settings(named | {"model.backbone": "imported", "stage2.passes": 0})
+    if settings.data.train_on != "train":
+        raise AttrbankError("data.train_on=train+val runs the stages twice, and an import runs none. Leave it out.")
     root = request.root(settings) if request.dataset and not labels else None
     given = {
         "labels": labels,

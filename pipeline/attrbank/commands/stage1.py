@@ -9,6 +9,7 @@ from attrbank.commands.options import Stage1Options, described
 from attrbank.commands.request import Request
 from attrbank.commands.resolver import obtain, parse_request
 from attrbank.core.errors import needs_extra
+from attrbank.core.log import log
 from attrbank.data.dataset import Dataset
 from attrbank.data.known import dataset_known
 from attrbank.data.load import load_dataset
@@ -16,6 +17,7 @@ from attrbank.data.pixels import decoded_pixels
 from attrbank.execution.torchrun import under_torchrun
 from attrbank.report.loggers.tracking import track
 from attrbank.settings.conflicts import check_conflicts
+from attrbank.settings.rounds import first_round, going_on_from
 from attrbank.settings.schema import Settings
 from attrbank.settings.values import Flat
 from attrbank.store.cache import Builder
@@ -34,25 +36,38 @@ def run_stage1(**options: Unpack[Stage1Options]) -> StageAnswer:
     dataset = load_dataset(settings.data, request.root(settings))
     if not under_torchrun():
         return stage_answer(*obtain_model(request, settings, dataset))
+    start = None
+    if dataset.first_round:
+        start = _obtain_together(request, first_round(settings), dataset.first_round, None)["path"]
+    return _obtain_together(request, settings, dataset, start)
+
+
+def obtain_model(request: Request, settings: Settings, dataset: Dataset) -> tuple[Result, bool]:
+    """The model, and whether it was reused."""
+    start = None
+    if dataset.first_round:
+        log.info("First round: on train alone, so that choices can be made on validation.")
+        start = obtain_model(request, first_round(settings), dataset.first_round)[0].location
+        log.info("Second round: on train and validation.")
+    return _obtain(request, settings, dataset, lambda *folders: _trainer(request, settings, dataset, start)(*folders))
+
+
+def _obtain_together(request: Request, settings: Settings, dataset: Dataset, start: str | None) -> StageAnswer:
     with needs_extra("Stage 1"):
         from attrbank.training.distributed import obtain_together
     return obtain_together(
-        lambda lead: stage_answer(*obtain_model(request, settings, dataset, lead)),
+        lambda lead: stage_answer(*_obtain(request, settings, dataset, lead)),
         partial(decoded_pixels, dataset, settings, request.cache),
-        _trainer(request, settings, dataset),
+        _trainer(request, settings, dataset, start),
         settings.run.device,
     )
 
 
-def obtain_model(
-    request: Request, settings: Settings, dataset: Dataset, train: Builder | None = None
-) -> tuple[Result, bool]:
-    """The model, and whether it was reused. `train` takes the place of training in this process alone."""
-
+def _obtain(request: Request, settings: Settings, dataset: Dataset, train: Builder) -> tuple[Result, bool]:
     def build(output: Path, scratch: Path) -> None:
         known = dataset_known(dataset)
         check_trainable(dataset, known, settings)
-        (train or _trainer(request, settings, dataset))(output, scratch)
+        train(output, scratch)
         known.write(output)
 
     model, reused = obtain(request, model_draft(dataset, settings, request.preset | request.recipe), build)
@@ -60,17 +75,20 @@ def obtain_model(
     return model, reused
 
 
-def _trainer(request: Request, settings: Settings, dataset: Dataset) -> Builder:
+def _trainer(request: Request, settings: Settings, dataset: Dataset, start: str | None) -> Builder:
+    """`start` is the folder of the first round's model, if this is the second."""
     with needs_extra("Stage 1"):
         from attrbank.training.fit import train_model
         from attrbank.training.frozen import fit_frozen
-    train = fit_frozen if settings.stage1.method == "frozen" else train_model
-    return partial(train, dataset, settings, request.cache)
+    if settings.stage1.method == "frozen":
+        return partial(fit_frozen, dataset, settings, request.cache)
+    return partial(train_model, dataset, going_on_from(start, settings) if start else settings, request.cache)
 
 
 def model_draft(dataset: Dataset, settings: Settings, recipe: Flat | None = None) -> Manifest:
     inputs = {"data": dataset.fingerprint, **weight_digests(settings)}
-    version = 2 if settings.stage1.method == "frozen" or settings.model.pooling == "stripes" else 1
+    is_frozen_or_striped = settings.stage1.method == "frozen" or settings.model.pooling == "stripes"
+    version = 2 if is_frozen_or_striped or dataset.first_round else 1
     return draft_manifest("stage1", settings, inputs, recipe, version=version, **provenance_of(dataset))
 
 

@@ -3,18 +3,20 @@
 from pathlib import Path
 from typing import Annotated, Any, Unpack
 
+from attrbank.bank.first_round import keep_first_round
 from attrbank.commands import refusals
 from attrbank.commands.answers import StageAnswer, stage_answer
 from attrbank.commands.options import RunOptions, described
 from attrbank.commands.request import Request
-from attrbank.commands.resolver import choose_upstream, obtain, parse_request
-from attrbank.commands.stage1 import provenance_of
-from attrbank.core.errors import needs_extra
+from attrbank.commands.resolver import already_made, choose_upstream, obtain, parse_request
+from attrbank.commands.stage1 import model_draft, provenance_of
+from attrbank.core.errors import AttrbankError, needs_extra
 from attrbank.data.dataset import Dataset
 from attrbank.data.known import dataset_known
 from attrbank.data.pixels import decoded_pixels
 from attrbank.extraction.staging import Staging
 from attrbank.settings.conflicts import check_conflicts
+from attrbank.settings.rounds import first_round
 from attrbank.settings.schema import Settings
 from attrbank.settings.values import Flat, to_flat, to_settings
 from attrbank.store.keys import draft_manifest
@@ -47,6 +49,8 @@ def obtain_bank(
     """The bank, and whether it was reused."""
 
     def build(output: Path, scratch: Path) -> None:
+        if dataset.first_round:
+            keep_first_round(_first_bank(request, first_round(settings), dataset.first_round, recipe), output)
         dataset_known(dataset).write(output)
         if settings.stage1.method == "frozen":
             from attrbank.extraction.frozen_bank import write_frozen_bank
@@ -62,7 +66,17 @@ def obtain_bank(
     return obtain(request, bank_draft(model.manifest, settings, recipe, **provenance_of(dataset)), build)
 
 
+def _first_bank(request: Request, settings: Settings, dataset: Dataset, recipe: Flat) -> Result:
+    model = already_made(request.cache, model_draft(dataset, settings))
+    if model is None:
+        raise AttrbankError(
+            "With data.train_on=train+val, the bank needs the first round's model too, and that is not in the cache. "
+            f"Run `{request.command('stage1')}`."
+        )
+    return obtain_bank(request, settings, dataset, request.cache.hold(model), recipe)[0]
+
+
 def bank_draft(model: Manifest, settings: Settings, recipe: Flat | None = None, **provenance: Any) -> Manifest:
     inputs = model.inputs | {"upstream": model.digest}
-    version = 2 if settings.stage1.method == "frozen" else 1
+    version = 2 if settings.stage1.method == "frozen" or settings.data.train_on != "train" else 1
     return draft_manifest("stage2", settings, inputs, recipe, version=version, upstream=model.key, **provenance)

@@ -12,7 +12,7 @@ from PIL import Image
 
 from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.groups import restricted
-from attrbank.core.labels import SPLITS
+from attrbank.core.labels import SPLITS, TRAIN, VAL
 from attrbank.data.images import cropped, open_rgb
 from attrbank.execution.progress import Progress
 from attrbank.store.files import file_digest, json_digest, leaves_folder
@@ -50,6 +50,7 @@ class Dataset:
     split_is_drawn: bool = False  # the labels came with no splits
     label_files: list[Path] = field(default_factory=list)
     columns: list[ColumnRole] = field(default_factory=list)  # empty for a format that fixes them
+    first_split: np.ndarray | None = None  # `split` before data.train_on gave validation to train
 
     def __len__(self) -> int:
         return len(self.images)
@@ -89,6 +90,17 @@ class Dataset:
         groups, exclusive = restricted(self.groups, self.exclusive, names)
         labels = self.labels[:, [column[name] for name in names]]
         return replace(self, labels=labels, attributes=names, groups=groups, exclusive=exclusive)
+
+    def with_validation_in_train(self) -> "Dataset":
+        if not len(self.indices("val")):
+            raise AttrbankError("data.train_on is train+val, but there are no validation images. Leave it out.")
+        assert self.split is not None
+        return replace(self, split=np.where(self.split == VAL, TRAIN, self.split), first_split=self.split)
+
+    @cached_property
+    def first_round(self) -> "Dataset | None":
+        """The same images with validation held out, where it has been given to train."""
+        return None if self.first_split is None else replace(self, split=self.first_split, first_split=None)
 
     def has_any_image(self) -> bool:
         return any(self.path(index).exists() for index in range(len(self)))

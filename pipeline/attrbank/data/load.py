@@ -32,7 +32,8 @@ def load_dataset(settings: DataSettings, root: Path) -> Dataset:
 def finish_dataset(dataset: Dataset, settings: DataSettings) -> Dataset:
     dataset = complete_splits(shaped(dataset, settings), settings)
     identities = None if dataset.identities is None else numbered_identities(dataset.identities)
-    return replace(dataset, identities=identities, people=_people(dataset), classes=_numbered(dataset.classes))
+    dataset = replace(dataset, identities=identities, people=_people(dataset), classes=_numbered(dataset.classes))
+    return dataset.with_validation_in_train() if settings.train_on == "train+val" else dataset
 
 
 def shaped(dataset: Dataset, settings: DataSettings) -> Dataset:

@@ -69,7 +69,7 @@ def fit_operating_point(scores: Scores, attributes: list[str], asked: str, calib
         if not is_val.any():
             raise AttrbankError(
                 "Operating points and calibration are fitted on validation, and this head's bank has no such images. "
-                "Run the stages again without data.train_on_val."
+                "With data.train_on=train+val, set refit.operating_point. Otherwise run the stages on train alone."
             )
         slope, intercept, enough = calibration_on_validation(scores)
     ranks = slope * logits + intercept if calibrate else None

@@ -36,6 +36,8 @@ def model_card(bundle: Bundle, scores: Scores, int8: Int8Report | None, slices: 
     evaluated = ", ".join(f"{len(rows):,} {split}" for split, rows in splits.items()) or "no"
     is_frozen = settings.get("stage1.method") == "frozen"
     made = "frozen, with heads fitted" if is_frozen else f"trained for {settings['stage1.epochs']} epochs"
+    if settings.get("data.train_on") == "train+val" and not is_frozen:
+        made += f", then for {settings['stage1.final_epochs']} with validation too,"
     sections = [
         f"# Attribute recogniser for {markdown_text(settings['data.name'])}{synthetic}",
         f"Made by attrbank {VERSION}: {markdown_text(spec.backbone)} at {spec.height} × {spec.width}, "

@@ -38,6 +38,7 @@ def check_refit_conflicts(refit: RefitSettings) -> None:
 
 def check_conflicts(settings: Settings) -> None:
     stage1, stage2, refit = settings.stage1, settings.stage2, settings.refit
+    has_two_rounds = settings.data.train_on == "train+val"
     check_refit_conflicts(refit)
     _refuse(
         {
@@ -50,8 +51,16 @@ def check_conflicts(settings: Settings) -> None:
             "stage1.early_epochs must be under stage1.epochs, so that training ends at the model's own size.": (
                 stage1.early_epochs >= stage1.epochs
             ),
-            f"{CHOOSERS} choose on validation images, which data.train_on_val gives to train. {CHOOSE_NOTHING}": (
+            f"{CHOOSERS} choose on validation images, which data.train_on_val gives to train. {CHOOSE_NOTHING} "
+            "Or use data.train_on=train+val, which chooses first.": (
                 chooses_on_validation(refit) and settings.data.train_on_val
+            ),
+            "data.train_on=train+val needs the validation images that data.train_on_val gives away. Set only one.": (
+                has_two_rounds and settings.data.train_on_val
+            ),
+            "stage1.final_epochs has no effect but in fine-tuning with data.train_on=train+val.": (
+                stage1.final_epochs != Stage1Settings().final_epochs
+                and not (has_two_rounds and stage1.method == "finetune")
             ),
             "stage1.warmup is a share of stage1.schedule=one-cycle, and has no effect without it.": (
                 stage1.warmup != Stage1Settings().warmup and stage1.schedule != "one-cycle"
@@ -66,8 +75,8 @@ def check_conflicts(settings: Settings) -> None:
             "With stage2.passes=0 there are no GOAT rows for refit.rows=goat or refit.max_step.": (
                 not stage2.passes and (refit.rows == "goat" or refit.max_step is not None)
             ),
-            "refit.augment=metasaug learns from validation images, which data.train_on_val gives to train.": (
-                refit.augment == "metasaug" and settings.data.train_on_val
+            "refit.augment=metasaug learns from validation images, which these settings give to train.": (
+                refit.augment == "metasaug" and (settings.data.train_on_val or has_two_rounds)
             ),
             "stage2.window_features and stage2.window_pca need stage2.windows: stripes, grid, pyramid or parts.": (
                 stage2.windows == "none" and (stage2.window_features != "backbone" or stage2.window_pca is not None)

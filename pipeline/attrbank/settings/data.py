@@ -16,6 +16,7 @@ class DataSettings(Section, frozen=True):
     val_share: Share = 0.1
     test_share: Share = 0.2
     seed: Whole = 0
+    train_on: Literal["train", "train+val"] = "train"
     train_on_val: bool = False
     unseen: list[str | int] = []
     uncertain: Literal["unknown", "negative"] = "unknown"

@@ -59,6 +59,7 @@ class Stage1Settings(Section, frozen=True):
     warmup: Share = 0.3
     early_epochs: Whole = 0
     early_size: Annotated[list[Pixels], Meta(min_length=2, max_length=2)] | None = None
+    final_epochs: Count = 2
     smoothing: Rate = 0.0
     warp: Annotated[float, Meta(ge=0, le=0.5)] = 0.0
     jitter: Fraction = 0.0

@@ -28,6 +28,7 @@ class Damaged(AttrbankError):
 class Result:
     location: str = field(repr=False)  # may hold credentials: show `where` instead
     manifest: Manifest = field(repr=False)
+    prefix: str = ""  # of its files' paths, where it is a part of another result
 
     @classmethod
     def open(cls, location: str | os.PathLike[str], kind: str | None = None) -> "Result":
@@ -60,11 +61,11 @@ class Result:
     def read(self, name: str) -> bytes:
         try:
             entry = self.manifest.files.get(name)
-            content = read_file(self.location, name, entry.size) if entry else None
+            content = read_file(self.location, self.prefix + name, entry.size) if entry else None
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             content = None
         if content is None:
-            raise self.damaged(f"{name} is missing")
+            raise self.damaged(f"{self.prefix}{name} is missing")
         self._check(name, hashlib.sha256(content).hexdigest())
         return content
 
@@ -102,4 +103,4 @@ class Result:
 
     def _check(self, name: str, digest: str) -> None:
         if digest != self.manifest.files[name].sha256:
-            raise self.damaged(f"{name} differs from its digest in the manifest")
+            raise self.damaged(f"{self.prefix}{name} differs from its digest in the manifest")

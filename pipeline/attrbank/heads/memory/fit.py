@@ -7,6 +7,7 @@ from attrbank.bank.plan import at_most
 from attrbank.bank.reader import BankReader
 from attrbank.core.labels import VAL
 from attrbank.evaluation.metrics import log_odds
+from attrbank.evaluation.scores import Scores
 from attrbank.heads.head import Head
 from attrbank.heads.memory.blend import fit_blend
 from attrbank.heads.memory.cells import EXACT_IMAGES
@@ -35,12 +36,13 @@ class Recall:
                 self.views[:, part.start + asking] = memory.views(similarity, rows, self.duals)
                 self.is_copy[part.start + asking] = similarity.max(axis=1) > SAME_IMAGE
 
-    def __call__(self, head: Head) -> Head:
+    def __call__(self, head: Head, like: Head | None = None) -> Head:
         scores, memory = head.scores, self.memory
         views = np.concatenate([scores.logits[None], self.views])
-        judging = (scores.split == VAL) & ~self.is_copy  # a copy of a training image would be its own neighbour
-        blend, natural = fit_blend(views[:, judging], scores.labels[judging], memory.rates, USUAL_BLEND[: len(views)])
-        offset = natural - log_odds(memory.rates)  # label-balanced, as the linear head is
+        if like:
+            blend, offset = like.classifier.tensors["blend"], like.classifier.tensors["offset"]
+        else:
+            blend, offset = self._blend_on_validation(views, scores)
         tensors = {"axes": self.embedding.axes, "keys": memory.keys, "sides": memory.sides, "rates": memory.rates}
         tensors |= {**head.classifier.tensors, "blend": blend, "offset": offset}
         if self.duals is not None:
@@ -55,6 +57,12 @@ class Recall:
         meta = with_fields(head.meta, kind="memory", remarks=[*head.meta.remarks, remark], details={"blend": weights})
         logits = np.tensordot(blend, views, 1) + offset
         return Head(meta, Memory(meta.feature, tensors), scores.with_logits(logits))
+
+    def _blend_on_validation(self, views: np.ndarray, scores: Scores) -> tuple[np.ndarray, np.ndarray]:
+        rates = self.memory.rates
+        judging = (scores.split == VAL) & ~self.is_copy  # a copy of a training image would be its own neighbour
+        blend, natural = fit_blend(views[:, judging], scores.labels[judging], rates, USUAL_BLEND[: len(views)])
+        return blend, natural - log_odds(rates)  # label-balanced, as the linear head is
 
 
 def uses_kernel(bank: BankReader, wanted: str = "auto") -> bool:

@@ -31,7 +31,7 @@ def check_refit(settings: RefitSettings, bank: BankReader, losses: Mapping[str, 
             "refit.init=stage1 and refit.augment=translate need stage 1's weights, and this bank was imported with "
             "logits alone. Run `attrbank bank import` again without logits."
         )
-    if chooses_on_validation(settings) and not bank.has_validation:
+    if chooses_on_validation(settings) and not (bank.first_round or bank).has_validation:
         raise AttrbankError(f"{CHOOSERS} choose on validation images, and this bank has none. {CHOOSE_NOTHING}")
     if settings.head == "memory":
         pooled_of(bank, "refit.head=memory")
@@ -41,5 +41,5 @@ def check_refit(settings: RefitSettings, bank: BankReader, losses: Mapping[str, 
         if not bank.has_validation:
             raise AttrbankError(
                 "refit.augment=metasaug learns from validation images, and this bank has none. "
-                "Run `attrbank stage1` and `attrbank stage2` again without data.train_on_val."
+                "Run `attrbank stage1` and `attrbank stage2` again on train alone."
             )

@@ -3,7 +3,8 @@
 A stage 1 that has memorised its images leaves nearly separable rows, and balanced draws of those correct too little.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace as with_fields
@@ -33,11 +34,26 @@ def with_each_decay(settings: RefitSettings) -> list[RefitSettings]:
     return [with_fields(settings, weight_decay=decay) for decay in dict.fromkeys(settings.decay_choices)] or [settings]
 
 
-def chosen_on_validation(by_decay: dict[float, Head | None], settings: RefitSettings) -> Head | None:
-    """The best pair of a head and thresholds, with those moved into its bias. None if every head diverged."""
+@dataclass(frozen=True)
+class Chosen:
+    head: Head  # as it was fitted
+    decay: float
+    thresholds: np.ndarray | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+
+    def applied_to(self, head: Head) -> Head:
+        """With the thresholds moved into its bias."""
+        if self.thresholds is None:
+            return head
+        meta = with_fields(head.meta, details=head.meta.details | {"chosen": self.details})
+        return replace(head.shifted(-self.thresholds), meta=meta)
+
+
+def chosen_on_validation(by_decay: dict[float, Head | None], settings: RefitSettings) -> Chosen | None:
+    """The best pair of a head and thresholds. None if every head diverged."""
     heads = {decay: head for decay, head in by_decay.items() if head}
     if not (heads and tunes_on_validation(settings)):
-        return next(iter(heads.values()), None)
+        return next((Chosen(head, decay) for decay, head in heads.items()), None)
     asked = settings.operating_point
     pairs: list[tuple[float, np.ndarray]] = []
     missed: dict[float, dict[str, list[str]]] = {}
@@ -59,10 +75,8 @@ def chosen_on_validation(by_decay: dict[float, Head | None], settings: RefitSett
         asked = "best-F1"
         best = best_candidate(np.concatenate(figures), asked)
     decay, thresholds = pairs[best]
-    head = heads[decay]
-    chosen = {"weight_decay": decay, "operating_point": asked, **missed.get(decay, {})}
-    meta = with_fields(head.meta, details=head.meta.details | {"chosen": chosen})
-    return replace(head.shifted(-thresholds), meta=meta)
+    details = {"weight_decay": decay, "operating_point": asked, **missed.get(decay, {})}
+    return Chosen(heads[decay], decay, thresholds, details)
 
 
 def warn_if_memorised(bank: BankReader, settings: RefitSettings) -> None:
