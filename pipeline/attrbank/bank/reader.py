@@ -139,7 +139,7 @@ class BankReader:
     def first_round(self) -> "BankReader | None":
         """Under data.train_on=train+val, the bank in which validation was still held out."""
         result = first_round_in(self.result)
-        return result and BankReader(result)
+        return BankReader(result) if result else None
 
     def quantiser(self, attribute: int) -> Quantiser:
         scale, offset = self.read("quantisation/scale"), self.read("quantisation/offset")

@@ -38,7 +38,7 @@ class Together:
         """The head of each of `wanted`; None where it diverged."""
         if bank.first_round and any(map(chooses_on_validation, wanted)):
             return self._carried_over(bank, wanted, list(self._choices(bank.first_round, wanted)))
-        return (chosen and chosen.applied_to(chosen.head) for chosen in self._choices(bank, wanted))
+        return (chosen.applied_to(chosen.head) if chosen else None for chosen in self._choices(bank, wanted))
 
     def _choices(self, bank: BankReader, wanted: Sequence[RefitSettings]) -> Iterator[Chosen | None]:
         linear_heads = self._train(bank, [each for settings in wanted for each in with_each_decay(settings)])
