@@ -78,7 +78,8 @@ def test_a_full_disk_keeps_the_earlier_export(trained):
     export = ["export", "--dataset", "demo", "--cache", trained.cache, "--out", "model"]
     earlier = digest_of(cli_json(*export))
     with disk_full_past(100_000):
-        assert "Free some space" in refusal(*export, "--calibrate")
+        message = refusal(*export, "--calibrate")
+    assert "Free some space" in message and str(trained.cache) not in message
     assert digest_of({"path": "model"}) == earlier and [path.name for path in Path().iterdir()] == ["model"]
 
 

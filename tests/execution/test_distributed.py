@@ -174,9 +174,8 @@ def test_a_bank_on_s3_refits_to_the_same_figures_and_leaks_no_credentials(traine
         storage = boto3.client("s3", "us-east-1", aws_access_key_id="any", aws_secret_access_key="any")
         storage.create_bucket(Bucket="banks")
         for file in filter(Path.is_file, trained.bank.rglob("*")):
-            storage.put_object(
-                Bucket="banks", Key=f"demo/{file.relative_to(trained.bank).as_posix()}", Body=file.read_bytes()
-            )
+            key = f"demo/{file.relative_to(trained.bank).as_posix()}"
+            storage.put_object(Bucket="banks", Key=key, Body=file.read_bytes(), ACL="public-read")
         done = cli("refit", "--bank", url, "--json")
         assert json.loads(done.stdout)["metrics"] == trained.result["metrics"]
         texts = [
@@ -185,6 +184,11 @@ def test_a_bank_on_s3_refits_to_the_same_figures_and_leaks_no_credentials(traine
             refusal("refit", "--bank", url.replace("banks", "absent")),
         ]
         assert "s3://absent/demo is no bank" in texts[-1]
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_PROFILE"):
+            monkeypatch.delenv(name, raising=False)
+        for name in ("AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE"):
+            monkeypatch.setenv(name, "absent")
+        assert "read as a public one" in cli("bank", "verify", "--bank", "s3://banks/demo").stderr
     texts.append(refusal("refit", "--bank", url))
     assert "Cannot read manifest.json from s3://banks/demo" in texts[-1]
     texts += [file.read_text() for file in Path("cache").rglob("*.json")]
