@@ -52,6 +52,16 @@ def test_the_best_of_many_rows_are_those_of_a_full_sort():
     assert [int(name) for name, _ in ranked(file, "hat", top=300)] == np.argsort(-values, kind="stable")[:300].tolist()
 
 
+@pytest.mark.parametrize(("separator", "point"), [(",", "0."), (";", "0,"), ("\t", ".")])
+def test_a_query_of_many_attributes_takes_its_own_columns(separator, point):
+    values = np.random.default_rng(0).integers(1, 100, size=(50, 20))
+    names, asked = [f"a{number}" for number in range(20)], [17, *range(2, 15)]
+    rows = ([str(number), *(f"{point}{value:02}" for value in row), "note"] for number, row in enumerate(values))
+    file = written([["image", *(f"p({name})" for name in names), "notes"], *rows], separator)
+    found = ranked(file, ", ".join(names[column] for column in asked), top=50)
+    assert [int(name) for name, _ in found] == np.argsort(-np.log(values[:, asked]).sum(axis=1)).tolist()
+
+
 def test_a_file_that_a_spreadsheet_saved_ranks_alike():
     expected = ranked(written())
     commas = [[re.sub(r"^0\.", "0,", cell) for cell in row] for row in ROWS]

@@ -18,6 +18,7 @@ from attrbank.inference.columns import BOX, IMAGE, SECONDS, attribute_of, probab
 from attrbank.store.spreadsheet import from_text
 
 AT_ONCE = 256  # rows that are lists of cells; more would fall out of the processor's cache
+MANY_COLUMNS = 12
 Row = Sequence[Any]
 
 
@@ -36,7 +37,15 @@ class PlainLines:
 
     def numbers(self, places: list[int]) -> np.ndarray:
         """Shape (rows, places). Raises ValueError for a cell that is no plain number."""
-        return np.loadtxt(self.lines, delimiter=self.separator, usecols=places, comments=None, ndmin=2)
+        if len(places) < MANY_COLUMNS:
+            return np.loadtxt(self.lines, delimiter=self.separator, usecols=places, comments=None, ndmin=2)
+        # As one JSON list, a whole span of columns is parsed in less time than loadtxt takes for a third of them.
+        mark, first = self.separator, min(places)
+        after = self.lines[0].count(mark) - max(places)
+        spans = [line.split(mark, first)[-1].rsplit(mark, after)[0] for line in self.lines]
+        values = msgspec.json.decode(f"[{mark.join(spans).replace(mark, ',')}]", type=list[float])
+        table = np.fromiter(values, float, len(values)).reshape(len(spans), max(places) - first + 1)
+        return table[:, np.subtract(places, first)]
 
 
 Block = PlainLines | list[Row]
