@@ -166,6 +166,7 @@ def test_a_cut_off_video_gives_its_sound_frames_and_says_so(trained, exported, n
     assert "cut off" in done.stderr and len(read_csv("out.csv")) == len(found)
 
 
+@pytest.mark.skipif(not hasattr(av.VideoStream, "set_display_rotation"), reason="this PyAV cannot write a rotation")
 def test_a_video_is_turned_upright_and_its_longer_sound_is_no_fault():
     picture = Image.new("RGB", (64, 32))
     picture.paste("white", (0, 0, 16, 16))

@@ -54,7 +54,8 @@ def video_frames(path: Path) -> Generator[VideoFrame, None, None]:
             stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
             start = None
             for frame in _decoded(container, stream):
-                time = count / _rate(stream) if frame.time is None else frame.time
+                # Not `frame.time`: in older PyAV, the frames that a flush gives have no time base.
+                time = count / _rate(stream) if frame.pts is None else float(frame.pts * (stream.time_base or 0))
                 start = time if start is None else start
                 yield VideoFrame(count, round(time - start, 3), frame)
                 count += 1
