@@ -15,9 +15,17 @@ EXAMPLES = {
     for path, text in PAGES.items()
     for number, block in enumerate(re.findall(r"```(python|sh)\n(.*?)```", text, re.DOTALL))
 }
+WALK = "labels-0"
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+def test_the_walk_from_a_wrong_label_to_a_better_export():
+    """On the whole demo, since the small model is too weak for better labels to show in its figures."""
+    attrbank.run_all(dataset="demo")
+    exec(EXAMPLES[WALK][1], {})
+    assert attrbank.load_model("better-model").attributes
+
+
+@pytest.mark.parametrize("name", [name for name in EXAMPLES if name != WALK])
 def test_examples_run(tiny, name):
     """Blocks marked python or sh run beside a small demo cache and a folder of photos."""
     shutil.copytree(tiny.dataset.root / "images", "photos", ignore=shutil.ignore_patterns("00[1-9]*"))
