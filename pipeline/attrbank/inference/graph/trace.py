@@ -1,10 +1,11 @@
 """An export as one ONNX graph, from pixels to decisions."""
 
+import io
 import json
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -134,7 +135,7 @@ def quiet(*loggers: str) -> Iterator[None]:
     for logger in levels:
         logger.setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):  # it would spoil --json
             yield
     finally:
         for logger, level in levels.items():
