@@ -83,11 +83,11 @@ with TemporaryDirectory() as cache:
     print(f"peak memory: {peak_megabytes('refit', *options):.0f} MB")
     with ThreadPoolExecutor(usable_cores()) as pool:
         show("read, check and decode its rows", timed(lambda: list(pool.map(read_once, attributes)), repeats=3)[0])
-    rates = np.geomspace(1e-4, 1e-2, 32)
-    for loss in ("eq4", "bce"):
+    for count, loss in ((32, "eq4"), (32, "bce"), (100, "eq4")):
+        rates = np.geomspace(1e-4, 1e-2, count)
         chosen = [*options, "--set", f"refit.loss={loss}"]
         seconds, sweep = timed(lambda: attrbank("sweep", *chosen, "--grid", f"refit.lr={','.join(map(str, rates))}"))  # noqa: B023
-        show(f"sweep of 32 rates, {loss}", seconds)
+        show(f"sweep of {count} rates, {loss}", seconds)
         if "--each" in sys.argv:  # every head again, alone
             gaps = []
             for run in sweep["runs"]:

@@ -66,6 +66,14 @@ def test_a_name_and_a_changed_fine_tuned_bank_give_their_figures(figures):
     assert_same(attrbank.run_refit(bank="cache/fine-tuned-bank")["metrics"], figures["fine-tuned-bank"], 0.01)
 
 
+@only_in("2")
+def test_a_bank_of_two_rounds_gives_its_figures(figures):
+    assert attrbank.verify_bank(bank="cache/two-round-bank")["ok"]
+    answer = attrbank.run_refit(bank="cache/two-round-bank")
+    assert "val" in answer["first_round"]
+    assert_same(answer["metrics"], figures["two-round-bank"], 0.01)
+
+
 @only_in("1")
 def test_the_window_head_and_the_sweep_give_their_figures(figures):
     assert_same(attrbank.evaluate("cache/window-head", resamples=0)["metrics"], figures["window-head"])

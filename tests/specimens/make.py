@@ -69,6 +69,8 @@ def make(out):
     results["export"] = attrbank.export_model("export", operating_point="best-F1", calibrate=True, from_key=head)
     shutil.copytree(SPECIMENS / "1/model", "cache/first-model")
     results["fine-tuned-bank"] = changed(SPECIMENS / "1/bank")
+    both = settings | {"data.train_on": "train+val"}
+    results["two-round-bank"] = attrbank.run_all(dataset="demo", config=out / "settings.toml", settings=both)["stage2"]
     for name, result in results.items():
         shutil.copytree(result["path"], out / name)
     attrbank.name_result(head, "chosen")
@@ -77,6 +79,7 @@ def make(out):
     figures = {
         "head": results["head"]["metrics"],
         "fine-tuned-bank": attrbank.run_refit(bank=out / "fine-tuned-bank")["metrics"],
+        "two-round-bank": attrbank.run_refit(bank=out / "two-round-bank")["metrics"],
         "positive sum": float(attrbank.open_bank(out / "bank").features("red_top", "positive").sum(dtype=np.float64)),
         "probabilities": predictions.probabilities.tolist(),
         "decisions": predictions.decisions.tolist(),
