@@ -38,9 +38,9 @@ def read_remote(url: str, name: str, size: int | None) -> bytes:
         raise
     except Exception as error:  # each fsspec backend raises its own kinds
         # The cause is dropped, since it may quote the URL whole.
+        reason = redacted(f"{type(error).__name__}: {error}").removesuffix(": ")
         raise AttrbankError(
-            redacted(f"Cannot read {name} from {url} ({type(error).__name__}: {error} ). ")
-            + "Check the address, the endpoint and the credentials."
+            f"Cannot read {name} from {redacted(url)} ({reason}). Check the address, the endpoint and the credentials."
         ) from None
 
 
