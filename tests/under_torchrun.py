@@ -73,4 +73,3 @@ if __name__ == "__main__":
     interrupted_stage1(cache)
     stage1(cache, "--force")
     stage1(cache)
-    torch.distributed.destroy_process_group()

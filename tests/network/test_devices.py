@@ -155,7 +155,7 @@ def test_a_batch_in_unequal_parts_gives_its_gradients(trained):
 def test_two_processes_give_one_process_gradients_write_one_checkpoint_and_resume(tiny):
     script = ROOT / "tests/under_torchrun.py"
     launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", script]
-    done = subprocess.run([*launch, tiny.model, tiny.cache], capture_output=True, text=True)
+    done = subprocess.run([*launch, tiny.model, tiny.cache], capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
     for found in load_file("gradients.safetensors").values():
         torch.testing.assert_close(found, gradients(tiny.model))

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
@@ -22,6 +23,7 @@ from attrbank.store.cache import Builder
 T = TypeVar("T")
 
 PATIENCE = timedelta(days=1)  # the first process may be waiting for a lock; torchrun itself notices a death
+SETTLING_SECONDS = 0.25
 
 
 def obtain_together(
@@ -99,6 +101,8 @@ def _together() -> bool:
 
 def _leave() -> None:
     if _together():
+        # gloo's threads need the interpreter's lock to free the last message, and torch holds it while it joins them.
+        time.sleep(SETTLING_SECONDS)
         distributed.destroy_process_group()
 
 
