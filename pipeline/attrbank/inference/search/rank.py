@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from heapq import heappush, heappushpop
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from attrbank.core.errors import AttrbankError
@@ -63,7 +64,7 @@ def _probabilities(table: Rows, rows: Block, places: list[int], rows_before: int
 def _numbers(rows: Block, places: list[int]) -> np.ndarray:
     """NaN for a cell that holds none."""
     if isinstance(rows, PlainLines):
-        with suppress(ValueError):
+        with suppress(ValueError, msgspec.DecodeError):
             return rows.numbers(places)
     cells = [[row[place] for place in places] for row in map(rows.__getitem__, range(len(rows)))]
     with suppress(ValueError, TypeError):

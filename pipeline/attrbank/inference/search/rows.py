@@ -36,7 +36,7 @@ class PlainLines:
         return self.lines[index].split(self.separator)
 
     def numbers(self, places: list[int]) -> np.ndarray:
-        """Shape (rows, places). Raises ValueError for a cell that is no plain number."""
+        """Shape (rows, places). Raises ValueError or msgspec's DecodeError for a cell that is no plain number."""
         if len(places) < MANY_COLUMNS:
             return np.loadtxt(self.lines, delimiter=self.separator, usecols=places, comments=None, ndmin=2)
         # As one JSON list, a whole span of columns is parsed in less time than loadtxt takes for a third of them.
