@@ -104,7 +104,7 @@ def score_baselines(scores: Scores) -> dict[str, Scored]:
 
 def attribute_rows(scores: Scores, attributes: list[str], heads: dict[str, Scored]) -> list[dict[str, Any]]:
     """A row for each attribute, split and head."""
-    table = []
+    table, rates = [], list(scores.rates.round(6))
     for split, rows in scores.splits().items():
         counts = side_counts(scores.labels[rows]).tolist()
         for head, scored in heads.items():
@@ -115,7 +115,7 @@ def attribute_rows(scores: Scores, attributes: list[str], heads: dict[str, Score
                     "attribute": attribute,
                     "split": split,
                     "head": head,
-                    "train_rate": round(scores.rates[index], 6),
+                    "train_rate": rates[index],
                 }
                 row |= {"positives": positives, "negatives": negatives}
                 table.append(

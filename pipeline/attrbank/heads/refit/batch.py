@@ -1,13 +1,14 @@
 """Refits of one bank, one or many: check them, take what is cached, and train the rest together where they can."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
+from itertools import islice
 
 from attrbank.bank.reader import BankReader
 from attrbank.bank.sampler import Draws
 from attrbank.core.errors import AttrbankError
-from attrbank.evaluation.scores import score_baselines
+from attrbank.evaluation.scores import Scored, score_baselines
 from attrbank.execution.workers import OpenWorkers
 from attrbank.heads.fitters import head_format
 from attrbank.heads.head import Head
@@ -23,6 +24,7 @@ from attrbank.store.manifest import Manifest
 from attrbank.store.result import Result
 
 HEADS_AT_ONCE = 64  # bounds the logits held; fixed, since another number of heads would round differently
+STORED_AT_ONCE = 8
 
 
 @dataclass
@@ -71,7 +73,8 @@ def refit_all(
             size = HEADS_AT_ONCE // max(len(with_each_decay(run.settings.refit)) for run in group)
             for start in range(0, len(group), size):
                 together = group[start : start + size]
-                _store(together, trainer.heads(bank, [run.settings.refit for run in together]), cache, force)
+                heads = trainer.heads(bank, [run.settings.refit for run in together])
+                _store(together, heads, cache, force, workers.count)
     return runs
 
 
@@ -79,10 +82,16 @@ def _attribute_indices(settings: RefitSettings, bank: BankReader) -> list[int]:
     return sorted({bank.index(name) for name in settings.attributes or bank.meta.attributes})
 
 
-def _store(runs: list[Run], heads: Iterator[Head | None], cache: Cache, force: bool) -> None:
+def _store(runs: list[Run], heads: Iterator[Head | None], cache: Cache, force: bool, threads: int) -> None:
+    """On threads, since sorting, hashing and writing free the interpreter's lock, and Ctrl-C lets each finish."""
+
+    def store(run: Run, head: Head, baselines: dict[str, Scored]) -> None:
+        run.result, _ = cache.produce(run.draft, lambda output, _scratch: head.write(output, baselines), force)
+
+    trained = ((run, head) for run, head in zip(runs, heads, strict=True) if head)
     baselines = None
-    for run, head in zip(runs, heads, strict=True):
-        if head:
-            baselines = baselines or score_baselines(head.scores)
-            write = partial(lambda head, baselines, output, _scratch: head.write(output, baselines), head, baselines)
-            run.result, _ = cache.produce(run.draft, write, force)
+    with ThreadPoolExecutor(threads) as pool:
+        while some := list(islice(trained, STORED_AT_ONCE)):
+            baselines = baselines or score_baselines(some[0][1].scores)
+            for stored in [pool.submit(store, run, head, baselines) for run, head in some]:
+                stored.result()
