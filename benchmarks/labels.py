@@ -3,16 +3,19 @@
 usage: python benchmarks/labels.py PETA_FOLDER BANK [OTHER_BANK ...]
 
 BANK is a bank of PETA from `--config quick`, in its cache. The flips are put into it with `relabel`, which on a frozen
-backbone equals a fresh run. An OTHER_BANK was trained on the flipped.csv that this script writes, and is only audited.
+backbone equals a fresh run. An OTHER_BANK was trained on, or relabelled with, the flipped.csv that this script writes,
+and is only audited.
 """
 
 import sys
+from collections import Counter
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from attrbank.store.spreadsheet import write_csv
+from enlarged import enlarge
 from measure import attrbank, timed
 from peta_tables import flipped_labels, read_peta, write_table
 
@@ -21,7 +24,11 @@ SUSPECTS, RELABELLED, ADDED, REPEATS = 500, 1000, 1000, 3
 peta, bank = read_peta(sys.argv[1]), Path(sys.argv[2])
 flipped = flipped_labels(peta)
 write_table("flipped.csv", peta, flipped)
-wrong = {(peta.path(row).name, peta.attributes[column]) for row, column in np.argwhere(flipped != peta.labels)}
+flips = np.argwhere(flipped != peta.labels)
+wrong = {(peta.path(row).name, peta.attributes[column]) for row, column in flips}
+training_images = Counter(peta.identities[peta.indices("train")])
+lone_images = {peta.path(row).name for row in flips[:, 0] if training_images[peta.identities[row]] == 1}
+lone = {(image, attribute) for image, attribute in wrong if image in lone_images}
 print(f"{len(wrong):,} flips, {len(wrong) / peta.labels[peta.indices('train')].size:.1%} of the training labels")
 
 
@@ -29,19 +36,25 @@ def seconds(*arguments):
     return timed(lambda: attrbank(*arguments), REPEATS)
 
 
+def share(labels, among):
+    return len(labels.intersection(among)) / len(labels)
+
+
 def audit(path, cache):
     on = ["--bank", path, "--cache", cache]
-    audit_seconds, answer = seconds("audit", "--split", "train", "--top", SUSPECTS, *on)
+    audit_seconds, answer = seconds("audit", "--split", "train", "--top", len(wrong), *on)
     refit_seconds, _ = seconds("refit", "--set", "refit.head=memory", "--force", *on)
-    found = sum((Path(suspect["image"]).name, suspect["attribute"]) in wrong for suspect in answer["suspects"])
+    suspects = [(Path(suspect["image"]).name, suspect["attribute"]) for suspect in answer["suspects"]]
     print(
-        f"audit of {path}: {found / SUSPECTS:.1%} of the first {SUSPECTS} are flips; "
+        f"audit of {path}: {share(set(suspects[:SUSPECTS]), wrong):.1%} of the first {SUSPECTS} are flips; "
+        f"the first {len(wrong):,} hold {share(wrong, suspects):.1%} of all flips, "
+        f"and {share(lone, suspects):.1%} of the {len(lone):,} on people with one training image; "
         f"{audit_seconds:.1f} s, {audit_seconds / refit_seconds:.2f} × a memory refit"
     )
 
 
 def relabel(path, cache):
-    places = np.argwhere(flipped != peta.labels)[np.random.default_rng(0).permutation(len(wrong))[:RELABELLED]]
+    places = flips[np.random.default_rng(0).permutation(len(wrong))[:RELABELLED]]
     for name, labels in (("there", flipped), ("back", peta.labels)):
         rows = ([peta.images[row], peta.attributes[column], labels[row, column]] for row, column in places)
         write_csv(cache / f"{name}.csv", ["image", "attribute", "label"], rows)
@@ -60,12 +73,16 @@ def add(cache):
     (cache / "new").mkdir()
     for row in range(ADDED):  # a byte more makes it another file
         (cache / "new" / f"{row}.png").write_bytes(peta.path(row).read_bytes() + b"\0")
-    on = ["--cache", bank.parents[1], "--bank", bank]
-    attrbank("export", "--out", cache / "model", *on)
-    add_seconds, child = seconds("bank", "add", cache / "new", "--force", *on)
+    with_model = ["--cache", bank.parents[1]]
+    attrbank("export", "--out", cache / "model", "--bank", bank, *with_model)
     pass_seconds, _ = seconds("predict", cache / "model", cache / "new", "--engine", "torch", "--out", cache / "p.csv")
-    attrbank("clean", child["key"], "--yes", *on[:2])
-    print(f"bank add of {child['added']:,}: {add_seconds:.1f} s, {add_seconds / pass_seconds:.2f} × predicting them")
+    for title, parent in (("the bank", bank), ("one of ten times its size", enlarge(bank, cache / "large"))):
+        add_seconds, child = seconds("bank", "add", cache / "new", "--force", "--bank", parent, *with_model)
+        attrbank("clean", child["key"], "--yes", *with_model)
+        print(
+            f"bank add of {child['added']:,} to {title}: {add_seconds:.1f} s, "
+            f"{add_seconds / pass_seconds:.2f} × predicting them"
+        )
 
 
 with TemporaryDirectory() as temporary:
