@@ -1,6 +1,8 @@
 """The entry point: commands, logging, and failures as messages."""
 
+import atexit
 import errno
+import gc
 import io
 import logging
 import signal
@@ -96,6 +98,7 @@ def main(ctx: click.Context) -> None:
     """Label-balanced attribute recognition: train once, bank the features, refit on any CPU."""
     if under_torchrun() and ctx.invoked_subcommand != "stage1":
         raise click.ClickException("Only stage1 runs under torchrun. Stage 2 uses several GPUs with --workers N.")
+    atexit.register(gc.freeze)  # the last garbage collections take 3% of a refit, and free what the exit frees anyway
 
 
 for command in (

@@ -2,6 +2,7 @@
 
 import os
 import re
+import weakref
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -43,16 +44,18 @@ class Lease:
     def __init__(self, folder: Path) -> None:
         from filelock import FileLock
 
-        self.path, self.owner = folder.parent / f".{folder.name}.{os.urandom(4).hex()}.lease", os.getpid()
-        self.lock = FileLock(self.path, thread_local=False)
+        path, owner = folder.parent / f".{folder.name}.{os.urandom(4).hex()}.lease", os.getpid()
+        lock = FileLock(path, thread_local=False)
         with suppress(OSError):  # whoever cannot write here cannot clean here
-            self.lock.acquire()
+            lock.acquire()
 
-    def __del__(self) -> None:
-        if self.owner == os.getpid():  # not in a forked worker
-            self.lock.release()
-            with suppress(OSError):
-                self.path.unlink()
+        def end() -> None:
+            if owner == os.getpid():  # not in a forked worker
+                lock.release()
+                with suppress(OSError):
+                    path.unlink()
+
+        weakref.finalize(self, end)  # at the interpreter's exit too
 
 
 def lock_files(parent: Path) -> dict[Path, list[Path]]:

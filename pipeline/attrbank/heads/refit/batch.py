@@ -23,7 +23,7 @@ from attrbank.store.keys import head_draft
 from attrbank.store.manifest import Manifest
 from attrbank.store.result import Result
 
-HEADS_AT_ONCE = 64  # bounds the logits held; fixed, since another number of heads would round differently
+HEADS_AT_ONCE = 128  # bounds the logits held; fixed, since another number of heads would round differently
 STORED_AT_ONCE = 8
 
 
@@ -92,6 +92,6 @@ def _store(runs: list[Run], heads: Iterator[Head | None], cache: Cache, force: b
     baselines = None
     with ThreadPoolExecutor(threads) as pool:
         while some := list(islice(trained, STORED_AT_ONCE)):
-            baselines = baselines or score_baselines(some[0][1].scores)
+            baselines = baselines or score_baselines(some[0][1].scores, pool.map)
             for stored in [pool.submit(store, run, head, baselines) for run, head in some]:
                 stored.result()
