@@ -24,7 +24,6 @@ from attrbank.settings.conflicts import chooses_on_validation
 from attrbank.settings.schema import RefitSettings
 
 DIVERGED_LOSS_RATIO = 10
-REUSED_BYTES = 30_000_000
 
 
 @dataclass(frozen=True)
@@ -73,8 +72,6 @@ class Together:
     def _train(self, bank: BankReader, heads: Sequence[RefitSettings]) -> Iterator[Head | None]:
         """The linear head of each, in turn; None where it diverged."""
         budget = self.memory_mb * 10**6 // min(self.workers.count, len(self.attributes))
-        # Once glibc has freed a block this large, it keeps each attribute's memory for the next.
-        np.empty(REUSED_BYTES, np.uint8)
         stage1 = stage1_scores(bank, self.attributes)
         tasks = [partial(fit_attribute, bank, attribute, heads, self.losses, budget) for attribute in self.attributes]
         with threadpool_limits(1, "blas"):  # small products; attributes are what runs in parallel
