@@ -12,6 +12,7 @@ from msgspec.structs import replace as with_fields
 
 import attrbank
 from attrbank.evaluation.operating import fit_operating_point
+from attrbank.execution.threads import in_order
 from attrbank.inference.bundle import Bundle
 from attrbank.inference.chance import no_better_than_chance
 from attrbank.inference.graph import sensitivity, trace
@@ -19,7 +20,6 @@ from attrbank.inference.graph.quantise import fold_transposes, layers_of
 from attrbank.inference.graph.write import write_float32
 from attrbank.inference.int8 import Int8Report
 from attrbank.inference.model import open_export
-from attrbank.inference.predict import in_order
 from attrbank.network.factory import blank_network
 from attrbank.store.manifest import write_manifest
 from helpers import cli, cli_json, head_of, refusal, without_torch

@@ -12,7 +12,7 @@ Figures = dict[str, float | None]
 
 def average_precision(scores: np.ndarray, labels: np.ndarray) -> float:
     """For one attribute: the mean, over its positives, of the precision at that positive's score."""
-    every, positives = np.sort(scores[labels >= 0]), np.sort(scores.compress(labels == 1))
+    every, positives = np.sort(scores[labels >= 0]), np.sort(scores[labels == 1])
     hits = len(positives) - np.searchsorted(positives, positives)
     return float(np.mean(hits / (len(every) - np.searchsorted(every, positives))))
 

@@ -1,8 +1,6 @@
 """A head's logits on the validation and test images, with all that scoring them needs."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -100,10 +98,8 @@ def score(
     return Scored(summaries, details)
 
 
-def score_baselines(scores: Scores, mapping: Callable[..., Iterable[Scored]] = map) -> dict[str, Scored]:
-    """`mapping` may be a pool's."""
-    baselines = scores.baselines()
-    return dict(zip(baselines, mapping(partial(score, scores), baselines.values()), strict=True))
+def score_baselines(scores: Scores) -> dict[str, Scored]:
+    return {name: score(scores, logits) for name, logits in scores.baselines().items()}
 
 
 def attribute_rows(scores: Scores, attributes: list[str], heads: dict[str, Scored]) -> list[dict[str, Any]]:

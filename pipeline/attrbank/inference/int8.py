@@ -11,10 +11,10 @@ from attrbank.data.images import UnreadableImage
 from attrbank.evaluation.metrics import Figures
 from attrbank.evaluation.scores import Scores, score
 from attrbank.execution.progress import Progress
+from attrbank.execution.threads import in_order
 from attrbank.inference.bundle import Bundle
 from attrbank.inference.engines.protocol import Engine
 from attrbank.inference.model import BATCH_SIZE, batched
-from attrbank.inference.predict import in_order
 
 CALIBRATION_IMAGES = 128
 TOLERATED_LOSS = 0.5  # points

@@ -1,25 +1,21 @@
 """From frames to logits, a batch at a time, with decoding and the model at work together."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
-from typing import TypeVar
 
 import numpy as np
 
 from attrbank.core.errors import AttrbankError
 from attrbank.execution.progress import Progress
+from attrbank.execution.threads import in_order
 from attrbank.execution.workers import usable_cores
 from attrbank.inference.decode import Origin, Tally, decode
 from attrbank.inference.model import Runner, batched
 from attrbank.inference.sources.frames import Frame
 
 CORES_PER_DECODER = 4  # where the model runs on the same cores
-T = TypeVar("T")
-R = TypeVar("R")
 Batch = tuple[list[Origin], np.ndarray]  # crops, and their logits
 
 
@@ -57,20 +53,3 @@ class Stream:
             return 0, 0
         decoders = usable_cores() // CORES_PER_DECODER
         return (min(decoders, engine.lanes) if decoders > 1 else 0), engine.lanes
-
-
-def in_order(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
-    """As `map`, with only so many items begun that no thread waits. `Executor.map` would take them all at once."""
-    if not threads:
-        yield from map(work, items)
-        return
-    pool, begun = ThreadPoolExecutor(threads), deque[Future[R]]()
-    try:
-        for item in items:
-            begun.append(pool.submit(work, item))
-            if len(begun) > 2 * threads:
-                yield begun.popleft().result()
-        while begun:
-            yield begun.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -1,14 +1,15 @@
 """Refits of one bank, one or many: check them, take what is cached, and train the rest together where they can."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
+from pathlib import Path
 
 from attrbank.bank.reader import BankReader
 from attrbank.bank.sampler import Draws
 from attrbank.core.errors import AttrbankError
 from attrbank.evaluation.scores import Scored, score_baselines
+from attrbank.execution.threads import in_order
 from attrbank.execution.workers import OpenWorkers
 from attrbank.heads.fitters import head_format
 from attrbank.heads.head import Head
@@ -18,13 +19,12 @@ from attrbank.heads.refit.selection import with_each_decay
 from attrbank.heads.refit.task import objective_of
 from attrbank.heads.refit.together import Together
 from attrbank.settings.schema import RefitSettings, Settings
-from attrbank.store.cache import Cache
+from attrbank.store.cache import Builder, Cache
 from attrbank.store.keys import head_draft
 from attrbank.store.manifest import Manifest
 from attrbank.store.result import Result
 
 HEADS_AT_ONCE = 128  # bounds the logits held; fixed, since another number of heads would round differently
-STORED_AT_ONCE = 8
 
 
 @dataclass
@@ -85,13 +85,20 @@ def _attribute_indices(settings: RefitSettings, bank: BankReader) -> list[int]:
 def _store(runs: list[Run], heads: Iterator[Head | None], cache: Cache, force: bool, threads: int) -> None:
     """On threads, since sorting, hashing and writing free the interpreter's lock, and Ctrl-C lets each finish."""
 
-    def store(run: Run, head: Head, baselines: dict[str, Scored]) -> None:
-        run.result, _ = cache.produce(run.draft, lambda output, _scratch: head.write(output, baselines), force)
+    def builders() -> Iterator[tuple[Run, Builder]]:
+        baselines = None
+        for run, head in zip(runs, heads, strict=True):
+            if head:
+                baselines = baselines or score_baselines(head.scores)
+                yield run, partial(_write, head, baselines)
 
-    trained = ((run, head) for run, head in zip(runs, heads, strict=True) if head)
-    baselines = None
-    with ThreadPoolExecutor(threads) as pool:
-        while some := list(islice(trained, STORED_AT_ONCE)):
-            baselines = baselines or score_baselines(some[0][1].scores, pool.map)
-            for stored in [pool.submit(store, run, head, baselines) for run, head in some]:
-                stored.result()
+    def store(job: tuple[Run, Builder]) -> tuple[Run, Result]:
+        run, build = job
+        return run, cache.produce(run.draft, build, force)[0]
+
+    for run, result in in_order(store, builders(), threads):
+        run.result = result
+
+
+def _write(head: Head, baselines: dict[str, Scored], output: Path, _scratch: Path) -> None:
+    head.write(output, baselines)
