@@ -20,8 +20,8 @@ from attrbank.report.review import Review, check_length, render_review
 from attrbank.store.spreadsheet import write_csv
 
 MEMORISED = (
-    "This backbone was fine-tuned on the training labels, and wrong ones that it has memorised stay hidden. That cost "
-    "1 in 100 after 5 epochs on PETA; longer training is unmeasured. A `--config quick` backbone has seen no label."
+    "This backbone was fine-tuned on the training labels, and wrong ones that it has memorised stay hidden. "
+    "A `--config quick` backbone has seen no label; docs/benchmarks.md compares the two."
 )
 
 
