@@ -9,6 +9,8 @@ from attrbank.evaluation.metrics import sigmoid
 from attrbank.heads.memory import cells
 from attrbank.heads.memory import fit as memory_fit
 from attrbank.heads.memory.classifier import kernel
+from attrbank.heads.memory.crowding import evened_out
+from attrbank.heads.memory.remembered import Remembered
 from attrbank.heads.memory.ridge import KernelRidge
 from attrbank.store.result import Result
 from helpers import SPECIMENS, cli, head_of, sets, without_torch
@@ -39,12 +41,36 @@ def test_it_recognises_people_and_says_so(kind):
     assert ("kernel" in answer["blend"]) == (kind == "kernel")
 
 
-def test_no_validation_or_test_label_reaches_the_memory():
+def test_a_long_track_does_not_outvote_a_nearer_image():
+    rng = np.random.default_rng(0)
+    keys = rng.normal(size=(300, 64)).astype(np.float32)
+    keys[:200] = keys[0] + 0.1 * keys[:200]
+    keys /= np.linalg.norm(keys, axis=1, keepdims=True)
+    labels = np.resize([0, 1], 300).astype(np.int8)[:, None]
+    labels[:200], labels[200] = 0, 1
+    memory = Remembered(np.arange(300), keys, labels, np.full(1, 0.5), keys[:1], np.zeros(300, int))
+    query = keys[200] + 0.9 * keys[0]
+    similarity = (query / np.linalg.norm(query))[None] @ keys.T
+    assert similarity.argmax() == 200
+    plain, evened = (each.views(similarity, np.arange(300), None)[0].item() for each in (memory, evened_out(memory)))
+    assert plain < -1 and evened > 1
+
+
+@pytest.mark.parametrize("count", [1, 2, 5])
+def test_a_memory_of_few_images_has_a_finite_say_for_each(count):
+    keys = np.eye(count, dtype=np.float32)
+    labels, cells = np.ones((count, 1), np.int8), np.zeros(count, int)
+    memory = Remembered(np.arange(count), keys, labels, np.full(1, 0.5), keys[:1], cells)
+    assert evened_out(memory).say.tolist() == [1] * count
+
+
+@pytest.mark.parametrize("kind", ["vote", "kernel"])
+def test_no_validation_or_test_label_reaches_the_memory(kind):
     data = people()
 
     def tensors(name, flipped):
         labels = np.where(np.isin(data["split"], flipped)[:, None], 1 - data["labels"], data["labels"])
-        return head_of(refit(name, data | {"labels": labels})).classifier.tensors
+        return head_of(refit(name, data | {"labels": labels}, **{"refit.memory": kind})).classifier.tensors
 
     plain, other_test, other_val = tensors("a", []), tensors("b", [2]), tensors("c", [1, 2])
     assert len(plain["keys"]) == (data["split"] == 0).sum()
@@ -62,12 +88,13 @@ def test_an_image_is_not_its_own_neighbour_while_the_blend_is_fitted(monkeypatch
     assert all(np.array_equal(labels, data["labels"][data["split"] == 1]) for labels in judged)
 
 
+@pytest.mark.parametrize("kind", ["vote", "kernel"])
 @pytest.mark.parametrize("exact_images", [12_000, 200])
-def test_the_stored_classifier_gives_the_stored_scores_in_cells_too(exact_images, monkeypatch):
+def test_the_stored_classifier_gives_the_stored_scores_in_cells_too(exact_images, kind, monkeypatch):
     monkeypatch.setattr(cells, "EXACT_IMAGES", exact_images)
     monkeypatch.setattr(cells, "CELL_IMAGES", 100)
     data = people()
-    answer = refit("a", data, **{"refit.operating_point": "best-F1"})
+    answer = refit("a", data, **{"refit.operating_point": "best-F1", "refit.memory": kind})
     head = head_of(answer)
     held_out = np.concatenate([data["features"][data["split"] == split] for split in (1, 2)])
     logits = head.classifier.logits({"external": held_out, "pooled": held_out}, np)

@@ -28,6 +28,11 @@ FITTERS: dict[str, Callable[[BankReader, np.ndarray, RefitSettings], Fitter]] = 
 }
 
 
+def head_revision(settings: RefitSettings) -> dict[str, str]:
+    """A part of the key. Raise it when a memory would come out otherwise; linear heads then keep their keys."""
+    return {} if settings.head == "linear" else {"revision": "2"}
+
+
 def head_format(settings: RefitSettings) -> int:
     """Format 1 knows linear heads alone."""
     return 1 if settings.head == "linear" else 2

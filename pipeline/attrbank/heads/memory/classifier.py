@@ -2,7 +2,8 @@
 
 Its tensors, for N remembered images and C attributes:
 `weight` and `bias` of the linear head; `axes` (K, D + 1), which project a pooled feature; unit `keys` (N, K);
-`sides` (N, 2C), negatives then positives; `rates`; `blend`, a weight for each view; and `offset` (C).
+`sides` (N, 2C), each image's say for the negatives and then the positives; `rates`; `blend`, a weight for each view;
+`offset` (C); and the vote's `temperature` (1), unless that is the usual one.
 With a kernel it has `duals` (N, C), and if it is large `cells` (N) and their `centres` (cells, K).
 """
 
@@ -38,7 +39,7 @@ class Memory:
             similarity = xp.where(cells[:, None] == tensors["cells"], similarity, FAR)
         views = [
             Linear(self.feature, tensors).logits(features, xp),
-            vote(similarity, tensors["sides"], tensors["rates"], xp),
+            vote(similarity, tensors["sides"], tensors["rates"], tensors.get("temperature", TEMPERATURE), xp),
         ]
         if "duals" in tensors:
             views.append(kernel(similarity, xp) @ tensors["duals"])
@@ -53,9 +54,9 @@ def embedded(pooled: Array, axes: Array) -> Array:
     return projected / ((projected * projected).sum(1)[:, None] + TINY) ** 0.5
 
 
-def vote(similarity: Array, sides: Array, rates: Array, xp: ModuleType) -> Array:
+def vote(similarity: Array, sides: Array, rates: Array, temperature: Array | float, xp: ModuleType) -> Array:
     """The neighbours' log-odds for each attribute, less those of its training rate."""
-    votes = xp.exp((similarity - 1) / TEMPERATURE) @ sides
+    votes = xp.exp((similarity - 1) / temperature) @ sides
     against, for_it = votes[:, : len(rates)], votes[:, len(rates) :]
     floor = PRIOR_SHARE * (against + for_it) + TINY
     return xp.log(for_it / rates + floor) - xp.log(against / (1 - rates) + floor)

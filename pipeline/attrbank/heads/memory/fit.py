@@ -12,6 +12,7 @@ from attrbank.heads.head import Head
 from attrbank.heads.memory.blend import fit_blend
 from attrbank.heads.memory.cells import EXACT_IMAGES
 from attrbank.heads.memory.classifier import Memory
+from attrbank.heads.memory.crowding import evened_out
 from attrbank.heads.memory.embedding import Embedding, blocks
 from attrbank.heads.memory.remembered import Remembered
 from attrbank.settings.schema import RefitSettings
@@ -26,8 +27,9 @@ class Recall:
 
     def __init__(self, bank: BankReader, labels: np.ndarray, settings: RefitSettings) -> None:
         self.embedding = Embedding.of(bank, "refit.head=memory")
-        self.memory = memory = Remembered.of(bank, self.embedding, labels)
+        memory = Remembered.of(bank, self.embedding, labels)
         self.duals = _duals(memory) if uses_kernel(bank, settings.memory) else None
+        self.memory = memory = evened_out(memory) if self.duals is None else memory
         images = bank.held_out
         self.views = np.empty((1 if self.duals is None else 2, len(images), labels.shape[1]), np.float32)
         self.is_copy = np.zeros(len(images), bool)
@@ -47,6 +49,8 @@ class Recall:
         tensors |= {**head.classifier.tensors, "blend": blend, "offset": offset}
         if self.duals is not None:
             tensors["duals"] = self.duals
+        if memory.say is not None:
+            tensors["temperature"] = np.array([memory.temperature], np.float32)
         if len(memory.centres) > 1:
             tensors |= {"centres": memory.centres, "cells": memory.cells}
         remark = (

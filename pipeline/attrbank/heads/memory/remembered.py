@@ -10,7 +10,7 @@ from attrbank.bank.reader import BankReader
 from attrbank.core.labels import TRAIN, positive_rates
 from attrbank.evaluation.metrics import log_odds, sigmoid
 from attrbank.heads.memory.cells import cell_centres, cells_of
-from attrbank.heads.memory.classifier import kernel, vote
+from attrbank.heads.memory.classifier import TEMPERATURE, kernel, vote
 from attrbank.heads.memory.embedding import Embedding, blocks
 from attrbank.heads.memory.ridge import KernelRidge, kernel_targets
 
@@ -27,6 +27,8 @@ class Remembered:
     rates: np.ndarray
     centres: np.ndarray
     cells: np.ndarray
+    say: np.ndarray | None = None  # each image's weight in the vote, where they differ
+    temperature: float = TEMPERATURE
 
     @classmethod
     def of(cls, bank: BankReader, embedding: Embedding, labels: np.ndarray) -> "Remembered":
@@ -39,7 +41,10 @@ class Remembered:
 
     @cached_property
     def sides(self) -> np.ndarray:
-        return np.hstack([self.labels == 0, self.labels == 1]).astype(np.float32)
+        sides = np.hstack([self.labels == 0, self.labels == 1]).astype(np.float32)
+        if self.say is not None:
+            sides *= self.say[:, None]
+        return sides
 
     def members(self) -> Iterator[tuple[int, np.ndarray]]:
         return ((cell, np.flatnonzero(self.cells == cell)) for cell in range(len(self.centres)))
@@ -56,5 +61,5 @@ class Remembered:
                 yield asking[part], rows, queries[asking[part]] @ keys.T
 
     def views(self, similarity: np.ndarray, rows: np.ndarray, duals: np.ndarray | None) -> list[np.ndarray]:
-        voted = vote(similarity, self.sides[rows], self.rates, np)
+        voted = vote(similarity, self.sides[rows], self.rates, self.temperature, np)
         return [voted] if duals is None else [voted, kernel(similarity, np) @ duals[rows]]
