@@ -7,6 +7,7 @@ from safetensors.torch import load_file
 
 import attrbank
 from attrbank.commands.request import Request
+from attrbank.evaluation.metrics import sigmoid
 from attrbank.evaluation.operating import best_candidate
 from attrbank.network.backbone import freeze_layers
 from attrbank.network.factory import blank_network, describe_network
@@ -79,7 +80,7 @@ def test_token_and_patches_and_the_flip_average():
         torch.testing.assert_close(*(network.pooled_and_maps(view, layers)[0] for view in (pixels, pixels.flip(2))))
 
 
-@pytest.mark.parametrize("preset", ["cpu-best", "best"])
+@pytest.mark.parametrize("preset", ["cpu-best", "cpu-final", "best"])
 def test_the_presets_fit_their_backbones(preset):
     settings = Request.parse({"dataset": "peta", "config": preset}).settings()
     check_conflicts(settings)
@@ -110,6 +111,18 @@ def test_cpu_best_from_training_to_an_export_that_agrees(tiny, monkeypatch):
     refit, stage1 = runner.logits([runner.bundle.pixels(dataset.image(index)) for index in scores.images])
     np.testing.assert_allclose(stage1, scores.stage1, atol=1e-4)
     assert np.median(np.abs(refit - scores.logits)) < 0.01  # the bank's rows are quantised and clipped
+
+
+def test_cpu_final_goes_on_from_cpu_bests_model_and_its_export_agrees_in_both_engines(tiny):
+    options = {"dataset": "demo", "settings": SMALL_BEST, "cache": tiny.cache}
+    result = attrbank.run_all(config="cpu-final", **options)
+    assert attrbank.run_stage1(config="cpu-best", **options)["reused"]
+    assert "vote" in result["blend"] and "val" in result["first_round"]
+    attrbank.export_model("model", config="cpu-final", onnx=True, **options)
+    scores, dataset = head_of(result).scores, dataset_of(config="cpu-final", **options)
+    for engine in ("torch", "onnx"):
+        found = attrbank.load_model("model", engine=engine).predict([dataset.path(index) for index in scores.images])
+        assert np.median(np.abs(found.probabilities - sigmoid(scores.logits))) < 0.003
 
 
 @pytest.mark.parametrize(
