@@ -9,8 +9,8 @@ import numpy as np
 
 from attrbank.heads.memory.remembered import Remembered
 
-NEIGHBOURS = 16
-SHARP_TEMPERATURE = 0.06
+NEIGHBOURS = 32
+SHARP_TEMPERATURE = 0.07
 
 
 def evened_out(memory: Remembered) -> Remembered:
