@@ -74,6 +74,13 @@ def test_a_bank_of_two_rounds_gives_its_figures(figures):
     assert_same(answer["metrics"], figures["two-round-bank"], 0.01)
 
 
+@only_in("2")
+def test_a_head_with_an_evened_vote_predicts_as_recorded(figures):
+    attrbank.export_model("again", from_key="cache/vote-head")
+    found = attrbank.load_model("again", "cpu").predict(SPECIMEN_PIXELS)
+    np.testing.assert_allclose(found.probabilities, figures["vote-head"], atol=1e-4)
+
+
 @only_in("1")
 def test_the_window_head_and_the_sweep_give_their_figures(figures):
     assert_same(attrbank.evaluate("cache/window-head", resamples=0)["metrics"], figures["window-head"])

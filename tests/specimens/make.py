@@ -54,6 +54,15 @@ def changed(bank, **options):
     return attrbank.relabel_bank("fix.csv", bank=grown["path"], **options)
 
 
+def vote_head(out):
+    """Gives what its export predicts. The other head has a kernel, and so the plain vote."""
+    shutil.copytree(out / "model", "vote-cache/model")
+    head = attrbank.run_refit(bank=out / "bank", settings={"refit.memory": "vote"}, cache="vote-cache")
+    shutil.copytree(head["path"], out / "vote-head")
+    attrbank.export_model("vote-export", from_key=head["key"], cache="vote-cache")
+    return attrbank.load_model("vote-export", "cpu").predict(SPECIMEN_PIXELS).probabilities.tolist()
+
+
 def make(out):
     out.mkdir()
     (out / "settings.toml").write_text(SETTINGS)
@@ -83,6 +92,7 @@ def make(out):
         "positive sum": float(attrbank.open_bank(out / "bank").features("red_top", "positive").sum(dtype=np.float64)),
         "probabilities": predictions.probabilities.tolist(),
         "decisions": predictions.decisions.tolist(),
+        "vote-head": vote_head(out),
     }
     (out / "figures.json").write_text(json.dumps(figures, indent=1) + "\n")
 
