@@ -8,7 +8,12 @@ import numpy as np
 from attrbank.bank.reader import BankReader
 from attrbank.heads.head import Head
 from attrbank.heads.memory.fit import Recall
-from attrbank.settings.schema import RefitSettings
+from attrbank.settings.schema import RefitSettings, Settings
+from attrbank.store.keys import head_draft
+from attrbank.store.manifest import Manifest
+from attrbank.store.result import Result
+
+REVISION = "2"  # raise it when a memory would come out otherwise; linear heads then keep their keys
 
 
 class Fitter(Protocol):
@@ -28,11 +33,8 @@ FITTERS: dict[str, Callable[[BankReader, np.ndarray, RefitSettings], Fitter]] = 
 }
 
 
-def head_revision(settings: RefitSettings) -> dict[str, str]:
-    """A part of the key. Raise it when a memory would come out otherwise; linear heads then keep their keys."""
-    return {} if settings.head == "linear" else {"revision": "2"}
-
-
-def head_format(settings: RefitSettings) -> int:
-    """Format 1 knows linear heads alone."""
-    return 1 if settings.head == "linear" else 2
+def fitted_head_draft(stage: str, bank: Result, settings: Settings, inputs: dict[str, str]) -> Manifest:
+    """The manifest of a head that one of these fits. Format 1 knows linear heads alone."""
+    if settings.refit.head == "linear":
+        return head_draft(stage, bank, settings, inputs)
+    return head_draft(stage, bank, settings, inputs | {"revision": REVISION}, version=2)
