@@ -11,6 +11,7 @@ import numpy as np
 from click.testing import CliRunner
 from PIL import Image
 
+import attrbank
 from attrbank.bank.reader import BankReader
 from attrbank.bank.sampler import Draws, Sampler
 from attrbank.commands.request import Request
@@ -206,3 +207,25 @@ def holding(kind, folder):
             yield
         finally:
             process.kill()
+
+
+def look_of(person, view=0, noise=0):
+    """A picture of random blocks. `noise` in grey levels parts the views of one person."""
+    blocks = np.random.default_rng([1, person]).integers(40, 216, size=(8, 4, 3)).repeat(2, axis=0).repeat(2, axis=1)
+    pixels = blocks + np.random.default_rng([2, person, view]).normal(0, noise, blocks.shape)
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).resize((32, 64), Image.Resampling.NEAREST)
+
+
+def people_table(folder, count=120, header=("image", "hat", "bag")):
+    """One picture of each person, with labels that no picture tells. Gives the table's path."""
+    (Path(folder) / "images").mkdir(parents=True, exist_ok=True)
+    for person in range(count):
+        look_of(person).save(Path(folder) / f"images/{person:03d}.png")
+    rows = [[f"images/{person:03d}.png", person % 2, int(person % 3 == 0)] for person in range(count)]
+    return write_rows(Path(folder) / "labels.csv", header, rows)
+
+
+def run_quick(dataset, **options):
+    settings = {name: value for name, value in SMALL_QUICK.items() if not name.startswith("data.")}
+    settings |= options.pop("settings", {})
+    return attrbank.run_all(dataset=dataset, config="quick", settings=settings, workers=1, **options)

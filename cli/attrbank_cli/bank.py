@@ -80,4 +80,13 @@ def add(as_json: bool, **options: Any) -> None:
     show(attrbank.add_to_bank(**options), as_json, as_text)
 
 
+@bank.command(epilog=example("bank labels --dataset demo --out corrected.csv"))
+@click.option("--out", required=True, metavar="FILE.csv", help="The table to write.")
+@shared(*BANK, "overwrite")
+def labels(as_json: bool, **options: Any) -> None:
+    """Write a bank's labels, with their corrections, as a table that --dataset reads."""
+    line = "Labels of {images:,} images, {corrected:,} of them corrected: {path}"
+    show(attrbank.bank_labels(**options), as_json, line.format_map)
+
+
 bank.add_command(import_)

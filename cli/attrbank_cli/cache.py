@@ -1,5 +1,6 @@
 """status, show, name and clean."""
 
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -62,6 +63,12 @@ def _clean_text(plan: Mapping[str, Any]) -> str:
     rows = [[row["kind"], row["path"], readable_size(row["bytes"])] for row in plan["remove"]]
     lines = [table(["kind", "path", "size"], rows, left=2)] if rows else []
     lines += [f"Keeping the {row['kind']} {row['key']}: {row['reason']}." for row in plan["kept"]]
+    for key in plan["corrections"]:
+        save = shlex.join(
+            ["attrbank", "bank", "labels", "--from", key, "--out", "corrected.csv", "--cache", plan["cache"]]
+        )
+        advice = "" if plan["removed"] else f" Save them first: {save}"
+        lines.append(f"With the bank {key} go corrections or added images that no other bank has.{advice}")
     freed = f"{'Freed' if plan['removed'] else 'This would free'} {readable_size(plan['bytes'])}."
     return "\n".join([*lines, freed if rows else "Nothing to remove."])
 

@@ -46,11 +46,13 @@ def _check_text(found: Mapping[str, Any]) -> str:
         ]
         for name, positives in found["positives"].items()
     ]
+    labelled = ", ".join(f"{count:,} {split}" for split, count in found["labelled"].items())
     roles = [[column["name"], column["role"], column["reason"]] for column in found["columns"]]
     lines = [
         *([f"Labels: {_names(found['label_files'])}"] if found["label_files"] else []),
         *(["", table(["column", "role", "why"], roles, left=3), ""] if roles else []),
         "Images: " + ", ".join(f"{count:,} {split}" for split, count in found["splits"].items()),
+        *([f"With a label: {labelled}"] if found["labelled"] != found["splits"] else []),
         "",
         table(["attribute", "positives", "rate %", *by_split, "unknown"], rows),
         "",

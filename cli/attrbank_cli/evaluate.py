@@ -22,7 +22,7 @@ from attrbank_cli.text import cell, left_out_lines, metrics_table, table
 )
 @click.option("--resamples", default=1000, show_default=True, help="Bootstrap resamples; 0 for no intervals.")
 @click.option("--by", metavar="COLUMN|ATTRIBUTE", help="Slice by this, or by an exclusive group, source or height.")
-@operating_options(None)
+@operating_options(None, calibrates=False)
 @shared(*BANK)
 def evaluate(as_json: bool, **options: Any) -> None:
     """Score a head or an export, with intervals.
@@ -78,7 +78,7 @@ def _evaluation_text(result: Mapping[str, Any]) -> str:
 @click.command(epilog=example("report --dataset demo --out report.html"))
 @click.option("--out", default="report.html", show_default=True, metavar="FILE", help="The page to write.")
 @click.option("--by", multiple=True, metavar="COLUMN|ATTRIBUTE", help="Slices to show.  [default: gender and metadata]")
-@shared(*BANK)
+@shared(*BANK, "overwrite")
 def report(as_json: bool, **options: Any) -> None:
     """Write one HTML page about a head or a sweep."""
     show(attrbank.write_report(**options), as_json, lambda result: f"Report: {result['path']}")

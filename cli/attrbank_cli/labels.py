@@ -16,7 +16,7 @@ PRINTED = 20  # rows; --json and --out have all
 @click.option("--top", type=int, default=100, show_default=True, metavar="N", help="How many suspects.")
 @click.option("--split", type=click.Choice(["train", "val", "test"]), help="Only suspects of this split.")
 @click.option("--out", metavar="F.csv|F.html", help="A table of them, or a page on which to review them.")
-@shared(*BANK)
+@shared(*BANK, "overwrite")
 def audit(as_json: bool, **options: Any) -> None:
     """Rank the labels that are probably wrong, and list near-duplicate images."""
     show(attrbank.audit_labels(**options), as_json, _audit_text)
@@ -53,7 +53,7 @@ def relabel(as_json: bool, **options: Any) -> None:
 @click.argument("table", type=click.Path(exists=True, dir_okay=False))
 @click.option("--count", type=int, default=50, show_default=True, metavar="N", help="How many images.")
 @click.option("--out", metavar="F.csv|F.html", help="TABLE with a row to fill in for each, or a page to label them on.")
-@shared(*BANK)
+@shared(*BANK, "overwrite")
 def suggest(as_json: bool, **options: Any) -> None:
     """Pick the training images to label next for the attributes in TABLE."""
 

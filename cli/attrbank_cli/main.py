@@ -19,7 +19,7 @@ from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
 from attrbank.execution.torchrun import is_follower, under_torchrun
 from attrbank_cli import bank, cache, data, decorrelate, evaluate, labels, stages, study, sweep, use
-from attrbank_cli.options import example
+from attrbank_cli.options import example, refuse_repeats
 
 INTERRUPTED = 130
 
@@ -107,4 +107,5 @@ for command in (
     *(*labels.COMMANDS, evaluate.evaluate, evaluate.report, *use.COMMANDS),
     *(cache.status, cache.show_one, cache.name, cache.clean, data.data, bank.bank),
 ):
+    refuse_repeats(command)
     main.add_command(command)

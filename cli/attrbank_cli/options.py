@@ -47,6 +47,9 @@ OPTIONS: dict[str, Decorator] = {
     "workers": click.option("--workers", type=int, metavar="N", help="Local parallelism."),
     "scheduler": click.option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster."),
     "force": click.option("--force", is_flag=True, help="Compute again though the result is cached."),
+    "overwrite": click.option(
+        "--overwrite", is_flag=True, help="Let --out replace what is not this command's own unedited output."
+    ),
     "json": click.option("--json", "as_json", is_flag=True, help="Print one JSON object."),
 }
 DATASET = ("dataset", "data", "config", "set", "cache")
@@ -65,6 +68,22 @@ def shared(*names: str) -> Decorator:
     return decorate
 
 
+def refuse_repeats(command: click.Command) -> None:
+    """Make an option of one value refuse a second, which click would let replace the first."""
+    for each in command.commands.values() if isinstance(command, click.Group) else ():
+        refuse_repeats(each)
+    parse = command.parse_args
+
+    def parse_args(ctx: click.Context, args: list[str]) -> list[str]:
+        given = command.make_parser(ctx).parse_args(list(args))[2]
+        for option in given:
+            if isinstance(option, click.Option) and not (option.multiple or option.is_flag) and given.count(option) > 1:
+                raise click.UsageError(f"{option.opts[0]} is given more than once, and takes one value.", ctx)
+        return parse(ctx, args)
+
+    command.parse_args = parse_args  # type: ignore[method-assign]
+
+
 def example(*commands: str) -> str:
     return "\b\nExample:\n" + "\n".join(f"  attrbank {command}" for command in commands)
 
@@ -74,8 +93,13 @@ def show(result: Mapping[str, Any], as_json: bool, as_text: Callable[[Mapping[st
         click.echo(json.dumps(result) if as_json else as_text(result))
 
 
-def operating_options(default: str | None) -> Decorator:
+def operating_options(default: str | None, calibrates: bool) -> Decorator:
     points = "default, best-mA, best-F1, mA-at-F1=X, mA-within-F1=X, precision=X or recall=X, with X in percent."
     point = click.option("--operating-point", default=default, metavar="POINT", help=f"Fitted on validation: {points}")
-    calibrate = click.option("--calibrate", is_flag=True, help="Calibrate probabilities to real label rates.")
+    calibrate = click.option(
+        "--calibrate/--no-calibrate",
+        default=calibrates,
+        show_default=True,
+        help="Match probabilities to real label rates.",
+    )
     return lambda command: point(calibrate(command))

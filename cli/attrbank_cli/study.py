@@ -18,7 +18,7 @@ from attrbank_cli.text import table
 @click.argument("study")
 @click.option("--out", default="studies", show_default=True, metavar="DIR", help="Where the tables go.")
 @click.option("--plan", "plan_only", is_flag=True, help="Only show what would be computed.")
-@shared(*DATASET, "workers", "scheduler")
+@shared(*DATASET, "workers", "scheduler", "overwrite")
 def study(as_json: bool, **options: Any) -> None:
     """Compute a table of comparisons, across stages.
 

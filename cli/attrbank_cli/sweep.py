@@ -27,7 +27,7 @@ def _axes(_context: click.Context, _parameter: click.Parameter, texts: tuple[str
 @click.option("--seeds", type=click.IntRange(1), metavar="N", help="Add the axis refit.seed=0,...,N-1.")
 @click.option("--rank-by", default="mA", show_default=True, metavar="METRIC", help="The validation metric to rank by.")
 @click.option("--out", metavar="FILE.csv", help="Write the table here too.")
-@shared(*BANK, *WORK)
+@shared(*BANK, *WORK, "overwrite")
 def sweep(as_json: bool, grid: dict[str, Iterable[Any]], seeds: int | None, **options: Any) -> None:
     """Refit over a grid of settings, ranked on validation."""
     if seeds and "refit.seed" in grid:

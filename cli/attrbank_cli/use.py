@@ -10,13 +10,14 @@ from attrbank_cli.options import BANK, SOME_FAILED, example, operating_options, 
 from attrbank_cli.text import cell, table
 
 
-@click.command(epilog=example("export --dataset demo --out my-model --operating-point best-F1 --calibrate"))
+@click.command(epilog=example("export --dataset demo --out my-model --operating-point best-F1"))
 @click.option("--out", required=True, metavar="DIR", help="The folder to write.")
 @click.option("--add", multiple=True, metavar="KEY", help="Another head of the same backbone. Repeatable.")
 @click.option("--onnx", is_flag=True, help="Add model.onnx.")
 @click.option("--int8", is_flag=True, help="With --onnx: quantise the graph's backbone, and measure what that costs.")
-@operating_options("default")
-@shared(*BANK)
+@click.option("--with-memory", is_flag=True, help="Allow a head that holds features and labels of training images.")
+@operating_options("default", calibrates=True)
+@shared(*BANK, "overwrite")
 def export(as_json: bool, **options: Any) -> None:
     """Write a model that predicts anywhere."""
     show(attrbank.export_model(**options), as_json, _export_text)

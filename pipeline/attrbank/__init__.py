@@ -14,6 +14,7 @@ if TYPE_CHECKING:  # what editors and type checkers see
     from attrbank.commands.bank_add import add_to_bank as add_to_bank
     from attrbank.commands.bank_import import import_bank as import_bank
     from attrbank.commands.bank_info import bank_info as bank_info
+    from attrbank.commands.bank_labels import bank_labels as bank_labels
     from attrbank.commands.bank_verify import verify_bank as verify_bank
     from attrbank.commands.clean import clean_cache as clean_cache
     from attrbank.commands.data_check import check_data as check_data
@@ -53,6 +54,7 @@ _HOMES = {
     "cache_status": "commands.status",
     "clean_cache": "commands.clean",
     "bank_info": "commands.bank_info",
+    "bank_labels": "commands.bank_labels",
     "verify_bank": "commands.bank_verify",
     "check_data": "commands.data_check",
     "import_bank": "commands.bank_import",

@@ -16,7 +16,6 @@ from attrbank.bank.meta import META_KEY, BankMeta
 from attrbank.bank.reader import BankReader
 from attrbank.core.urls import is_url
 from attrbank.store.known_images import KnownImages
-from attrbank.store.locations import local_file
 from attrbank.store.manifest import IMAGE_DIGESTS, FileEntry
 
 
@@ -90,8 +89,8 @@ class ChildBank:
     def _share(self, name: str, entry: FileEntry) -> None:
         source = self.parent.result
         if not is_url(source.location):
-            with suppress(OSError):  # another file system, or one without links; a lost file is reported below
-                os.link(local_file(source.location, name), self._path(name))
+            with suppress(OSError):  # another file system, or one without links
+                os.link(source.checked_path(name), self._path(name))
                 self.files[name] = entry
                 return
         self._write(name, source.read(name))

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable
 import numpy as np
 
 from attrbank.bank.reader import BankReader
+from attrbank.core.labels import EXCLUDED, TEST
 from attrbank.data.dataset import Dataset
 from attrbank.data.matching import PathIndex
 from attrbank.store.known_images import KnownImages
@@ -19,15 +20,20 @@ def has_labels_of(bank: BankReader, dataset: Dataset, by_digest: bool) -> bool:
     if (bank.meta.attributes, bank.meta.exclusive) != (dataset.attributes, dataset.exclusive):
         return False
     known = KnownImages.read(bank.result) if by_digest else None
+    labels, split = bank.labels, bank.split
     if known or bank.names is not None:
         rows = paired(known.digests.tolist(), dataset.row_digests().tolist()) if known else _rows_in(dataset, bank)
-        if (rows < 0).any() or (len(rows) < len(dataset) and bank.meta.feature != "external"):
+        own = np.flatnonzero((rows >= 0) | (np.arange(len(rows)) < bank.first_added))  # added images need not be listed
+        if (rows[own] < 0).any() or (len(own) < len(dataset) and bank.meta.feature != "external"):
             return False
-        dataset = dataset.take_images(rows)
-    assert dataset.split is not None
-    # Drawn splits follow the labels, but a relabelled bank keeps those that it had.
-    keeps_splits = dataset.split_is_drawn and bank.result.manifest.parent is not None
-    return np.array_equal(bank.labels, dataset.labels) and (keeps_splits or np.array_equal(bank.split, dataset.split))
+        dataset, labels, split = dataset.take_images(rows[own]), labels[own], split[own]
+    if not np.array_equal(labels, dataset.labels):
+        return False
+    # What is drawn or excluded follows from the images and labels, which may be elsewhere or have been corrected.
+    is_same = (split == dataset.split) | (split == EXCLUDED) | (dataset.split == EXCLUDED)
+    if dataset.val_is_drawn:
+        is_same |= (split != TEST) & (dataset.split != TEST)
+    return dataset.split_is_drawn or bool(is_same.all())
 
 
 def paired(keys: Iterable[Hashable], others: Iterable[Hashable]) -> np.ndarray:

@@ -45,6 +45,7 @@ class BankMeta(msgspec.Struct, frozen=True, kw_only=True):
         False  # every attribute reads images/shared, or else images/pooled, so there is no held_out array
     )
     windows: WindowMeta | None = None
+    first_added: int | None = None  # the row of the first image that `bank add` brought
 
     @property
     def has_augmented(self) -> bool:

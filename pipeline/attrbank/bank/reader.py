@@ -12,7 +12,7 @@ from attrbank.bank.first_round import first_round_in
 from attrbank.bank.meta import BankMeta
 from attrbank.bank.quantise import Quantiser
 from attrbank.core.errors import AttrbankError, nearest
-from attrbank.core.labels import SIDES, TRAIN, VAL, unseen_identities
+from attrbank.core.labels import SIDES, TRAIN, VAL, can_choose_on, unseen_identities
 from attrbank.store.result import Result
 
 
@@ -132,8 +132,30 @@ class BankReader:
         return "added" in self.result.manifest.inputs
 
     @property
+    def first_added(self) -> int:
+        """The row of the first image that `bank add` brought, or the number of images if it brought none."""
+        if self.meta.first_added is not None:
+            return self.meta.first_added
+        # Stage 2 orders its images by split, so in a bank that does not say, a step back marks an addition.
+        steps_back = np.flatnonzero(self.has_added_images & (np.diff(self.split) < 0))
+        return int(steps_back[0]) + 1 if len(steps_back) else len(self.split)
+
+    @property
+    def first_labels(self) -> np.ndarray:
+        """The labels before any `relabel`."""
+        first = self.labels.copy()
+        if self.changes is not None:
+            first[self.changes[:, 0], self.changes[:, 1]] = self.changes[:, 2]
+        return first
+
+    @property
     def has_validation(self) -> bool:
         return bool((self.split == VAL).any())
+
+    @property
+    def can_choose(self) -> bool:
+        """Whether validation has enough labels to choose anything on."""
+        return can_choose_on(self.labels[self.split == VAL])
 
     @cached_property
     def first_round(self) -> "BankReader | None":

@@ -1,6 +1,5 @@
 """`audit`: the labels that are probably wrong, from the bank alone."""
 
-from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
@@ -10,14 +9,13 @@ from attrbank.bank.reader import BankReader
 from attrbank.commands.answers import Resolved
 from attrbank.commands.options import BankOptions, PathLike, described
 from attrbank.commands.resolver import choose_upstream, parse_request
-from attrbank.commands.reviews import check_list_output, command_on, is_page, pictures_for_page, write_page
+from attrbank.commands.reviews import command_on, is_page, list_output, pictures_for_page
 from attrbank.core.errors import AttrbankError
-from attrbank.core.labels import SPLITS
+from attrbank.core.labels import SPLIT_LABELS, SPLITS
 from attrbank.heads.audit import audit_bank
 from attrbank.heads.memory.embedding import Embedding
 from attrbank.report.cards import suspect_cards
 from attrbank.report.review import Review, check_length, render_review
-from attrbank.store.spreadsheet import write_csv
 
 MEMORISED = (
     "This backbone was fine-tuned on the training labels, and wrong ones that it has memorised stay hidden. "
@@ -45,7 +43,12 @@ class AuditAnswer(TypedDict):
 
 @described
 def audit_labels(
-    *, top: int = 100, split: str | None = None, out: PathLike | None = None, **options: Unpack[BankOptions]
+    *,
+    top: int = 100,
+    split: str | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    **options: Unpack[BankOptions],
 ) -> AuditAnswer:
     """Rank the labels that are probably wrong, and give the first `top` as `suspects`, in one `split` or in all.
 
@@ -56,7 +59,7 @@ def audit_labels(
         raise AttrbankError(f"--top must be 1 or more, and --split one of {', '.join(SPLITS)}.")
     request = parse_request(options)
     choice = choose_upstream(request, "bank")
-    check_list_output(out, request, choice.result)
+    output = list_output(out, "audit", overwrite, request, choice.result)
     if is_page(out):
         check_length(top)
     pictures = pictures_for_page(choice) if is_page(out) else None
@@ -75,15 +78,15 @@ def audit_labels(
         }
         for image, attribute in places.tolist()
     ]
-    if out and pictures:
+    if output and pictures:
         cards = suspect_cards(bank, embedding, audit, places)
         file = "corrections.csv"
         review = Review(
             "Labels that may be wrong", file, command_on(choice.result, "relabel", file), bank.meta.attributes, cards
         )
-        write_page(out, render_review(review, names, pictures))
-    elif out:
-        write_csv(Path(out).expanduser(), list(Suspect.__annotations__), (suspect.values() for suspect in suspects))
+        output.write_text(render_review(review, names, pictures))
+    elif output:
+        output.write_csv(list(Suspect.__annotations__), (suspect.values() for suspect in suspects))
     pairs = zip(audit.pairs[:top].tolist(), audit.similarities.tolist(), strict=False)
     return {
         "bank": choice.result.key,
@@ -100,7 +103,7 @@ def _duplicate(bank: BankReader, names: list[str], pair: list[int], similarity: 
     disagreeing = np.flatnonzero(bank.labels[pair].sum(axis=0) == 1)
     return {
         "images": [names[image] for image in pair],
-        "splits": [SPLITS[code] for code in bank.split[pair]],
+        "splits": [SPLIT_LABELS[code] for code in bank.split[pair]],
         "similarity": round(similarity, 4),
         "disagree": [bank.meta.attributes[attribute] for attribute in disagreeing],
     }

@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Unpack
 
-import numpy as np
-
 from attrbank.bank.reader import BankReader
 from attrbank.bank.tables.additions import plan_addition, read_new_images
 from attrbank.commands.answers import ChildAnswer, child_answer
@@ -12,7 +10,7 @@ from attrbank.commands.options import FitOptions, PathLike, described
 from attrbank.commands.pictures import added_location, known_in
 from attrbank.commands.resolver import by_digest, choose_upstream, obtain, parse_request
 from attrbank.core.errors import AttrbankError, needs_extra
-from attrbank.core.labels import SPLITS
+from attrbank.core.labels import split_counts
 from attrbank.store.files import json_digest
 from attrbank.store.keys import child_draft
 from attrbank.store.manifest import FileEntry
@@ -32,10 +30,12 @@ def add_to_bank(source: PathLike, **options: Unpack[FitOptions]) -> AddAnswer:
     number `skipped` because the bank has them.
     """
     request, reading = parse_request(options).apart_from_table()
-    choice = choose_upstream(request, "bank")
+    choice = choose_upstream(request, "bank", corrects=True)
     parent, bank, path = choice.result, BankReader(choice.result), Path(source).expanduser()
     if bank.meta.feature != "attribute":
         raise AttrbankError("Images can join only a bank that attrbank extracted, and this one was imported.")
+    if bank.meta.windows and bank.meta.windows.boxes is None:
+        raise AttrbankError("This bank has windows at annotated parts, which new images lack. Run the stages again.")
     model = by_digest(request.cache, "model", bank.meta.backbone)
     if model is None:
         raise AttrbankError(
@@ -56,6 +56,5 @@ def add_to_bank(source: PathLike, **options: Unpack[FitOptions]) -> AddAnswer:
     content = json_digest([new.images, addition.known.digests[len(bank.split) :].tolist()])
     draft = child_draft("bank add", parent, new.digest_with(content), added_location(parent, path))
     child = obtain(request, draft, build) if len(new) else (parent, True)
-    splits = dict(zip(SPLITS, np.bincount(new.split, minlength=len(SPLITS)).tolist(), strict=True))
     answer = child_answer(*child, parent, choice.resolved)
-    return {**answer, "added": len(new), "skipped": addition.skipped, "splits": splits}
+    return {**answer, "added": len(new), "skipped": addition.skipped, "splits": split_counts(new.split)}

@@ -5,14 +5,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Unpack
 
-from msgspec.structs import replace
-
 from attrbank.commands.answers import StageAnswer, stage_answer
 from attrbank.commands.options import PathLike, Stage1Options, described
 from attrbank.commands.resolver import obtain, parse_request
 from attrbank.core.errors import AttrbankError
 from attrbank.extraction.importing.build import write_imported
-from attrbank.extraction.importing.halves import rescaling
 from attrbank.extraction.importing.inputs import gather_inputs
 from attrbank.settings.values import to_settings, within
 from attrbank.store.files import json_digest
@@ -51,16 +48,15 @@ def import_bank(
         "images": images,
     }
     sources = {role: os.fspath(source) for role, source in given.items() if source}
-    request.cache.path.mkdir(parents=True, exist_ok=True)
+    request.cache.check_writable()
     with TemporaryDirectory(prefix=".import-", dir=request.cache.path, ignore_cleanup_errors=True) as spill:
         inputs = gather_inputs(os.fspath(features), sources, settings.data, root, Path(spill))
         digest, low, high = inputs.scan()
-        content = {"data": inputs.dataset.digest_with(json_digest([digest, inputs.dataset.images]))}
-        if settings.stage2.dtype == "float16" and rescaling(low, high):
-            content["scaling"] = "by dimension"  # so that no bank is reused in which they were clipped
+        content = {
+            "data": inputs.dataset.digest_with(json_digest([digest, inputs.dataset.images])),
+            "images": inputs.images_digest,  # heads of banks that agree in it were scored on the same images
+        }
         draft = draft_manifest("bank import", settings, content, request.recipe)
-        # Beside the key, which `data` settles. Heads of banks that agree in it were scored on the same images.
-        draft = replace(draft, inputs=content | {"images": inputs.images_digest})
         return stage_answer(
             *obtain(request, draft, lambda output, _: write_imported(output, inputs, settings.stage2, low, high))
         )

@@ -3,13 +3,14 @@
 from typing import Any, TypedDict, Unpack
 
 import msgspec
-import numpy as np
 
 from attrbank.bank.reader import BankReader
 from attrbank.commands.answers import Resolved
 from attrbank.commands.options import BankOptions, described
 from attrbank.commands.resolver import choose_upstream, parse_request
-from attrbank.core.labels import SPLITS
+from attrbank.core.labels import split_counts
+from attrbank.settings.values import without
+from attrbank.store.keys import settings_of
 
 
 class BankInfo(TypedDict):
@@ -37,7 +38,6 @@ def bank_info(**options: Unpack[BankOptions]) -> BankInfo:
     result = choice.result
     bank, manifest = BankReader(result), result.manifest
     meta = bank.meta
-    images = np.bincount(bank.split, minlength=len(SPLITS)).tolist()
     per_attribute = zip(meta.attributes, bank.rates, bank.centroids, meta.rows, strict=True)
     return {
         "key": result.key,
@@ -50,9 +50,9 @@ def bank_info(**options: Unpack[BankOptions]) -> BankInfo:
         "feature_dim": meta.feature_dim,
         "dtype": meta.dtype,
         "clipped_share": meta.clipped_share,
-        "splits": dict(zip(SPLITS, images, strict=True)),
+        "splits": split_counts(bank.split),
         "groups": meta.groups,
-        "settings": manifest.settings,
+        "settings": without(settings_of(manifest), "run"),
         "resolved": choice.resolved,
         "attributes": {
             name: {

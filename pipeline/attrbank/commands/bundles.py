@@ -1,7 +1,5 @@
 """What lies behind a cached head: its model, and the images that it has seen."""
 
-from dataclasses import replace
-
 from attrbank.commands.data_match import DataMatcher
 from attrbank.commands.request import Request
 from attrbank.commands.resolver import bank_behind, by_digest
@@ -26,4 +24,4 @@ def known_images(request: Request, head: Result, model: Result) -> KnownImages |
     known = (bank and KnownImages.read(bank)) or KnownImages.read(model)
     if known is None and (dataset := DataMatcher(request).at_hand(head.manifest)):
         known = dataset_known(dataset)
-    return known and replace(known, people=None)
+    return known and known.anonymous()

@@ -8,7 +8,16 @@ from attrbank.commands.options import PathLike
 from attrbank.commands.request import cache_at
 from attrbank.commands.resolver import all_folders
 from attrbank.core.errors import AttrbankError
-from attrbank.store.clean import Entry, Plan, list_entries, plan_removal, remove_entry, remove_free_locks, spare_needed
+from attrbank.store.clean import (
+    Entry,
+    Plan,
+    last_corrections,
+    list_entries,
+    plan_removal,
+    remove_entry,
+    remove_free_locks,
+    spare_needed,
+)
 from attrbank.store.files import folder_size
 from attrbank.store.names import forget_absent, read_names
 
@@ -16,6 +25,7 @@ from attrbank.store.names import forget_absent, read_names
 class Removal(TypedDict):
     cache: str
     remove: list[dict[str, Any]]
+    corrections: list[str]
     bytes: int
     kept: list[dict[str, Any]]
     removed: bool
@@ -32,7 +42,8 @@ def clean_cache(
     """Remove these results, or `everything`, or else unfinished work and decoded images.
 
     `dependents` also takes what is built on them. Gives `remove` with its `bytes`, `kept` with each one's `reason`,
-    and `removed`. Nothing goes unless `confirm` is true, or is a function that accepts that plan.
+    the keys of banks whose `corrections` would go with them, and `removed`.
+    Nothing goes unless `confirm` is true, or is a function that accepts that plan.
     """
     root = cache_at(cache).path.resolve()
     keys = [keys] if isinstance(keys, str) else list(keys)
@@ -40,12 +51,12 @@ def clean_cache(
         raise AttrbankError("Name keys or give --all, not both.")
     entries, names = list_entries(root, all_folders(root)), read_names(root)
     plan = plan_removal(root, entries, [names.get(key, key) for key in keys], everything, dependents)
-    answer = _described(root, plan)
+    answer = _described(root, entries, plan)
     if not plan.going or not (confirm(answer) if callable(confirm) else confirm):
         return answer
     # A stage may have started while the user was deciding.
     now = spare_needed(root, list_entries(root, all_folders(root)), plan.going)
-    answer = _described(root, Plan(now.going, plan.kept | now.kept))
+    answer = _described(root, entries, Plan(now.going, plan.kept | now.kept))
     for entry in now.going:
         remove_entry(entry)
     remove_free_locks(root)
@@ -53,7 +64,7 @@ def clean_cache(
     return answer | {"removed": True}
 
 
-def _described(root: Path, plan: Plan) -> Removal:
+def _described(root: Path, entries: list[Entry], plan: Plan) -> Removal:
     def row(entry: Entry) -> dict[str, Any]:
         return {
             "kind": entry.kind,
@@ -66,6 +77,7 @@ def _described(root: Path, plan: Plan) -> Removal:
     return {
         "cache": str(root),
         "remove": rows,
+        "corrections": sorted(entry.key for entry in last_corrections(entries, plan.going)),
         "bytes": sum(row["bytes"] for row in rows),
         "kept": [row(entry) | {"reason": reason} for entry, reason in plan.kept.items()],
         "removed": False,

@@ -14,8 +14,9 @@ from attrbank.data.dataset import Dataset
 from attrbank.data.load import load_dataset
 from attrbank.data.windows import window_boxes
 from attrbank.settings.conflicts import check_conflicts
-from attrbank.settings.schema import ModelSettings, Settings
+from attrbank.settings.schema import ModelSettings, Settings, Stage1Settings
 from attrbank.store.keys import weight_digests
+from attrbank.training.checks import check_patches
 
 # timm's answers for the presets' backbones, which spare seconds of importing torch. A test holds them to timm.
 KNOWN_WIDTHS = {
@@ -24,6 +25,11 @@ KNOWN_WIDTHS = {
     "test_resnet": 96,
     "vit_base_patch14_dinov2.lvd142m": 768,
     "vit_small_patch14_dinov2.lvd142m": 384,
+}
+KNOWN_PATCHES = {
+    "convnext_base.fb_in22k": 4,
+    "vit_base_patch14_dinov2.lvd142m": 14,
+    "vit_small_patch14_dinov2.lvd142m": 14,
 }
 ASSUMED_WIDTH = 1024
 
@@ -64,13 +70,18 @@ def _data_blockers(findings: Findings) -> list[str]:
 
 def _pooled_width(model: ModelSettings, attributes: list[str]) -> int:
     if model.backbone in KNOWN_WIDTHS and model.pooling == "backbone":
+        patch = KNOWN_PATCHES.get(model.backbone, 1)
+        check_patches(model.backbone, (patch, patch), model.height, model.width, "model.height and model.width")
         return KNOWN_WIDTHS[model.backbone]
     try:
         from attrbank.network.factory import describe_network
+        from attrbank.training.feasibility import check_input_sizes
     except ImportError:
         log.warning(f"timm is not installed, so {model.backbone} is taken to give {ASSUMED_WIDTH:,} features.")
         return ASSUMED_WIDTH
-    return describe_network(model, attributes).pooled_dim
+    spec = describe_network(model, attributes)
+    check_input_sizes(spec, Stage1Settings())
+    return spec.pooled_dim
 
 
 def _disk(dataset: Dataset, settings: Settings, pooled: int) -> dict[str, int]:

@@ -14,6 +14,7 @@ from attrbank.store.result import Result
 
 if TYPE_CHECKING:  # `status` loads this module, and must not load NumPy
     from attrbank.data.dataset import Dataset
+    from attrbank.store.known_images import KnownImages
 
 
 class Match(StrEnum):
@@ -46,14 +47,14 @@ class DataMatcher:
             return True
         return (own["data.name"], own.get("data.format", "auto")) == (made["data.name"], made["data.format"])
 
-    def dataset_for(self, manifest: Manifest) -> "Dataset":
+    def dataset_for(self, manifest: Manifest, known: "KnownImages | None" = None) -> "Dataset":
         """The data set that the request names, or else the one that the result was made from, as it is now."""
         from attrbank.data.load import load_dataset
 
         settings, root = self._place(manifest)
         place = repr((settings.data, root))
         if place not in self._loaded:
-            self._loaded[place] = load_dataset(settings.data, root)
+            self._loaded[place] = load_dataset(settings.data, root, known)
         return self._loaded[place]
 
     def at_hand(self, manifest: Manifest) -> "Dataset | None":
@@ -74,20 +75,24 @@ class DataMatcher:
         from attrbank.bank.matching import has_labels_of
         from attrbank.bank.reader import BankReader
         from attrbank.data.locate import MissingData
+        from attrbank.store.known_images import KnownImages
 
         manifest = result.manifest
         by_name = Match.NAME if self.is_namesake(manifest) else None
         if not (self.names_files or self.is_here(manifest)):
             return by_name
         try:
-            dataset = self.dataset_for(manifest)
+            dataset = self.dataset_for(manifest, KnownImages.read(result))
         except MissingData:
             if self.names_files:
                 raise
             return by_name
         has_images = dataset.has_any_image()
-        if manifest.kind != "bank" or (manifest.stage == "stage2" and has_images):
-            return Match.CONTENT if self.is_unchanged(manifest) and not manifest.parent else None
+        if (has_images or manifest.kind != "bank") and manifest.stage != "bank import":
+            if self.is_unchanged(manifest):  # of a corrected bank, this is the data that it started from
+                return Match.CONTENT
+            if manifest.kind != "bank" or manifest.stage == "stage2":
+                return None
         if not has_labels_of(BankReader(result), dataset, by_digest=has_images):
             return None
         return Match.CONTENT if has_images and IMAGE_DIGESTS in manifest.files else Match.LABELS

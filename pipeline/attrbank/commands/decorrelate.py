@@ -43,8 +43,10 @@ def run_decorrelate(**options: Unpack[FitOptions]) -> DecorrelateAnswer:
     choice = choose_upstream(request, "bank", uses=("decorrelate.",))
     bank, wanted = BankReader(choice.result), choice.settings.decorrelate
     kind, groups = feature_kind(wanted, bank), choose_groups(wanted.groups, bank.meta)
-    if not bank.has_validation and len(wanted.lambdas or range(wanted.path_length)) > 1:
-        raise AttrbankError("This bank has no validation images to choose lambda on. Give one in decorrelate.lambdas.")
+    if not bank.can_choose and len(wanted.lambdas or range(wanted.path_length)) > 1:
+        raise AttrbankError(
+            "This bank has too few validation labels to choose lambda on. Give one in decorrelate.lambdas."
+        )
     # The key holds the groups themselves, and not the file that they came from.
     keyed = with_fields(choice.settings, decorrelate=with_fields(wanted, groups="preset"))
     draft = head_draft("decorrelate", choice.result, keyed, {"groups": groups_digest(groups)})

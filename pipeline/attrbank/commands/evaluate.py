@@ -12,7 +12,7 @@ from attrbank.commands.bundles import bundle_of, known_images
 from attrbank.commands.data_match import DataMatcher
 from attrbank.commands.options import BankOptions, PathLike, described
 from attrbank.commands.request import Request
-from attrbank.commands.resolver import Choice, bank_behind, by_key, choose_head, parse_request
+from attrbank.commands.resolver import Choice, bank_behind, by_key, choose_head, named_model, parse_request
 from attrbank.commands.slicing import Columns, dataset_columns, head_columns, values_by
 from attrbank.core.errors import AttrbankError
 from attrbank.data.dataset import Dataset
@@ -79,7 +79,7 @@ def evaluate(
         raise AttrbankError(f"--resamples is {resamples}, expected 0 to {MAX_RESAMPLES:,}.")
     named = model or (request.from_key if request.dataset else None)
     choice = None if named else choose_head(request)
-    results = [choice.result if choice else by_key(request.cache, str(named))]
+    results = [choice.result if choice else named_model(request, str(named))]
     results += [by_key(request.cache, str(against))] if against else []
     splits = [split] if isinstance(split, str) else list(split or ())
     scorer = _Scorer(request, operating_point, calibrate)

@@ -25,10 +25,10 @@ from attrbank.heads.head import Head
 from attrbank.heads.points import point_of
 from attrbank.inference.bundle import ONNX, joined_scores
 from attrbank.inference.chance import no_better_than_chance
-from attrbank.inference.export import check_replaceable, write_export
+from attrbank.inference.export import check_holds_only_an_export, unedited_export, write_export
 from attrbank.inference.int8 import OwnImages
 from attrbank.report.pictures import Pictures
-from attrbank.store.manifest import Manifest, result_key
+from attrbank.store.manifest import MANIFEST, Manifest, result_key
 
 
 class ExportAnswer(TypedDict):
@@ -49,40 +49,49 @@ def export_model(
     *,
     add: Sequence[str] = (),
     operating_point: str = "default",
-    calibrate: bool = False,
+    calibrate: bool = True,
     onnx: bool = False,
     int8: bool = False,
+    with_memory: bool = False,
+    overwrite: bool = False,
     **options: Unpack[BankOptions],
 ) -> ExportAnswer:
     """Write a head, the heads whose keys are in `add`, and their backbone to the folder `out`.
 
     `operating_point` and `calibrate` are fitted on validation; the default point is the head's own.
     `onnx` adds model.onnx. `int8` quantises its backbone on training images, and gives what that cost on validation.
+    `with_memory` allows a head that holds rows of training images. `overwrite` replaces an export of another model.
     """
     request, target = parse_request(options), Path(out).expanduser().resolve()
     parse_point(operating_point)
     if int8 and not onnx:
         raise AttrbankError("--int8 quantises the ONNX graph, so it goes with --onnx.")
-    check_replaceable(target)
+    check_holds_only_an_export(target)
     choice = choose_head(request)
     check_output_beside(target, request, [choice.result])
     added = [add] if isinstance(add, str) else add
     results = [choice.result, *(by_key(request.cache, key, "head") for key in added)]
     heads = [Head.read(result) for result in results]
+    if not with_memory and any(head.classifier.ROW_TENSORS for head in heads):
+        raise AttrbankError(
+            "This head holds the features and labels of its training images, and so would its export. To ship them, "
+            "add --with-memory. For a head without them, add --set refit.head=linear to `refit` and to `export`."
+        )
     scores, attributes = joined_scores(heads)
     point = point_of(heads, scores, operating_point, calibrate)
     bundle = bundle_of(request, heads, point)
     inputs = {f"head{index}": result.manifest.digest for index, result in enumerate(results)}
-    asked = {"point": operating_point, "calibrate": calibrate, "onnx": onnx} | ({"int8": True} if int8 else {})
+    asked_for = request.digest(added)
+    if not overwrite:
+        _check_is_same_model(target, inputs, asked_for)
+    asked = {"point": operating_point, "calibrate": calibrate, "onnx": onnx, "int8": int8}
     key = result_key("export", 1, asked, inputs)
-    version = max(result.manifest.version for result in [*results, bundle.model])  # it holds their formats
-    draft = Manifest(
-        kind="export", version=version, stage="export", algorithm=1, key=key, inputs=inputs, upstream=results[0].key
-    )
+    inputs |= {"request": asked_for}
+    draft = Manifest(kind="export", stage="export", revision=1, key=key, inputs=inputs, upstream=results[0].key)
     known = known_images(request, choice.result, bundle.model)
     bank = bank_behind(request, choice.result.manifest)
     whole = replace(heads[0], meta=with_fields(heads[0].meta, attributes=attributes), scores=scores)
-    slices = usual_slices(whole, bank, head_columns(heads[0], choice.result, bank, choice.data), point)
+    slices = usual_slices(whole, None, head_columns(heads[0], choice.result, None, choice.data), point)  # no metadata
     int8_images = _own_images(pictures_of(choice.data, bank or choice.result), scores) if int8 else None
     report = write_export(target, bundle, scores, known, draft, onnx, int8_images, slices)
     if report and (caution := report.caution()):
@@ -100,6 +109,18 @@ def export_model(
         "no_better_than_chance": unlearnt,
         "resolved": choice.resolved,
     }
+
+
+def _check_is_same_model(target: Path, heads: dict[str, str], asked_for: str) -> None:
+    """An export gives way to one of the same heads, or to what the same options mean after a correction."""
+    if not (target / MANIFEST).is_file():
+        return
+    earlier = unedited_export(target)
+    if earlier is None:
+        raise AttrbankError(f"The export in {target} has been edited. Name another folder, or add --overwrite.")
+    earlier_heads = {name: digest for name, digest in earlier.inputs.items() if name != "request"}
+    if earlier_heads != heads and earlier.inputs.get("request") != asked_for:
+        raise AttrbankError(f"{target} holds another model. Name another folder, or add --overwrite.")
 
 
 def _own_images(pictures: Pictures | None, scores: Scores) -> OwnImages:

@@ -4,17 +4,15 @@ import hashlib
 from pathlib import Path
 from typing import Unpack
 
-import msgspec
-
 from attrbank.bank.reader import BankReader
 from attrbank.commands.answers import HeadAnswer, head_answer
 from attrbank.commands.new_labels import read_new_labels, refuse_known_attributes
 from attrbank.commands.options import FitOptions, PathLike, described
 from attrbank.commands.resolver import choose_upstream, parse_request
 from attrbank.heads.extend import fit_new_attributes
-from attrbank.heads.fitters import fitted_head_draft
 from attrbank.report.loggers.tracking import track
 from attrbank.store.files import json_digest
+from attrbank.store.keys import head_draft
 
 
 @described
@@ -30,10 +28,11 @@ def run_extend(labels: PathLike, **options: Unpack[FitOptions]) -> HeadAnswer:
     refuse_known_attributes(bank, new)
     new.check(bank)
     digest = hashlib.sha256(new.labels.tobytes()).hexdigest()
-    inputs = {"labels": json_digest([new.attributes, new.groups, new.exclusive, digest])}
-    if new.is_scarce(bank) or refit.head != "linear":  # or the first release's head of these labels would be taken
-        inputs["fit"] = json_digest([refit.head, msgspec.to_builtins(refit.memory)])
-    draft = fitted_head_draft("extend", choice.result, choice.settings, inputs)
+    inputs = {
+        "labels": json_digest([new.attributes, new.groups, new.exclusive, digest]),
+        "fit": json_digest([refit.head, refit.memory]),
+    }
+    draft = head_draft("extend", choice.result, choice.settings, inputs)
 
     def build(output: Path, _scratch: Path) -> None:
         fit_new_attributes(bank, new, refit).write(output)

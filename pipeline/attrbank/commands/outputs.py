@@ -1,17 +1,82 @@
-"""No `--out` may replace an input."""
+"""What `--out` may replace: never an input, and without `--overwrite` only the same command's unedited output."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from attrbank.commands.options import PathLike
 from attrbank.commands.request import Request
 from attrbank.core.errors import AttrbankError
-from attrbank.store.files import file_digest
+from attrbank.store.files import file_digest, replacing, write_json
 from attrbank.store.hints import PATH_SETTINGS
 from attrbank.store.manifest import MANIFEST
 from attrbank.store.result import Result
+from attrbank.store.spreadsheet import write_csv
+
+
+class Receipt(msgspec.Struct, frozen=True):
+    """Lies hidden beside an output, and says that nobody has changed it since this command wrote it."""
+
+    command: str
+    sha256: str
+    images: dict[str, str] = {}  # of predictions: the digest of each file that was read
+
+
+@dataclass(frozen=True)
+class Output:
+    """A file that a command may write."""
+
+    path: Path
+    command: str
+
+    @classmethod
+    def claim(cls, out: PathLike, command: str, suffixes: Sequence[str], overwrite: bool) -> "Output":
+        """Refuse a file of another type than these, or one that holds somebody's work."""
+        path = Path(out).expanduser()
+        if path.suffix.lower() not in suffixes:
+            raise AttrbankError(f"The output {out} must end in {' or '.join(suffixes)}.")
+        if not overwrite and path.is_file() and path.stat().st_size:
+            receipt = receipt_of(path)
+            if receipt is None or receipt.command != command:
+                raise AttrbankError(
+                    f"{out} exists, and is not the unedited output of `attrbank {command}`. "
+                    "Name another file, or add --overwrite."
+                )
+        return cls(path, command)
+
+    @property
+    def suffix(self) -> str:
+        return self.path.suffix.lower()
+
+    def write_text(self, text: str) -> None:
+        with replacing(self.path) as temporary:
+            temporary.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+        self.record()
+
+    def write_csv(self, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+        write_csv(self.path, header, rows)
+        self.record()
+
+    def record(self, images: dict[str, str] | None = None) -> None:
+        """Note that the file, as it is now, is this command's."""
+        write_json(_receipt_path(self.path), Receipt(self.command, file_digest(self.path), images or {}))
+
+
+def receipt_of(path: Path) -> Receipt | None:
+    """None unless attrbank wrote this file, and it is unedited."""
+    with suppress(OSError, msgspec.DecodeError):
+        receipt = msgspec.json.decode(_receipt_path(path).read_bytes(), type=Receipt)
+        return receipt if receipt.sha256 == file_digest(path) else None
+    return None
+
+
+def _receipt_path(path: Path) -> Path:
+    return path.with_name(f".{path.name}.attrbank")
 
 
 def check_output(out: PathLike, inputs: Iterable[PathLike | None]) -> None:

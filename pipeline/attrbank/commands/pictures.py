@@ -31,27 +31,37 @@ def known_in(data: DataMatcher, bank: Result) -> KnownImages | None:
 
 def pictures_of(data: DataMatcher, result: Result) -> Pictures | None:
     """Those of a bank, or of a head whose bank is elsewhere. None if they are not at hand."""
-    known = KnownImages.read(result)
-    if known is None:
-        dataset = data.at_hand(result.manifest)
-        return Pictures(dataset.images, dataset.image) if dataset else None
-    # By digest, so that they are found though the labels have been edited or the rows reordered.
-    places: dict[int, tuple[Dataset, int]] = {}
-    for read in _sources(data, result):
-        with suppress(AttrbankError):
-            dataset = read()
-            places |= {digest: (dataset, row) for row, digest in enumerate(dataset.row_digests().tolist())}
-    digests = known.digests.tolist()
-    if places.keys().isdisjoint(digests):
+    places = places_of(data, result)
+    if not any(places):
         return None
 
     def open_image(row: int) -> Image.Image | None:
-        if digests[row] not in places:
-            return None
-        source, place = places[digests[row]]
-        return source.image(place)
+        place = places[row] if row < len(places) else None
+        return place[0].image(place[1]) if place else None
 
-    return Pictures(distinct_names(BankReader(result)), open_image)
+    names = (
+        distinct_names(BankReader(result))
+        if result.manifest.kind == "bank"
+        else data.dataset_for(result.manifest).images
+    )
+    return Pictures(names, open_image)
+
+
+def places_of(data: DataMatcher, result: Result) -> list[tuple[Dataset, int] | None]:
+    """For each image of a result, the data set and row that have the very same image today."""
+    known = KnownImages.read(result)
+    if known is None:
+        dataset = data.at_hand(result.manifest)
+        return [(dataset, row) for row in range(len(dataset))] if dataset else []
+    # By digest, so that they are found though the labels have been edited or the rows reordered.
+    places: dict[int | tuple[int, str], tuple[Dataset, int]] = {}
+    for read in _sources(data, result, known):
+        with suppress(AttrbankError):
+            dataset = read()
+            for row, digest in enumerate(dataset.row_digests().tolist()):
+                places[digest] = places[digest, dataset.images[row]] = dataset, row
+    named = zip(known.digests.tolist(), BankReader(result).read("images/name").tolist(), strict=True)
+    return [places.get((digest, name)) or places.get(digest) for digest, name in named]
 
 
 def added_location(parent: Result, source: Path) -> dict[str, str]:
@@ -59,9 +69,9 @@ def added_location(parent: Result, source: Path) -> dict[str, str]:
     return {f"{ADDED}{earlier + 1}": str(source.resolve())}
 
 
-def _sources(data: DataMatcher, bank: Result) -> Iterator[Callable[[], Dataset]]:
+def _sources(data: DataMatcher, bank: Result, known: KnownImages) -> Iterator[Callable[[], Dataset]]:
     if data.is_here(bank.manifest):
-        yield partial(data.dataset_for, bank.manifest)
+        yield partial(data.dataset_for, bank.manifest, known)
     for name, location in bank.manifest.locations.items():
         if name.startswith(ADDED) and Path(location).exists():
             yield partial(read_new_images, BankReader(bank), Path(location), {})

@@ -45,10 +45,10 @@ def other_data(request: Request, result: Result) -> AttrbankError:
     return refusal
 
 
-def outdated(request: Request, result: Result, reason: str) -> AttrbankError:
+def outdated(request: Request, result: Result, reason: str, command: str = "run") -> AttrbankError:
     return AttrbankError(
         f"The {result.manifest.kind} {result.key} is outdated, as {reason}. "
-        f"Build it again with `{request.command('run')}`, or use it as it is with --from {result.key}."
+        f"Build it again with `{request.command(command)}`, or use it as it is with --from {result.key}."
     )
 
 
@@ -63,6 +63,10 @@ def several(request: Request, results: list[Result]) -> AttrbankError:
         detail = assignments({name: flat[name] for name in varying}) or result.manifest.locations.get("data", "")
         lines.append(f"{name}  {result.manifest.created}  {result.manifest.stage}  {detail}".rstrip())
     kind = results[0].manifest.kind
+    if kind == "bank" and not varying and all(result.manifest.parent for result in results):
+        heading = "The data set's corrections have forked, and end in these banks. Pick one with --from KEY:"
+        advice = "To join them, `relabel` one with the tables that the others took, and `clean` those."
+        return AttrbankError(f"{listing(heading, lines)}\n{advice}")
     return AttrbankError(listing(f"Several {kind}s in {request.cache.path} fit. Pick one with --from KEY:", lines))
 
 

@@ -22,7 +22,6 @@ from attrbank.commands.request import Request
 from attrbank.commands.resolver import choose_bank_to_correct, obtain, parse_request
 from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import SPLITS, UNKNOWN
-from attrbank.core.log import log
 from attrbank.data.dataset import Dataset
 from attrbank.data.formats import is_read_as_table
 from attrbank.data.load import load_dataset
@@ -50,9 +49,10 @@ def relabel_bank(table: PathLike, **options: Unpack[FitOptions]) -> RelabelAnswe
     rows = _read(request, bank, file, reading)
     given = labels_by_image(bank, rows, partial(known_in, choice.data, choice.result), NOT_GIVEN)
     labels = corrected(bank.labels, given, bank.meta, distinct_names(bank))
-    is_listed = (given != NOT_GIVEN).any(axis=1, keepdims=True)
-    if is_own_file(bank, file) and (kept := np.count_nonzero(is_listed & (given == NOT_GIVEN) & (labels >= 0))):
-        log.warning(f"{kept:,} labels have an empty cell in {file.name}, and stay. To take one away, write unknown.")
+    if is_own_file(bank, file) and not (request.from_key or request.bank):
+        _check_no_corrections_undone(bank, labels, file)
+    if is_own_file(bank, file) and len(rows) >= bank.first_added:
+        _check_none_emptied(bank, given, file)
     per_image = (labels != bank.labels).sum(axis=1)
 
     def build(output: Path, _scratch: Path) -> dict[str, FileEntry]:
@@ -62,6 +62,26 @@ def relabel_bank(table: PathLike, **options: Unpack[FitOptions]) -> RelabelAnswe
     child = obtain(request, draft, build) if per_image.any() else (choice.result, True)
     changed = {name: int(per_image[bank.split == code].sum()) for code, name in enumerate(SPLITS)}
     return {**child_answer(*child, choice.result, choice.resolved), "changed": changed}
+
+
+def _check_no_corrections_undone(bank: BankReader, labels: np.ndarray, file: Path) -> None:
+    """The data set's own file still has the labels that other tables have corrected."""
+    if undone := np.count_nonzero((labels != bank.labels) & (labels == bank.first_labels)):
+        raise AttrbankError(
+            f"{file} would undo {undone:,} earlier corrections. Give a table of the changed rows alone, or edit "
+            f"what `attrbank bank labels` writes. To undo them, add --from {bank.result.key}."
+        )
+
+
+def _check_none_emptied(bank: BankReader, given: np.ndarray, file: Path) -> None:
+    """In the whole of the data set's own file, a cell that has been emptied may mean unknown, or no change."""
+    is_given = given != NOT_GIVEN
+    is_listed = is_given.any(axis=1, keepdims=True) & is_given.any(axis=0)
+    if emptied := np.count_nonzero(is_listed & ~is_given & (bank.first_labels >= 0) & (bank.labels >= 0)):
+        raise AttrbankError(
+            f"{emptied:,} labels of the bank have an empty cell in {file}. Write unknown to take one away, "
+            "or give the file another name to leave them as they are."
+        )
 
 
 def _read(request: Request, bank: BankReader, file: Path, reading: Flat) -> Dataset:

@@ -1,13 +1,12 @@
 """`report`: one self-contained HTML page about a head or a sweep."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TypedDict, Unpack
 
 from attrbank.commands.answers import Resolved
 from attrbank.commands.data_match import DataMatcher
 from attrbank.commands.options import BankOptions, PathLike, described
-from attrbank.commands.outputs import check_output_beside
+from attrbank.commands.outputs import Output, check_output_beside
 from attrbank.commands.pictures import pictures_of
 from attrbank.commands.request import Request
 from attrbank.commands.resolver import all_results, bank_behind, by_digest, by_key, choose_head, parse_request
@@ -17,7 +16,6 @@ from attrbank.heads.head import Head, read_meta
 from attrbank.heads.points import point_of
 from attrbank.heads.refit.sweep import SUMMARY, Sweep
 from attrbank.report.page import Subject, render_report
-from attrbank.store.files import replacing
 from attrbank.store.result import Result
 
 DRAWN_HEADS = 32
@@ -31,7 +29,11 @@ class ReportAnswer(TypedDict):
 
 @described
 def write_report(
-    out: PathLike = "report.html", *, by: str | Sequence[str] = (), **options: Unpack[BankOptions]
+    out: PathLike = "report.html",
+    *,
+    by: str | Sequence[str] = (),
+    overwrite: bool = False,
+    **options: Unpack[BankOptions],
 ) -> ReportAnswer:
     """Write the report of the head or sweep that `from_key` names, or of the refit that the usual options describe.
 
@@ -50,14 +52,13 @@ def write_report(
     first = heads[0][1]
     bank = bank_behind(request, first.manifest)
     check_output_beside(out, request, [first, bank or first])
+    output = Output.claim(out, "report", (".html", ".htm"), overwrite)
     model = by_digest(request.cache, "model", read_meta(first).backbone)
     head = Head.read(first)
     point, columns = point_of([head], head.scores, "default", calibrate=False), head_columns(head, first, bank, data)
     slices = [headline_slices(head, name, columns, point) for name in ([by] if isinstance(by, str) else by)]
     slices = slices or usual_slices(head, bank, columns, point)
-    page = render_report(Subject(heads, sweep, bank, model, pictures_of(data, bank or first), slices))
-    with replacing(Path(out)) as temporary:
-        temporary.write_text(page, encoding="utf-8")
+    output.write_text(render_report(Subject(heads, sweep, bank, model, pictures_of(data, bank or first), slices)))
     return {"path": str(out), "key": key, "resolved": resolved}
 
 

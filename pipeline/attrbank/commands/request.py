@@ -16,6 +16,7 @@ from attrbank.settings.presets import find_toml, is_preset_name, read_settings
 from attrbank.settings.schema import LABEL_FILE_SETTINGS, Settings
 from attrbank.settings.values import Flat, assignment, flatten, to_settings, within, without
 from attrbank.store.cache import DEMO_IMAGES, Cache
+from attrbank.store.files import json_digest
 from attrbank.store.hints import without_paths
 from attrbank.store.manifest import Manifest
 
@@ -101,6 +102,11 @@ class Request:
         if made_from and not default.exists() and Path(made_from).exists():
             return Path(made_from)
         return default
+
+    def digest(self, *others: Any) -> str:
+        """Equal where the same options are given in the same folder."""
+        named = [self.dataset, self.configs, self.assigned, self.bank, self.from_key]
+        return json_digest([*named, str(self.data_folder), str(self.cache.path), str(Path.cwd()), *others])
 
     def open_workers(self, default: int) -> "AbstractContextManager[Workers]":
         from attrbank.execution.workers import open_workers

@@ -5,12 +5,13 @@ spells that out. Whatever is taken without being told is printed, and recorded i
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from attrbank.commands import refusals
 from attrbank.commands.answers import Resolved
@@ -20,15 +21,18 @@ from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.log import log
 from attrbank.core.urls import is_url
 from attrbank.settings.schema import Settings
-from attrbank.settings.values import Flat, assignments, to_flat, to_settings, within
+from attrbank.settings.values import Flat, assignments, to_flat, to_settings, within, without
 from attrbank.store.cache import Builder, Cache
-from attrbank.store.keys import differences, settings_of
+from attrbank.store.keys import current_key, differences, settings_of
 from attrbank.store.kinds import KINDS, STAGES, sections_of
-from attrbank.store.lineage import Lineage
+from attrbank.store.lineage import Lineage, is_of_same_data, latest_of
 from attrbank.store.manifest import MANIFEST, Manifest
 from attrbank.store.names import read_names
 from attrbank.store.result import Result
 from attrbank.store.search import finished_results, result_folders
+
+if TYPE_CHECKING:
+    from attrbank.data.dataset import Dataset
 
 
 @dataclass(frozen=True)
@@ -83,7 +87,7 @@ def already_made(cache: Cache, draft: Manifest) -> Result | None:
     if result := cache.finished(draft):
         return result
     for result in all_results(cache, draft.kind):
-        if result.key == draft.key:
+        if current_key(result.manifest) == draft.key:
             result.check_present()
             return result
     return None
@@ -117,9 +121,57 @@ def bank_behind(request: Request, head: Manifest) -> Result | None:
     return None
 
 
-def choose_upstream(request: Request, kind: str, uses: tuple[str, ...] = ()) -> Choice:
-    """The model or bank to build on. The command goes on with the settings whose names start as in `uses`."""
-    choice = _choose(request, kind)
+def latest_bank(request: Request, bank: Result) -> Result:
+    """The bank with all its corrections, for a command that has just found or built it."""
+    latest = _only(request, latest_of([bank], all_results(request.cache, "bank")))
+    _check_bank_has_corrections(request, latest)
+    _log_corrections(latest)
+    return request.cache.hold(latest)
+
+
+def check_dataset_has_corrections(request: Request, draft: Manifest, dataset: "Dataset") -> None:
+    """Refuse to build a model or bank from labels that have been corrected since, but for making one again."""
+    others = [
+        bank
+        for bank in _corrected_banks(request, draft)
+        if draft.key != bank.manifest.upstream and draft.key not in bank.manifest.ancestors
+    ]
+    if others and not request.from_key:
+        from attrbank.commands.corrections import Labelled, check_corrections_kept
+
+        check_corrections_kept(request, Labelled.of_dataset(dataset), others)
+
+
+def _check_bank_has_corrections(request: Request, bank: Result) -> None:
+    if others := [each for each in _corrected_banks(request, bank.manifest) if each.key != bank.key]:
+        from attrbank.commands.corrections import Labelled, check_corrections_kept
+
+        check_corrections_kept(request, Labelled.of_bank(bank), others)
+
+
+def _corrected_banks(request: Request, like: Manifest) -> list[Result]:
+    """The latest banks that `relabel` and `bank add` have made of the same data set, under any recipe."""
+    corrected = [bank for bank in all_results(request.cache, "bank") if bank.manifest.parent]
+    return latest_of([bank for bank in corrected if is_of_same_data(bank.manifest, like)], corrected)
+
+
+def _only(request: Request, results: list[Result]) -> Result:
+    if len(results) > 1:
+        raise refusals.several(request, results)
+    return results[0]
+
+
+def _log_corrections(bank: Result) -> None:
+    if bank.manifest.parent:
+        log.info(f"Taking the data set's latest bank, {bank.key}, with its corrections. --from names an earlier one.")
+
+
+def choose_upstream(request: Request, kind: str, uses: tuple[str, ...] = (), corrects: bool = False) -> Choice:
+    """The model or bank to build on. The command goes on with the settings whose names start as in `uses`.
+
+    A command that `corrects` the bank may take one that lacks the corrections of another recipe's.
+    """
+    choice = _choose(request, kind, corrects)
     used = {name: value for name, value in to_flat(choice.settings).items() if name.startswith(uses)}
     choice.resolved["settings"] |= _not_stated(request, used)
     _announce(choice.resolved)
@@ -129,7 +181,7 @@ def choose_upstream(request: Request, kind: str, uses: tuple[str, ...] = ()) -> 
 def choose_bank_to_correct(request: Request) -> Choice:
     """As `choose_upstream`. But the data set's labels may be the very ones that were edited, so its name may do."""
     try:
-        return choose_upstream(request, "bank")
+        return choose_upstream(request, "bank", corrects=True)
     except refusals.OtherData as refusal:
         data, stated = DataMatcher(request), _describing(request.stated, "bank")
         namesakes = [
@@ -137,19 +189,24 @@ def choose_bank_to_correct(request: Request) -> Choice:
             for bank in all_results(request.cache, "bank")
             if data.is_namesake(bank.manifest) and not differences(bank.manifest, stated)
         ]
-        if not (request.bank or request.from_key) and len(namesakes) > 1:
-            raise refusals.several(request, namesakes) from None
-        if not data.has_images_of(refusal.result):
+        bank = refusal.result
+        if not (request.bank or request.from_key):
+            lineage = Lineage(all_results(request.cache, "model") + namesakes)
+            current = [each for each in namesakes if not lineage.outdated(each)]
+            bank = _only(request, latest_of(current or namesakes, namesakes))
+        if not data.has_images_of(bank):
             raise
-        resolved: Resolved = {"bank": refusal.result.key, "data": "images", "settings": {}}
+        resolved: Resolved = {"bank": bank.key, "data": "images", "settings": {}}
         _announce(resolved)
-        return _inheriting(request, request.cache.hold(refusal.result), data, resolved)
+        return _inheriting(request, request.cache.hold(bank), data, resolved)
 
 
 def choose_head(request: Request) -> Choice:
     """The head that `--from` names, or else the refit that the usual options describe."""
     named = by_key(request.cache, request.from_key) if request.from_key else None
     if named and named.manifest.kind != "bank":
+        if request.bank:
+            _named_bank(request, named)
         choice = _named(request, _of_kind(named, "head"))
     else:
         choice = _refit_of(request, _choose(request, "bank"))
@@ -157,13 +214,17 @@ def choose_head(request: Request) -> Choice:
     return choice
 
 
-def _choose(request: Request, kind: str) -> Choice:
+def _choose(request: Request, kind: str, corrects: bool = False) -> Choice:
     if kind == "bank" and request.bank:
-        is_name = request.bank in read_names(request.cache.path)
-        named = by_key(request.cache, request.bank, "bank") if is_name else Result.open(request.bank, "bank")
-        return _named(request, request.cache.hold(named))
+        return _named(
+            request, _named_bank(request, by_key(request.cache, request.from_key) if request.from_key else None)
+        )
     if not request.from_key:
-        return _described(request, kind)
+        choice = _described(request, kind)
+        if kind == "bank" and not corrects:
+            _check_bank_has_corrections(request, choice.result)
+        _log_corrections(choice.result)
+        return choice
     named = by_key(request.cache, request.from_key)
     if (kind, named.manifest.kind) != ("bank", "head"):
         return _named(request, _of_kind(named, kind))
@@ -175,6 +236,30 @@ def _choose(request: Request, kind: str) -> Choice:
     choice = _named(request, bank)
     choice.resolved["bank"] = bank.key
     return choice
+
+
+def _named_bank(request: Request, beside: Result | None) -> Result:
+    """The bank of `--bank`, which must be the one of any result that is named beside it."""
+    assert request.bank
+    is_name = request.bank in read_names(request.cache.path)
+    bank = by_key(request.cache, request.bank, "bank") if is_name else Result.open(request.bank, "bank")
+    if beside and bank.manifest.digest not in (beside.manifest.digest, beside.manifest.inputs.get("upstream")):
+        raise AttrbankError(f"--bank names {bank.key}, which is not the bank of {beside.key}. Give only one of them.")
+    return request.cache.hold(bank)
+
+
+def named_model(request: Request, key: str) -> Result:
+    """The head or export that an argument names, which the other options must not contradict."""
+    result = by_key(request.cache, key)
+    if request.from_key not in (None, key):
+        raise AttrbankError(f"Both {key} and --from {request.from_key} name the model. Give one, or use --against.")
+    if request.bank:
+        _named_bank(request, result)
+    if result.manifest.kind == "head":  # the data set's settings are for the images that it runs on
+        stated = without(_describing(request.assigned, result.manifest.stage), "data", "decorrelate")
+        if conflicts := differences(result.manifest, stated):
+            raise refusals.conflict(result, conflicts)
+    return result
 
 
 def _of_kind(result: Result, kind: str) -> Result:
@@ -223,7 +308,7 @@ def _described(request: Request, kind: str) -> Choice:
     own = to_flat(request.settings())
     cached, data = all_results(request.cache, kind), DataMatcher(request)
     models = all_results(request.cache, "model")
-    lineage = Lineage(models)
+    lineage = Lineage(models + cached)
     agreeing = [result for result in cached if not differences(result.manifest, _describing(request.stated, kind))]
 
     def distance(result: Result) -> tuple[bool, bool]:
@@ -231,16 +316,16 @@ def _described(request: Request, kind: str) -> Choice:
 
     passed_over = []
     for (is_inexact, _), tier in groupby(sorted(agreeing, key=distance), key=distance):
-        fitting: dict[str, tuple[Result, Match]] = {}
+        fitting: dict[Match, list[Result]] = defaultdict(list)
         for result in tier:
             verdict = _verdict(request, result, data, lineage)
             if isinstance(verdict, Match):
-                fitting.setdefault(result.manifest.digest, (result, verdict))
+                fitting[verdict].append(result)
             elif verdict:
                 passed_over.append(verdict)
-        if len(fitting) > 1:
-            raise refusals.several(request, [result for result, _ in fitting.values()])
-        for result, match in fitting.values():
+        if fitting:
+            result = _only(request, latest_of(chain.from_iterable(fitting.values()), cached))
+            match = next(iter(fitting))
             request.cache.hold(result)
             resolved: Resolved = {"data": match.value, "settings": _not_stated(request, {}, result.manifest)}
             resolved["model" if kind == "model" else "bank"] = result.key
@@ -277,7 +362,8 @@ def _refit_of(request: Request, bank: Choice) -> Choice:
         for head in all_results(request.cache, "head")
         if head.manifest.stage == "refit" and head.manifest.inputs["upstream"] == bank.result.manifest.digest
     ]
-    current = [head for head in refits if not Lineage([]).outdated(head)]
+    lineage = Lineage(refits)
+    current = [head for head in refits if not lineage.outdated(head)]
     for wanted in (to_flat(bank.settings), request.stated):
         fitting = [head for head in current if not differences(head.manifest, within(wanted, "refit"))]
         if len(fitting) > 1:
@@ -288,6 +374,8 @@ def _refit_of(request: Request, bank: Choice) -> Choice:
             if len(current) > 1:
                 log.info(f"This bank has {len(current)} refits. `attrbank status` lists them, and --from picks one.")
             return replace(bank, result=request.cache.hold(head), resolved=resolved)
+    if refits and not current:
+        raise refusals.outdated(request, refits[-1], str(lineage.outdated(refits[-1])), "refit")
     raise AttrbankError(f"The bank {bank.result.key} has no head for these settings. Run `{request.command('refit')}`.")
 
 

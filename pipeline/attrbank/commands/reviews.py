@@ -4,23 +4,23 @@ import shlex
 from pathlib import Path
 
 from attrbank.commands.options import PathLike
-from attrbank.commands.outputs import check_output, check_output_beside
+from attrbank.commands.outputs import Output, check_output, check_output_beside
 from attrbank.commands.pictures import pictures_of
 from attrbank.commands.request import Request
 from attrbank.commands.resolver import Choice
 from attrbank.core.errors import AttrbankError
 from attrbank.report.pictures import Pictures
-from attrbank.store.files import replacing
 from attrbank.store.result import Result
 
 
-def check_list_output(out: PathLike | None, request: Request, bank: Result, table: PathLike | None = None) -> None:
+def list_output(
+    out: PathLike | None, command: str, overwrite: bool, request: Request, bank: Result, table: PathLike | None = None
+) -> Output | None:
     if not out:
-        return
-    if Path(out).suffix.lower() not in (".csv", ".html"):
-        raise AttrbankError(f"The output {out} must end in .csv or .html.")
+        return None
     check_output(out, [table])
     check_output_beside(out, request, [bank])
+    return Output.claim(out, command, (".csv", ".html"), overwrite)
 
 
 def is_page(out: PathLike | None) -> bool:
@@ -34,11 +34,6 @@ def pictures_for_page(choice: Choice) -> Pictures:
             "A page needs the bank's images, which are not at hand. Name their folder with --data, or write a .csv."
         )
     return pictures
-
-
-def write_page(out: PathLike, page: str) -> None:
-    with replacing(Path(out).expanduser()) as temporary:
-        temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
 
 
 def command_on(bank: Result, *words: str) -> str:

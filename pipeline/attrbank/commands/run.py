@@ -1,11 +1,11 @@
-"""`run`: all three stages. It borrows nothing: its results follow from its arguments and the files."""
+"""`run`: all three stages. Its results follow from its arguments, the files and the data set's corrections."""
 
 from typing import Unpack
 
 from attrbank.commands.answers import HeadAnswer, StageAnswer, stage_answer
 from attrbank.commands.options import RunOptions, described
 from attrbank.commands.refit import refit_answer
-from attrbank.commands.resolver import parse_request
+from attrbank.commands.resolver import latest_bank, parse_request
 from attrbank.commands.stage1 import obtain_model
 from attrbank.commands.stage2 import obtain_bank
 from attrbank.data.load import load_dataset
@@ -33,7 +33,7 @@ def run_all(**options: Unpack[RunOptions]) -> RunAnswer:
     dataset = load_dataset(settings.data, request.root(settings))
     model, model_reused = obtain_model(request, settings, dataset)
     bank, bank_reused = obtain_bank(request, settings, dataset, model, request.preset | request.recipe)
-    head = refit_answer(request, bank, settings, {})
+    head = refit_answer(request, latest_bank(request, bank), settings, {})
     return {
         **head,
         "stage1": stage_answer(model, model_reused),

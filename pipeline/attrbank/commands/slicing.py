@@ -84,7 +84,7 @@ def values_by(name: str, columns: Columns) -> np.ndarray:
 
 
 def usual_slices(head: Head, bank: Result | None, columns: Columns, point: OperatingPoint) -> list[Slices]:
-    """What a report or a model card shows unasked: the slices by gender, and by each column of metadata."""
+    """What is shown unasked: the slices by gender, and by each column of the metadata of `bank` if it is given."""
     names = [name for name in columns if GENDER.fullmatch(name)][:1] + (
         BankReader(bank).metadata_names() if bank else []
     )

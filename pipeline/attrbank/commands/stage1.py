@@ -7,7 +7,7 @@ from typing import Any, Unpack
 from attrbank.commands.answers import StageAnswer, stage_answer
 from attrbank.commands.options import Stage1Options, described
 from attrbank.commands.request import Request
-from attrbank.commands.resolver import obtain, parse_request
+from attrbank.commands.resolver import check_dataset_has_corrections, obtain, parse_request
 from attrbank.core.errors import needs_extra
 from attrbank.core.log import log
 from attrbank.data.dataset import Dataset
@@ -19,7 +19,7 @@ from attrbank.report.loggers.tracking import track
 from attrbank.settings.conflicts import check_conflicts
 from attrbank.settings.rounds import first_round, going_on_from
 from attrbank.settings.schema import Settings
-from attrbank.settings.values import Flat
+from attrbank.settings.values import Flat, within
 from attrbank.store.cache import Builder
 from attrbank.store.keys import draft_manifest, weight_digests
 from attrbank.store.manifest import Manifest
@@ -64,13 +64,16 @@ def _obtain_together(request: Request, settings: Settings, dataset: Dataset, sta
 
 
 def _obtain(request: Request, settings: Settings, dataset: Dataset, train: Builder) -> tuple[Result, bool]:
+    draft = model_draft(dataset, settings, request.preset | request.recipe)
+
     def build(output: Path, scratch: Path) -> None:
+        check_dataset_has_corrections(request, draft, dataset)
         known = dataset_known(dataset)
         check_trainable(dataset, known, settings)
         train(output, scratch)
         known.write(output)
 
-    model, reused = obtain(request, model_draft(dataset, settings, request.preset | request.recipe), build)
+    model, reused = obtain(request, draft, build)
     track([model], settings.run.log, request.cache.path)
     return model, reused
 
@@ -82,14 +85,14 @@ def _trainer(request: Request, settings: Settings, dataset: Dataset, start: str 
         from attrbank.training.frozen import fit_frozen
     if settings.stage1.method == "frozen":
         return partial(fit_frozen, dataset, settings, request.cache)
-    return partial(train_model, dataset, going_on_from(start, settings) if start else settings, request.cache)
+    is_chosen = bool(within(request.recipe, "model")) or "model.backbone" in request.assigned
+    settings = going_on_from(start, settings) if start else settings
+    return partial(train_model, dataset, settings, request.cache, is_chosen=is_chosen)
 
 
 def model_draft(dataset: Dataset, settings: Settings, recipe: Flat | None = None) -> Manifest:
     inputs = {"data": dataset.fingerprint, **weight_digests(settings)}
-    is_frozen_or_striped = settings.stage1.method == "frozen" or settings.model.pooling == "stripes"
-    version = 2 if is_frozen_or_striped or dataset.first_round else 1
-    return draft_manifest("stage1", settings, inputs, recipe, version=version, **provenance_of(dataset))
+    return draft_manifest("stage1", settings, inputs, recipe, **provenance_of(dataset))
 
 
 def provenance_of(dataset: Dataset) -> dict[str, Any]:

@@ -8,7 +8,13 @@ from attrbank.commands import refusals
 from attrbank.commands.answers import StageAnswer, stage_answer
 from attrbank.commands.options import RunOptions, described
 from attrbank.commands.request import Request
-from attrbank.commands.resolver import already_made, choose_upstream, obtain, parse_request
+from attrbank.commands.resolver import (
+    already_made,
+    check_dataset_has_corrections,
+    choose_upstream,
+    obtain,
+    parse_request,
+)
 from attrbank.commands.stage1 import model_draft, provenance_of
 from attrbank.core.errors import AttrbankError, needs_extra
 from attrbank.data.dataset import Dataset
@@ -47,8 +53,10 @@ def obtain_bank(
     request: Request, settings: Settings, dataset: Dataset, model: Result, recipe: Flat
 ) -> tuple[Result, bool]:
     """The bank, and whether it was reused."""
+    draft = bank_draft(model.manifest, settings, recipe, **provenance_of(dataset))
 
     def build(output: Path, scratch: Path) -> None:
+        check_dataset_has_corrections(request, draft, dataset)
         if dataset.first_round:
             keep_first_round(_first_bank(request, first_round(settings), dataset.first_round, recipe), output)
         dataset_known(dataset).write(output)
@@ -63,7 +71,7 @@ def obtain_bank(
             extraction = Extraction(model, decoded_pixels(dataset, settings, request.cache), settings)
             BankBuild(dataset, extraction, Staging(scratch.absolute()), workers, output.absolute()).run()
 
-    return obtain(request, bank_draft(model.manifest, settings, recipe, **provenance_of(dataset)), build)
+    return obtain(request, draft, build)
 
 
 def _first_bank(request: Request, settings: Settings, dataset: Dataset, recipe: Flat) -> Result:
@@ -78,5 +86,4 @@ def _first_bank(request: Request, settings: Settings, dataset: Dataset, recipe: 
 
 def bank_draft(model: Manifest, settings: Settings, recipe: Flat | None = None, **provenance: Any) -> Manifest:
     inputs = model.inputs | {"upstream": model.digest}
-    version = 2 if settings.stage1.method == "frozen" or settings.data.train_on != "train" else 1
-    return draft_manifest("stage2", settings, inputs, recipe, version=version, upstream=model.key, **provenance)
+    return draft_manifest("stage2", settings, inputs, recipe, upstream=model.key, **provenance)

@@ -10,9 +10,10 @@ import numpy as np
 
 from attrbank.bank.reader import BankReader
 from attrbank.commands.options import PathLike, RunOptions, described
-from attrbank.commands.outputs import check_output
+from attrbank.commands.outputs import Output, check_output
 from attrbank.commands.refit import refit_one
 from attrbank.commands.request import Request
+from attrbank.commands.resolver import latest_bank
 from attrbank.commands.stage1 import obtain_model
 from attrbank.commands.stage2 import obtain_bank
 from attrbank.commands.studies.definition import read_study
@@ -38,7 +39,12 @@ class Outcome:
 
 @described
 def run_study(
-    study: PathLike, *, out: PathLike | None = None, plan_only: bool = False, **options: Unpack[RunOptions]
+    study: PathLike,
+    *,
+    out: PathLike | None = None,
+    plan_only: bool = False,
+    overwrite: bool = False,
+    **options: Unpack[RunOptions],
 ) -> dict[str, Any]:
     """Run a study, a preset or a TOML file, and write Markdown, CSV and LaTeX into the folder `out`.
 
@@ -66,6 +72,7 @@ def run_study(
     if plan_only:
         return result
 
+    outputs = [Output.claim(file, "study", (file.suffix,), overwrite) for file in files.values()]
     outcomes = [_run(job, datasets) for job in jobs]
     by_dataset: dict[str, list[Outcome]] = {job.dataset: [] for job in jobs}
     for job, seeds in zip(jobs, outcomes, strict=True):
@@ -76,7 +83,10 @@ def run_study(
         _row(job, seeds, result["common_F1"][job.dataset]) for job, seeds in zip(jobs, outcomes, strict=True)
     ]
     result["failed"] = sum(bool(job.error) for job in jobs)
-    return result | {"files": write_tables(result, files)}
+    result["files"] = write_tables(result, files)
+    for output in outputs:
+        output.record()
+    return result
 
 
 def _run(job: Job, datasets: Datasets) -> list[Outcome]:
@@ -97,7 +107,7 @@ def _outcome(request: Request, head: str, datasets: Datasets) -> Outcome:
     settings, dataset = request.settings(), datasets.of(request)
     model, _ = obtain_model(request, settings, dataset)
     bank, _ = obtain_bank(request, settings, dataset, model, request.preset | request.recipe)
-    refit, _ = refit_one(request, BankReader(bank), settings, {})
+    refit, _ = refit_one(request, BankReader(latest_bank(request, bank)), settings, {})
     scores, metrics = Head.read(refit).scores, read_figures(refit).metrics
     split = scores.headline_split()
     if split is None:

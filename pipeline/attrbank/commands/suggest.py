@@ -12,7 +12,7 @@ from attrbank.commands.answers import Resolved
 from attrbank.commands.new_labels import read_new_labels, refuse_known_attributes
 from attrbank.commands.options import BankOptions, PathLike, described
 from attrbank.commands.resolver import choose_upstream, parse_request
-from attrbank.commands.reviews import check_list_output, command_on, is_page, pictures_for_page, write_page
+from attrbank.commands.reviews import command_on, is_page, list_output, pictures_for_page
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
 from attrbank.heads.extend import NewLabels
@@ -20,7 +20,7 @@ from attrbank.heads.memory.embedding import Embedding
 from attrbank.heads.suggest import suggest_images
 from attrbank.report.cards import suggestion_cards
 from attrbank.report.review import Review, check_length, render_review
-from attrbank.store.spreadsheet import write_csv
+from attrbank.settings.values import assignment
 
 
 class SuggestAnswer(TypedDict):
@@ -33,7 +33,12 @@ class SuggestAnswer(TypedDict):
 
 @described
 def suggest_labels(
-    table: PathLike, *, count: int = 50, out: PathLike | None = None, **options: Unpack[BankOptions]
+    table: PathLike,
+    *,
+    count: int = 50,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    **options: Unpack[BankOptions],
 ) -> SuggestAnswer:
     """Pick `count` training images to label next for the attributes in `table`: unsure, and unlike each other.
 
@@ -44,7 +49,7 @@ def suggest_labels(
         raise AttrbankError("--count must be 1 or more.")
     request, reading = parse_request(options).apart_from_table()
     choice = choose_upstream(request, "bank")
-    check_list_output(out, request, choice.result, table)
+    output = list_output(out, "suggest", overwrite, request, choice.result, table)
     bank = BankReader(choice.result)
     given = read_new_labels(bank, choice, table, reading)
     new, follow_up = _with_the_banks_labels(bank, given)
@@ -56,17 +61,17 @@ def suggest_labels(
     picks = suggest_images(bank, embedding, new, count)
     if len(picks.images) < count:
         log.warning(f"Only {len(picks.images):,} training images lack a label.")
-    if out and pictures:
+    if output and pictures:
         file, cards = f"{Path(table).stem}-more.csv", suggestion_cards(bank, embedding, new.labels, picks)
-        exclusive = ["--set", f"data.exclusive={','.join(new.exclusive)}"] if new.exclusive else []
+        exclusive = ["--set", assignment("data.exclusive", new.exclusive)] if new.exclusive else []
         command = command_on(choice.result, follow_up, file, *exclusive)
         review = Review("Images to label", file, command, new.attributes, cards, given.labels)
-        write_page(out, render_review(review, names, pictures))
-    elif out:
+        output.write_text(render_review(review, names, pictures))
+    elif output:
         labelled = np.setdiff1d(np.flatnonzero((given.labels >= 0).any(axis=1)), picks.images)
         cells = np.array(["0", "1", ""])[given.labels]
         rows = ([names[row], *cells[row].tolist()] for row in [*picks.images, *labelled])
-        write_csv(Path(out).expanduser(), ["image", *new.attributes], rows)
+        output.write_csv(["image", *new.attributes], rows)
     return {
         "bank": choice.result.key,
         "images": [names[row] for row in picks.images],

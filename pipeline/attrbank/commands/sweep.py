@@ -1,6 +1,5 @@
 """`sweep`: a grid of refits on one bank, ranked on validation."""
 
-import shutil
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +10,7 @@ import msgspec
 from attrbank.bank.reader import BankReader
 from attrbank.commands.answers import StageAnswer, head_answer, stage_answer
 from attrbank.commands.options import Options, PathLike, described
-from attrbank.commands.outputs import check_output_beside
+from attrbank.commands.outputs import Output, check_output_beside
 from attrbank.commands.refit import refit_many, warn_of_kept
 from attrbank.commands.resolver import choose_upstream, parse_request
 from attrbank.core.errors import AttrbankError
@@ -20,7 +19,7 @@ from attrbank.heads.refit.losses import Loss
 from attrbank.heads.refit.sweep import TABLE, grid_points, ranked
 from attrbank.settings.values import Flat, to_flat, to_settings
 from attrbank.store.figures import METRICS
-from attrbank.store.files import json_digest, replacing
+from attrbank.store.files import json_digest
 from attrbank.store.keys import draft_manifest
 from attrbank.store.result import Result
 
@@ -38,6 +37,7 @@ def run_sweep(
     *,
     rank_by: str = "mA",
     out: PathLike | None = None,
+    overwrite: bool = False,
     losses: Mapping[str, Loss] | None = None,
     **options: Unpack[Options],
 ) -> SweepAnswer:
@@ -53,19 +53,20 @@ def run_sweep(
     choice = choose_upstream(replace(request, assigned=request.assigned | points[0]), "bank", uses=("refit.",))
     if out:
         check_output_beside(out, request, [choice.result])
+    output = Output.claim(out, "sweep", (".csv",), overwrite) if out else None
     wanted = [to_settings(to_flat(choice.settings) | point) for point in points]
-    runs = refit_many(request, BankReader(choice.result), wanted, losses or {})
+    bank = BankReader(choice.result)
+    runs = refit_many(request, bank, wanted, losses or {})
     answers = [_run_answer(run, point, choice.result) for run, point in zip(runs, points, strict=True)]
     warn_of_kept(sorted({name for answer in answers for name in answer.get("kept_stage1", [])}))
-    sweep = ranked(runs, points, rank_by)
+    sweep = ranked(runs, points, rank_by, bank.can_choose)
     table = msgspec.to_builtins(sweep.table)
     draft = draft_manifest(
         "sweep", choice.settings, {"table": json_digest([rank_by, table])}, upstream=choice.result.key
     )
     result, _ = request.cache.produce(draft, lambda output, _: sweep.write(output), request.force)
-    if out:
-        with replacing(Path(out)) as temporary:
-            shutil.copyfile(result.checked_path(TABLE), temporary)
+    if output:
+        output.write_text(result.read(TABLE).decode())
     return {
         **stage_answer(result, all(run.reused for run in runs)),
         "csv": str(out or Path(result.where) / TABLE),

@@ -7,7 +7,22 @@ SIDES = ("negative", "positive")  # indexed by label
 
 SPLITS = ("train", "val", "test")
 TRAIN, VAL, TEST = range(3)
+EXCLUDED = 3  # neither trained on nor scored, as a copy of a training image is
 UNUSED = -1
+SPLIT_LABELS = (*SPLITS, "excluded")  # by code
+
+LEAST_LABELS = 10  # on each side of an attribute, for anything to be fitted or chosen on them
+
+
+def split_counts(split: np.ndarray) -> dict[str, int]:
+    """The number of images in each split, and of excluded ones if there are any."""
+    counts = np.bincount(split, minlength=len(SPLITS)).tolist()
+    return dict(zip(SPLIT_LABELS, counts, strict=False))
+
+
+def has_label(labels: np.ndarray) -> np.ndarray:
+    """Whether each image has any known label."""
+    return labels.max(axis=1, initial=UNKNOWN) >= 0
 
 
 def side_counts(labels: np.ndarray) -> np.ndarray:
@@ -31,14 +46,19 @@ def numbered_identities(identities: np.ndarray) -> np.ndarray:
 
 def seen_identities(identities: np.ndarray, split: np.ndarray) -> np.ndarray:
     """Whether each image is a test image of a person whom train or validation has."""
-    return (split == TEST) & np.isin(identities, identities[split != TEST])
+    return (split == TEST) & np.isin(identities, identities[split < TEST])
 
 
 def unseen_identities(identities: np.ndarray, split: np.ndarray) -> np.ndarray:
     """Whether each image is a test image of a known person whom neither train nor validation has."""
-    return (split == TEST) & (identities >= 0) & ~np.isin(identities, identities[split != TEST])
+    return (split == TEST) & (identities >= 0) & ~np.isin(identities, identities[split < TEST])
 
 
 def one_sided(labels: np.ndarray) -> np.ndarray:
     """Whether each attribute lacks positives or lacks negatives."""
     return side_counts(labels).min(axis=1) == 0
+
+
+def can_choose_on(labels: np.ndarray) -> bool:
+    """Whether these validation labels are enough to choose on: some attribute has LEAST_LABELS on each side."""
+    return bool((side_counts(labels).min(axis=1) >= LEAST_LABELS).any())

@@ -8,7 +8,7 @@ from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import UNKNOWN
 from attrbank.core.log import log
 from attrbank.data.codings import DASHES, as_number, cell_label, coding_advice, expected_values
-from attrbank.data.columns import GROUP_MARK, canonical_key, holds_answers, named_column
+from attrbank.data.columns import GROUP_MARK, canonical_key, category_key, holds_answers, named_column
 from attrbank.data.limits import check_size
 from attrbank.data.sheets import Column, Sheet
 from attrbank.data.tags import Tags, find_tags
@@ -64,6 +64,11 @@ class LabelColumns:
             )
         return FoundLabels(self.names, np.concatenate(self.labels, axis=1), self.exclusive, self.reasons)
 
+    @property
+    def _empty(self) -> int:
+        """The label of an empty cell."""
+        return 0 if self.settings.empty == "no" else UNKNOWN
+
     def _tags_in(self, column: Column, stated: bool) -> Tags | None:
         if not stated and column.role != "tags" and holds_answers(column, self.settings.coding):
             return None
@@ -88,7 +93,7 @@ class LabelColumns:
 
     def _add_attribute(self, column: Column) -> None:
         coding = self.settings.coding
-        labels = [cell_label(value, coding) for value in column.values]
+        labels = [cell_label(value, coding) if value else self._empty for value in column.values]
         dashes = [value in DASHES for value in column.values]
         if None in labels:
             expected = f"{expected_values(coding)}, yes or no, true or false, or an empty cell"
@@ -110,7 +115,7 @@ class LabelColumns:
             self._add(column, [column.name], np.array(labels, np.int8)[column.codes, None], reason)
 
     def _add_group(self, column: Column, stated: bool) -> None:
-        keys = [canonical_key(value) for value in column.values]
+        keys = _categories([canonical_key(value) for value in column.values])
         is_minus_one = [as_number(key) == -1 for key in keys]
         if any(is_minus_one) and self.settings.coding == "0/1":
             self.problems += self.sheet.problems(column, is_minus_one, "a category")[:1]
@@ -126,6 +131,8 @@ class LabelColumns:
         if len(members) > 1 or stated:
             self.exclusive[column.name] = members
         table = np.array([[key == category if key else UNKNOWN for category in categories] for key in keys], np.int8)
+        if len(members) == 1:  # a lone choice, which is ticked or left empty
+            table[[not value for value in column.values]] = self._empty
         shown = ", ".join(categories[:4]) + (", ..." if len(categories) > 4 else "")
         self._add(column, members, table[column.codes], f"one of {len(categories):,} categories: {shown}")
 
@@ -142,3 +149,9 @@ class LabelColumns:
             "or confirm it with data.categorical or data.tags."
         ] = None
         return False
+
+
+def _categories(keys: list[str]) -> list[str]:
+    """Each in the plainest of the spellings that differ from it in stray punctuation alone."""
+    plainest = {category_key(key): key for key in sorted(set(keys), key=lambda key: (len(key), key), reverse=True)}
+    return [plainest[category_key(key)] for key in keys]

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from attrbank.core.labels import SPLITS, side_counts
+from attrbank.core.labels import SPLITS, has_label, side_counts, split_counts
 from attrbank.data.dataset import ColumnRole, Dataset
 from attrbank.data.images import UnreadableImage, open_rgb
 from attrbank.data.locate import DEPTH
@@ -31,6 +31,7 @@ class ImageList(msgspec.Struct, frozen=True):
 
 class Findings(msgspec.Struct, frozen=True):
     splits: dict[str, int]
+    labelled: dict[str, int]  # the images of each split that have a label
     positives: dict[str, int]
     rates: dict[str, float]
     unknown: dict[str, int]
@@ -51,7 +52,7 @@ class Findings(msgspec.Struct, frozen=True):
 
 def examine(dataset: Dataset) -> Findings:
     counts = {split: side_counts(dataset.labels[dataset.indices(split)]) for split in SPLITS}
-    total = np.sum(list(counts.values()), axis=0)
+    total = side_counts(dataset.labels)
 
     def by_attribute(values: np.ndarray) -> dict[str, Any]:
         return dict(zip(dataset.attributes, values.tolist(), strict=True))
@@ -59,9 +60,11 @@ def examine(dataset: Dataset) -> Findings:
     def rare(split: str, least: int) -> list[str]:
         return [dataset.attributes[index] for index in np.flatnonzero(counts[split].min(axis=1) < least)]
 
-    sizes = {split: len(dataset.indices(split)) for split in SPLITS}
+    assert dataset.split is not None
+    sizes = split_counts(dataset.split)
     return Findings(
         splits=sizes,
+        labelled=split_counts(dataset.split[has_label(dataset.labels)]),
         positives=by_attribute(total[:, 1]),
         rates=by_attribute(total[:, 1] / np.maximum(total.sum(axis=1), 1)),
         unknown=by_attribute(len(dataset) - total.sum(axis=1)),

@@ -59,6 +59,7 @@ EVERYDAY_WORDS = frozenset(
     {"person", "subject", "id", "track", "set", "subset", "phase", "photo", "picture", "path", "file", "images"}
 )
 GROUP_MARK = "::"
+STRAY_MARKS = " .,;:!*'\"`´‘’“”"
 _SPREADSHEET_ERROR = re.compile(r"#[a-z/0]+[!?]")
 
 
@@ -146,6 +147,14 @@ def canonical_key(text: str) -> str:
     if key in UNKNOWN_WORDS or _SPREADSHEET_ERROR.fullmatch(key):
         return ""
     return whole[1] if (whole := re.fullmatch(r"0*(\d+)([.,]0{1,2})?", key)) else key
+
+
+def category_key(text: str) -> str:
+    """Equal for `red` and `red.`, and for `dark blue` and `dark-blue`. Signs that mean something stay, as in `B+`."""
+    key = canonical_key(text)
+    if not any(map(str.isalpha, key)):
+        return key
+    return canonical_key(re.sub(r"(?<=\w)[-_](?=[^\W\d])", " ", key.strip(STRAY_MARKS)))
 
 
 def is_binary(column: Column, coding: str = "0/1") -> bool:

@@ -35,7 +35,7 @@ class Dataset:
     images: list[str]  # relative to root, with forward slashes
     labels: np.ndarray  # int8 (N, C): 1, 0 or UNKNOWN
     attributes: list[str]
-    split: np.ndarray | None = None  # int8 (N,): an index into SPLITS, or UNUSED; None until splits are made
+    split: np.ndarray | None = None  # int8 (N,): an index into SPLIT_LABELS, or UNUSED; None until splits are made
     groups: dict[str, list[str]] = field(default_factory=dict)
     exclusive: list[str] = field(default_factory=list)  # the groups in which exactly one attribute holds
     identities: np.ndarray | None = None  # (N,), equal for images of one person; negative for no known person
@@ -48,9 +48,15 @@ class Dataset:
     sources: list[str] = field(default_factory=list)  # the source set of each image, where there are several
     benchmark: list[str] | None = None  # the attributes of published figures, in their order
     split_is_drawn: bool = False  # the labels came with no splits
+    val_is_drawn: bool = False  # or with no validation split
     label_files: list[Path] = field(default_factory=list)
     columns: list[ColumnRole] = field(default_factory=list)  # empty for a format that fixes them
     first_split: np.ndarray | None = None  # `split` before data.train_on gave validation to train
+    tracks: list[str] = field(default_factory=list)  # the name of each image's track, where a tracker gave them
+    videos: list[str] = field(default_factory=list)  # the video that each image is from, where that is known
+    frames: list[int] = field(default_factory=list)  # and its frame there
+    digests: list[bytes] = field(default_factory=list)  # of each image's file, once they have been read
+    hashes: np.ndarray | None = None  # uint8 (N, 2, HASH_BYTES): perceptual, of each image and its mirror image
 
     def __len__(self) -> int:
         return len(self.images)
@@ -80,7 +86,7 @@ class Dataset:
         metadata = {name: texts[indices] for name, texts in self.metadata.items()}
         texts = {
             name: [values[index] for index in indices.tolist()]
-            for name in ("images", "people", "sources")
+            for name in ("images", "people", "sources", "tracks", "videos", "frames", "digests")
             if (values := getattr(self, name))
         }
         return replace(self, metadata=metadata, **arrays, **texts)  # type: ignore[arg-type]
@@ -108,6 +114,8 @@ class Dataset:
     @cached_property
     def file_digests(self) -> list[bytes]:
         """The SHA-256 of each image's file. A frame with many boxes is read once."""
+        if self.digests:
+            return self.digests
         digests, problems = {}, []
         names = dict.fromkeys(self.images)
         with Progress("Checking images", len(names), "images") as bar:
@@ -128,13 +136,7 @@ class Dataset:
 
     def row_digests(self) -> np.ndarray:
         """A uint64 for each row, by which its image and box are known under any name."""
-        digests = self.file_digests
-        if self.boxes is not None:
-            digests = [
-                digest if np.isnan(box).any() else hashlib.sha256(digest + box.astype("<f4").tobytes()).digest()
-                for digest, box in zip(digests, self.boxes, strict=True)
-            ]
-        return np.frombuffer(b"".join(digest[:8] for digest in digests), "<u8")
+        return row_digests(self.file_digests, self.boxes)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -145,7 +147,7 @@ class Dataset:
         arrays = {
             name: hashlib.sha256(value.tobytes()).hexdigest()
             for name, value in vars(self).items()
-            if isinstance(value, np.ndarray)
+            if isinstance(value, np.ndarray) and name != "hashes"  # which follow from the images
         }
         arrays |= {f"metadata/{name}": json_digest(texts.tolist()) for name, texts in self.metadata.items()}
         return json_digest([content_digest, self.attributes, self.groups, self.exclusive, arrays])
@@ -157,3 +159,14 @@ class Dataset:
             place = os.path.relpath(file, self.root)
             digests[file.name if leaves_folder(place) else Path(place).as_posix()] = file_digest(file)
         return digests
+
+
+def row_digests(file_digests: list[bytes], boxes: np.ndarray | None) -> np.ndarray:
+    """A uint64 for each of these files, or for the box in it."""
+    digests = file_digests
+    if boxes is not None:
+        digests = [
+            digest if np.isnan(box).any() else hashlib.sha256(digest + box.astype("<f4").tobytes()).digest()
+            for digest, box in zip(digests, boxes, strict=True)
+        ]
+    return np.frombuffer(b"".join(digest[:8] for digest in digests), "<u8")

@@ -20,6 +20,7 @@ class Format:
     expected: str
     published: str = ""
     has_partitions: bool = False
+    has_protocol: bool = True  # under which figures are published, and which its splits therefore keep
 
     @property
     def read(self) -> Callable[[Path, DataSettings], Dataset]:
@@ -83,8 +84,14 @@ FORMATS = {
         "attribute_data/, and the images of VOC2008/JPEGImages/ and ayahoo_test_images/",
         "https://vision.cs.uiuc.edu/attributes/",
     ),
-    "list": Format("lists.read", "train_list.txt or train.txt, with val and test lists named alike, and their images"),
-    "table": Format("table.read", "a table such as labels.csv, or the one that data.file names, and its images"),
+    "list": Format(
+        "lists.read",
+        "train_list.txt or train.txt, with val and test lists named alike, and their images",
+        has_protocol=False,
+    ),
+    "table": Format(
+        "table.read", "a table such as labels.csv, or the one that data.file names, and its images", has_protocol=False
+    ),
 }
 # The variable by which each MATLAB file is known.
 _MATLAB_FORMATS = {"peta": "peta", "train_label": "pa100k", "market_attribute": "market", "RAP_annotation": "rap"}

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from attrbank.core.errors import AttrbankError, listing
-from attrbank.core.labels import SPLITS, TRAIN, UNUSED
+from attrbank.core.labels import EXCLUDED, SPLITS, TRAIN, UNUSED
 from attrbank.core.log import log
 from attrbank.data.codings import cell_label
 from attrbank.data.columns import canonical_key, is_binary
@@ -54,10 +54,10 @@ def split_of_column(sheet: Sheet, column: Column, stated: bool) -> np.ndarray:
         return np.array(flagged, np.int8)[_answers(column)]
     keys = list(map(canonical_key, column.values))
     is_numbered = set(keys) <= NUMBERED.keys()
-    codes = [(NUMBERED if is_numbered else SPLIT_NAMES).get(key) for key in keys]
+    codes = [(NUMBERED if is_numbered else SPLIT_NAMES | {"excluded": EXCLUDED}).get(key) for key in keys]
     sheet.refuse(sheet.problems(column, [code is None for code in codes], "train, val or test"), advice)
     split = np.array(codes, np.int8)[column.codes]
-    train, val, test = np.bincount(split, minlength=3)
+    train, val, test = np.bincount(split, minlength=3)[:3]
     if is_numbered and not stated and (not test or train <= 1.1 * max(val, test)):
         raise AttrbankError(
             f"In {sheet.file}, {column.title} has {train:,} rows of 0, {val:,} of 1 and {test:,} of 2, which may be "

@@ -5,13 +5,21 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from attrbank.data.dataset import Dataset
+from attrbank.data.dataset import Dataset, row_digests
 from attrbank.store.known_images import KnownImages
 
 
 def dataset_known(dataset: Dataset) -> KnownImages:
     assert dataset.split is not None
-    return KnownImages(dataset.row_digests(), dataset.split, people_digests(dataset.people) if dataset.people else None)
+    return KnownImages(
+        digests=dataset.row_digests(),
+        split=dataset.split,
+        people=people_digests(dataset.people) if dataset.people else None,
+        videos=people_digests(dataset.videos) if dataset.videos else None,
+        files=None if dataset.boxes is None else row_digests(dataset.file_digests, None),
+        hashes=dataset.hashes,
+        boxes=dataset.boxes,
+    )
 
 
 def people_digests(names: Iterable[str]) -> np.ndarray:

@@ -44,8 +44,13 @@ class PathIndex:
         return np.array(list(first), np.int64)
 
 
+def path_steps(path: str) -> list[str]:
+    """Its folders and name, as they compare."""
+    return [step for step in folded(path).replace("\\", "/").split("/") if step not in ("", ".", "..")]
+
+
 def _endings(path: str) -> list[str]:
-    steps = [step for step in folded(path).replace("\\", "/").split("/") if step not in ("", ".", "..")]
+    steps = path_steps(path)
     return ["/".join(steps[start:]) for start in range(len(steps))] or [""]
 
 

@@ -6,21 +6,18 @@ import numpy as np
 
 from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.log import log
+from attrbank.data.copies import numbered
 from attrbank.data.dataset import Dataset
 from attrbank.data.sheets import Column
-from attrbank.data.splits import file_numbers
 from attrbank.settings.data import DataSettings
 
 
 def with_repeats_settled(dataset: Dataset, learnt: list[Column], settings: DataSettings) -> Dataset:
     """Join the rows of a table that has one for each image and tag, and warn of other rows that disagree."""
-    files = file_numbers(dataset.images)
+    files = numbered(dataset.images)
     _, firsts = np.unique(files, return_index=True)
     if len(firsts) == len(dataset):
         return dataset
-    if dataset.split is not None and len(straddling := np.unique(files[dataset.split != dataset.split[firsts][files]])):
-        names = [dataset.images[row] for row in firsts[straddling]]
-        log.warning(listing("These images have rows in more than one of the given splits, which are kept:", names))
     if dataset.boxes is not None:
         return dataset
     differing = np.unique(files[(dataset.labels != dataset.labels[firsts][files]).any(axis=1)])

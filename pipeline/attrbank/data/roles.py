@@ -84,9 +84,10 @@ def _key_columns(sheet: Sheet, settings: DataSettings, box: BoxColumns | None) -
         keys["frame"] = frame
     if "identity" in keys and plain_name(keys["identity"].name) == "id" and not settings.identity_column:
         is_a_task = any(plain_name(column.name) == "annotationid" for column in sheet.columns)
+        may_count_rows = bool(sheet.parts) or settings.protocol != "published"
         if sheet.parts and not keys.keys() & {"image", "frame"} and not settings.image_list:
             keys["image"] = keys.pop("identity")  # each split's file may count from 1 again
-        elif "image" in keys and (is_a_task or (sheet.parts and _counts_rows(sheet, keys["identity"]))):
+        elif "image" in keys and (is_a_task or (may_count_rows and _counts_rows(sheet, keys["identity"]))):
             del keys["identity"]
     return keys
 

@@ -1,4 +1,4 @@
-"""Seeded splits for data that comes without them."""
+"""The names of splits, and completing those that a data set lacks."""
 
 import re
 from dataclasses import replace
@@ -8,9 +8,11 @@ import numpy as np
 
 from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.groups import check_names
-from attrbank.core.labels import TEST, TRAIN, UNUSED, VAL, numbered_identities
+from attrbank.core.labels import EXCLUDED, TEST, TRAIN, UNUSED, VAL, numbered_identities
 from attrbank.core.log import log
+from attrbank.data.copies import linked, numbered
 from attrbank.data.dataset import Dataset
+from attrbank.data.partition import Content, split_by_content, without_copies
 from attrbank.settings.data import DataSettings
 
 SPLIT_NAMES = {
@@ -44,56 +46,49 @@ def parse_splits(values: list[Any], source: str) -> np.ndarray:
     return np.array(codes, np.int8)
 
 
-def complete_splits(dataset: Dataset, settings: DataSettings) -> Dataset:
-    """Draw the splits, or just validation, where they are missing, and order the images train, val, test."""
+def complete_splits(dataset: Dataset, settings: DataSettings, content: Content | None) -> Dataset:
+    """Draw the splits, or just validation, where they are missing, and order the images train, val, test.
 
-    def drawn(images: np.ndarray, held_out_shares: list[float]) -> np.ndarray:
-        if sum(held_out_shares) >= 1:
+    Without `content` the protocol is that of published data: splits are drawn by seed, and copies stay in them.
+    """
+
+    def drawn(rows: np.ndarray, test_share: float) -> np.ndarray:
+        if test_share + settings.val_share >= 1:
             raise AttrbankError("data.val_share and data.test_share leave nothing to train on.")
-        people = inseparable(dataset)
-        shares = [1 - sum(held_out_shares), *held_out_shares]
-        return draw_split(dataset.labels[images], people[images], shares, settings.seed)
+        if content is not None:
+            some = dataset.take_images(rows)
+            return split_by_content(some, content.take(rows), settings.val_share, test_share, settings.seed)
+        # Test comes before validation when there are too few positives for both.
+        held_out = {TEST: test_share, VAL: settings.val_share} if test_share else {VAL: settings.val_share}
+        shares = [1 - sum(held_out.values()), *held_out.values()]
+        parts = draw_split(dataset.labels[rows], inseparable(dataset)[rows], shares, settings.seed)
+        return np.array([TRAIN, *held_out], np.int8)[parts]
 
     if settings.unseen and dataset.classes is not None:
         dataset = hold_out(dataset, dataset.classes, settings.unseen)
-    if dataset.split is None:
-        # Test comes before validation when there are too few positives for both.
-        parts = drawn(np.arange(len(dataset)), [settings.test_share, settings.val_share])
-        split = np.array([TRAIN, TEST, VAL], np.int8)[parts]
-    else:
-        split = dataset.split.copy()
+    split = drawn(np.arange(len(dataset)), settings.test_share) if dataset.split is None else dataset.split.copy()
+    lacks_val = dataset.split is not None and not (split == VAL).any() and bool((split == TRAIN).any())
     if settings.train_on_val:
         split[split == VAL] = TRAIN
-    elif dataset.split is not None and not (split == VAL).any() and (split == TRAIN).any():
-        split[split == TRAIN] = drawn(np.flatnonzero(split == TRAIN), [settings.val_share])
+    elif lacks_val:
+        split[split == TRAIN] = drawn(np.flatnonzero(split == TRAIN), 0)
+    if content is not None:
+        split = without_copies(split, content.copies)
+    if excluded := np.count_nonzero(split == EXCLUDED):
+        log.info(f"Excluding {excluded:,} images that are copies of another split's, or next to those in a video.")
     order = np.argsort(split, kind="stable")
-    return replace(dataset, split=split, split_is_drawn=dataset.split is None).take_images(order[split[order] >= 0])
+    dataset = replace(dataset, split=split, split_is_drawn=dataset.split is None, val_is_drawn=lacks_val)
+    return dataset.take_images(order[split[order] >= 0])
 
 
 def inseparable(dataset: Dataset) -> np.ndarray:
     """A number that is equal for rows that must stay in one split: those of a person, a track or a file."""
     if dataset.identities is not None and dataset.boxes is None:
         return numbered_identities(dataset.identities)
-    files = file_numbers(dataset.images)
+    files = numbered(dataset.images)
     if dataset.identities is None:
         return files
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    people = np.unique(numbered_identities(dataset.identities), return_inverse=True)[1] + files.max() + 1
-    links = coo_array((np.ones(len(files), bool), (files, people)), shape=(people.max() + 1,) * 2)
-    units = connected_components(links, directed=False)[1][files]
-    if (largest := np.bincount(units).max()) > len(units) / 2:
-        log.warning(
-            f"{largest:,} of {len(units):,} boxes are linked by shared frames and tracks, and must stay in one split, "
-            "so the others are small or empty. Label more clips, or give the splits in a column."
-        )
-    return units
-
-
-def file_numbers(images: list[str]) -> np.ndarray:
-    numbers: dict[str, int] = {}
-    return np.array([numbers.setdefault(name, len(numbers)) for name in images], np.int64)
+    return linked(files, numbered_identities(dataset.identities))
 
 
 def hold_out(dataset: Dataset, kinds: np.ndarray, unseen: list[str | int]) -> Dataset:

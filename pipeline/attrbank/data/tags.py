@@ -16,6 +16,7 @@ from attrbank.data.codings import DASHES, UNKNOWN_WORDS, as_number
 from attrbank.data.columns import GROUP_MARK
 from attrbank.data.limits import check_size
 from attrbank.data.sheets import Column, Sheet, plain_name
+from attrbank.settings.values import set_options
 
 SURE_SEPARATORS = ("|", ";", "\n")
 USUAL_SEPARATORS = (",", " ")  # which a category's name may hold too
@@ -107,8 +108,8 @@ def _separator(sheet: Sheet, column: Column, stated: bool) -> str | None:
             example = next(value for value in values if separator in value)
             raise AttrbankError(
                 f"In {sheet.file}, {column.title} may hold tags or categories, such as {example[:60]!r}. Say which: "
-                f"--set 'data.tags={column.name}' --set 'data.tag_separator=\"{separator}\"', "
-                f"or --set 'data.categorical={column.name}'."
+                f"{set_options({'data.tags': [column.name], 'data.tag_separator': separator})}, "
+                f"or {set_options({'data.categorical': [column.name]})}."
             )
     return None
 

@@ -4,17 +4,16 @@ import io
 from collections.abc import Iterator
 from pathlib import Path
 
-import webencodings
-
 from attrbank.core.errors import AttrbankError
 from attrbank.data.limits import check_file_size, check_size
 
-ADVICE = "Save it as UTF-8, or for labels name the encoding, as in --set data.encoding="
+USUAL_ENCODINGS = ["utf-8", "windows-1252"]  # the second is that of Excel's CSV in western languages
+DECODED_AT_ONCE, PIECE_LENGTH = 2**25, 2**20
 
 
 def read_text(file: Path, encoding: str = "utf-8") -> str:
     check_file_size(file)
-    text = "".join(text_pieces(file, encoding))
+    text = _decoded(file.read_bytes(), file, encoding)
     check_size(file, text.count("\n") - 1, 0)
     return text
 
@@ -40,20 +39,23 @@ def stream_lines(file: Path, encoding: str = "utf-8") -> Iterator[str]:
 
 
 def text_pieces(file: Path, encoding: str) -> Iterator[str]:
-    """The file's text, in the encoding of its byte order mark or else in `encoding`."""
-    lines_before = 0
-    try:
-        with file.open("rb") as stream:
-            for piece in webencodings.iter_decode(iter(lambda: stream.read(2**20), b""), encoding, errors="strict")[0]:
-                if "\0" in piece:
-                    raise AttrbankError(f"{file} is not {encoding} text, as it holds zero bytes. {ADVICE}utf-16le")
-                lines_before += piece.count("\n")
-                yield piece
-    except LookupError as error:
-        raise AttrbankError(f"data.encoding cannot be {encoding}: expected one such as windows-1252 or gbk.") from error
-    except UnicodeDecodeError as error:
-        line = lines_before + error.object.count(b"\n", 0, error.start) + 1
+    """The file's text, a little at a time."""
+    with file.open("rb") as stream:
+        while content := stream.read(DECODED_AT_ONCE) + stream.readline():
+            text = _decoded(content, file, encoding)
+            yield from (text[start : start + PIECE_LENGTH] for start in range(0, len(text), PIECE_LENGTH))
+
+
+def _decoded(content: bytes, file: Path, encoding: str) -> str:
+    from bs4 import UnicodeDammit
+
+    tried = USUAL_ENCODINGS if encoding == "utf-8" else [encoding]
+    found = UnicodeDammit(content, user_encodings=tried)
+    expected = map(found.find_codec, [*tried, found.detector.sniffed_encoding or tried[0]])
+    text = found.unicode_markup or ""
+    if found.original_encoding not in expected or found.contains_replacement_characters or "\0" in text:
         raise AttrbankError(
-            f"{file}, line {line}: the byte {error.object[error.start]:#x} is not {encoding}, and a file does not say "
-            f"which code page it is in. {ADVICE}windows-1252"
-        ) from error
+            f"{file} is not {' or '.join(tried)} text. Save it as UTF-8, or name its encoding, as in "
+            "--set data.encoding=gbk"
+        )
+    return text

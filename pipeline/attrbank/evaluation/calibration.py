@@ -2,22 +2,25 @@
 
 import numpy as np
 
-from attrbank.core.labels import VAL, side_counts
-from attrbank.evaluation.metrics import sigmoid
+from attrbank.core.labels import LEAST_LABELS, VAL, side_counts
+from attrbank.evaluation.metrics import log_odds, sigmoid
 from attrbank.evaluation.scores import Scores
 
 BINS = 10
-LEAST_LABELS = 10  # on each side, in validation
+LEAST_IMAGES = 30  # of validation, labelled or not, for their mean probability to say anything
 LEAST_SLOPE = 0.01  # a calibration must keep the order of the logits
 
 
 def calibration_on_validation(scores: Scores) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Per attribute: the slope and intercept that calibrate its logit, and whether it had enough labels to fit them.
 
-    One that has not keeps slope 1, and is shifted until its mean probability is its training rate.
+    One that has not keeps slope 1, and is shifted until its mean probability is its training rate. With too few images
+    even for that, the balance of the draws is undone.
     """
     logits, labels = scores.logits[scores.split == VAL].astype(np.float64), scores.labels[scores.split == VAL]
     enough = side_counts(labels).min(axis=1) >= LEAST_LABELS
+    if len(logits) < LEAST_IMAGES and not enough.any():
+        return np.ones(len(enough)), log_odds(scores.rates).astype(np.float64), enough
     lines = [
         platt(values[truth >= 0], truth[truth >= 0]) if fits else (1, _shift_to(rate, values))
         for values, truth, rate, fits in zip(logits.T, labels.T, scores.rates, enough, strict=True)

@@ -7,9 +7,9 @@ import msgspec
 import numpy as np
 
 from attrbank.core.errors import AttrbankError
-from attrbank.core.labels import VAL
+from attrbank.core.labels import LEAST_LABELS, VAL
 from attrbank.core.log import log
-from attrbank.evaluation.calibration import LEAST_LABELS, calibration_on_validation
+from attrbank.evaluation.calibration import calibration_on_validation
 from attrbank.evaluation.decisions import decide
 from attrbank.evaluation.metrics import log_odds, mean_accuracy_and_f1, sigmoid
 from attrbank.evaluation.scores import Scores
@@ -56,22 +56,29 @@ def parse_point(text: str) -> tuple[str, float]:
     return match[1] or match[2], float(match[3] or 0) / 100
 
 
-def fit_operating_point(scores: Scores, attributes: list[str], asked: str, calibrate: bool) -> OperatingPoint:
+def fit_operating_point(
+    scores: Scores, attributes: list[str], asked: str, calibrate: bool, lines: np.ndarray | None = None
+) -> OperatingPoint:
     """An exclusive group's answer is its most probable member.
 
     Uncalibrated, its members' thresholds therefore move into their probabilities. Calibrated, they have no say.
+    `lines` (attributes, 2) are slopes and intercepts that were fitted earlier, and NaN where none was.
     """
     kind, target = parse_point(asked)
     count, is_val = len(attributes), scores.split == VAL
     logits, labels = scores.logits[is_val], scores.labels[is_val]
     thresholds, slope, intercept, enough = np.zeros(count), np.ones(count), np.zeros(count), np.ones(count, bool)
+    if kind != "default" and not is_val.any():
+        raise AttrbankError(
+            "Operating points are fitted on validation, and this head's bank has no such images. "
+            "With data.train_on=train+val, set refit.operating_point. Otherwise run the stages on train alone."
+        )
     if kind != "default" or calibrate:
-        if not is_val.any():
-            raise AttrbankError(
-                "Operating points and calibration are fitted on validation, and this head's bank has no such images. "
-                "With data.train_on=train+val, set refit.operating_point. Otherwise run the stages on train alone."
-            )
         slope, intercept, enough = calibration_on_validation(scores)
+    if calibrate and lines is not None:
+        is_given = ~np.isnan(lines[:, 0])
+        slope[is_given], intercept[is_given] = lines[is_given].T
+        enough = enough | is_given
     ranks = slope * logits + intercept if calibrate else None
     if kind in TARGETED:
         thresholds = thresholds_for(kind, target, logits, labels, scores.exclusive, enough)
@@ -93,16 +100,15 @@ def fit_operating_point(scores: Scores, attributes: list[str], asked: str, calib
         unreachable=[attributes[index] for index in np.flatnonzero(missed)],
         most_probable=True,
     )
-    _warn(point, in_groups=bool((scores.exclusive[missed] >= 0).any()))
+    _warn(point, kind == "default", in_groups=bool((scores.exclusive[missed] >= 0).any()))
     return point
 
 
-def _warn(point: OperatingPoint, in_groups: bool) -> None:
+def _warn(point: OperatingPoint, is_default: bool, in_groups: bool) -> None:
     if point.too_few:
-        log.warning(
-            f"These attributes have under {LEAST_LABELS} validation labels on a side, and keep the default threshold: "
-            f"{', '.join(point.too_few)}."
-        )
+        outcome = "are calibrated by their training rate" if is_default else "keep the default threshold"
+        names = ", ".join(point.too_few)
+        log.warning(f"These attributes have under {LEAST_LABELS} validation labels on a side, and {outcome}: {names}.")
     if point.unreachable:
         why = " An exclusive group gives exactly one answer, so not all its members can." if in_groups else ""
         log.warning(f"These attributes cannot reach {point.asked}: {', '.join(point.unreachable)}.{why}")

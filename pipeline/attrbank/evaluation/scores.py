@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from attrbank.core.errors import AttrbankError
-from attrbank.core.labels import TEST, VAL, one_sided, side_counts
+from attrbank.core.labels import TEST, VAL, can_choose_on, has_label, one_sided, side_counts
 from attrbank.evaluation.decisions import decide
 from attrbank.evaluation.metrics import Figures, attribute_figures, log_odds, summary
 
@@ -51,11 +51,17 @@ class Scores:
         return replace(self, **joined)
 
     def splits(self) -> dict[str, np.ndarray]:
-        """The rows of each split that has any."""
+        """The labelled rows of each split that has any."""
         masks = {"val": self.split == VAL, "test": self.split == TEST}
         if self.unseen is not None and self.identities is not None:
             masks |= {"test_seen": masks["test"] & (self.identities >= 0) & ~self.unseen, "test_unseen": self.unseen}
-        return {name: np.flatnonzero(mask) for name, mask in masks.items() if mask.any()}
+        is_labelled = has_label(self.labels)
+        return {name: rows for name, mask in masks.items() if len(rows := np.flatnonzero(mask & is_labelled))}
+
+    @property
+    def can_choose(self) -> bool:
+        """Whether validation has enough labels to choose anything on."""
+        return can_choose_on(self.labels[self.split == VAL])
 
     def headline_split(self) -> str | None:
         """The split to show where there is room for one: test, or else validation."""

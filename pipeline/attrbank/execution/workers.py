@@ -1,11 +1,13 @@
 """Independent tasks on this machine, where no port is opened, or on a Dask cluster."""
 
 import os
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 from typing import Any, TypeVar
 
 from attrbank.core.errors import AttrbankError
@@ -23,6 +25,11 @@ MAX_WORKERS = 512
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def has_nvidia_card() -> bool:
+    """Going by its driver, whether or not torch can use it."""
+    return Path("/dev/nvidiactl").exists() or shutil.which("nvidia-smi") is not None
 
 
 @dataclass(frozen=True)

@@ -4,25 +4,27 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import torch
 from msgspec.structs import replace as with_fields
 from threadpoolctl import threadpool_limits
 
 from attrbank.bank.child import ChildBank
 from attrbank.bank.meta import SideRows
+from attrbank.bank.quantise import FLOAT16_MAX
 from attrbank.bank.reader import BankReader
 from attrbank.bank.sides import append_rows
 from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import TRAIN
-from attrbank.core.log import log
 from attrbank.data.dataset import Dataset
+from attrbank.data.histograms import CHANNELS, window_histograms
 from attrbank.data.images import UnreadableImage, resized
 from attrbank.execution.progress import Progress
 from attrbank.execution.workers import usable_cores
-from attrbank.network.batches import in_batches
-from attrbank.network.device import accelerated, choose_device
+from attrbank.network.batches import in_batches, prefetched
+from attrbank.network.device import accelerated, choose_device, log_device
 from attrbank.network.factory import load_network
-from attrbank.network.network import Network
-from attrbank.network.passes import pooled_features
+from attrbank.network.network import Network, pooled_windows
+from attrbank.network.passes import BATCH_SIZE, pooled_features
 from attrbank.settings.schema import RunSettings
 from attrbank.store.known_images import KnownImages
 from attrbank.store.manifest import FileEntry
@@ -37,7 +39,8 @@ def write_with_added(
     """`new` has the bank's attributes and its numbers for identities, and `known` has all images, old and new."""
     assert new.split is not None
     network = accelerated(load_network(model), choose_device(run.device), run)
-    pooled = _pooled(network, new)
+    log_device(network)
+    pooled, windows = _features(bank, network, new)
     child, numbers, is_train = ChildBank(bank, folder), len(bank.split) + np.arange(len(new)), new.split == TRAIN
     weights, biases = (tensor.cpu().numpy() for tensor in network.folded_projection())
     widened, logits = pooled.astype(np.float32), np.empty(new.labels.shape, np.float32)
@@ -62,16 +65,13 @@ def write_with_added(
             child.append(name, values)
     old_and_new = zip((bank.labels, bank.split, bank.stage1_logits), (new.labels, new.split, logits), strict=True)
     child.restate_stage1(*map(np.concatenate, old_and_new))
-    if bank.meta.windows:
-        log.warning("The new bank has no window features: their codebooks belong to a whole run of stage 2.")
-        for name in bank.result.manifest.files:
-            if name.startswith(("windows/", "images/windows/")):
-                child.drop(name.removesuffix("/zarr.json"))
-    return child.finish(with_fields(bank.meta, rows=rows, windows=None), known)
+    if windows is not None:
+        child.append("images/windows", windows)
+    return child.finish(with_fields(bank.meta, rows=rows, first_added=bank.first_added), known)
 
 
-def _pooled(network: Network, new: Dataset) -> np.ndarray:
-    """Decoded a block at a time, so that memory does not hold all the pixels."""
+def _features(bank: BankReader, network: Network, new: Dataset) -> tuple[np.ndarray, np.ndarray | None]:
+    """The pooled and window features. Images are decoded a block at a time, so that memory does not hold them all."""
 
     def decode(index: int) -> np.ndarray:
         try:
@@ -79,12 +79,31 @@ def _pooled(network: Network, new: Dataset) -> np.ndarray:
         except UnreadableImage as error:
             raise AttrbankError(f"{new.path(index)}: {error}. Replace or remove it; nothing was added.") from error
 
-    parts = []
+    parts, windows = [], []
     with Progress("Adding", len(new), "images") as bar, ThreadPoolExecutor(usable_cores()) as pool:
         for block in in_batches(np.arange(len(new)), DECODED_AT_ONCE):
             pixels = np.stack(list(pool.map(decode, block)))
             parts.append(pooled_features(network, pixels, np.arange(len(block)), bar))
-    return np.concatenate(parts)
+            windows += [_windows(bank, network, pixels)] if bank.meta.windows else []
+    return np.concatenate(parts), np.concatenate(windows) if windows else None
+
+
+@torch.inference_mode()
+def _windows(bank: BankReader, network: Network, pixels: np.ndarray) -> np.ndarray:
+    """Through the bank's own codebooks and principal axes."""
+    meta = bank.meta.windows
+    assert meta is not None
+    boxes = np.array(meta.boxes, np.float32)
+    if meta.source == "histograms":
+        codebooks = {channel: bank.codebook(channel) for channel in CHANNELS}
+        values = np.stack([window_histograms(image, boxes, codebooks) for image in pixels])
+    else:
+        batches = prefetched(pixels, in_batches(np.arange(len(pixels)), BATCH_SIZE), network.device)
+        maps = (network.pooled_and_maps(batch, [meta.layer])[1][meta.layer] for batch in batches)
+        values = torch.cat([pooled_windows(each, boxes) for each in maps]).cpu().numpy()
+    if bank.pca_axes is not None:
+        values = np.einsum("nwd,wkd->nwk", values - bank.pca_mean, bank.pca_axes, optimize=True)
+    return values.reshape(len(values), -1).clip(-FLOAT16_MAX, FLOAT16_MAX)
 
 
 def _per_image(

@@ -82,10 +82,7 @@ def _probe_again(child: ChildBank, features: np.ndarray, labels: np.ndarray, set
 
 def _record_changes(child: ChildBank, labels: np.ndarray) -> None:
     """Keep the first value of each label that now differs from it."""
-    bank = child.parent
-    first = bank.labels.copy()
-    if bank.changes is not None:
-        first[bank.changes[:, 0], bank.changes[:, 1]] = bank.changes[:, 2]
+    first = child.parent.first_labels
     differs = first != labels
     child.drop("changes")
     if differs.any():

@@ -13,6 +13,7 @@ from msgspec.structs import replace as with_fields
 from attrbank.bank.plan import TRAJECTORY
 from attrbank.bank.quantise import Quantiser
 from attrbank.core.errors import AttrbankError
+from attrbank.core.log import log
 from attrbank.execution import pools
 from attrbank.execution.workers import usable_cores
 from attrbank.extraction.goat import Walker
@@ -20,7 +21,14 @@ from attrbank.extraction.quantise import DeviceQuantiser
 from attrbank.extraction.staging import Arrays
 from attrbank.network.backbone import freeze_layers
 from attrbank.network.batches import in_batches, prefetched, upload
-from attrbank.network.device import accelerated, choose_device, device_advice, release_memory
+from attrbank.network.device import (
+    accelerated,
+    choose_device,
+    describe_device,
+    device_advice,
+    half_type,
+    release_memory,
+)
 from attrbank.network.factory import load_network
 from attrbank.network.network import pooled_windows
 from attrbank.network.precision import settled
@@ -46,11 +54,12 @@ class Extraction:
     def with_precision_settled(self, scratch: Path) -> "Extraction":
         """So that every worker, and a resumed run, computes alike."""
         run = self.settings.run
-        if run.precision != "fastest":
-            return self
-        network = load_network(self.model)
-        freeze_layers(network.backbone, self.settings.stage1.frozen_layers)
-        run = settled(run, network, choose_device(run.device), bool(self.settings.stage2.passes), scratch)
+        device = choose_device(run.device)
+        if run.precision == "fastest":
+            network = load_network(self.model)
+            freeze_layers(network.backbone, self.settings.stage1.frozen_layers)
+            run = settled(run, network, device, bool(self.settings.stage2.passes), scratch)
+        log.info(f"Running on {describe_device(device, half_type(run.precision, device))}.")
         return replace(self, settings=with_fields(self.settings, run=run))
 
     def head(self) -> Arrays:

@@ -6,8 +6,8 @@ import numpy as np
 
 from attrbank.bank.plan import at_most
 from attrbank.bank.reader import BankReader
-from attrbank.core.labels import side_counts
-from attrbank.evaluation.calibration import LEAST_LABELS, platt
+from attrbank.core.labels import LEAST_LABELS, side_counts
+from attrbank.evaluation.calibration import platt
 from attrbank.evaluation.metrics import sigmoid
 from attrbank.heads.duplicates import NearDuplicates
 from attrbank.heads.memory.blend import fit_blend

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from types import ModuleType
-from typing import Any, Literal, Protocol
+from typing import Any, ClassVar, Literal, Protocol
 
 FeatureKind = Literal["attribute", "pooled", "window", "external"]
 Array = Any  # NumPy's, or torch's within a graph
@@ -11,6 +11,8 @@ Tensors = Mapping[str, Array]
 
 class Classifier(Protocol):
     """Turns features into logits. It is rebuilt from its `feature` and `tensors`, which are all that is stored."""
+
+    ROW_TENSORS: ClassVar[tuple[str, ...]]  # those with a row for each training image
 
     def __init__(self, feature: FeatureKind, tensors: Tensors) -> None: ...
 

@@ -6,7 +6,18 @@ import numpy as np
 
 from attrbank.bank.reader import BankReader
 from attrbank.core.errors import AttrbankError
-from attrbank.core.labels import SPLITS, TEST, TRAIN, UNKNOWN, VAL, one_sided, positive_rates, side_counts
+from attrbank.core.labels import (
+    LEAST_LABELS,
+    SPLITS,
+    TEST,
+    TRAIN,
+    UNKNOWN,
+    VAL,
+    can_choose_on,
+    one_sided,
+    positive_rates,
+    side_counts,
+)
 from attrbank.evaluation.decisions import exclusive_numbers
 from attrbank.evaluation.metrics import attribute_figures
 from attrbank.heads.baseline import stage1_scores
@@ -76,7 +87,7 @@ def fit_new_attributes(bank: BankReader, new: NewLabels, settings: RefitSettings
     if not all(converged for _, converged in fits):
         remarks.append("The fit has not converged, so these figures may be too low.")
     kind = settings.head
-    if kind != "linear" and not (validation[1] >= 0).any():
+    if kind != "linear" and not can_choose_on(validation[1]):
         remarks.append(f"The head is linear: refit.head={kind} is weighed on validation labels, and there are too few.")
         kind = "linear"
     scores = replace(
@@ -124,6 +135,7 @@ def _best_on_validation(loss: LogisticLoss, features: np.ndarray, labels: np.nda
         converged.append(has_converged)
     logits = [linear(parameters, features) for parameters in path]
     merits = np.nan_to_num([attribute_figures(scores, labels, scores > 0)["AP"] for scores in logits])
-    merits[USUAL_PENALTY] += 1e-9  # wins ties, as where validation has no labels
+    merits *= side_counts(labels).min(axis=1) >= LEAST_LABELS
+    merits[USUAL_PENALTY] += 1e-9  # wins ties, as where validation has too few labels
     best = merits.argmax(axis=0)
     return np.array(path)[best, np.arange(labels.shape[1])], bool(np.array(converged)[best].all())

@@ -33,6 +33,7 @@ class HeadMeta(msgspec.Struct, frozen=True, kw_only=True):
     kept_stage1: list[str] = []  # attributes with nothing to draw on one side
     curve: list[tuple[int, float]] = []  # step and mean training loss
     windows: WindowMeta | None = None
+    calibration: list[tuple[float, float]] = []  # slope and intercept, where its own validation cannot give them
     remarks: list[str] = []  # what a user of it must be told, in its figures and its model card
     details: dict[str, Any] = {}  # what its command adds to the JSON
 

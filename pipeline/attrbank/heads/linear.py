@@ -3,12 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from types import ModuleType
+from typing import ClassVar
 
 from attrbank.heads.classifier import Array, FeatureKind, Tensors
 
 
 @dataclass(frozen=True)
 class Linear:
+    ROW_TENSORS: ClassVar[tuple[str, ...]] = ()
+
     feature: FeatureKind
     tensors: Tensors
 

@@ -16,7 +16,7 @@ from attrbank.data.images import resized
 from attrbank.evaluation.decisions import exclusive_numbers
 from attrbank.evaluation.operating import OperatingPoint
 from attrbank.evaluation.scores import Scores
-from attrbank.heads.classifier import FeatureKind
+from attrbank.heads.classifier import Classifier, FeatureKind
 from attrbank.heads.head import Head
 from attrbank.store.model_spec import SPEC, NetworkSpec
 from attrbank.store.result import Result
@@ -128,9 +128,18 @@ class Bundle:
         tensors = {
             f"{index}/{name}": tensor
             for index, head in enumerate(heads)
-            for name, tensor in head.classifier.tensors.items()
+            for name, tensor in _without_row_order(head.classifier).items()
         }
         return cls(joined, tensors, model)
+
+
+def _without_row_order(classifier: Classifier) -> dict[str, np.ndarray]:
+    """Its tensors, with any rows of training images sorted by value: their order is that of the user's table."""
+    tensors = dict(classifier.tensors)
+    if names := [name for name in classifier.ROW_TENSORS if name in tensors]:
+        order = np.argsort(tensors[names[0]][:, -1], kind="stable")
+        tensors |= {name: tensors[name][order] for name in names}
+    return tensors
 
 
 def joined_scores(heads: list[Head]) -> tuple[Scores, list[str]]:

@@ -42,8 +42,8 @@ def model_card(bundle: Bundle, scores: Scores, int8: Int8Report | None, slices: 
         f"# Attribute recogniser for {markdown_text(settings['data.name'])}{synthetic}",
         f"Made by attrbank {VERSION}: {markdown_text(spec.backbone)} at {spec.height} × {spec.width}, "
         f"{made} on partition {settings['data.partition']} "
-        f"and scored on {evaluated} images. Operating point: {markdown_text(point.asked)}. Probabilities are "
-        + ("calibrated on validation." if point.calibrated else "not calibrated to real label rates."),
+        f"and scored on {evaluated} labelled images. Operating point: {markdown_text(point.asked)}. Probabilities are "
+        + ("calibrated to real label rates." if point.calibrated else "not calibrated to real label rates."),
         "```sh\nattrbank predict THIS_FOLDER photos/ --out predictions.csv\n```",
         "## Figures in float32" if int8 else "## Figures",
         markdown_table(
@@ -73,6 +73,10 @@ def model_card(bundle: Bundle, scores: Scores, int8: Int8Report | None, slices: 
         sections.append(f"On validation, these are no better than chance: {markdown_text(', '.join(unlearnt))}.")
     if point.asked != "default" and point.too_few:
         sections.append(f"These keep the default threshold: {markdown_text(', '.join(point.too_few))}.")
+    if point.calibrated and point.too_few:
+        sections.append(
+            f"These are calibrated by their training rate alone: {markdown_text(', '.join(point.too_few))}."
+        )
     if point.unreachable:
         sections.append(f"These miss the target on validation: {markdown_text(', '.join(point.unreachable))}.")
     if meta.exclusive:

@@ -17,7 +17,7 @@ from attrbank.store.files import replace_folder, write_json
 from attrbank.store.known_images import KnownImages
 from attrbank.store.manifest import MANIFEST, Manifest, write_manifest
 from attrbank.store.model_spec import SPEC, WEIGHTS
-from attrbank.store.result import Result
+from attrbank.store.result import Damaged, Result
 
 
 def write_export(
@@ -57,8 +57,8 @@ def _write_graph(bundle: Bundle, path: Path, int8_images: OwnImages | None) -> I
     return None
 
 
-def check_replaceable(target: Path) -> None:
-    """Only an empty folder or an earlier export, with nothing of the user's in it, may be replaced."""
+def check_holds_only_an_export(target: Path) -> None:
+    """A folder with anything of the user's in it is never replaced."""
     if not target.exists():
         return
     ours = {".DS_Store"}
@@ -66,3 +66,14 @@ def check_replaceable(target: Path) -> None:
         ours |= {MANIFEST, *Result.open(target, "export").manifest.files}
     if not target.is_dir() or any(path.name not in ours for path in target.iterdir()):
         raise AttrbankError(f"{target} holds files that are no part of an export. Name a new or empty folder.")
+
+
+def unedited_export(target: Path) -> Manifest | None:
+    """The manifest of the export in this folder, unless one of its files has changed."""
+    export = Result.open(target, "export")
+    try:
+        for name in export.manifest.files:
+            export.checked_path(name)
+    except Damaged:
+        return None
+    return export.manifest

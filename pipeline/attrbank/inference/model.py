@@ -44,7 +44,9 @@ class Runner:
 
     @classmethod
     def of(cls, bundle: Bundle, run: RunSettings, needs: Needs | None = None) -> "Runner":
-        return cls(bundle, open_engine(bundle, run, needs or Needs()))
+        engine = open_engine(bundle, run, needs or Needs())
+        log.info(f"Running through {engine.description}.")
+        return cls(bundle, engine)
 
     def logits(self, pixels: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         return self.engine.logits(np.stack(pixels))

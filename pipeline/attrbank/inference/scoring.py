@@ -6,7 +6,17 @@ import numpy as np
 from PIL import Image
 
 from attrbank.core.errors import AttrbankError
-from attrbank.core.labels import SPLITS, TEST, TRAIN, UNKNOWN, VAL, positive_rates, seen_identities, unseen_identities
+from attrbank.core.labels import (
+    SPLITS,
+    TEST,
+    TRAIN,
+    UNKNOWN,
+    VAL,
+    has_label,
+    positive_rates,
+    seen_identities,
+    unseen_identities,
+)
 from attrbank.core.log import log
 from attrbank.data.dataset import Dataset
 from attrbank.data.images import UnreadableImage
@@ -40,6 +50,7 @@ def rows_to_score(dataset: Dataset, wanted: Sequence[str], known: Sequence[Known
         held_out = [name for name in ("test", "val") if masks[name].any()]
         is_all_new = not is_trained.any() and (dataset.split_is_drawn or not held_out)
         wanted = ["all"] if is_all_new else held_out[:1] or ["test"]
+    masks = {name: mask & has_label(dataset.labels) for name, mask in masks.items()}
     rows = {name: np.flatnonzero(mask if name in UNFILTERED else mask & ~is_trained) for name, mask in masks.items()}
     if is_trained.any():
         asked = [name for name in wanted if name in UNFILTERED]

@@ -38,6 +38,14 @@ def create_backbone(
         return timm.create_model(name, num_classes=0, **options).to("meta")  # a few read values as they are built
 
 
+def patch_size(backbone: nn.Module) -> tuple[int, int]:
+    """The height and width of the patches that its first convolution cuts, or 1 and 1 if that pads or overlaps."""
+    first = next((module for module in backbone.modules() if isinstance(module, nn.Conv2d)), None)
+    if type(first) is not nn.Conv2d or first.kernel_size != first.stride or any(first.padding):
+        return 1, 1
+    return first.stride[0], first.stride[1]
+
+
 def layers_of(backbone: nn.Module) -> list[list[nn.Parameter]]:
     """The parameters by depth, as timm groups them: the stem, then each block."""
     matcher = getattr(backbone, "group_matcher", None)

@@ -1,6 +1,7 @@
 """Choosing the device, and making a network fast on it."""
 
 import gc
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -9,18 +10,25 @@ from msgspec.structs import replace as with_fields
 from torch._dynamo.exc import TorchDynamoException
 
 from attrbank.core.errors import AttrbankError
+from attrbank.core.log import log
+from attrbank.execution.workers import has_nvidia_card
 from attrbank.network.network import Network
 from attrbank.network.precision import fastest_on_cpu, unfuse_attention
 from attrbank.settings.schema import RunSettings
 
 # Far below torch's 65,536, which would overflow and skip the first steps of every short trajectory.
 FIRST_LOSS_SCALE = 1024.0
+INSTALL_STEP = (
+    "PyPI's torch needs a CUDA 13 driver on Linux, and has no CUDA on Windows. Update the driver, or run `pip install "
+    "--force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/cu126`."
+)
 
 
 def choose_device(name: str, own_gpu: int | None = None) -> torch.device:
     """`own_gpu` is this process's among several, which must not claim memory on the others' by trying them."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+        warn_of_unusable_card()
     try:
         device = torch.device(name)
         if name == "cuda" and own_gpu is not None:
@@ -29,8 +37,30 @@ def choose_device(name: str, own_gpu: int | None = None) -> torch.device:
         (torch.ones(1, device=device) + 1).item()  # a card that this torch has no kernels for still allocates
     except (RuntimeError, AssertionError, AttributeError, NotImplementedError) as error:
         reason = str(error).splitlines()[0]
-        raise AttrbankError(f"run.device: cannot use {name} ({reason}). Use auto, cpu, cuda, cuda:1 or mps.") from error
+        advice = (
+            INSTALL_STEP if name.startswith("cuda") and has_nvidia_card() else "Use auto, cpu, cuda, cuda:1 or mps."
+        )
+        raise AttrbankError(f"run.device: cannot use {name} ({reason}). {advice}") from error
     return device
+
+
+def warn_of_unusable_card() -> None:
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if has_nvidia_card() and not is_hidden and not torch.cuda.is_available():
+        build = f"built for CUDA {torch.version.cuda}" if torch.version.cuda else "built without CUDA"
+        log.warning(
+            f"This machine has an NVIDIA card that torch {torch.__version__}, {build}, cannot use. {INSTALL_STEP}"
+        )
+
+
+def describe_device(device: torch.device, half: torch.dtype | None) -> str:
+    """Such as `cuda (NVIDIA L4), in bfloat16`."""
+    card = f" ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else ""
+    return f"{device}{card}, in {str(half or torch.float32).removeprefix('torch.')}"
+
+
+def log_device(network: Network) -> None:
+    log.info(f"Running on {describe_device(network.device, network.half_type)}.")
 
 
 def half_type(precision: str, device: torch.device) -> torch.dtype | None:

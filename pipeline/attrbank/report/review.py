@@ -56,9 +56,8 @@ def render_review(review: Review, names: Sequence[str], pictures: Pictures) -> s
         "cards": msgspec.to_builtins(review.cards),
         "earlier": earlier,
     }
-    # Progress is kept for these very questions, so that another page at the same address starts afresh.
-    data["key"] = (
-        f"attrbank-{json_digest([review.attributes, [(names[c.images[0]], c.attribute) for c in review.cards]])}"
-    )
-    data["sources"] = {row: pictures.source(row, ASKED_SIZE if row in asked else BESIDE_SIZE) for row in beside}
+    sources = {row: pictures.source(row, ASKED_SIZE if row in asked else BESIDE_SIZE) for row in beside}
+    # Progress is kept for these very questions and pictures, so that another page at the same address starts afresh.
+    questions = [(names[card.images[0]], sources[card.images[0]], card.attribute) for card in review.cards]
+    data |= {"key": f"attrbank-{json_digest([review.attributes, questions])}", "sources": sources}
     return render_page("review.html", review=review, data=data)

@@ -16,6 +16,7 @@ class DataSettings(Section, frozen=True):
     val_share: Share = 0.1
     test_share: Share = 0.2
     seed: Whole = 0
+    protocol: Literal["auto", "strict", "published"] = "auto"
     train_on: Literal["train", "train+val"] = "train"
     train_on_val: bool = False
     unseen: list[str | int] = []
@@ -23,6 +24,7 @@ class DataSettings(Section, frozen=True):
     groups: dict[str, list[str]] = {}
     exclusive: list[str] = []
     coding: Literal["0/1", "0/1/-1", "0/1/2", "-1/1", "-1/1/0", "1/2", "2/1"] = "0/1"
+    empty: Literal["auto", "no", "unknown"] = "auto"
     encoding: str = "utf-8"
     sheet: str | None = None
     image_column: str | None = None
@@ -51,6 +53,7 @@ TABLE_SETTINGS = tuple(
         "groups",
         "exclusive",
         "coding",
+        "empty",
         "encoding",
         "sheet",
         "image_column",

@@ -1,5 +1,6 @@
 """Settings as a flat mapping of `section.key` to value: checking, parsing and conversion."""
 
+import shlex
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -105,8 +106,17 @@ def without(flat: Flat, *sections: str) -> Flat:
 
 def assignment(name: str, value: Any) -> str:
     """The `section.key=value` that sets this value on the command line."""
-    text = "none" if value is None else value if isinstance(value, str) else msgspec.json.encode(value).decode()
-    return f"{name}={text}"
+    is_words = isinstance(value, list) and all(isinstance(item, str) for item in value)
+    plain = ",".join(value) if is_words else "none" if value is None else value
+    with suppress(AttrbankError):
+        if isinstance(plain, str) and plain and checked(name, plain.strip()) == value:
+            return f"{name}={plain}"
+    return f"{name}={msgspec.json.encode(value).decode()}"
+
+
+def set_options(flat: Flat) -> str:
+    """The --set options that give these settings, safe to paste into a shell."""
+    return shlex.join(word for setting in flat.items() for word in ("--set", assignment(*setting)))
 
 
 def assignments(flat: Flat) -> str:

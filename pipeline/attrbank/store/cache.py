@@ -18,6 +18,7 @@ from attrbank.store.result import Result
 UNFINISHED = ".partial"
 NEEDS = "needs.txt"  # in unfinished work: the digest of the result that it builds on
 DEMO_IMAGES = "demo-images"
+GIT_IGNORE = ".gitignore"
 
 # Given a folder for the result's files, and one for work that lets an interrupted run resume.
 # It may give the entries of files whose digests it knows, which are then not read again.
@@ -42,12 +43,24 @@ class Cache:
         marker = heads_marker(self.path, bank.manifest.digest)
         if marker not in self._leases:
             with suppress(OSError):
-                self.path.mkdir(parents=True, exist_ok=True)
+                self.create()
             self._leases[marker] = Lease(marker)
+
+    def create(self, *folders: Path) -> None:
+        """Make the cache, and these folders in it, such that git ignores them: they hold every picture."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        ours = {stage.folder for stage in STAGES.values()} | {DEMO_IMAGES}
+        found = [path for path in self.path.iterdir() if path.name == GIT_IGNORE or not path.name.startswith(".")]
+        is_shared = (self.path / ".git").exists() or any(path.name not in ours for path in found)
+        # In a folder that has other files too, only the cache's own folders are hidden.
+        for folder in [*folders, *(path for path in found if path.name in ours)] + [self.path] * (not is_shared):
+            folder.mkdir(exist_ok=True)
+            with suppress(OSError), (folder / GIT_IGNORE).open("x", encoding="utf-8") as file:
+                file.write("*\n")
 
     def check_writable(self) -> None:
         """Fail before work whose result could not be kept."""
-        self.path.mkdir(parents=True, exist_ok=True)
+        self.create()
         if not os.access(self.path, os.W_OK):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), str(self.path))
 
@@ -68,6 +81,7 @@ class Cache:
             return result, True
         folder = self.folder(draft)
         work = folder.with_name(folder.name + UNFINISHED)
+        self.create(folder.parent)
         with locked(folder):
             if not force and (result := self.finished(draft)):  # another process got there first
                 return result, True

@@ -37,6 +37,7 @@ class Entry:
     names: frozenset[str] = frozenset()  # the kind, key and digest by which others need it
     needs: frozenset[str] = frozenset()
     whole: bool = False
+    corrected_from: frozenset[str] = frozenset()  # the keys of the banks that `relabel` or `bank add` made it from
     foreign: str | None = None  # a file in it that is not attrbank's
 
     @property
@@ -96,6 +97,7 @@ def _of_result(folder: Path) -> Entry:
         names=frozenset({manifest.kind, manifest.key, manifest.digest}),
         needs=frozenset(filter(None, needs)),
         whole=all(sizes.get(name) == file.size for name, file in manifest.files.items()),
+        corrected_from=frozenset(manifest.ancestors),
         foreign=min(foreign, default=None),
     )
 
@@ -151,6 +153,13 @@ def spare_needed(root: Path, entries: list[Entry], wanted: list[Entry]) -> Plan:
             return Plan(going, kept)
         kept |= {entry: f"the {user.kind} {user.key} needs it" for entry, user in needed.items()}
         going = [entry for entry in going if entry not in needed]
+
+
+def last_corrections(entries: list[Entry], going: list[Entry]) -> set[Entry]:
+    """The banks in `going` whose corrections or added images no later bank or copy has."""
+    staying = set(entries) - set(going)
+    carried_on = {key for entry in entries for key in entry.corrected_from} | {entry.key for entry in staying}
+    return {entry for entry in going if entry.corrected_from and entry.key not in carried_on}
 
 
 def remove_entry(entry: Entry) -> None:

@@ -22,34 +22,36 @@ def draft_manifest(
 
     Settings of later stages are stored as `recipe` has them, so that a `--set` for one does not stick to the result.
     """
-    declared, flat, defaults = STAGES[stage], to_flat(settings), to_flat(Settings())
-    # Defaults are left out, so that a new setting changes no key and unfinished work resumes after an upgrade.
-    keyed = {
-        name: value
-        for name, value in within(flat, *declared.keyed_by).items()
-        if name not in PATH_SETTINGS and value != defaults[name]
-    }
-    stored = defaults | (recipe or {}) | within(flat, *sections_of(stage))
-    return Manifest(
+    declared = STAGES[stage]
+    stored = without(recipe or {}, "run") | within(to_flat(settings), *sections_of(stage))
+    draft = Manifest(
         kind=declared.kind,
         stage=stage,
-        algorithm=declared.algorithm,
-        key=result_key(stage, declared.algorithm, keyed, inputs),
-        settings=without(stored, "run"),
+        revision=declared.revision,
+        key="",
+        settings=stored,
         inputs=inputs,
         **provenance,
     )
+    return replace(draft, key=current_key(draft))
 
 
-def head_draft(stage: str, bank: Result, settings: Settings, inputs: dict[str, str], version: int = 1) -> Manifest:
+def current_key(manifest: Manifest) -> str:
+    """The key that this result would be given today. Its own differs if a setting has been added since."""
+    if manifest.stage not in STAGES:
+        return manifest.key
+    used = within(manifest.settings, *STAGES[manifest.stage].keyed_by)
+    keyed = {name: value for name, value in used.items() if name not in PATH_SETTINGS}
+    return result_key(manifest.stage, manifest.revision, keyed, manifest.inputs)
+
+
+def head_draft(stage: str, bank: Result, settings: Settings, inputs: dict[str, str]) -> Manifest:
     """The manifest of a head, which depends on its bank's content and on these further digests."""
-    inputs = {"upstream": bank.manifest.digest, "data": bank.manifest.inputs["data"], **inputs}
-    locations = bank.manifest.locations | {"bank": bank.where}
-    draft = draft_manifest(
-        stage, settings, inputs, version=version, parent=bank.manifest.parent, upstream=bank.key, locations=locations
-    )
-    images = {name: digest for name, digest in bank.manifest.inputs.items() if name == "images"}
-    return replace(draft, inputs=inputs | images)  # an imported bank's, which the key has through `data`
+    made = bank.manifest
+    of_the_bank = {name: digest for name, digest in made.inputs.items() if name in ("data", "images")}
+    inputs = {"upstream": made.digest, **of_the_bank, **inputs}
+    locations = made.locations | {"bank": bank.where}
+    return draft_manifest(stage, settings, inputs, parent=made.parent, upstream=bank.key, locations=locations)
 
 
 def child_draft(stage: str, parent: Result, change: str, locations: dict[str, str] | None = None) -> Manifest:
@@ -58,11 +60,20 @@ def child_draft(stage: str, parent: Result, change: str, locations: dict[str, st
     It keeps the parent's model and the digest of its first data, by which the heads of the two are known to compare.
     """
     made = parent.manifest
-    inputs = made.inputs | {"parent": made.digest, "added" if stage == "bank add" else "change": change}
-    provenance = {"upstream": made.upstream, "parent": parent.key, "locations": made.locations | (locations or {})}
-    return draft_manifest(
-        stage, to_settings(made.settings), inputs, made.settings, version=2, label_files=made.label_files, **provenance
+    draft = draft_manifest(
+        stage,
+        to_settings(made.settings),
+        made.inputs | {"parent": made.digest, "added" if stage == "bank add" else "change": change},
+        made.settings,
+        label_files=made.label_files,
+        upstream=made.upstream,
+        parent=parent.key,
+        ancestors=[*made.ancestors, parent.key],
+        locations=made.locations | (locations or {}),
     )
+    if made.revision < STAGES[made.stage].revision:  # it inherits whatever made its parent outdated
+        return replace(draft, revision=draft.revision - 1)
+    return draft
 
 
 def weight_digests(settings: Settings) -> dict[str, str]:
@@ -79,7 +90,7 @@ def weight_digests(settings: Settings) -> dict[str, str]:
 
 
 def settings_of(manifest: Manifest) -> Flat:
-    """Every setting of a result. Those added since it was made have their defaults, which change nothing."""
+    """Every setting of a result. Those of later stages that its recipe did not state have their defaults."""
     return to_flat(to_settings(manifest.settings))
 
 

@@ -18,27 +18,27 @@ class Stage:
     kind: str
     folder: str  # within the cache
     keyed_by: tuple[str, ...] = ()  # sections of the settings
-    algorithm: int = 1  # raise it when the same settings and inputs would give another result
+    revision: int = 1  # raise it when the same settings and inputs would give another result
 
 
 KINDS = {
-    "pixels": Kind(version=1),
-    "model": Kind(version=2, sections=MODEL_SECTIONS),
-    "bank": Kind(version=2, upstream="model", sections=BANK_SECTIONS),
-    "head": Kind(version=2, upstream="bank", sections=BANK_SECTIONS),
+    "pixels": Kind(version=1, sections=("data",)),
+    "model": Kind(version=3, sections=MODEL_SECTIONS),
+    "bank": Kind(version=3, upstream="model", sections=BANK_SECTIONS),
+    "head": Kind(version=3, upstream="bank", sections=BANK_SECTIONS),
     "sweep": Kind(version=1, upstream="bank", sections=(*BANK_SECTIONS, "refit")),
-    "export": Kind(version=2, upstream="head"),
+    "export": Kind(version=3, upstream="head"),
 }
 STAGES = {
     "pixels": Stage("pixels", "pixels"),
-    "stage1": Stage("model", "stage1", MODEL_SECTIONS),
-    "stage2": Stage("bank", "stage2", BANK_SECTIONS),
-    "bank import": Stage("bank", "bank-import", ("data", "stage2")),
-    "relabel": Stage("bank", "relabel"),
-    "bank add": Stage("bank", "bank-add"),
-    "refit": Stage("head", "refit", ("refit",)),
-    "decorrelate": Stage("head", "decorrelate", ("decorrelate",)),
-    "extend": Stage("head", "extend"),
+    "stage1": Stage("model", "stage1", MODEL_SECTIONS, revision=2),
+    "stage2": Stage("bank", "stage2", BANK_SECTIONS, revision=2),
+    "bank import": Stage("bank", "bank-import", ("data", "stage2"), revision=2),
+    "relabel": Stage("bank", "relabel", revision=2),
+    "bank add": Stage("bank", "bank-add", revision=2),
+    "refit": Stage("head", "refit", ("refit",), revision=2),
+    "decorrelate": Stage("head", "decorrelate", ("decorrelate",), revision=2),
+    "extend": Stage("head", "extend", revision=2),
     "sweep": Stage("sweep", "sweep"),
 }
 

@@ -12,6 +12,7 @@ from attrbank.core.errors import AttrbankError
 from attrbank.store.files import file_digest, json_digest, leaves_folder, write_json
 from attrbank.store.hints import without_paths
 from attrbank.store.kinds import KINDS
+from attrbank.store.migration import migrated
 
 MANIFEST = "manifest.json"
 IMAGE_DIGESTS = "images.safetensors"  # spells out what the data's digest sums up, so it is no content of its own
@@ -25,9 +26,9 @@ class FileEntry(msgspec.Struct, frozen=True, array_like=True):
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     kind: str
-    version: int = 0  # the oldest format that holds it, so that older releases read what they can
+    version: int = 0  # of its format; set when it is written
     stage: str
-    algorithm: int
+    revision: int = msgspec.field(name="algorithm")  # of the stage that computed it
     key: str
     created: str = ""
     settings: dict[str, Any] = {}
@@ -35,6 +36,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     label_files: dict[str, str] = {}  # digests by path within the data folder, or by name if outside it
     upstream: str | None = None
     parent: str | None = None  # the key of the bank that this bank, or this head's, was derived from
+    ancestors: list[str] = []  # the keys of all the banks that a bank was derived from
     locations: dict[str, str] = {}  # where inputs lay; never stored here, see hints.py
     files: dict[str, FileEntry] = {}
 
@@ -48,8 +50,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         return sum(entry.size for entry in self.files.values())
 
 
-def result_key(stage: str, algorithm: int, settings: dict[str, Any], inputs: dict[str, str]) -> str:
-    return json_digest([stage, algorithm, settings, inputs])[:KEY_LENGTH]
+def result_key(stage: str, revision: int, settings: dict[str, Any], inputs: dict[str, str]) -> str:
+    return json_digest([stage, revision, settings, inputs])[:KEY_LENGTH]
 
 
 def write_manifest(folder: Path, draft: Manifest, known: Mapping[str, FileEntry] | None = None) -> None:
@@ -60,7 +62,7 @@ def write_manifest(folder: Path, draft: Manifest, known: Mapping[str, FileEntry]
             name = path.relative_to(folder).as_posix()
             files[name] = (known or {}).get(name) or FileEntry(path.stat().st_size, file_digest(path))
     created = datetime.now(UTC).isoformat(timespec="seconds")
-    manifest = msgspec.structs.replace(draft, files=files, created=created, version=draft.version or 1)
+    manifest = msgspec.structs.replace(draft, files=files, created=created, version=KINDS[draft.kind].version)
     content = msgspec.to_builtins(manifest) | {"settings": without_paths(draft.settings)}
     del content["locations"]
     write_json(folder / MANIFEST, {**content, "checksum": json_digest(content)})
@@ -72,7 +74,7 @@ def parse_manifest(text: bytes, where: str) -> Manifest:
         content = msgspec.json.decode(text, type=dict[str, Any])
         _check_version(content.get("kind"), content.get("version"), where)
         checksum = content.pop("checksum", None)
-        manifest = msgspec.convert(content, Manifest)
+        manifest = msgspec.convert(migrated(content), Manifest)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise AttrbankError(f"{damaged}: {error}. Copy it again, or rebuild the result.") from error
     if checksum != json_digest(content):

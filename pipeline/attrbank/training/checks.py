@@ -3,7 +3,7 @@
 import numpy as np
 
 from attrbank.core.errors import AttrbankError
-from attrbank.core.labels import TEST, TRAIN, one_sided
+from attrbank.core.labels import TEST, TRAIN, VAL, one_sided
 from attrbank.core.log import log
 from attrbank.data.dataset import Dataset
 from attrbank.data.windows import window_boxes
@@ -19,10 +19,20 @@ def check_trainable(dataset: Dataset, known: KnownImages, settings: Settings) ->
         window_boxes(settings.stage2, dataset)  # refuses windows that the data cannot give
     if lacking := [dataset.attributes[index] for index in np.flatnonzero(one_sided(dataset.labels[train]))]:
         log.warning(f"These attributes have no positive or no negative in train: {', '.join(lacking)}.")
-    if copies := int(known.holds(known.digests[known.split != TRAIN], TRAIN).sum()):
-        log.warning(
-            f"{copies:,} validation and test images are copies of training images. A head's own figures follow the "
-            "data set's splits, and so include them. `attrbank data check` lists them."
+    if copies := int(known.holds(known.digests[np.isin(known.split, (VAL, TEST))], TRAIN).sum()):
+        log.info(
+            f"{copies:,} validation and test images are copies of training images. The published protocol scores "
+            "them, and data.protocol=strict would not."
         )
     if dataset.identities is not None and (unknown := int((dataset.identities[known.split == TEST] < 0).sum())):
         log.info(f"{unknown:,} test images show no known person, so they count as neither seen nor unseen.")
+
+
+def check_patches(backbone: str, patch: tuple[int, int], height: int, width: int, settings: str) -> None:
+    """Refuse an input size whose last rows or columns would fill no patch, and so never be seen."""
+    if height % patch[0] or width % patch[1]:
+        fitting = [max(round(side / step), 1) * step for side, step in zip((height, width), patch, strict=True)]
+        raise AttrbankError(
+            f"{backbone} cannot take images of {height} × {width}: it cuts them into patches of {patch[0]} × "
+            f"{patch[1]}, and would drop their edge. Change {settings} to {fitting[0]} and {fitting[1]}."
+        )

@@ -7,18 +7,27 @@ import torch
 
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log, readable_size
+from attrbank.network.backbone import patch_size
 from attrbank.network.device import accelerated
 from attrbank.network.factory import blank_network
 from attrbank.settings.schema import RunSettings, Stage1Settings
 from attrbank.store.model_spec import NetworkSpec
+from attrbank.training.checks import check_patches
 
 BYTES_PER_WEIGHT = 16  # the weight, its gradient and Adam's two moments
 HEAVY_WORK = 5e11  # backbone weights × pixels: well over the `cpu` and `cpu-best` recipes'
 PROBE_IMAGES = 4
+MOST_HOURS = 24
+RECIPES = (
+    "--config quick takes minutes, cpu under an hour and cpu-best a few on 2 cores; best is for a GPU, and paper is "
+    "the paper's recipe, however long it takes. In make, write CONFIG=quick."
+)
 
 
-def check_feasible(spec: NetworkSpec, device: torch.device, train_images: int, epochs: int, passes: int) -> None:
-    """Refuse a network too large for the device, and say how long a heavy one would take on a CPU."""
+def check_feasible(
+    spec: NetworkSpec, device: torch.device, train_images: int, epochs: int, passes: int, is_chosen: bool = True
+) -> None:
+    """Refuse a network too large for the device, and a recipe that nobody chose if it would take a CPU over a day."""
     skeleton = blank_network(spec, "meta")
     weights = sum(parameter.numel() for parameter in skeleton.parameters())
     memory = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else psutil.virtual_memory().total
@@ -31,11 +40,13 @@ def check_feasible(spec: NetworkSpec, device: torch.device, train_images: int, e
     backbone_weights = sum(parameter.numel() for parameter in skeleton.backbone.parameters())
     if device.type == "cpu" and backbone_weights * spec.height * spec.width > HEAVY_WORK:
         hours = _seconds_per_image(spec) * train_images / 3600
-        log.warning(
+        estimate = (
             f"On this CPU, stage 1 would take about {_duration(hours * epochs)} and stage 2 about "
-            f"{_duration(hours * passes)}. This recipe is meant for a GPU. For the small one, stop with Ctrl-C "
-            "and add CONFIG=cpu (--config cpu)."
+            f"{_duration(hours * passes)}."
         )
+        if not is_chosen and hours * (epochs + passes) > MOST_HOURS:
+            raise AttrbankError(f"{estimate} Name a recipe: {RECIPES}")
+        log.warning(f"{estimate} This recipe is meant for a GPU. Of the others, {RECIPES}")
 
 
 def check_input_sizes(spec: NetworkSpec, recipe: Stage1Settings) -> None:
@@ -43,6 +54,7 @@ def check_input_sizes(spec: NetworkSpec, recipe: Stage1Settings) -> None:
     if recipe.early_size:
         sizes["stage1.early_size"] = (recipe.early_size[0], recipe.early_size[1])
     for settings, (height, width) in sizes.items():
+        check_patches(spec.backbone, patch_size(blank_network(spec, "meta").backbone), height, width, settings)
         try:
             skeleton = blank_network(spec, "meta", any_size=bool(recipe.early_size)).eval()
             skeleton.backbone(torch.empty(2, 3, height, width, device="meta"))

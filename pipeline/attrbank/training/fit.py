@@ -18,7 +18,7 @@ from attrbank.execution.progress import Progress
 from attrbank.heads.reweighting import side_weights
 from attrbank.network.backbone import freeze_layers, hold_frozen_norms
 from attrbank.network.batches import flip_and_crop, in_batches, prefetched, rescaled, upload
-from attrbank.network.device import accelerated, device_advice, loss_scaler, release_memory
+from attrbank.network.device import accelerated, device_advice, log_device, loss_scaler, release_memory
 from attrbank.network.factory import blank_network, describe_network, pretrained_network, save_network
 from attrbank.network.losses import label_losses, smoothed_targets, weighted_bce
 from attrbank.network.network import Network
@@ -38,20 +38,26 @@ from attrbank.training.optimiser import make_optimiser, make_schedule
 STEPS_PER_LOOK = 20  # reading the loss makes the host wait for the device
 
 
-def train_model(dataset: Dataset, settings: Settings, cache: Cache, output: Path, scratch: Path) -> None:
-    """Train into `output`, going on from the checkpoint in `scratch` if there is one."""
+def train_model(
+    dataset: Dataset, settings: Settings, cache: Cache, output: Path, scratch: Path, is_chosen: bool = True
+) -> None:
+    """Train into `output`, going on from the checkpoint in `scratch` if there is one.
+
+    A recipe that the user has not chosen is refused if it would take over a day.
+    """
     recipe, checkpoint = settings.stage1, scratch / "checkpoint.safetensors"
     device = distributed.own_device(settings.run.device)
     spec = describe_network(settings.model, dataset.attributes)
     check_input_sizes(spec, recipe)
-    check_feasible(spec, device, len(dataset.indices("train")), recipe.epochs, settings.stage2.passes)
+    check_feasible(spec, device, len(dataset.indices("train")), recipe.epochs, settings.stage2.passes, is_chosen)
     network = first_network(spec, settings, dataset, resuming=checkpoint.exists())
     if frozen := freeze_layers(network.backbone, recipe.frozen_layers):
         log.info(f"Holding still {frozen}.")
     run = settled(settings.run, network, device, True, scratch)
     pixels = np.load(decoded_pixels(dataset, settings, cache), mmap_mode="r")
     with device_advice("Raise stage1.accumulate, which takes a batch in parts, or lower stage1.batch_size."):
-        history = Trainer(accelerated(network, device, run), pixels, dataset, recipe).run(checkpoint)
+        log_device(accelerated(network, device, run))
+        history = Trainer(network, pixels, dataset, recipe).run(checkpoint)
     if distributed.rank() == 0:
         save_network(network, output)
         write_json(output / HISTORY, history)

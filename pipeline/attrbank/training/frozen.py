@@ -20,7 +20,7 @@ from attrbank.heads.logistic import linear
 from attrbank.heads.probe import fit_probe, probe_sample
 from attrbank.heads.whitening import SAMPLE, whitening
 from attrbank.network.batches import in_batches
-from attrbank.network.device import accelerated, choose_device
+from attrbank.network.device import accelerated, choose_device, log_device
 from attrbank.network.factory import describe_network, save_network
 from attrbank.network.network import Network
 from attrbank.network.passes import pooled_features
@@ -29,6 +29,7 @@ from attrbank.settings.schema import Settings
 from attrbank.store.cache import Cache
 from attrbank.store.files import replacing, write_json, writing_npy
 from attrbank.store.model_spec import FEATURES, HISTORY
+from attrbank.training.feasibility import check_input_sizes
 from attrbank.training.fit import first_network
 
 SHARD_IMAGES = 1024
@@ -39,6 +40,7 @@ def fit_frozen(dataset: Dataset, settings: Settings, cache: Cache, output: Path,
     if under_torchrun():
         raise AttrbankError("stage1.method=frozen trains nothing, so it runs in one process. Leave out torchrun.")
     spec = with_fields(describe_network(settings.model, dataset.attributes), projection="shared")
+    check_input_sizes(spec, with_fields(settings.stage1, early_size=None))
     network = first_network(with_fields(spec, feature_dim=1), settings, dataset, resuming=False).eval()
     log.info(
         f"Holding the whole backbone still, and passing each image through it once for {spec.pooled_dim:,} features."
@@ -65,7 +67,7 @@ def _pass_once(
 ) -> np.ndarray:
     """Write every image's pooled feature to `path`. Finished shards in `scratch` let an interrupted pass resume."""
     device = choose_device(settings.run.device)
-    accelerated(network, device, settled(settings.run, network, device, False, scratch))
+    log_device(accelerated(network, device, settled(settings.run, network, device, False, scratch)))
     pixels = np.load(decoded_pixels(dataset, settings, cache), mmap_mode="r")
     shards = {
         scratch / f"pooled-{number}.npy": images

@@ -13,9 +13,11 @@ from attrbank.bank.tables.reading import read_known_attributes
 from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.labels import SPLITS, TRAIN, UNKNOWN, numbered_identities
 from attrbank.core.log import log
+from attrbank.data.copies import copy_groups, linked, numbered, with_hashes
 from attrbank.data.dataset import Dataset
 from attrbank.data.discovery import has_label_file, label_file_in
-from attrbank.data.known import people_digests
+from attrbank.data.known import dataset_known
+from attrbank.data.partition import without_copies
 from attrbank.data.splits import inseparable
 from attrbank.data.walk import images_under
 from attrbank.settings.values import Flat, to_settings
@@ -46,21 +48,20 @@ def read_new_images(bank: BankReader, source: Path, stated: Flat) -> Dataset:
 
 
 def plan_addition(bank: BankReader, known: KnownImages, offered: Dataset) -> Addition:
-    digests = offered.row_digests()
-    people = people_digests(offered.people or [""] * len(offered))
-    same_image, same_person = _first_places(known.digests, digests), _people_places(known, people)
+    stated = np.full(len(offered), TRAIN, np.int8) if offered.split is None else offered.split
+    theirs = dataset_known(replace(offered if known.hashes is None else with_hashes(offered)[0], split=stated))
+    people = np.zeros(len(offered), np.uint64) if theirs.people is None else theirs.people
+    same_image, same_person = _first_places(known.digests, theirs.digests), _people_places(known, people)
     labels = corrected(np.full_like(offered.labels, UNKNOWN), offered.labels, bank.meta, offered.images)
-    _warn_of_other_labels(bank, offered.images, labels, same_image)
-    is_first = _first_places(digests, digests) == np.arange(len(digests))
+    _check_same_labels(bank, offered.images, labels, same_image)
+    is_first = _first_places(theirs.digests, theirs.digests) == np.arange(len(offered))
     rows = np.flatnonzero((same_image < 0) & is_first)
-    split = _splits(offered, known, people, same_image)
+    split = _splits(offered, known, theirs)
+    if offered.split is not None and (moved := np.count_nonzero((split != stated)[rows])):
+        log.info(f"{moved:,} images join the split that has their person, video, frame or copy, and not the table's.")
     identities = _identities(bank, offered, np.where(same_image < 0, same_person, same_image))
     new = _named_apart(replace(offered, labels=labels, split=split, identities=identities).take_images(rows), bank)
-    everyone = None if known.people is None else np.concatenate([known.people, people[rows]])
-    all_known = KnownImages(
-        np.concatenate([known.digests, digests[rows]]), np.concatenate([known.split, split[rows]]), everyone
-    )
-    return Addition(new, all_known, len(offered) - len(rows))
+    return Addition(new, known.joined(replace(theirs, split=split), rows), len(offered) - len(rows))
 
 
 def _first_places(known: np.ndarray, sought: np.ndarray) -> np.ndarray:
@@ -76,21 +77,20 @@ def _people_places(known: KnownImages, people: np.ndarray) -> np.ndarray:
     return np.where(people == 0, -1, _first_places(known.people, people))
 
 
-def _splits(offered: Dataset, known: KnownImages, people: np.ndarray, same_image: np.ndarray) -> np.ndarray:
-    """As stated, or else train. But a person, track or frame that the bank has stays in a split that has it."""
-    stated = np.full(len(offered), TRAIN, np.int8) if offered.split is None else offered.split
-    units = np.unique(inseparable(offered), return_inverse=True)[1]
+def _splits(offered: Dataset, known: KnownImages, theirs: KnownImages) -> np.ndarray:
+    """As stated, or else train. A person, video, frame or picture that the bank has stays in a split that has it."""
+    count, everyone = len(known.split), known.joined(theirs, np.arange(len(offered)))
+    copies = everyone.digests if everyone.hashes is None else copy_groups(everyone.digests, everyone.hashes) + 1
+    units = linked(inseparable(offered), numbered(copies[count:].tolist()))
     homes = np.zeros((len(offered), len(SPLITS)), bool)  # by unit
-    for split in range(len(SPLITS)):
-        is_there = (same_image >= 0) & (known.split[same_image] == split)
-        if known.people is not None:
-            is_there |= (people != 0) & np.isin(people, known.people[known.split == split])
-        homes[units[is_there], split] = True
-    homes = homes[units]
-    must_move = homes.any(axis=1) & ~homes[np.arange(len(offered)), stated]
-    if offered.split is not None and (moved := np.count_nonzero(must_move & (same_image < 0))):
-        log.warning(f"{moved:,} images join the split that already has their identity or frame, and not the table's.")
-    return np.where(must_move, homes.argmax(axis=1), stated).astype(np.int8)
+    for keys in (each for each in (copies, everyone.people, everyone.videos, everyone.files) if each is not None):
+        for code in range(len(SPLITS)):
+            is_there = (keys[count:] != 0) & np.isin(keys[count:], keys[:count][known.split == code])
+            homes[units[is_there], code] = True
+    homes, stated = homes[units], theirs.split
+    may_stay = ~homes.any(axis=1) | (homes & (stated[:, None] == np.arange(len(SPLITS)))).any(axis=1)
+    split = np.where(may_stay, stated, homes.argmax(axis=1)).astype(np.int8)
+    return without_copies(np.concatenate([known.split, split]), copies)[count:]
 
 
 def _identities(bank: BankReader, offered: Dataset, places: np.ndarray) -> np.ndarray:
@@ -103,11 +103,13 @@ def _identities(bank: BankReader, offered: Dataset, places: np.ndarray) -> np.nd
     return np.array([familiar.get(*pair) for pair in zip(own.tolist(), numbers.tolist(), strict=True)], np.int32)
 
 
-def _warn_of_other_labels(bank: BankReader, names: list[str], labels: np.ndarray, same_image: np.ndarray) -> None:
-    differs = (same_image >= 0) & ((labels >= 0) & (labels != bank.labels[same_image])).any(axis=1)
+def _check_same_labels(bank: BankReader, names: list[str], labels: np.ndarray, same_image: np.ndarray) -> None:
+    """A label that the bank has corrected since is no contradiction."""
+    is_other = (labels >= 0) & (labels != bank.labels[same_image]) & (labels != bank.first_labels[same_image])
+    differs = (same_image >= 0) & is_other.any(axis=1)
     if differs.any():
-        problem = "The bank has these images with other labels, which stay. `attrbank relabel` changes them:"
-        log.warning(listing(problem, [names[row] for row in np.flatnonzero(differs)]))
+        problem = "The bank has these images with other labels. Take their rows out, or first give them to `relabel`:"
+        raise AttrbankError(listing(problem, [names[row] for row in np.flatnonzero(differs)]))
 
 
 def _named_apart(new: Dataset, bank: BankReader) -> Dataset:

@@ -1,5 +1,6 @@
 """A table's columns as labels of the attributes that a bank already has."""
 
+from collections.abc import Set
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,12 +12,13 @@ from attrbank.core.labels import UNKNOWN
 from attrbank.core.log import log
 from attrbank.data.attributes import FoundLabels, LabelColumns
 from attrbank.data.codings import UNKNOWN_WORDS, as_number, cell_label, coding_advice
-from attrbank.data.columns import GROUP_MARK, canonical_key
+from attrbank.data.columns import GROUP_MARK, category_key
 from attrbank.data.sheets import Column, Sheet
 from attrbank.settings.data import DataSettings
 
 NOT_GIVEN = -2  # an empty cell, as against one that says unknown
-BLANKS = UNKNOWN_WORDS - {"unknown", "?"} | {"none"}  # R and pandas write an empty cell as NA or nan
+BLANKS = UNKNOWN_WORDS - {"unknown", "?"}  # R and pandas write an empty cell as NA or nan
+YES_NO_BLANKS = BLANKS | {"none"}  # among categories and tags, none is an answer
 LONG_FORM = ("attribute", "label")  # the columns of a table with a row for each label, as `audit` writes it
 
 
@@ -25,6 +27,7 @@ class BankColumns:
     meta: BankMeta
     sheet: Sheet
     settings: DataSettings
+    is_own: bool  # the data set's own file, in which an empty cell of tags says that there are none
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -50,15 +53,16 @@ class BankColumns:
         """False for a column that is neither an attribute nor an exclusive group."""
         groups = {group.casefold(): group for group in self.meta.exclusive}
         if (number := self._number(column.name)) is not None:
-            self._set(column, [number], self._answers(column)[:, None])
+            self._set(column, [number], self._answers(column)[:, None], blanks=set())
         elif group := groups.get(column.name.casefold()):
             self._take_categories(column, self.meta.groups[group])
         else:
             return False
         return True
 
-    def _set(self, column: Column, numbers: list[int], labels: np.ndarray) -> None:
-        is_empty = np.array([value.casefold() in BLANKS for value in column.values])[column.codes, None]
+    def _set(self, column: Column, numbers: list[int], labels: np.ndarray, blanks: Set[str] = BLANKS) -> None:
+        is_empty = np.array([value.casefold() in blanks for value in column.values])[column.codes, None]
+        is_empty = is_empty | (labels == NOT_GIVEN)
         earlier = self.labels[:, numbers]
         if (~is_empty & (earlier != NOT_GIVEN) & (earlier != labels)).any():
             raise AttrbankError(f"In {self.sheet.file}, {column.title} contradicts another column.")
@@ -66,15 +70,17 @@ class BankColumns:
 
     def _answers(self, column: Column) -> np.ndarray:
         coding = self.settings.coding
-        labels = [NOT_GIVEN if value.casefold() in BLANKS else cell_label(value, coding) for value in column.values]
+        blanks: dict[str, int | None] = dict.fromkeys(YES_NO_BLANKS, NOT_GIVEN)
+        blanks[""] = 0 if self.settings.empty == "no" else NOT_GIVEN
+        labels = [blanks.get(value.casefold(), cell_label(value, coding)) for value in column.values]
         wrong = [label is None for label in labels]
         odd = {as_number(value) for value, is_wrong in zip(column.values, wrong, strict=True) if is_wrong}
         self.sheet.refuse(self.sheet.problems(column, wrong, "yes, no, unknown or an empty cell"), coding_advice(odd))
         return np.array(labels, np.int8)[column.codes]
 
     def _take_categories(self, column: Column, members: list[str]) -> None:
-        categories = [canonical_key(member.rpartition(GROUP_MARK)[2]) for member in members]
-        keys = [canonical_key(value) for value in column.values]
+        categories = [category_key(member.rpartition(GROUP_MARK)[2]) for member in members]
+        keys = [category_key(value) for value in column.values]
         if self.settings.coding == "0/1/-1":
             keys = ["" if as_number(key) == -1 else key for key in keys]
         wrong = [bool(key) and key not in categories for key in keys]
@@ -95,7 +101,9 @@ class BankColumns:
                 if number is None:
                     raise self._stranger(name)
                 numbers.append(number)
-            self._set(column, numbers, found.labels)
+            self._set(
+                column, numbers, found.labels, BLANKS - {""} if self.is_own and found.labels.min() >= 0 else BLANKS
+            )
         if unnamed := np.array(self.meta.attributes)[(self.labels == NOT_GIVEN).all(axis=0)].tolist():
             log.info(f"{self.sheet.file.name} never names these, and so gives no label for them: {', '.join(unnamed)}.")
 

@@ -1,20 +1,26 @@
 """Which images of a bank each row of a table speaks of."""
 
+import os
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 
 from attrbank.bank.names import distinct_names
 from attrbank.bank.reader import BankReader
 from attrbank.bank.tables.columns import NOT_GIVEN
+from attrbank.bank.tables.reading import is_own_file
 from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.log import log
-from attrbank.data.dataset import Dataset
+from attrbank.data.dataset import Dataset, row_digests
 from attrbank.data.known import people_digests
-from attrbank.data.matching import PathIndex, without_extension
+from attrbank.data.matching import PathIndex, path_steps, without_extension
 from attrbank.data.relocate import located
+from attrbank.store.files import file_digest
 from attrbank.store.known_images import KnownImages
 
 Known = Callable[[], KnownImages | None]  # called only where names do not do, as it may read all images
@@ -31,6 +37,7 @@ def labels_by_image(bank: BankReader, table: Dataset, known: Known, absent: int)
         matches = _by_digest(table, known())
     else:
         matches = _by_name(bank, table)
+        _check_same_files(bank, table, matches, known)
     images = np.concatenate(matches).astype(np.intp)
     given = np.repeat(np.where(table.labels == absent, NOT_GIVEN, table.labels), list(map(len, matches)), axis=0)
     labels = np.full((len(bank.split), given.shape[1]), NOT_GIVEN, np.int8)
@@ -62,6 +69,41 @@ def _by_name(bank: BankReader, table: Dataset) -> list[list[int]]:
         message = listing("These images cannot be matched with those of the bank:", problems)
         raise AttrbankError(message if all(matches) else f"{message}\n{OUTSIDERS}")
     return matches
+
+
+def _check_same_files(bank: BankReader, table: Dataset, matches: list[list[int]], known: Known) -> None:
+    """A name that only ends like one of the bank's, or that leads to a file beside the table, may be another image."""
+    if bank.names is None:
+        return
+    file, home = table.label_files[0], bank.result.manifest.locations.get("data")
+    folders = dict.fromkeys([file.parent, table.root, Path(), *([Path(home)] if home else [])])
+    images, problems = cache(known), []
+    for name, (row,) in zip(table.images, matches, strict=True):
+        own, written = bank.names[row], re.sub(r"#\d+$", "", name)
+        extra = path_steps(written)[: -len(path_steps(own))]
+        path = next(
+            (folder / written for folder in (folders if extra else [file.parent]) if _is_file(folder / written)), None
+        )
+        if path is None:
+            is_same = not extra or is_own_file(bank, file) or extra[-1:] == path_steps(home or "")[-1:]
+        else:
+            is_same = bool(home and _is_file(Path(home, own)) and path.samefile(Path(home, own)))
+            is_same = is_same or _has_digest(path, row, images(), otherwise=not extra)
+        if not is_same:
+            problems.append(f"{name} is not the bank's {own}" if path else f"{name} only ends like the bank's {own}")
+    if problems:
+        raise AttrbankError(f"{listing('These rows may speak of other images:', problems)}\n{OUTSIDERS}")
+
+
+def _is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 (Path.is_file raises on a URL that is too long for a name)
+
+
+def _has_digest(path: Path, row: int, known: KnownImages | None, otherwise: bool) -> bool:
+    if known is None:
+        return otherwise
+    box = None if known.boxes is None else known.boxes[[row]]
+    return row_digests([bytes.fromhex(file_digest(path))], box)[0] == known.digests[row]
 
 
 def _by_digest(table: Dataset, known: KnownImages | None) -> list[list[int]]:

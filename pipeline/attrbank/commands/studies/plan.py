@@ -13,11 +13,11 @@ from attrbank.commands.studies.definition import Row, Study
 from attrbank.core.errors import AttrbankError
 from attrbank.data.dataset import Dataset
 from attrbank.data.load import load_dataset
-from attrbank.heads.fitters import fitted_head_draft
 from attrbank.heads.refit.checks import check_choices
 from attrbank.heads.refit.losses import BUILT_IN
 from attrbank.settings.conflicts import check_conflicts
 from attrbank.settings.values import flatten, to_flat, within
+from attrbank.store.keys import head_draft
 from attrbank.store.kinds import sections_of
 
 STUDY_STAGES = ("stage1", "stage2", "refit")
@@ -98,5 +98,5 @@ def _missing_stages(request: Request, dataset: Dataset) -> list[str]:
     settings = request.settings()
     model = already_made(request.cache, model_draft(dataset, settings))
     bank = model and already_made(request.cache, bank_draft(model.manifest, settings))
-    head = bank and request.cache.finished(fitted_head_draft("refit", bank, settings, {}))
+    head = bank and request.cache.finished(head_draft("refit", bank, settings, {}))
     return [stage for stage, result in zip(STUDY_STAGES, (model, bank, head), strict=True) if result is None]

@@ -1,5 +1,6 @@
 """The one way from a user's rows, in any format and in one file or one for each split, to a Dataset."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -7,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from attrbank.core.errors import AttrbankError
-from attrbank.core.labels import SPLITS, TRAIN, UNKNOWN
+from attrbank.core.labels import SPLITS, TRAIN, has_label
 from attrbank.core.log import log
 from attrbank.data.attributes import FoundLabels, LabelColumns
-from attrbank.data.columns import ROLE_NAMES, canonical_key, frame_numbers, keys_of
+from attrbank.data.columns import ROLE_NAMES, canonical_key, frame_column, frame_numbers, keys_of
 from attrbank.data.columns import image_names as image_names
 from attrbank.data.dataset import Dataset
 from attrbank.data.discovery import split_files
@@ -28,7 +29,8 @@ from attrbank.data.splits import split_in_name
 from attrbank.settings.data import DataSettings
 
 USUAL = ("labels.csv", "labels.tsv", "labels.xlsx", "labels.parquet")
-VIDEO_NAMES = frozenset({"video", "videoid", "videoname", "clip", "clipid", "sequence", "seq", "sequenceid"})
+VIDEO_NAME = re.compile(r"(video|clip|sequence|seq)(id|no|num|number|idx|index|name)?")
+CAMERA_NAME = re.compile(r"(camera|cam)(id|no|num|number|idx|index|name)?")
 
 Gather = Callable[[list[Column]], FoundLabels]
 
@@ -113,14 +115,14 @@ def _dataset(
         columns=roles.described(found.reasons),
     )
     if not needs_images:
-        return dataset
+        return _with_videos(dataset, roles)
     if not keys.keys() & {"image", "frame"}:
         return spread_over_images(dataset, sheet, keys["identity"], settings)
-    dataset = replace(dataset, images=_located(dataset, sheet, file_splits))
+    dataset = _with_videos(replace(dataset, images=_located(dataset, sheet, file_splits)), roles)
     if "frame" in keys:
         log.info(f"Taking frame {keys['frame'].texts()[0]} to be {dataset.path(0)}. CVAT counts frames from 0.")
     if "class" in keys and keys["class"].role:
-        dataset = _without_bare_classes(dataset)
+        dataset = _without_bare_classes(dataset, roles.learnt)
     return with_repeats_settled(dataset, roles.learnt, settings)
 
 
@@ -134,9 +136,28 @@ def _image_names(roles: Roles) -> list[str]:
     return [f"{folder}frame_{frame:06d}" for folder, frame in zip(folders, frames, strict=True)]
 
 
-def _videos(roles: Roles) -> list[str]:
-    column = next((column for column in roles.metadata if plain_name(column.name) in VIDEO_NAMES), None)
+def _videos(roles: Roles, name: re.Pattern[str] = VIDEO_NAME) -> list[str]:
+    """From a column that is not learnt, whether or not it is kept as metadata."""
+    learnt = {column.position for column in roles.learnt}
+    unlearnt = (column for column in roles.sheet.columns if column.position not in learnt)
+    column = next((column for column in unlearnt if name.fullmatch(plain_name(column.name))), None)
     return column.texts() if column else [""] * len(roles.sheet)
+
+
+def _with_videos(dataset: Dataset, roles: Roles) -> Dataset:
+    """With each row's video, frame and track, by which splits keep rows together."""
+    frame, identity = frame_column(roles.sheet), roles.keys.get("identity")
+    is_learnt = frame is not None and frame.position in {column.position for column in roles.learnt}
+    frames = frame_numbers(roles.sheet, frame).tolist() if frame and not is_learnt else []
+    videos = [canonical_key(video) for video in _videos(roles)]
+    if frames and not any(videos):  # the frames of one camera in one folder are one video
+        cameras = _videos(roles, CAMERA_NAME)
+        videos = [f"{camera}/{name.rpartition('/')[0]}" for camera, name in zip(cameras, dataset.images, strict=True)]
+    tracks = []
+    if identity and plain_name(identity.name).startswith("track"):
+        keys = ["" if key in ("-1", "-1.0") else key for key in keys_of(identity)]
+        tracks = [key and f"{video}/{key}" for video, key in zip(videos, keys, strict=True)]
+    return replace(dataset, videos=videos if any(videos) else [], frames=frames, tracks=tracks)
 
 
 def _located(dataset: Dataset, sheet: Sheet, file_splits: list[int]) -> list[str]:
@@ -197,10 +218,11 @@ def _boxes(roles: Roles) -> np.ndarray | None:
     return edges.astype(np.float32)
 
 
-def _without_bare_classes(dataset: Dataset) -> Dataset:
+def _without_bare_classes(dataset: Dataset, learnt: list[Column]) -> Dataset:
     """Without boxes of a kind that has no attributes at all, as cars may be in a file of people."""
     assert dataset.classes is not None
-    labelled = set(dataset.classes[(dataset.labels != UNKNOWN).any(axis=1)].tolist())
+    has_cell = np.any([np.array(list(map(bool, column.values)))[column.codes] for column in learnt], axis=0)
+    labelled = set(dataset.classes[has_label(dataset.labels) & has_cell].tolist())
     kept = np.array([kind in labelled for kind in dataset.classes.tolist()])
     if kept.all():
         return dataset

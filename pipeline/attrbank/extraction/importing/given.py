@@ -1,5 +1,6 @@
 """The arrays that come with imported features, in files of their own or in the features' archive."""
 
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,7 +36,7 @@ class Given:
         if flags and "split" not in sources | stated:
             raise AttrbankError(
                 f"{features} has the array {flags[0]}, which may give the splits. If it does, add "
-                f"--split {features}:{flags[0]}. If not, name the features as {features}:NAME."
+                f"--split {shlex.quote(f'{features}:{flags[0]}')}. If not, name the features as FILE:NAME."
             )
         return cls(sources | stated, frozenset(stated), count, spill)
 

@@ -10,12 +10,14 @@ from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.groups import check_names
 from attrbank.core.labels import TRAIN
 from attrbank.core.log import log
-from attrbank.data.codings import numeric_labels
+from attrbank.data.codings import CODINGS, numeric_labels
+from attrbank.data.copies import linked, name_digest, numbered, without_look_alikes
 from attrbank.data.dataset import Dataset
 from attrbank.data.images import is_image_name
 from attrbank.data.limits import check_size
-from attrbank.data.load import finish_dataset, load_dataset
+from attrbank.data.load import check_labels, finish_dataset, load_dataset, shaped
 from attrbank.data.matching import PathIndex, without_extension
+from attrbank.data.partition import Content
 from attrbank.data.readers import table
 from attrbank.data.readers.common import numbered_attributes
 from attrbank.data.sheets import TABLE_SUFFIXES
@@ -88,7 +90,7 @@ def gather_inputs(
         raise AttrbankError(f"The features have shape {matrix.shape}, expected N × M or N × C × M.")
     given = Given.of(features, sources, len(matrix), spill)
     if root is None:
-        dataset, rows = _own_labels(given, settings, by_attribute=matrix.ndim == 3 or "logits" in given.sources)
+        dataset, rows = _own_labels(given, settings, matrix)
     else:
         dataset, rows = _labels_of_dataset(given, load_dataset(settings, root))
     logits, count = given.per_row("logits"), len(dataset.attributes)
@@ -115,7 +117,7 @@ def _as_logits(values: np.ndarray) -> np.ndarray:
     return (np.log(probabilities) - np.log1p(-probabilities)).astype(np.float32)
 
 
-def _own_labels(given: Given, settings: DataSettings, by_attribute: bool) -> tuple[Dataset, np.ndarray]:
+def _own_labels(given: Given, settings: DataSettings, features: np.ndarray) -> tuple[Dataset, np.ndarray]:
     """Labels from a table or from arrays, and the row of the features for each."""
     if "labels" not in given.sources:
         raise AttrbankError("Give the labels with --labels, or a data set with --dataset and --images.")
@@ -127,14 +129,23 @@ def _own_labels(given: Given, settings: DataSettings, by_attribute: bool) -> tup
         whole = replace(whole, identities=identities.ravel()[rows])
     images = given.texts("images") if "images" in given.sources else None
     names = whole.images if images is None else [images[row] for row in rows]
-    # Rows stand in for names while splits are drawn. Only boxes of one frame have a name in common.
-    stand_ins = whole.images if whole.boxes is not None and whole.images[0] else list(map(str, range(len(whole))))
-    numbered = replace(whole, images=stand_ins, metadata=whole.metadata | {_ROW: np.arange(len(whole))})
-    dataset = finish_dataset(numbered, settings)
+    tagged = replace(whole, metadata=whole.metadata | {_ROW: np.arange(len(whole))})
+    tagged = shaped(replace(tagged, images=[name or str(row) for row, name in enumerate(names)]), settings)
+    check_labels(tagged, settings)
+    content = None if settings.protocol == "published" else _content(tagged.images, features, rows)
+    dataset = finish_dataset(tagged, settings, content)
     order = dataset.metadata.pop(_ROW)
-    if dataset.attributes != whole.attributes and by_attribute:
+    if dataset.attributes != whole.attributes and (features.ndim == 3 or "logits" in given.sources):
         raise AttrbankError("data.attributes cannot pick among per-attribute features or logits. Use refit.attributes.")
     return replace(dataset, images=[names[row] for row in order]), rows[order]
+
+
+def _content(names: list[str], features: np.ndarray, rows: np.ndarray) -> Content:
+    """Names stand for the files, so that two models' features of the same images are split alike."""
+    stems = [without_extension(PureWindowsPath(name).name) for name in names]
+    files = list(map(name_digest, stems if len(set(stems)) == len(set(names)) else names))
+    digests = [hashlib.sha256(row.tobytes()).digest() for part in pieces(features) for row in features[part]]
+    return Content(files, linked(without_look_alikes(numbered(digests)[rows])))
 
 
 def _from_table(given: Given, settings: DataSettings) -> tuple[Dataset, np.ndarray]:
@@ -159,6 +170,8 @@ def _from_array(given: Given, settings: DataSettings) -> Dataset:
     names = given.texts("names") if "names" in given.sources else numbered_attributes(values.shape[1])
     if len(names) != values.shape[1]:
         raise AttrbankError(f"There are {len(names)} names, but the labels have {values.shape[1]} columns.")
+    if settings.empty == "no":
+        values = np.nan_to_num(values, nan=next(iter(CODINGS[settings.coding])), posinf=np.inf, neginf=-np.inf)
     return Dataset(file.parent, [""] * given.count, numeric_labels(values, names, file, settings.coding), names)
 
 

@@ -11,7 +11,7 @@ from attrbank.core.labels import TEST, TRAIN, VAL, one_sided
 from attrbank.data.histograms import CHANNELS
 from attrbank.evaluation.metrics import metrics
 from attrbank.execution.progress import Progress
-from attrbank.heads.baseline import stage1_scores
+from attrbank.heads.baseline import advised_remarks, stage1_scores
 from attrbank.heads.decorrelation.grouping import group_numbers
 from attrbank.heads.decorrelation.hard_seen import hard_seen_labels
 from attrbank.heads.decorrelation.localise import localisation
@@ -88,6 +88,7 @@ def fit_decorrelated(bank: BankReader, kind: str, groups: dict[str, list[str]], 
         groups=own_groups,
         exclusive=exclusive,
         windows=windows,
+        remarks=advised_remarks(bank),
         details=details,
     )
     parameters = units.to_original(parameters)

@@ -10,6 +10,7 @@ With a kernel it has `duals` (N, C), and if it is large `cells` (N) and their `c
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from types import ModuleType
+from typing import ClassVar
 
 from attrbank.heads.classifier import Array, FeatureKind, Tensors
 from attrbank.heads.linear import Linear
@@ -23,6 +24,8 @@ TINY = 1e-30
 
 @dataclass(frozen=True)
 class Memory:
+    ROW_TENSORS: ClassVar[tuple[str, ...]] = ("keys", "sides", "duals", "cells")
+
     feature: FeatureKind
     tensors: Tensors
 

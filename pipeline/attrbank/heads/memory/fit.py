@@ -65,6 +65,7 @@ class Recall:
     def _blend_on_validation(self, views: np.ndarray, scores: Scores) -> tuple[np.ndarray, np.ndarray]:
         rates = self.memory.rates
         judging = (scores.split == VAL) & ~self.is_copy  # a copy of a training image would be its own neighbour
+        judging &= scores.can_choose  # with no label to judge by, the usual weights stand
         blend, natural = fit_blend(views[:, judging], scores.labels[judging], rates, USUAL_BLEND[: len(views)])
         return blend, natural - log_odds(rates)  # label-balanced, as the linear head is
 

@@ -11,7 +11,6 @@ from attrbank.core.errors import AttrbankError
 from attrbank.evaluation.scores import Scored, score_baselines
 from attrbank.execution.threads import in_order
 from attrbank.execution.workers import OpenWorkers
-from attrbank.heads.fitters import fitted_head_draft
 from attrbank.heads.head import Head
 from attrbank.heads.refit.checks import check_refit
 from attrbank.heads.refit.losses import BUILT_IN, Loss, behaviour_digest
@@ -20,6 +19,7 @@ from attrbank.heads.refit.task import objective_of
 from attrbank.heads.refit.together import Together
 from attrbank.settings.schema import RefitSettings, Settings
 from attrbank.store.cache import Builder, Cache
+from attrbank.store.keys import head_draft
 from attrbank.store.manifest import Manifest
 from attrbank.store.result import Result
 
@@ -54,7 +54,7 @@ def refit_all(
     sharing: dict[tuple[Draws, tuple[int, ...], str, str], list[Run]] = {}
     for settings in wanted:
         refit = settings.refit
-        draft = fitted_head_draft("refit", bank.result, settings, digests.get(refit.loss, {}))
+        draft = head_draft("refit", bank.result, settings, digests.get(refit.loss, {}))
         result = None if force else cache.finished(draft)
         runs.append(Run(settings, draft, result, reused=result is not None))
         if result is None:

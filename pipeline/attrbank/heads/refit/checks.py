@@ -9,7 +9,7 @@ from attrbank.core.groups import check_names
 from attrbank.evaluation.operating import parse_point
 from attrbank.heads.memory.embedding import pooled_of
 from attrbank.heads.refit.losses import BUILT_IN, Loss
-from attrbank.settings.conflicts import CHOOSE_NOTHING, CHOOSERS, check_refit_conflicts, chooses_on_validation
+from attrbank.settings.conflicts import check_refit_conflicts
 from attrbank.settings.schema import RefitSettings
 
 
@@ -31,8 +31,6 @@ def check_refit(settings: RefitSettings, bank: BankReader, losses: Mapping[str, 
             "refit.init=stage1 and refit.augment=translate need stage 1's weights, and this bank was imported with "
             "logits alone. Run `attrbank bank import` again without logits."
         )
-    if chooses_on_validation(settings) and not (bank.first_round or bank).has_validation:
-        raise AttrbankError(f"{CHOOSERS} choose on validation images, and this bank has none. {CHOOSE_NOTHING}")
     if settings.head == "memory":
         pooled_of(bank, "refit.head=memory")
     if settings.augment == "metasaug":

@@ -12,7 +12,7 @@ from msgspec.structs import replace as with_fields
 from attrbank.bank.centroids import loss_centroids
 from attrbank.bank.reader import BankReader
 from attrbank.core.errors import AttrbankError
-from attrbank.core.labels import VAL
+from attrbank.core.labels import VAL, can_choose_on
 from attrbank.core.log import log
 from attrbank.evaluation.operating import (
     SEARCHED,
@@ -52,7 +52,7 @@ class Chosen:
 def chosen_on_validation(by_decay: dict[float, Head | None], settings: RefitSettings) -> Chosen | None:
     """The best pair of a head and thresholds. None if every head diverged."""
     heads = {decay: head for decay, head in by_decay.items() if head}
-    if not (heads and tunes_on_validation(settings)):
+    if not (tunes_on_validation(settings) and any(head.scores.can_choose for head in heads.values())):
         return next((Chosen(head, decay) for decay, head in heads.items()), None)
     asked = settings.operating_point
     pairs: list[tuple[float, np.ndarray]] = []
@@ -81,7 +81,7 @@ def chosen_on_validation(by_decay: dict[float, Head | None], settings: RefitSett
 
 def warn_if_memorised(bank: BankReader, settings: RefitSettings) -> None:
     rows = bank.split == VAL
-    if chooses_on_validation(settings) or not rows.any():
+    if chooses_on_validation(settings) or not can_choose_on(bank.labels[rows]):
         return
     train = bank.centroids.mean()
     val = loss_centroids(bank.stage1_logits[rows], bank.labels[rows])[0].mean()

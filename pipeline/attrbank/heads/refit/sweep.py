@@ -63,7 +63,7 @@ def grid_points(grid: Mapping[str, Iterable[Any]]) -> list[Flat]:
     return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
 
 
-def ranked(runs: list[Run], points: list[Flat], rank_by: str) -> Sweep:
+def ranked(runs: list[Run], points: list[Flat], rank_by: str, can_choose: bool) -> Sweep:
     """A row for each point but for its seed, best first by the validation metric `rank_by`."""
     by_point: dict[str, tuple[Flat, list[Run]]] = {}
     for run, point in zip(runs, map(_without_seed, points), strict=True):
@@ -75,10 +75,10 @@ def ranked(runs: list[Run], points: list[Flat], rank_by: str) -> Sweep:
         table.append(SweepRow(point, [result.key for result in finished], len(seeds) - len(finished), mean, std))
 
     def merit(row: SweepRow) -> float:
-        return row.mean.get("refit", {}).get("val", {}).get(rank_by) or 0.0
+        return can_choose * (row.mean.get("refit", {}).get("val", {}).get(rank_by) or 0.0)
 
     if not any(map(merit, table)) and not all(row.diverged for row in table):
-        log.warning("There are no validation figures to rank by, so the table is in the grid's order.")
+        log.warning("Validation has too few labels to rank by, so the table is in the grid's order.")
     return Sweep(rank_by, sorted(table, key=lambda row: (bool(row.diverged), -merit(row))))
 
 

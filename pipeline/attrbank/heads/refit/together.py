@@ -10,6 +10,8 @@ from threadpoolctl import threadpool_limits
 
 from attrbank.bank.reader import BankReader
 from attrbank.core.groups import restricted
+from attrbank.core.labels import LEAST_LABELS
+from attrbank.evaluation.calibration import calibration_on_validation
 from attrbank.evaluation.scores import Scores, score
 from attrbank.execution.workers import Workers
 from attrbank.heads.baseline import advised_remarks, stage1_scores
@@ -24,6 +26,10 @@ from attrbank.settings.conflicts import chooses_on_validation
 from attrbank.settings.schema import RefitSettings
 
 DIVERGED_LOSS_RATIO = 10
+TOO_FEW = (
+    f"Nothing was chosen on validation, where no attribute has {LEAST_LABELS} labels on each side. "
+    "The decay, the blend and the thresholds are the usual ones."
+)
 
 
 @dataclass(frozen=True)
@@ -36,7 +42,7 @@ class Together:
 
     def heads(self, bank: BankReader, wanted: Sequence[RefitSettings]) -> Iterator[Head | None]:
         """The head of each of `wanted`; None where it diverged."""
-        if bank.first_round and any(map(chooses_on_validation, wanted)):
+        if bank.first_round:
             return self._carried_over(bank, wanted, list(self._choices(bank.first_round, wanted)))
         return (chosen.applied_to(chosen.head) if chosen else None for chosen in self._choices(bank, wanted))
 
@@ -57,11 +63,9 @@ class Together:
         for (settings, chosen), linear in zip(pairs, self._train(bank, fixed), strict=True):
             if not (chosen and linear):
                 yield None
-            elif chooses_on_validation(settings):
+            else:
                 head = chosen.applied_to(self._fitter(bank, settings)(linear, like=chosen.head))
                 yield _with_first_round(head, chosen, is_child=bool(bank.result.manifest.parent))
-            else:
-                yield linear
 
     def _fitter(self, bank: BankReader, settings: RefitSettings) -> Fitter:
         key = bank, settings.head, settings.memory
@@ -76,19 +80,24 @@ class Together:
         tasks = [partial(fit_attribute, bank, attribute, heads, self.losses, budget) for attribute in self.attributes]
         with threadpool_limits(1, "blas"):  # small products; attributes are what runs in parallel
             fitted = dict(zip(self.attributes, self.workers.run(tasks, "Refit", "attributes"), strict=True))
-        return (_assemble(bank, fitted, index, head.steps, stage1) for index, head in enumerate(heads))
+        return (_assemble(bank, fitted, index, head, stage1) for index, head in enumerate(heads))
 
 
 def _with_first_round(head: Head, chosen: Chosen, is_child: bool) -> Head:
     first = chosen.applied_to(chosen.head).scores
+    if TOO_FEW in chosen.head.meta.remarks:
+        head = replace(head, meta=with_fields(head.meta, remarks=[*head.meta.remarks, TOO_FEW]))
     remark = "It was trained on train and validation. Its choices come from a first round that held validation out"
     remark += ", before this bank's labels or images were changed." if is_child else "."
     details = head.meta.details | {"first_round": score(first, first.logits).summary}
-    return replace(head, meta=with_fields(head.meta, remarks=[*head.meta.remarks, remark], details=details))
+    slope, intercept, _ = calibration_on_validation(first)
+    calibration = list(zip(slope.tolist(), intercept.tolist(), strict=True))
+    meta = with_fields(head.meta, remarks=[*head.meta.remarks, remark], details=details, calibration=calibration)
+    return replace(head, meta=meta)
 
 
 def _assemble(
-    bank: BankReader, fitted: dict[int, Fitted | None], index: int, steps: int, stage1: Scores
+    bank: BankReader, fitted: dict[int, Fitted | None], index: int, settings: RefitSettings, stage1: Scores
 ) -> Head | None:
     """The head at `index` of each attribute's product; None if it diverged."""
     parameters = np.zeros((len(fitted), bank.meta.feature_dim + 1), np.float32)
@@ -105,6 +114,8 @@ def _assemble(
         return None
     names = [bank.meta.attributes[attribute] for attribute in fitted]
     groups, exclusive = restricted(bank.meta.groups, bank.meta.exclusive, names)
+    is_natural = (settings.sampling, settings.reweight, settings.head) == ("natural", "none", "linear")
+    can_choose = stage1.can_choose or bank.first_round is not None
     meta = HeadMeta(
         name="refit",
         feature=bank.meta.feature,
@@ -112,8 +123,9 @@ def _assemble(
         attributes=names,
         groups=groups,
         exclusive=exclusive,
-        remarks=advised_remarks(bank),
+        calibration=[(1.0, 0.0)] * len(names) if is_natural and not stage1.can_choose else [],
+        remarks=advised_remarks(bank) + [TOO_FEW] * (chooses_on_validation(settings) and not can_choose),
         kept_stage1=[name for name, fit in zip(names, fitted.values(), strict=True) if not fit],
-        curve=list(zip(curve_steps(steps), curve, strict=False)),
+        curve=list(zip(curve_steps(settings.steps), curve, strict=False)),
     )
     return Head(meta, Linear.of(meta.feature, parameters), stage1.with_logits(logits.T))

@@ -1,6 +1,5 @@
 """Which engine runs a bundle."""
 
-import shutil
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from attrbank.core.errors import AttrbankError, needs_extra
 from attrbank.core.log import log
 from attrbank.core.urls import is_url
+from attrbank.execution.workers import has_nvidia_card
 from attrbank.inference.bundle import ONNX, ONNX_DATA, Bundle
 from attrbank.inference.engines.protocol import Engine, Needs
 from attrbank.settings.schema import RunSettings
@@ -25,6 +25,10 @@ def open_engine(bundle: Bundle, run: RunSettings, needs: Needs) -> Engine:
     if not obstacle:
         engine, has_baseline = _open_onnx(bundle, needs)
         if has_baseline or not needs.baseline:
+            if needs.engine == "auto" and run.device == "auto" and has_nvidia_card() and find_spec("torch"):
+                from attrbank.network.device import warn_of_unusable_card
+
+                warn_of_unusable_card()
             return engine
         obstacle = "its graph is too old to give the baseline that figures stand beside. Export it again with --onnx"
     if needs.engine == "onnx":
@@ -59,8 +63,7 @@ def _obstacle_to_graph(bundle: Bundle, run: RunSettings) -> str | None:
 
 def _torch_has_a_gpu() -> bool:
     """Importing torch takes seconds, so it is asked only on a machine that shows signs of one."""
-    has_signs = sys.platform == "darwin" or Path("/dev/nvidiactl").exists() or Path("/dev/kfd").exists()
-    if not (has_signs or shutil.which("nvidia-smi")) or not find_spec("torch"):
+    if not (sys.platform == "darwin" or has_nvidia_card() or Path("/dev/kfd").exists()) or not find_spec("torch"):
         return False
     import torch
 

@@ -1,0 +1,136 @@
+"""Copies of an image: the same bytes, or the same picture saved again, resized, brightened, nudged or mirrored."""
+
+import hashlib
+import io
+from collections.abc import Hashable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+
+from attrbank.data.dataset import Dataset, row_digests
+from attrbank.data.images import UnreadableImage, open_rgb, resized
+from attrbank.execution.progress import Progress
+from attrbank.execution.threads import in_order
+from attrbank.execution.workers import usable_cores
+from attrbank.store.known_images import KnownImages
+
+THUMBNAIL = (16, 8)
+HASH_BYTES = 64
+NEAR_BITS = 36  # of 512, which is a correlation of about 0.975; no two of PETA's people come as close
+LEAST_CONTRAST = 1.0  # in grey levels; a flatter thumbnail says nothing about its image
+NEIGHBOURS = 8
+FILES_AT_ONCE = 64
+# More images than both of these are no copies of one picture: they only have one look, as drawings do.
+MOST_COPIES, MOST_COPIES_SHARE = 30, 0.1
+
+
+def with_hashes(dataset: Dataset, known: KnownImages | None = None) -> tuple[Dataset, list[bytes]]:
+    """The data set with its perceptual hashes, and a digest for each row's file: of its name if it cannot be read.
+
+    Images that are `known` are not decoded again.
+    """
+    hashed = (
+        {} if known is None or known.hashes is None else dict(zip(known.digests.tolist(), known.hashes, strict=True))
+    )
+    digests, hashes = [b""] * len(dataset), np.zeros((len(dataset), 2, HASH_BYTES), np.uint8)
+
+    def read(rows: list[int]) -> None:
+        content = dataset.path(rows[0]).read_bytes()
+        digest, frame = hashlib.sha256(content).digest(), cache(partial(open_rgb, io.BytesIO(content)))
+        crops = row_digests([digest] * len(rows), None if dataset.boxes is None else dataset.boxes[rows])
+        for row, crop in zip(rows, crops.tolist(), strict=True):
+            digests[row] = digest
+            with suppress(UnreadableImage):  # reported by whoever needs its pixels
+                hashes[row] = hashed[crop] if crop in hashed else _hash(resized(dataset.crop(frame(), row), *THUMBNAIL))
+
+    def read_all(files: list[list[int]]) -> int:
+        for rows in files:
+            with suppress(OSError, ValueError):
+                read(rows)
+        return len(files)
+
+    files = dataset.rows_by_file(range(len(dataset)))
+    blocks = (files[start : start + FILES_AT_ONCE] for start in range(0, len(files), FILES_AT_ONCE))
+    with Progress("Looking for copies", len(files), "images") as bar:
+        for count in in_order(read_all, blocks, usable_cores()):
+            bar.update(count)
+    stand_ins = [digest or name_digest(name) for digest, name in zip(digests, dataset.images, strict=True)]
+    return replace(dataset, hashes=hashes, digests=digests if all(digests) else []), stand_ins
+
+
+def name_digest(name: str) -> bytes:
+    return hashlib.sha256(name.encode(errors="surrogatepass")).digest()
+
+
+def copy_groups(digests: np.ndarray, hashes: np.ndarray) -> np.ndarray:
+    """A number for each image, equal for copies of one picture."""
+    return linked(numbered(digests.tolist()), without_look_alikes(_near_groups(hashes)))
+
+
+def without_look_alikes(groups: np.ndarray) -> np.ndarray:
+    """These groups of near-copies, with -1 for those in a group that is too large to be one."""
+    sizes = np.bincount(groups)[groups]
+    return np.where(sizes > max(MOST_COPIES, MOST_COPIES_SHARE * len(groups)), -1, groups)
+
+
+def numbered(keys: Iterable[Hashable]) -> np.ndarray:
+    """Equal numbers for equal keys, and -1 for an empty text."""
+    numbers: dict[Hashable, int] = {"": -1}
+    return np.array([numbers.setdefault(key, len(numbers) - 1) for key in keys], np.int64)
+
+
+def linked(*groupings: np.ndarray) -> np.ndarray:
+    """A number for each row, equal for rows that any chain of these groupings joins. A negative number joins none."""
+    pairs = []
+    for groups in groupings:
+        rows = np.flatnonzero(groups >= 0)
+        _, first, inverse = np.unique(groups[rows], return_index=True, return_inverse=True)
+        pairs.append(np.stack([rows, rows[first][inverse]]))
+    return _components(np.hstack(pairs), len(groupings[0]))
+
+
+def _components(pairs: np.ndarray, count: int) -> np.ndarray:
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    links = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(count, count))
+    return connected_components(links, directed=False)[1]
+
+
+@cache
+def _planes() -> np.ndarray:
+    """Random signs that no version of NumPy can change, since hashes are stored."""
+    size = THUMBNAIL[0] * THUMBNAIL[1] * 3
+    bits = np.unpackbits(np.frombuffer(hashlib.shake_128(b"attrbank").digest(size * HASH_BYTES), np.uint8))
+    return 2.0 * bits.reshape(size, -1) - 1
+
+
+def _hash(thumbnail: np.ndarray) -> np.ndarray:
+    """The sides of random planes on which it and its mirror image lie (Charikar, 2002). Zeros if it is flat."""
+    centred = thumbnail - thumbnail.mean(axis=(0, 1))
+    if centred.std() < LEAST_CONTRAST:
+        return np.zeros((2, HASH_BYTES), np.uint8)
+    return np.packbits(np.stack([centred, centred[:, ::-1]]).reshape(2, -1) @ _planes() > 0, axis=1)
+
+
+def _near_groups(hashes: np.ndarray) -> np.ndarray:
+    """Each hash is compared with its neighbours in many orders, so that the cost grows in step with their number."""
+    rows = np.flatnonzero(hashes.any(axis=(1, 2)))
+    whole = np.ascontiguousarray(hashes[rows]).view(f"V{HASH_BYTES}").ravel()
+    distinct, places = np.unique(whole, return_inverse=True)
+    values = distinct.view(np.uint8).reshape(-1, HASH_BYTES)
+    pairs = [places.reshape(-1, 2).T]  # an image and its mirror image
+    for start in range(0, HASH_BYTES, 2):
+        keys = np.ascontiguousarray(values[:, np.arange(start, start + 8) % HASH_BYTES]).view(">u8").ravel()
+        order = np.argsort(keys, kind="stable")
+        words = np.ascontiguousarray(values[order].view(np.uint64).T)
+        for step in range(1, NEIGHBOURS + 1):
+            distances = np.bitwise_count(words[:, step:] ^ words[:, :-step]).sum(axis=0, dtype=np.uint16)
+            near = np.flatnonzero(distances <= NEAR_BITS)
+            pairs.append(np.stack([order[near], order[near + step]]))
+    groups = np.arange(len(hashes))
+    if len(rows):
+        groups[rows] = len(hashes) + _components(np.hstack(pairs), len(values))[places[::2]]
+    return groups

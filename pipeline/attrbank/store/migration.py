@@ -1,0 +1,52 @@
+"""Manifests of earlier releases, lifted to today's as they are opened. No other code knows of them."""
+
+from typing import Any
+
+from attrbank.store.kinds import STAGES, sections_of
+
+# What each setting was in effect before it existed. These never change, though the defaults may.
+BEFORE_THEY_EXISTED: dict[str, Any] = {
+    "data.train_on": "train",
+    "data.metadata": [],
+    "data.attribute_columns": [],
+    "data.tags": [],
+    "data.tag_separator": None,
+    "data.box_columns": [],
+    "data.box_format": "auto",
+    "data.find_splits": True,
+    "data.protocol": "auto",
+    "data.empty": "auto",
+    "stage1.method": "finetune",
+    "stage1.final_epochs": 2,
+    "stage1.smoothing": 0.0,
+    "stage1.warp": 0.0,
+    "stage1.jitter": 0.0,
+    "refit.head": "linear",
+    "refit.memory": "auto",
+}
+USERS_FORMATS = ("auto", "table", "list")
+
+
+def migrated(manifest: dict[str, Any]) -> dict[str, Any]:
+    """The content of a manifest of any release, in today's terms."""
+    stored, kind, stage = manifest.get("settings"), manifest.get("kind"), str(manifest.get("stage"))
+    if not (stored and isinstance(stored, dict) and stage in STAGES):
+        return manifest
+    absent = {name: value for name, value in BEFORE_THEY_EXISTED.items() if name.split(".")[0] in sections_of(stage)}
+    lifted = manifest | {"settings": absent | stored}
+    if "data.protocol" in stored:  # as it is since version 0.2
+        return lifted
+    if manifest.get("parent") and kind == "bank":
+        lifted["ancestors"] = [manifest["parent"]]
+    if stored.get("data.format") in USERS_FORMATS:
+        # Version 0.1 split users' data as it does published data, so the same images may lie in train and test.
+        lifted["settings"] |= {"data.protocol": "published", "data.empty": "unknown"}
+    elif kind in ("model", "bank") and not _has_faulty_backbone(stored):
+        lifted["algorithm"] = 2  # nothing that revision 2 mended concerns it
+    return lifted
+
+
+def _has_faulty_backbone(settings: dict[str, Any]) -> bool:
+    """The first release let frozen batch norms move, and could pass over a file's weights in silence."""
+    is_of_first_release = "stage1.method" not in settings
+    return is_of_first_release and bool(settings.get("stage1.frozen_layers") or settings.get("model.weights"))
