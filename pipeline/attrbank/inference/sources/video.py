@@ -1,14 +1,20 @@
 """The frames of a video file, each decoded once and in order."""
 
+import math
+import re
+from collections import deque
 from collections.abc import Generator, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain, dropwhile
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
 from attrbank.core.errors import needs_extra
-from attrbank.data.images import MAX_PIXELS, UnreadableImage
+from attrbank.data.images import MAX_PIXELS
+from attrbank.inference.sources.framing import sound_bytes
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".3gp", ".avi", ".mkv", ".webm", ".wmv", ".asf", ".flv", ".ogv", ".mxf", ".dav"),
@@ -17,6 +23,11 @@ VIDEO_SUFFIXES = (
 # Named so that a playlist under a video's name cannot make FFmpeg open other files or addresses.
 _CONTAINERS = "mov,avi,matroska,asf,flv,ogg,mxf,dhav,mpeg,mpegts,mpegvideo,m4v,h264,hevc,mjpeg,jpeg_pipe,yuv4mpegpipe"
 _SLACK_SECONDS = 0.25  # by which a whole file may end before the length in its header
+_START_CODE_CODECS = ("h264", "hevc", "mpeg4", "mpeg2video")  # in which zeros run on only up to a start code
+_ZEROED = re.compile(bytes(64) + rb"[^\x00\x01]")
+_UNFOLLOWED = ("mpeg", "dhav", "ogg", "asf")  # containers whose chunks `sound_bytes` does not follow
+_SILENT_DECODERS = ("hevc", "mjpeg")  # which mark no frame as corrupt
+_B_FRAME, _MOST_B_FRAMES = 3, 16
 
 
 class UnreadableVideo(ValueError):
@@ -31,8 +42,6 @@ class VideoFrame:
 
     def image(self) -> Image.Image:
         """Upright RGB pixels. This costs more than decoding did, so frames that nobody asks for are spared it."""
-        if self.decoded.is_corrupt:
-            raise UnreadableImage("the frame is damaged")
         image = Image.fromarray(self.decoded.to_ndarray(format="rgb24"))
         return image.rotate(self.decoded.rotation, expand=True) if self.decoded.rotation else image
 
@@ -43,47 +52,101 @@ def is_video_name(name: str) -> bool:
 
 def video_frames(path: Path) -> Generator[VideoFrame, None, None]:
     """Raises UnreadableVideo where the file is cut off or damaged, since later frames' numbers would be wrong."""
+    count, start = 0, None
+    try:
+        with _opened(path) as (container, stream):
+            for frame in _decoded(stream, _packets(path, container, stream)):
+                # Not `frame.time`: in older PyAV, the frames that a flush gives have no time base.
+                time = count / _rate(stream) if frame.pts is None else float(frame.pts * (stream.time_base or 0))
+                start = time if start is None else start
+                yield VideoFrame(count, round(time - start, 3), frame)
+                count += 1
+    except EOFError as error:
+        if count:
+            raise UnreadableVideo(f"it is cut off or damaged after {count:,} frames ({error})") from error
+        reason = f"it is cut off, damaged or no video ({error})"
+        raise UnreadableVideo(reason if path.exists() else str(error)) from error
+    if not count:
+        raise UnreadableVideo("it holds no frame")
+
+
+def count_frames(path: Path) -> int | None:
+    """Count without decoding. Returns None for a video that is cut off or damaged."""
+    with suppress(EOFError, UnreadableVideo), _opened(path) as (container, stream):
+        return sum(not packet.is_discard for packet in _packets(path, container, stream))
+    return None
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
+    """The container and its video stream. FFmpeg's errors become EOFError."""
     with needs_extra("Reading video", "video"):
         import av
-    count = 0
     try:
         with av.open(f"file:{path}", options={"format_whitelist": _CONTAINERS}, metadata_errors="replace") as container:
             stream = container.streams.best("video")
             if stream is None or stream.codec_context is None:
                 raise UnreadableVideo("it holds no video that can be decoded")
             stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
-            start = None
-            for frame in _decoded(container, stream):
-                # Not `frame.time`: in older PyAV, the frames that a flush gives have no time base.
-                time = count / _rate(stream) if frame.pts is None else float(frame.pts * (stream.time_base or 0))
-                start = time if start is None else start
-                yield VideoFrame(count, round(time - start, 3), frame)
-                count += 1
-    except (av.FFmpegError, EOFError) as error:
-        reason = getattr(error, "strerror", None) or error
-        if count:
-            raise UnreadableVideo(f"it is cut off or damaged after {count:,} frames ({reason})") from error
-        raise UnreadableVideo(f"it is cut off, damaged or no video ({reason})" if path.exists() else reason) from error
-    if not count:
-        raise UnreadableVideo("it holds no frame")
+            if stream.codec_context.name in _SILENT_DECODERS:
+                stream.codec_context.options["err_detect"] = "explode"
+            yield container, stream
+    except av.FFmpegError as error:
+        raise EOFError(error.strerror or error) from error
 
 
-def _decoded(container: Any, stream: Any) -> Iterator[Any]:
-    """Raises EOFError before the decoder is flushed: the frames that it still holds may lie beyond missing ones."""
-    packets, reached = 0, 0.0
+def _decoded(stream: Any, packets: Iterator[Any]) -> Iterator[Any]:
+    """The frames before the first corrupt one. After an error nothing is flushed: it may lie beyond missing frames."""
+    held = deque[Any]()  # B-frames are predicted from a later frame, so they wait until that proves sound
+    if stream.codec_context.name in _SILENT_DECODERS:  # a recording may start between key frames, which is no damage
+        packets = dropwhile(lambda packet: not packet.is_keyframe, packets)
+    for packet in chain(packets, [None]):
+        for frame in stream.codec_context.decode(packet):
+            if frame.is_corrupt:
+                raise EOFError("a frame is corrupt")
+            held.append(frame)
+            while len(held) > (_MOST_B_FRAMES if frame.pict_type == _B_FRAME else 0):
+                yield held.popleft()
+    yield from held
+
+
+def _packets(path: Path, container: Any, stream: Any) -> Iterator[Any]:
+    """The video's packets, each once the next has shown that no hole starts within it."""
+    sound, count, reached, held = sound_bytes(path), 0, 0.0, None
     for packet in container.demux():
         if not packet.size:
             continue
         if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
             reached = max(reached, float((stamp + (packet.duration or 0)) * packet.time_base))
-        if packet.stream.index == stream.index:
-            if packet.is_corrupt:
-                raise EOFError("a frame is incomplete")
-            packets += 1
-            yield from packet.decode()
-    if promise := _broken_promise(container, stream, packets, reached):
+        if packet.stream.index != stream.index:
+            continue
+        if packet.is_corrupt or (packet.pos or 0) >= sound or _has_hole(path, container, held, packet):
+            raise EOFError("a frame is incomplete")
+        if held is not None:
+            yield held
+        count, held = count + 1, packet
+    if promise := _broken_promise(container, stream, count, reached):
         raise EOFError(f"its header promises {promise}")
-    yield from stream.codec_context.decode(None)
+    if sound < math.inf and not stream.frames:  # with a count in the header, only an index was lost
+        raise EOFError("its end is incomplete")
+    if held is not None:
+        yield held
+
+
+def _has_hole(path: Path, container: Any, before: Any, packet: Any) -> bool:
+    """Whether zeros stand in for data, which a decoder may turn into a picture without complaint."""
+    if packet.stream.codec_context.name in _START_CODE_CODECS and _ZEROED.search(bytes(packet)):
+        return True
+    if container.format.name in ("mjpeg", "jpeg_pipe"):  # the parser joins the pictures at both ends of a hole
+        return bytes(512) in bytes(packet).rstrip(b"\0")
+    if container.format.name not in _UNFOLLOWED or before is None or None in (before.pos, packet.pos):
+        return False
+    if None not in (before.dts, packet.dts) and 0 < packet.dts - before.dts < 1.5 * (before.duration or 0):
+        return False
+    # A jump in time alone may be a variable frame rate, and fewer zeros may be padding.
+    with path.open("rb") as file:
+        file.seek(before.pos)
+        return bytes(4096) in file.read(min(max(packet.pos - before.pos, 0), 2**24))
 
 
 def _broken_promise(container: Any, stream: Any, packets: int, reached: float) -> str | None:
