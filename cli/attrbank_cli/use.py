@@ -63,7 +63,7 @@ def _export_text(result: Mapping[str, Any]) -> str:
 def predict(as_json: bool, **options: Any) -> None:
     """Run an exported MODEL on images, folders, list files, tables and videos.
 
-    The exit status is 3 if some images were skipped, or a video was cut off.
+    The exit status is 3 if some images were skipped, or a video was cut off or damaged.
     """
 
     def as_text(result: Mapping[str, Any]) -> str:
@@ -95,6 +95,7 @@ def _print_record(record: dict[str, Any]) -> None:
 @click.option("--top", default=20, show_default=True, type=click.IntRange(1), metavar="N", help="Rows to keep.")
 @click.option("--out", metavar="FILE", help="A .csv file, or an .html gallery of the crops.")
 @click.option("--images", metavar="DIR", help="Where the gallery's paths start.  [default: here, or beside the file]")
+@click.option("--allow-cut-short", is_flag=True, help="Search a file that lost frames or ends in mid-row.")
 @shared()
 def search(as_json: bool, **options: Any) -> None:
     """Rank PREDICTIONS by how well they fit a description.
@@ -111,7 +112,7 @@ def _matches_text(result: Mapping[str, Any]) -> str:
         return f"{summary}: {result['path']}"
     answers = {column for name in matches[0] if f"p({name})" in matches[0] for column in (name, f"p({name})")}
     asked = [column for name in result["query"] if (column := f"p({name})") in matches[0]]
-    columns = [name for name in matches[0] if name not in answers and name != "score"] + asked
+    columns = [name for name in matches[0] if name not in answers and name not in ("score", "cut_short")] + asked
     rows = ([f"{match['score']:.3g}", *(match[name] for name in columns)] for match in matches)
     return f"{table(['score', *columns], rows, left=2)}\n{summary}."
 

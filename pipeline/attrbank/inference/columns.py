@@ -10,6 +10,7 @@ from attrbank.data.codings import as_number
 IMAGE, FRAME, SECONDS = "image", "frame", "seconds"
 BOX = ("left", "top", "right", "bottom")
 CROPS, FIRST_FRAME, LAST_FRAME = "crops", "first_frame", "last_frame"
+CUT_SHORT = "cut_short"  # only in a file that lacks frames, where every row gives the cause
 RECORD_KEYS = (IMAGE, "box", "labels", "probabilities")  # of a JSON record
 _PROBABILITY = re.compile(r"p\((.+)\)", re.DOTALL | re.IGNORECASE)
 

@@ -14,7 +14,7 @@ from attrbank.core.log import log
 from attrbank.core.version import VERSION
 from attrbank.data.images import UnreadableImage, cropped, open_rgb
 from attrbank.execution.progress import Progress
-from attrbank.inference.columns import BOX, IMAGE, SECONDS, attribute_of
+from attrbank.inference.columns import BOX, CUT_SHORT, IMAGE, SECONDS, attribute_of
 from attrbank.inference.search.rank import SCORE, Match, Ranking
 from attrbank.inference.sources.video import UnreadableVideo, is_video_name, video_frames
 from attrbank.report.templates import render_page
@@ -31,7 +31,7 @@ def render_gallery(ranking: Ranking, predictions: Path, folders: Sequence[Path])
 
 def _card(match: Match, ranking: Ranking, picture: str | None) -> dict[str, Any]:
     probabilities = {name: value for column, value in match.items() if (name := attribute_of(column))}
-    hidden = {IMAGE, SCORE, *BOX, *probabilities, *filter(attribute_of, match)}
+    hidden = {IMAGE, SCORE, CUT_SHORT, *BOX, *probabilities, *filter(attribute_of, match)}
     return {
         "picture": picture,
         "image": match.get(IMAGE, ""),

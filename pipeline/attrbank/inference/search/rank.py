@@ -25,6 +25,7 @@ class Ranking:
     query: Query
     searched: int
     matches: list[Match]  # likeliest first
+    cut_short: str | None = None
 
 
 def rank(table: Rows, query: Query, top: int) -> Ranking:
@@ -44,7 +45,7 @@ def rank(table: Rows, query: Query, top: int) -> Ranking:
     numeric = {*table.attributes, *BOX, FRAME, SECONDS, CROPS, FIRST_FRAME, LAST_FRAME}
     numeric |= set(filter(attribute_of, table.header))
     matches = [_match(table.header, numeric, row, score) for score, _, row in sorted(best, reverse=True)]
-    return Ranking(query, searched, matches)
+    return Ranking(query, searched, matches, table.shortfall.cause)
 
 
 def _probabilities(table: Rows, rows: Block, places: list[int], rows_before: int) -> np.ndarray:

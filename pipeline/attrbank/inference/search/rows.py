@@ -14,7 +14,7 @@ import numpy as np
 from attrbank.core.errors import AttrbankError
 from attrbank.data.sheets import HEADER_WITHIN, SEPARATORS, read_sheet
 from attrbank.data.text import stream_lines, text_pieces
-from attrbank.inference.columns import BOX, IMAGE, SECONDS, attribute_of, probability_column
+from attrbank.inference.columns import BOX, CUT_SHORT, IMAGE, SECONDS, attribute_of, probability_column
 from attrbank.store.spreadsheet import from_text
 
 AT_ONCE = 256  # rows that are lists of cells; more would fall out of the processor's cache
@@ -51,11 +51,29 @@ class PlainLines:
 Block = PlainLines | list[Row]
 
 
+@dataclass
+class Shortfall:
+    """Why a file lacks rows, once its reader has found that out."""
+
+    file: Path
+    is_allowed: bool
+    cause: str | None = None
+
+    def note(self, cause: str) -> None:
+        if not self.is_allowed:
+            raise AttrbankError(
+                f"{self.file} is cut short, so a search would miss people ({cause}). "
+                "Predict again, or search the rows that it has with --allow-cut-short."
+            )
+        self.cause = self.cause or cause
+
+
 @dataclass(frozen=True)
 class Rows:
     file: Path
     header: list[str]
     blocks: Iterator[Block]
+    shortfall: Shortfall
 
     @property
     def attributes(self) -> dict[str, int]:
@@ -63,16 +81,16 @@ class Rows:
         return {name: place for place, column in enumerate(self.header) if (name := attribute_of(column))}
 
 
-def read_predictions(file: Path) -> Rows:
+def read_predictions(file: Path, allow_cut_short: bool = False) -> Rows:
     if not file.is_file():
         raise AttrbankError(f"There is no file {file}. Search takes what `attrbank predict --out FILE` wrote.")
-    suffix = file.suffix.lower()
+    suffix, shortfall = file.suffix.lower(), Shortfall(file, allow_cut_short)
     if suffix in (".jsonl", ".xlsx", ".xlsm", ".parquet"):
-        rows = _json_lines(file) if suffix == ".jsonl" else _sheet(file)
+        rows = _json_lines(file, shortfall) if suffix == ".jsonl" else _sheet(file)
         names = next(rows, [])
         blocks: Iterator[Block] = _whole_rows(file, rows, len(names))
     else:
-        names, blocks = _separated(file)
+        names, blocks = _separated(file, shortfall)
     header = [from_text(name.strip()) for name in names]
     header = [_respelt(name) if _respelt(name) not in header else name for name in header]
     probabilities = [name for name in header if attribute_of(name)]
@@ -82,19 +100,29 @@ def read_predictions(file: Path) -> Rows:
         )
     if len(set(probabilities)) < len(probabilities):
         raise AttrbankError(f"{file} has the column {max(probabilities, key=probabilities.count)} twice.")
-    return Rows(file, header, blocks)
+    if CUT_SHORT in header and probability_column(CUT_SHORT) not in header:
+        blocks = _noting_marks(blocks, header.index(CUT_SHORT), shortfall)
+    return Rows(file, header, blocks, shortfall)
+
+
+def _noting_marks(blocks: Iterator[Block], place: int, shortfall: Shortfall) -> Iterator[Block]:
+    for rows in blocks:
+        marks = (str(rows[index][place] or "").strip() for index in range(len(rows)))
+        if not shortfall.cause and (cause := next(filter(None, marks), None)):
+            shortfall.note(from_text(cause))
+        yield rows
 
 
 def _respelt(column: str) -> str:
     """One of our own columns as `predict` spells it, whatever its letter case has become."""
     if attribute := attribute_of(column):
         return probability_column(attribute)
-    return column.casefold() if column.casefold() in (IMAGE, SECONDS, *BOX) else column
+    return column.casefold() if column.casefold() in (IMAGE, SECONDS, CUT_SHORT, *BOX) else column
 
 
-def _separated(file: Path) -> tuple[Row, Iterator[Block]]:
+def _separated(file: Path, shortfall: Shortfall) -> tuple[Row, Iterator[Block]]:
     """The header, which is the first line with a probability's column, and the rows below it."""
-    texts = _texts_of_whole_rows(file)
+    texts = _texts_of_whole_rows(file, shortfall)
     start = io.StringIO(next(texts, ""), newline="")
     for line in islice(start, HEADER_WITHIN):
         readings = {mark: next(_cells(file, line, mark), []) for mark in SEPARATORS}
@@ -126,7 +154,7 @@ def _cells(file: Path, text: str, separator: str) -> Iterator[list[str]]:
         raise AttrbankError(f"{file} cannot be read as a table: {error}") from error
 
 
-def _texts_of_whole_rows(file: Path) -> Iterator[str]:
+def _texts_of_whole_rows(file: Path, shortfall: Shortfall) -> Iterator[str]:
     """The file in pieces that end at a line break outside quotes."""
     rest = ""
     for piece in text_pieces(file, "utf-8"):
@@ -138,7 +166,10 @@ def _texts_of_whole_rows(file: Path) -> Iterator[str]:
         rest = text[end:]
         if end:
             yield text[:end]
-    yield rest
+    end = rest.rfind("\n") + 1 or rest.rfind("\r") + 1
+    if rest[end:].strip():  # a number that lost its last digits would still be read
+        shortfall.note("its last row is cut off, or only lacks its line break, which you may add")
+    yield rest[:end]
 
 
 def _whole_rows(file: Path, rows: Iterator[Row], width: int) -> Iterator[list[Row]]:
@@ -163,15 +194,18 @@ def _sheet(file: Path) -> Iterator[Row]:
     return chain([[column.name for column in columns]], zip(*(column.texts() for column in columns), strict=True))
 
 
-def _json_lines(file: Path) -> Iterator[Row]:
+def _json_lines(file: Path, shortfall: Shortfall) -> Iterator[Row]:
     """Records as the rows of the CSV form."""
     header: list[str] = []
     attributes: list[str] = []
-    for number, line in enumerate(stream_lines(file), 1):
+    lines = stream_lines(file)
+    for number, line in enumerate(lines, 1):
         try:
             record = msgspec.json.decode(line, type=dict)
             image, box = record.pop(IMAGE), record.pop("box", ())
             labels, probabilities = record.pop("labels"), record.pop("probabilities")
+            if record.get(CUT_SHORT):  # in files that were joined, the first record may lack it
+                shortfall.note(str(record[CUT_SHORT]))
             if not header:
                 attributes, others, has_box = list(probabilities), list(record), bool(box)
                 header = [IMAGE, *attributes, *map(probability_column, attributes), *BOX * has_box, *others]
@@ -179,4 +213,7 @@ def _json_lines(file: Path) -> Iterator[Row]:
             answers = [*map(labels.__getitem__, attributes), *map(probabilities.__getitem__, attributes)]
             yield [image, *answers, *box, *map(record.get, others)]
         except (msgspec.DecodeError, KeyError, TypeError, AttributeError) as error:
+            if header and isinstance(error, msgspec.DecodeError) and not next(lines, ""):
+                shortfall.note("its last record is cut off")
+                return
             raise AttrbankError(f"{file}, line {number}: this is no record of `attrbank predict` ({error}).") from error
