@@ -99,10 +99,9 @@ def test_every_format_of_boxes_finds_the_same_frames(exported, street):
             assert np.sort(found, axis=0) == pytest.approx(np.sort(expected, axis=0), abs=1e-5), (name, arguments)
 
 
-def test_how_frames_are_counted_is_said_and_can_be_stated(exported, street):
+def test_how_frames_are_counted_can_be_stated(exported, street):
     Path("boxes.csv").write_text("frame,x,y,w,h\n3,0,0,48,96")
-    assert "count frames from 1" in cli("predict", exported, "street.mkv", "--boxes", "boxes.csv").stderr
-    assert predicted(exported, "street.mkv", "--boxes", "boxes.csv")[0]["seconds"] == 0.2
+    assert predicted(exported, "street.mkv", "--boxes", "boxes.csv", "--first-frame", 1)[0]["seconds"] == 0.2
     assert predicted(exported, "street.mkv", "--boxes", "boxes.csv", "--first-frame", 0)[0]["seconds"] == 0.3
     Path("frames/2.png").unlink()  # which must not shift the others
     done = cli("predict", exported, "frames", "--boxes", "tracks.txt", "--out", "out.csv", status=3)
@@ -213,7 +212,9 @@ def test_nothing_in_a_folder_is_passed_over_in_silence(trained, exported):
     assert [row["image"] for row in read_csv("out.csv")] == read == list(map(str, images_under(Path("photos"))))
     for words in ("phone.HEIC: not an image", "moving.gif is an animation", "scene.jpg looks like a whole scene"):
         assert words in done.stderr
-    assert all(words in done.stderr for words in ("1 videos", "1 .doc", "photos/up", "photos/alias", "photos/twice"))
+    assert all(
+        words in done.stderr for words in ("clip.mp4: a video", "1 .doc", "photos/up", "photos/alias", "photos/twice")
+    )
     assert cli("predict", exported, "photos/own").stderr == ""
 
 

@@ -18,7 +18,9 @@ from attrbank.inference.sources.inputs import open_inputs
 from attrbank.settings.data import DataSettings
 from attrbank.settings.values import flatten, to_settings
 
-TABLE_SETTINGS = tuple(f"data.{name}" for name in ("encoding", "sheet", "image_column", "box_columns", "box_format"))
+TABLE_SETTINGS = tuple(
+    f"data.{name}" for name in ("encoding", "sheet", "image_column", "box_columns", "box_format", "metadata")
+)
 
 
 class PredictAnswer(TypedDict):
@@ -27,6 +29,7 @@ class PredictAnswer(TypedDict):
     failed: int
     failures: list[dict[str, str]]
     engine: str
+    cut_short: NotRequired[str]
     groups: NotRequired[int]
     untracked: NotRequired[int]
     predictions: NotRequired[list[Record]]
@@ -53,7 +56,8 @@ def predict_files(
     `by` is a column of the boxes or a table, such as "track": each of its values gets one record, from pooled logits.
     `settings` say how to read tables, as in {"data.box_format": "size"}. `engine` is as in `load_model`.
     Records go to `out` (.csv or .jsonl), or else to `on_record`, or else into the result's `predictions`.
-    Gives the numbers of crops `predicted` and `failed`, and the first 100 `failures`.
+    Gives the numbers of crops `predicted` and `failed`, and the first 100 `failures`. If a video or a sequence lost
+    frames, `cut_short` gives the cause, as does a column of that name in `out`.
     """
     paths = _paths(inputs)
     if out and Path(out).suffix.lower() not in (".csv", ".jsonl"):
@@ -74,7 +78,7 @@ def predict_files(
         records = layout.of_crops(stream.batches(found.frames))
     kept: list[Record] = []
     if out:
-        layout.write(Path(out), records)
+        layout.write(Path(out), records, stream.tally)
     else:
         for record in records:
             (on_record or kept.append)(record)
@@ -85,6 +89,8 @@ def predict_files(
         "failures": stream.tally.failures,
         "engine": runner.engine.name,
     }
+    if stream.tally.cut_short:
+        answer["cut_short"] = stream.tally.cut_short
     if pool:
         answer.update({"groups": len(pool.groups), "untracked": pool.untracked})
     if not (out or on_record):

@@ -50,7 +50,7 @@ def decode(bundle: Bundle, frame: Frame) -> list[Decoded]:
     try:
         image, has_more_frames = (source.image(), False) if isinstance(source, VideoFrame) else open_first_frame(source)
     except UnreadableImage as error:
-        return [Decoded(origins[0], Unread(str(error)))]
+        return [Decoded(origins[0], Unread(str(error), cuts_short=frame.crops[0].frame is not None))]
     return [_cut_out(bundle, image, origin, has_more_frames) for origin in origins]
 
 
@@ -63,7 +63,7 @@ def _cut_out(bundle: Bundle, image: Image.Image, origin: Origin, has_more_frames
     try:
         return Decoded(origin, bundle.pixels(cropped(image, box)), remarks + (Remark.CUT,) * is_cut)
     except UnreadableImage as error:
-        return Decoded(origin, Unread(str(error)))
+        return Decoded(origin, Unread(str(error), cuts_short=False))
 
 
 def looks_like_a_scene(bundle: Bundle, image: Image.Image) -> bool:
@@ -80,11 +80,14 @@ class Tally:
     failed: int = 0
     failures: list[dict[str, str]] = field(default_factory=list)
     remarks: Counter[Remark] = field(default_factory=Counter)
+    cut_short: str | None = None  # the first loss of frames
 
     def readable(self, crops: Iterable[Decoded]) -> Iterator[tuple[Origin, np.ndarray]]:
         for crop in crops:
             if isinstance(crop.pixels, Unread):
                 self._skip(crop.origin, crop.pixels.reason)
+                if crop.pixels.cuts_short and not self.cut_short:
+                    self.cut_short = f"{crop.origin}: {crop.pixels.reason}"
                 continue
             for remark in crop.remarks:
                 self.remarks[remark] += 1

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import chain, count
+from pathlib import Path
 
 import numpy as np
 
@@ -16,10 +17,11 @@ from attrbank.data.sheets import plain_name
 from attrbank.inference.columns import FRAME, IMAGE
 from attrbank.inference.decode import Origin
 from attrbank.inference.predict import Batch
+from attrbank.inference.sources.clips import with_videos
 from attrbank.inference.sources.frames import Crop, Frame, Inputs, Unread
 
 TOTALS_AT_ONCE = 4096
-TRACK_NAMES = ("track", "trackid", "trackerid")
+TRACK_NAMES = ("track", "trackid", "trackerid", "tracklet", "trackletid", "trackno", "tracknum", "tracknumber")
 
 
 @dataclass(slots=True)
@@ -48,6 +50,7 @@ class Group:
 @dataclass
 class Pool:
     column: str
+    track: str | None = None  # the column of tracks, if any
     untracked: int = 0
     groups: dict[tuple[str, str], Group] = field(default_factory=dict)
 
@@ -59,10 +62,24 @@ class Pool:
         if len(matches) != 1:
             advice = nearest(asked, matches or choices) if inputs.columns else " It takes one of a table or of --boxes."
             raise AttrbankError(f"--by: the inputs have no column {asked!r}.{advice}")
-        return cls(matches[0])
+        tracks = (name for name in [*matches, *choices] if plain_name(name) in TRACK_NAMES)
+        return cls(matches[0], next(tracks, None))
 
     def tracked(self, frames: Iterable[Frame]) -> Iterator[Frame]:
-        """Without the crops that belong to nobody, which are counted aloud."""
+        """Drop and count the crops of nobody, and tell the others' videos apart where numbers start afresh in each."""
+        stills = []
+        for frame in self._owned(frames):
+            if self._is_per_video and isinstance(frame.source, Path) and not frame.crops[0].video:
+                stills.append(frame)
+            else:
+                yield frame
+        yield from with_videos(stills, self.track, self._value)
+
+    @property
+    def _is_per_video(self) -> bool:
+        return self.column in (self.track, FRAME)
+
+    def _owned(self, frames: Iterable[Frame]) -> Iterator[Frame]:
         kept = 0
         for frame in frames:
             if isinstance(frame.source, Unread):
@@ -80,21 +97,25 @@ class Pool:
 
     def gather(self, batches: Iterable[Batch], attributes: int) -> list[Group]:
         """The groups, in order of first appearance."""
-        is_track = plain_name(self.column) in TRACK_NAMES or self.column == FRAME
         # Rows of large arrays: a small array for each group would pin the gap that a video's frame left in the heap.
         totals = chain.from_iterable(np.zeros((TOTALS_AT_ONCE, attributes)) for _ in count())
         for origins, logits in batches:
             for origin, row in zip(origins, logits, strict=True):
-                # A tracker numbers each video afresh, where a person's identity holds across them.
-                video = origin.image if is_track and origin.seconds is not None else ""
-                key = (video, self._value(origin.image, origin.crop))
+                key = (self._scope(origin), self._value(origin.image, origin.crop))
                 if key not in self.groups:
                     frame = _frame(origin)
                     self.groups[key] = Group(origin, dict(origin.crop.columns), next(totals), frame, frame)
                 self.groups[key].add(origin, row, self.column)
-        if len({video for video, _ in self.groups}) > 1:
-            log.info(f"Taking a {self.column} to lie within one video.")
+        if self._is_per_video and (videos := len({video for video, _ in self.groups})) > 1:
+            log.info(f"Keeping each {self.column} within one of {videos:,} videos or folders.")
         return list(self.groups.values())
+
+    def _scope(self, origin: Origin) -> str:
+        """Where its value is unique. A person's identity holds across videos, and a name starts at its table."""
+        folder = str(Path(origin.crop.table).parent) if origin.crop.table else "."
+        if self._is_per_video:
+            return origin.crop.video or f"{folder}/{origin.image}"
+        return folder if self.column == IMAGE else ""
 
     def _value(self, image: str, crop: Crop) -> str:
         """Empty for a crop of nobody."""

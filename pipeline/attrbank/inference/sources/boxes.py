@@ -7,18 +7,14 @@ from pathlib import Path
 import numpy as np
 
 from attrbank.core.errors import AttrbankError
-from attrbank.core.log import log
 from attrbank.data.box_rows import BoxRows, read_box_rows
 from attrbank.data.columns import FRAME_NAMES, canonical_key
 from attrbank.data.sheets import plain_name
 from attrbank.inference.columns import FRAME
+from attrbank.inference.sources.clips import VIDEO_COLUMN
 from attrbank.inference.sources.frames import Crop
 from attrbank.inference.sources.video import is_video_name
 from attrbank.settings.data import DataSettings
-
-SEQUENCE_NAMES = frozenset(
-    word + ending for word in ("video", "clip", "sequence", "seq", "camera", "cam") for ending in ("", "id", "name")
-)
 
 
 @dataclass(frozen=True)
@@ -47,11 +43,11 @@ class Boxes:
             file, rows.boxes, files, frames, next((first for first in known if first is not None), None), columns
         )
 
-    def counted_from(self) -> int:
-        if self.first_frame is None:
-            log.info(f"Taking {self.file.name} to count frames from 1. If it counts from 0, say --first-frame 0.")
-            return 1
-        return self.first_frame
+    def unknown_start(self) -> AttrbankError:
+        return AttrbankError(
+            f"{self.file} has no box in frame 0, so it may count frames from 0 or from 1. "
+            "Say which with --first-frame 0 or --first-frame 1."
+        )
 
     def crops(self, rows: np.ndarray) -> list[Crop]:
         frames = [None] * len(rows) if self.frames is None else self.frames[rows].tolist()
@@ -101,7 +97,7 @@ def _take_videos(file: Path, columns: dict[str, list[str]]) -> list[str] | None:
         if all(map(is_video_name, cells)):
             return [cell.replace("\\", "/") for cell in columns.pop(name)]
     for name, cells in columns.items():
-        if plain_name(name) in SEQUENCE_NAMES and len(set(cells)) > 1:
+        if VIDEO_COLUMN.fullmatch(plain_name(name)) and len(set(cells)) > 1:
             raise AttrbankError(
                 f"{file} has boxes of {len(set(cells)):,} videos, going by its column {name!r}. "
                 "Write each video's file name there, extension included, or make a file of boxes for each."

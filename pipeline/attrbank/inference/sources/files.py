@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
-from attrbank.data.boxes import BOX_NAMES
+from attrbank.data.boxes import find_box_columns
 from attrbank.data.columns import ROLE_NAMES, find_roles, frame_column, frame_numbers, image_names
 from attrbank.data.images import is_image_name, is_unread_image_name
 from attrbank.data.readers.lists import listed_path
@@ -16,41 +18,39 @@ from attrbank.data.sheets import TABLE_SUFFIXES, Sheet, plain_name, read_sheet
 from attrbank.data.text import stream_lines
 from attrbank.data.walk import files_under
 from attrbank.inference.columns import FRAME
-from attrbank.inference.sources.frames import Crop, Frame, Inputs
+from attrbank.inference.sources.frames import Crop, Frame, Inputs, Unread
 from attrbank.inference.sources.video import is_video_name
 from attrbank.settings.data import DataSettings
 
 
-def files_of(path: Path, settings: DataSettings, wants_videos: bool) -> Inputs:
+def files_of(path: Path, settings: DataSettings, has_boxes: bool, wants_videos: bool) -> Inputs:
     """A frame for each file, a video too. A folder's videos count only if the caller `wants_videos`."""
     suffix = path.suffix.lower() if path.is_file() else ""
     if path.is_dir():
-        frames = _folder(path, wants_videos)
+        frames = _folder(path, has_boxes, wants_videos)
         if (first := next(frames, None)) is None:
             raise AttrbankError(
                 f"There are no {'images or videos' if wants_videos else 'images'} in {path} or below it."
             )
         return Inputs(chain([first], frames))
     if suffix in TABLE_SUFFIXES:
-        return _table(path, settings)
+        return _table(path, settings, has_boxes)
     if suffix in (".txt", ".lst"):
         has_video = any(is_video_name(listed_path(line)) for line in stream_lines(path, settings.encoding))
         return Inputs(_listed(path, settings), has_video=has_video)
     return Inputs(iter([Frame(str(path), path)]), has_video=is_video_name(path.name))
 
 
-def _folder(folder: Path, wants_videos: bool) -> Iterator[Frame]:
+def _folder(folder: Path, has_boxes: bool, wants_videos: bool) -> Iterator[Frame]:
     """Images in formats that are not read are given too, so that each is reported as skipped."""
-    others, videos = Counter[str](), 0
+    others = Counter[str]()
     for path in files_under(folder):
         if is_image_name(path.name) or is_unread_image_name(path.name) or (wants_videos and is_video_name(path.name)):
             yield Frame(str(path), path)
-        elif is_video_name(path.name):
-            videos += 1
+        elif is_video_name(path.name) and not has_boxes:
+            yield Frame(str(path), Unread("a video is read only where it is named as an input", cuts_short=False))
         else:
             others[path.suffix.lower() or "with no extension"] += 1
-    if videos:
-        log.warning(f"Passed over {videos:,} videos in {folder}. A video is read where it is named as an input.")
     if others:
         kinds = ", ".join(f"{count:,} {suffix}" for suffix, count in others.most_common(5))
         log.info(f"Passed over {others.total():,} other files in {folder} ({kinds}).")
@@ -62,7 +62,7 @@ def _listed(file: Path, settings: DataSettings) -> Iterator[Frame]:
         yield Frame(name, Path(name) if os.path.exists(name) and not os.path.exists(beside) else beside)  # noqa: PTH110
 
 
-def _table(file: Path, settings: DataSettings) -> Inputs:
+def _table(file: Path, settings: DataSettings, has_boxes: bool) -> Inputs:
     key_names = {*ROLE_NAMES["image"], plain_name(settings.image_column or "image")}
     sheet = read_sheet(file, key_names, settings.encoding, settings.sheet)
     image = find_roles(sheet, settings, ("image",)).get("image")
@@ -72,15 +72,18 @@ def _table(file: Path, settings: DataSettings) -> Inputs:
     has_video = any(map(is_video_name, image.values))
     if has_video and frame:
         raise AttrbankError(f"{file} names frames of videos. Give it a box in each row, and put it after --boxes.")
-    _warn_of_boxes(sheet)
+    if not has_boxes:
+        _refuse_boxes(sheet, settings)
     numbers = frame_numbers(sheet, frame) if frame else None
     taken = {image.name, "", FRAME if frame and frame.name == FRAME else ""}
+    table = str(file)
     carried = [column for column in sheet.columns if column.name not in taken]
 
     def frames() -> Iterator[Frame]:
         for row, name in enumerate(names):
             cells = {column.name: column.values[column.codes[row]] for column in carried}
-            yield Frame(name, file.parent / name, [Crop(None, None if numbers is None else int(numbers[row]), cells)])
+            number = None if numbers is None else int(numbers[row])
+            yield Frame(name, file.parent / name, [Crop(None, number, cells, table)])
 
     columns = [column.name for column in carried]
     if len(set(columns)) < len(columns):
@@ -88,7 +91,11 @@ def _table(file: Path, settings: DataSettings) -> Inputs:
     return Inputs(frames(), columns, has_frame_numbers=frame is not None, has_video=has_video)
 
 
-def _warn_of_boxes(sheet: Sheet) -> None:
-    names = {plain_name(column.name) for column in sheet.columns}
-    if box := next((box for box in [*BOX_NAMES, ("bbox",)] if names >= set(box)), None):
-        log.warning(f"{sheet.file} has {','.join(box)}, but only a file after --boxes is used to crop.")
+def _refuse_boxes(sheet: Sheet, settings: DataSettings) -> None:
+    """Its images may be whole frames, or crops that were cut by these boxes."""
+    if box := find_box_columns(sheet, replace(settings, box_format="corners")):
+        names = [column.name for column in box.columns]
+        raise AttrbankError(
+            f"{sheet.file} has boxes in {','.join(names)}. To crop them, put it after --boxes. "
+            f"If its images are cropped already, add --set data.metadata={','.join(names)}"
+        )

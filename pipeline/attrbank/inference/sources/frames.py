@@ -16,11 +16,14 @@ class Crop:
     box: Box | None = None
     frame: int | None = None  # its frame's number, counted as the input counts
     columns: Mapping[str, str] = field(default_factory=dict)  # the input's other cells
+    table: str = ""  # the input that lists it, if that is a table
+    video: str = ""  # equal for the crops of one video, where that is known
 
 
 @dataclass(frozen=True)
 class Unread:
     reason: str
+    cuts_short: bool = True  # whether frames of a video or a sequence were lost
 
 
 @dataclass(frozen=True, slots=True)

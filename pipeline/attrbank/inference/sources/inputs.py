@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from attrbank.core.errors import AttrbankError, listing
+from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
 from attrbank.data.matching import PathIndex
 from attrbank.inference.sources.boxes import Boxes
 from attrbank.inference.sources.files import files_of
-from attrbank.inference.sources.frames import Crop, Frame, Inputs
-from attrbank.inference.sources.sequences import boxed_frames, boxed_images, whole_frames
+from attrbank.inference.sources.frames import Crop, Frame, Inputs, Unread
+from attrbank.inference.sources.sequences import boxed_frames, boxed_images, counted_on, whole_frames
 from attrbank.inference.sources.video import is_video_name
 from attrbank.settings.data import DataSettings
 
@@ -26,7 +26,7 @@ def open_inputs(
         raise AttrbankError("Name what to predict for: images, folders, list files, tables or videos.")
     boxes = Boxes.read(box_file, settings, first_frame) if box_file else None
     names_videos = bool(boxes and boxes.files and any(map(is_video_name, set(boxes.files))))
-    listed = [files_of(path, settings, names_videos) for path in paths]
+    listed = [files_of(path, settings, bool(boxes), names_videos) for path in paths]
     files = chain.from_iterable(each.frames for each in listed)
     columns = [name for each in listed for name in each.columns]
     has_video = any(each.has_video for each in listed) or names_videos
@@ -38,8 +38,6 @@ def open_inputs(
         raise AttrbankError(f"Both {box_file} and a table among the inputs have the column {shared[0]!r}. Rename one.")
     if names_videos and boxes.frames is None:
         raise AttrbankError(f"{box_file} names videos, so it needs a column called frame, with the frames' numbers.")
-    if names_videos:
-        boxes = replace(boxes, first_frame=boxes.counted_from())
     frames = _by_name(files if paths else None, boxes) if boxes.files else _by_number(list(files), boxes)
     columns = list(dict.fromkeys([*boxes.columns, *columns]))
     return Inputs(frames, columns, True, has_numbers or boxes.frames is not None, has_video)
@@ -47,7 +45,9 @@ def open_inputs(
 
 def _without_boxes(files: Iterator[Frame], first_frame: int) -> Iterator[Frame]:
     for file in files:
-        yield from whole_frames(file, first_frame) if is_video_name(file.name) else [file]
+        yield from (
+            whole_frames(file, first_frame) if is_video_name(file.name) and isinstance(file.source, Path) else [file]
+        )
 
 
 def _by_number(files: list[Frame], boxes: Boxes) -> Iterator[Frame]:
@@ -58,7 +58,8 @@ def _by_number(files: list[Frame], boxes: Boxes) -> Iterator[Frame]:
             f"{boxes.file} knows frames by number alone. Name the one video that it is of, or the folder of its frames."
         )
     if videos:
-        frames = boxed_frames(videos[0], boxes, np.arange(len(boxes.edges)), boxes.counted_from())
+        rows = np.arange(len(boxes.edges))
+        frames = boxed_frames(videos[0], counted_on([(videos[0], rows)], boxes), rows)
     else:
         frames = boxed_images(files, boxes)
     cells = {file.name: file for file in files if file.crops[0].columns}
@@ -69,14 +70,19 @@ def _by_name(files: Iterator[Frame] | None, boxes: Boxes) -> Iterator[Frame]:
     """With no `files`, the names are paths from the folder of the boxes."""
     rows_of = boxes.by_file()
     beside = ((Frame(name, boxes.file.parent / name), name) for name in rows_of)
-    for file, name in beside if files is None else _matched(files, list(rows_of)):
-        if not is_video_name(file.name):
-            yield _with_cells(replace(file, crops=boxes.crops(rows_of[name])), file)
-        elif boxes.frames is None:
-            raise AttrbankError(f"{file.name} is a video, so {boxes.file} needs a column called frame.")
+    named = list(beside if files is None else _matched(files, list(rows_of)))
+    if videos := [(file, rows_of[name]) for file, name in named if is_video_name(file.name)]:
+        if boxes.frames is None:
+            raise AttrbankError(f"{videos[0][0].name} is a video, so {boxes.file} needs a column called frame.")
+        boxes = counted_on(videos, boxes)
+    for file, name in named:
+        if is_video_name(file.name):
+            yield from (_with_cells(frame, file) for frame in boxed_frames(file, boxes, rows_of[name]))
         else:
-            frames = boxed_frames(file, boxes, rows_of[name], boxes.counted_from())
-            yield from (_with_cells(frame, file) for frame in frames)
+            yield _with_cells(replace(file, crops=boxes.crops(rows_of[name])), file)
+    found = {name for _, name in named}
+    lost = Unread("it has boxes, but is not among the inputs", cuts_short=boxes.frames is not None)
+    yield from (Frame(name, lost, boxes.crops(rows)) for name, rows in rows_of.items() if name not in found)
 
 
 def _with_cells(frame: Frame, listed: Frame | None) -> Frame:
@@ -85,7 +91,12 @@ def _with_cells(frame: Frame, listed: Frame | None) -> Frame:
         return frame
     own = listed.crops[0]
     crops = [
-        replace(crop, frame=own.frame if crop.frame is None else crop.frame, columns={**crop.columns, **own.columns})
+        replace(
+            crop,
+            frame=own.frame if crop.frame is None else crop.frame,
+            columns={**crop.columns, **own.columns},
+            table=own.table,
+        )
         for crop in frame.crops
     ]
     return replace(frame, crops=crops)
@@ -107,5 +118,3 @@ def _matched(files: Iterator[Frame], names: list[str]) -> Iterator[tuple[Frame, 
             yield file, names[match]
     if without:
         log.warning(f"{without:,} files have no box, and were passed over.")
-    if unused := [name for number, name in enumerate(names) if number not in used]:
-        log.warning(listing("These files have boxes, but are not among the inputs:", unused))

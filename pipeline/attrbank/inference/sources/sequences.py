@@ -1,7 +1,7 @@
 """Boxes that are known by a frame's number, laid on a video or on its frames as images."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +12,7 @@ from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
 from attrbank.inference.sources.boxes import Boxes
 from attrbank.inference.sources.frames import Frame, Unread
-from attrbank.inference.sources.video import UnreadableVideo, video_frames
+from attrbank.inference.sources.video import UnreadableVideo, count_frames, video_frames
 
 
 def whole_frames(video: Frame, first: int) -> Iterator[Frame]:
@@ -25,16 +25,28 @@ def whole_frames(video: Frame, first: int) -> Iterator[Frame]:
         yield Frame(video.name, Unread(str(error)))
 
 
-def boxed_frames(video: Frame, boxes: Boxes, rows: np.ndarray, first: int) -> Iterator[Frame]:
+def counted_on(videos: Iterable[tuple[Frame, np.ndarray]], boxes: Boxes) -> Boxes:
+    """The boxes with their first frame known. One that is numbered as high as its video is long counts from 1."""
+    assert boxes.frames is not None
+    if boxes.first_frame is not None:
+        return boxes
+    for video, rows in videos:
+        assert isinstance(video.source, Path)
+        if count_frames(video.source) == boxes.frames[rows].max():
+            return replace(boxes, first_frame=1)
+    raise boxes.unknown_start()
+
+
+def boxed_frames(video: Frame, boxes: Boxes, rows: np.ndarray) -> Iterator[Frame]:
     """The frames of a video that have one of these boxes. It is read as far as the last of them."""
-    assert isinstance(video.source, Path)
+    assert isinstance(video.source, Path) and boxes.first_frame is not None
     left, count = len(rows), 0
     try:
         with closing(video_frames(video.source)) as frames:
             for number, in_frame in boxes.by_frame(rows):
                 for frame in frames:
                     count += 1
-                    if first + frame.index == number:
+                    if boxes.first_frame + frame.index == number:
                         yield Frame(video.name, frame, boxes.crops(in_frame))
                         left -= len(in_frame)
                         break
@@ -52,7 +64,7 @@ def boxed_images(images: list[Frame], boxes: Boxes) -> Iterator[Frame]:
     missing = []
     for number, rows in boxes.by_frame(np.arange(len(boxes.edges))):
         if number in by_number:
-            yield replace(by_number[number], crops=boxes.crops(rows))
+            yield replace(by_number[number], crops=[replace(crop, video=str(boxes.file)) for crop in boxes.crops(rows)])
         else:
             missing.append((number, len(rows)))
     if missing:
@@ -76,12 +88,26 @@ def _numbered(images: list[Frame], boxes: Boxes) -> dict[int, Frame]:
             raise AttrbankError(
                 f"{other.name} and {image.name} could each be frame {number}. Name the folder of one video's frames."
             )
-    lowest = min(by_number)
+    lowest, shift = min(by_number), 0
     # Names from 0 or 1 start at the video's start, whichever the boxes count from. Any others are frames' numbers.
-    shift = boxes.first_frame - lowest if lowest <= 1 and boxes.first_frame is not None else 0
-    advice = "" if boxes.first_frame is not None else " --first-frame says what it calls the first frame."
-    log.info(f"Taking {by_number[lowest].name} as frame {lowest + shift} of {boxes.file.name}.{advice}")
+    if lowest <= 1:
+        if (first := boxes.first_frame) is None:
+            first = _first_frame({number - lowest for number in by_number}, boxes)
+        shift = first - lowest
+    log.info(f"Taking {by_number[lowest].name} as frame {lowest + shift} of {boxes.file.name}.")
     return {number + shift: image for number, image in by_number.items()}
+
+
+def _first_frame(indices: set[int], boxes: Boxes) -> int:
+    """The one count that fits the images at these `indices` from 0. A missing image or two is no evidence."""
+    assert boxes.frames is not None
+    frames = set(boxes.frames.tolist())
+    if max(frames) == max(indices) + 1:
+        return 1
+    for first in (0, 1):  # as where every tenth frame was kept
+        if len(frames) > 2 and all(frame - first in indices and frame - 1 + first not in indices for frame in frames):
+            return first
+    raise boxes.unknown_start()
 
 
 def _counters(digits: list[list[str]]) -> list[int]:
