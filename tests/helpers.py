@@ -150,8 +150,8 @@ def write_rows(path, header, rows):
 
 
 def draw_images(folder, names, size=(24, 40)):
-    rng = np.random.default_rng(0)
     for name in names:
+        rng = np.random.default_rng(list(f"{Path(folder).name}/{name}".encode()))  # so that no two are copies
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(rng.integers(256, size=(size[1], size[0], 3), dtype=np.uint8)).save(folder / name, "PNG")
 

@@ -1,6 +1,7 @@
 """The public names, arguments, flags, settings and JSON keys, held to interface.txt.
 
-A released line never leaves that file. To record an addition, run this test with ATTRBANK_RECORD=1.
+A released line leaves that file only with an upgrade step in the changelog.
+ To record an addition, run this test with ATTRBANK_RECORD=1.
 """
 
 import dataclasses
@@ -104,6 +105,7 @@ def json_lines(tiny):
         "suggest": ["few.csv", *demo],
         "relabel": ["fix.csv", "--bank", tiny.bank, "--cache", "children"],
         "bank add": ["photos", "--bank", tiny.bank, "--cache", shutil.copytree(tiny.cache, "copy")],
+        "bank labels": [*demo, "--out", "labels.csv"],
         "show": [tiny.result["key"], *demo[2:]],
         "name": [tiny.result["key"], "first", *demo[2:]],
         "search": ["predictions.csv", "--where", "hat"],

@@ -11,8 +11,8 @@ import attrbank
 from attrbank.commands.request import Request
 from attrbank.network.backbone import freeze_layers
 from attrbank.network.factory import blank_network
-from attrbank.settings.values import to_settings, within
-from attrbank.store.keys import draft_manifest
+from attrbank.settings.values import to_flat, to_settings, within
+from attrbank.store.keys import differences
 from attrbank.store.kinds import KINDS
 from attrbank.store.model_spec import HISTORY, SPEC, Epoch, NetworkSpec
 from attrbank.store.result import Result
@@ -30,8 +30,8 @@ def figures(request):
     return json.loads(Path("cache/figures.json").read_text())
 
 
-def only_in(release):
-    return pytest.mark.parametrize("figures", [SPECIMENS / release], indirect=True, ids=[release])
+def only_in(*releases):
+    return pytest.mark.parametrize("figures", [SPECIMENS / name for name in releases], indirect=True, ids=releases)
 
 
 def assert_same(found, recorded, tolerance=1e-6):
@@ -59,14 +59,14 @@ def test_the_head_gives_its_figures(figures):
     assert_same(attrbank.evaluate("cache/head", resamples=0)["metrics"], figures["head"])
 
 
-@only_in("2")
+@only_in("2", "3")
 def test_a_name_and_a_changed_fine_tuned_bank_give_their_figures(figures):
     assert_same(attrbank.show_result("chosen")["metrics"], figures["head"])
     assert attrbank.verify_bank(bank="cache/fine-tuned-bank")["ok"]
     assert_same(attrbank.run_refit(bank="cache/fine-tuned-bank")["metrics"], figures["fine-tuned-bank"], 0.01)
 
 
-@only_in("2")
+@only_in("2", "3")
 def test_a_bank_of_two_rounds_gives_its_figures(figures):
     assert attrbank.verify_bank(bank="cache/two-round-bank")["ok"]
     answer = attrbank.run_refit(bank="cache/two-round-bank")
@@ -74,9 +74,9 @@ def test_a_bank_of_two_rounds_gives_its_figures(figures):
     assert_same(answer["metrics"], figures["two-round-bank"], 0.01)
 
 
-@only_in("2")
+@only_in("2", "3")
 def test_a_head_with_an_evened_vote_predicts_as_recorded(figures):
-    attrbank.export_model("again", from_key="cache/vote-head")
+    attrbank.export_model("again", from_key="cache/vote-head", with_memory=True, calibrate=False)
     found = attrbank.load_model("again", "cpu").predict(SPECIMEN_PIXELS)
     np.testing.assert_allclose(found.probabilities, figures["vote-head"], atol=1e-4)
 
@@ -89,7 +89,7 @@ def test_the_window_head_and_the_sweep_give_their_figures(figures):
 
 
 def test_the_export_and_a_new_one_from_model_and_head_predict_as_recorded(figures):
-    attrbank.export_model("again", from_key="cache/head", operating_point="best-F1", calibrate=True)
+    attrbank.export_model("again", from_key="cache/head", operating_point="best-F1", with_memory=True)
     for folder in ("cache/export", "again"):
         found = attrbank.load_model(folder, "cpu").predict(SPECIMEN_PIXELS)
         np.testing.assert_allclose(found.probabilities, figures["probabilities"], atol=1e-4)
@@ -100,7 +100,7 @@ def test_the_export_and_a_new_one_from_model_and_head_predict_as_recorded(figure
 def test_the_settings_and_the_checkpoint_still_lead_to_the_model(figures):
     model = Result.open("cache/model")
     settings = Request.parse({"dataset": "demo", "config": "cache/settings.toml"}).settings()
-    assert draft_manifest("stage1", settings, model.manifest.inputs).key == model.key
+    assert not differences(model.manifest, within(to_flat(settings), "data", "stage1"))
     assert to_settings(within(model.manifest.settings, "stage1")).stage1 == settings.stage1
     network = blank_network(model.read_json(SPEC, NetworkSpec))
     freeze_layers(network.backbone, settings.stage1.frozen_layers)

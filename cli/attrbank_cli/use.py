@@ -59,7 +59,7 @@ def _export_text(result: Mapping[str, Any]) -> str:
     show_default=True,
     help="fastest, float32, bfloat16 or float16; auto is 16 bits on CUDA.",
 )
-@shared("set")
+@shared("set", "overwrite")
 def predict(as_json: bool, **options: Any) -> None:
     """Run an exported MODEL on images, folders, list files, tables and videos.
 
@@ -96,7 +96,7 @@ def _print_record(record: dict[str, Any]) -> None:
 @click.option("--out", metavar="FILE", help="A .csv file, or an .html gallery of the crops.")
 @click.option("--images", metavar="DIR", help="Where the gallery's paths start.  [default: here, or beside the file]")
 @click.option("--allow-cut-short", is_flag=True, help="Search a file that lost frames or ends in mid-row.")
-@shared()
+@shared("overwrite")
 def search(as_json: bool, **options: Any) -> None:
     """Rank PREDICTIONS by how well they fit a description.
 

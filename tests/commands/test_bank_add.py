@@ -18,8 +18,8 @@ def test_only_new_images_pass_through_the_model_and_known_people_keep_their_spli
     table[:500].to_csv(root / "first.csv", index=False)
     table[450:].to_csv(root / "more.csv", index=False)
     run = attrbank.run_all(dataset=root / "first.csv", config=config, settings=settings)
-    passed, pooled = [], addition._pooled
-    monkeypatch.setattr(addition, "_pooled", lambda network, new: passed.extend(new.images) or pooled(network, new))
+    passed, pooled = [], addition._features
+    monkeypatch.setattr(addition, "_features", lambda *given: passed.extend(given[-1].images) or pooled(*given))
     added = attrbank.add_to_bank(root / "more.csv", from_key=run["stage2"]["key"])
     assert (added["added"], added["skipped"], passed) == (100, 50, table.image[500:].tolist())
     old, new = reader_of(run["stage2"]["path"]), reader_of(added["path"])
@@ -30,7 +30,7 @@ def test_only_new_images_pass_through_the_model_and_known_people_keep_their_spli
     assert np.array_equal(by_name[new.meta.attributes], new.labels)
 
     head = attrbank.run_refit(from_key=added["key"])
-    attrbank.export_model("model", from_key=head["key"])
+    attrbank.export_model("model", from_key=head["key"], with_memory=True)
     scored = attrbank.evaluate("model", dataset=root / "labels.csv", split="test", resamples=0)
     assert scored["metrics"] and head["metrics"] != run["metrics"]
     assert attrbank.add_to_bank(root / "more.csv", from_key=added["key"])["key"] == added["key"]

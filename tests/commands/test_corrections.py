@@ -9,7 +9,19 @@ from PIL import Image
 
 import attrbank
 from attrbank import AttrbankError
-from helpers import cli, dataset_of, look_of, people_table, read_csv, reader_of, refusal, run_quick, write_rows
+from helpers import (
+    SMALL_NETWORK,
+    cli,
+    dataset_of,
+    look_of,
+    people_table,
+    read_csv,
+    reader_of,
+    refusal,
+    run_quick,
+    sampler,
+    write_rows,
+)
 
 LINEAR = {"refit.head": "linear", "refit.operating_point": "default"}
 TABLE = "shop/labels.csv"
@@ -101,7 +113,6 @@ def test_bank_labels_writes_a_table_that_reads_as_the_bank():
     fix(["3.png#2", "unknown"], ["4.png#1", 1])
     bank = reader_of(add_a_stranger()["path"])
     assert "41 images, 2 of them corrected" in cli("bank", "labels", "--dataset", TABLE, "--out", "out/now.csv").stdout
-    shutil.rmtree("cache")
     again, order = dataset_of("out/now.csv"), np.argsort(bank.split, kind="stable")
     assert (again.attributes, again.exclusive) == (bank.meta.attributes, ["bag"])
     assert np.array_equal(again.labels, bank.labels[order]) and np.array_equal(again.split, bank.split[order])
@@ -167,3 +178,13 @@ def test_added_images_get_the_window_features_of_a_whole_run(tiny, features):
     stored = child.shared("window").read()
     assert len(stored) == 601 and stored[0].any()
     np.testing.assert_allclose(stored[-1], stored[0], atol=0.01)
+
+
+def test_a_label_that_was_unknown_reaches_a_fine_tuned_banks_draws():
+    rows = [list(row.values()) for row in read_csv(people_table("shop", 60))]
+    write_rows(TABLE, ["image", "hat", "bag"], rows[:40] + [[row[0], "", ""] for row in rows[40:]])
+    before = reader_of(attrbank.run_all(dataset=TABLE, settings=SMALL_NETWORK)["stage2"]["path"])
+    after = reader_of(fix(*([row[0], 1] for row in rows[40:]))["path"])
+    drawn = [set(bank.names[bank.row_images(0, 1)[sampler(bank).rows[1]]]) for bank in (before, after)]
+    assert drawn[1] - drawn[0] == {row[0] for row in rows[40:]}
+    assert attrbank.verify_bank(dataset=TABLE)["ok"]

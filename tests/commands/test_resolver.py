@@ -63,7 +63,7 @@ def test_a_set_for_a_later_stage_does_not_stick_and_a_recipe_travels_aloud():
         assert essence(answer) == essence(plain)
         assert "refit.steps=20" in done.stderr and answer["resolved"]["settings"]["refit.steps"] == 20
     assert cli_json("refit", *TABLE)["resolved"] == {"bank": seven["bank"], "data": "content", "settings": {}}
-    assert cli_json("export", *TABLE, "--out", "model")["heads"] == [plain["key"]]
+    assert cli_json("export", *TABLE, "--out", "model", "--overwrite")["heads"] == [plain["key"]]
 
 
 def test_export_lists_heads_when_none_is_the_plain_one():
@@ -77,7 +77,7 @@ def test_a_bank_of_the_first_release_prints_all_that_it_passes_on():
     stuck = {"refit.steps": 7, "refit.loss": "bce"}
     write_manifest(Path("bank"), with_fields(manifest, settings=manifest.settings | stuck))
     done = cli("refit", "--bank", "bank", "--json")
-    assert json.loads(done.stdout)["resolved"]["settings"] == stuck
+    assert json.loads(done.stdout)["resolved"]["settings"] == stuck | {"refit.least_labels": 0}
     assert "refit.loss=bce, refit.steps=7" in done.stderr
 
 
@@ -171,8 +171,9 @@ def test_no_figure_includes_training_images_unless_asked():
     assert "--split all" in refusal("evaluate", "model", "--dataset", "a/seen.csv")
     Path("model", IMAGE_DIGESTS).unlink()  # as the first release exported
     write_manifest(Path("model"), Result.open("model").manifest)
-    assert scored("a/labels.csv") == expected
-    assert "too old to know" in cli("evaluate", "model", "--dataset", "a/seen.csv", "--resamples", 0).stderr
+    for split in ([], ["--split", "test"]):
+        assert "does not know its training images" in refusal("evaluate", "model", "--dataset", "a/labels.csv", *split)
+    assert scored("a/labels.csv", "--split", "all")
 
 
 def test_a_model_made_again_leaves_no_bank_in_use():
@@ -189,9 +190,9 @@ def test_a_model_made_again_leaves_no_bank_in_use():
 
 
 @pytest.mark.parametrize("stage", ["stage1", "stage2", "refit"])
-def test_a_raised_algorithm_rebuilds(stage, monkeypatch):
+def test_a_raised_revision_rebuilds(stage, monkeypatch):
     old = cli_json("run", *TABLE)
-    monkeypatch.setitem(STAGES, stage, replace(STAGES[stage], algorithm=2))
+    monkeypatch.setitem(STAGES, stage, replace(STAGES[stage], revision=9))
     assert "`attrbank r" in refusal("export", *TABLE, "--out", "model")
     new = cli_json("run", *TABLE)
     assert new[stage]["key"] != old[stage]["key"] and not new[stage]["reused"]

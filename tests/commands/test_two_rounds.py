@@ -37,7 +37,9 @@ def test_the_second_round_learns_from_validation_and_keeps_the_first_rounds_choi
 
 def test_it_goes_on_from_the_model_of_train_alone(tiny, monkeypatch):
     recipes, train_model = [], fit.train_model
-    monkeypatch.setattr(fit, "train_model", lambda *given: recipes.append(given[1].stage1) or train_model(*given))
+    monkeypatch.setattr(
+        fit, "train_model", lambda *given, **more: recipes.append(given[1].stage1) or train_model(*given, **more)
+    )
     attrbank.run_stage1(**tiny.with_settings(BOTH | {"stage1.final_epochs": 1}))
     assert [(recipe.init, recipe.epochs) for recipe in recipes] == [(str(tiny.model), 1)]
     shutil.rmtree(tiny.model)
@@ -67,12 +69,12 @@ def test_a_copied_bank_still_chooses_without_torch(rounds):
     assert rounds[0]["key"] in done.stdout and "On train alone, val: mA" in done.stdout, done.stderr
     linear = attrbank.run_refit(bank="copy", settings={"refit.operating_point": "best-F1"})
     plain = attrbank.run_refit(bank="copy")
-    assert "first_round" in linear and "first_round" not in plain and linear["metrics"] != plain["metrics"]
+    assert "chosen" in linear and "chosen" not in plain and linear["metrics"] != plain["metrics"]
 
 
 def test_its_export_gives_its_figures(rounds):
     both, cache = rounds[0], Path(rounds[0]["path"]).parents[1]
-    attrbank.export_model("model", from_key=both["key"], cache=cache)
+    attrbank.export_model("model", from_key=both["key"], cache=cache, with_memory=True)
     scored = attrbank.evaluate("model", dataset="demo", cache=cache, settings=BOTH | {"data.demo_images": 600})
     assert scored["metrics"]["refit"]["test"]["mA"] == pytest.approx(both["metrics"]["refit"]["test"]["mA"], abs=0.3)
     assert "then for 2 with validation too" in next(Path("model").glob("*.md")).read_text("utf-8")

@@ -71,7 +71,7 @@ def test_every_command_reads_excels_windows_csv():
 
 @pytest.mark.parametrize("name", ["person's $(echo RAN) kit's", "hats, caps", "2024"])
 def test_printed_options_stay_text_in_a_shell(name):
-    table = table_of([name], ["hat+bag"], ["hat"], ["bag"], ["bag+hat"])
+    table = table_of([name], ["hat+bag"], ["hat"], ["bag"], ["bag+hat"], ["hat"], ["bag"])
     options = re.search(r"Say which: (.*), or --set", refusal("data", "check", "--dataset", table))[1]
     echoed = subprocess.run(["sh", "-c", f"printf '%s\\n' {options}"], capture_output=True, text=True, check=True)
     assert echoed.stdout.splitlines() == shlex.split(options)

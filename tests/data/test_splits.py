@@ -148,7 +148,7 @@ def test_an_added_copy_or_frame_joins_the_split_of_its_original():
 
 
 def test_imported_copies_stay_together():
-    arrays = separable(100)
+    arrays = separable(200)
     np.savez("twice.npz", features=arrays["features"].repeat(2, axis=0), labels=arrays["labels"].repeat(2, axis=0))
     bank = reader_of(attrbank.import_bank("twice.npz")["path"])
     features = bank.shared("pooled").read()[:, 0]

@@ -104,10 +104,12 @@ def test_workbooks_and_parquet():
     assert "cannot be read as .xlsx" in refusal("data", "check", "--dataset", "d.xlsx")
 
 
-def test_a_code_page_must_be_named():
+def test_another_code_page_than_excels_western_one_must_be_named():
     Path("labels.csv").write_bytes(CLEAN.encode("cp1252"))
-    assert "data.encoding=windows-1252" in refusal("data", "check", "--dataset", "labels.csv")
-    assert content(dataset_of("labels.csv", settings={"data.encoding": "windows-1252"})) == EXPECTED
+    assert content(dataset_of("labels.csv")) == EXPECTED
+    Path("labels.csv").write_bytes("image,帽子亖\na.jpg,1\nb.jpg,0".encode("gbk"))
+    assert "data.encoding=gbk" in refusal("data", "check", "--dataset", "labels.csv")
+    assert dataset_of("labels.csv", settings={"data.encoding": "gbk"}).attributes == ["帽子亖"]
 
 
 @pytest.mark.parametrize(
@@ -124,7 +126,7 @@ def test_an_ambiguous_coding_is_never_guessed(values, coding, expected):
     text = "image,split,hat\na.jpg,train,{}\nb.jpg,val,{}".format(*values.split())
     with pytest.raises(AttrbankError, match=f"data.coding.*{coding}"):
         table(text)
-    assert table(text, coding=coding).labels[:, 0].tolist() == expected
+    assert table(text, coding=coding, empty="unknown").labels[:, 0].tolist() == expected
 
 
 @pytest.mark.parametrize(
@@ -266,9 +268,10 @@ def test_data_check_reports_findings(tmp_path):
     draw_images(tmp_path, ["a.jpg", "b.jpg"])
     Path("copy.jpg").write_bytes(Path("a.jpg").read_bytes())
     Path("bad.jpg").write_text("?")
-    table("image,split,id,hat\na.jpg,train,p,1\nb.jpg,train,q,0\nbad.jpg,val,r,\ncopy.jpg,test,p,1\ngone.jpg,test,s,1")
+    table("image,split,id,hat\na.jpg,train,p,1\nb.jpg,train,q,0\nbad.jpg,val,r,\ncopy.jpg,test,p,1\ngone.jpg,test,q,1")
     found = cli_json("data", "check", "--dataset", "labels.csv", status=1)
-    assert found["splits"] == {"train": 2, "val": 1, "test": 2} and found["seen_identity"] == {"val": 0, "test": 1}
+    assert found["splits"] == {"train": 2, "val": 1, "test": 1, "excluded": 1}
+    assert found["seen_identity"] == {"val": 0, "test": 1}
     assert (found["positives"], found["rates"], found["too_rare_to_learn"]) == ({"hat": 3}, {"hat": 0.75}, ["hat"])
     assert found["missing"]["examples"] == ["gone.jpg"] and found["unreadable"]["examples"][0].startswith("bad.jpg")
     assert found["duplicates_across_splits"] == {"count": 1, "examples": [["a.jpg", "copy.jpg"]]}

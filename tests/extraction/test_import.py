@@ -68,7 +68,8 @@ def test_a_plain_timm_models_features_refit_and_sweep(trained):
     features = timm.create_model("test_resnet", num_classes=0)(pixels.permute(0, 3, 1, 2) / 255).detach().numpy()
     options = saved(features=features[::-1], images=dataset.images[::-1])
     bank = cli_json("bank", "import", *options, "--dataset", dataset.root / "labels.csv")["path"]
-    assert np.array_equal(reader_of(bank).read("images/pooled"), features)
+    rows = [dataset.images.index(name) for name in reader_of(bank).names]
+    assert np.array_equal(reader_of(bank).read("images/pooled"), features[rows])
     runs = cli_json("sweep", "--bank", bank, "--grid", "refit.lr=1e-3,1e-2")["runs"]
     assert all(run["metrics"]["refit"]["test"]["mA"] > 55 for run in runs)
     assert cli_json("refit", "--bank", bank)["metrics"]["refit"]["test"]["mA"] > 55

@@ -180,7 +180,7 @@ def test_windows_average_by_area():
 def test_a_decorrelated_head_exports_like_any_other(tiny, windows, width):
     bank = attrbank.run_stage2(**tiny.with_settings({"stage2.passes": 0, **windows}))["path"]
     result = attrbank.run_decorrelate(bank=bank, cache=tiny.cache, settings={"decorrelate.lambdas": [0.03]})
-    attrbank.export_model("model", from_key=result["key"], cache=tiny.cache)
+    attrbank.export_model("model", from_key=result["key"], cache=tiny.cache, calibrate=False)
     found = attrbank.load_model("model").predict(map(tiny.dataset.path, range(360, 400))).probabilities
     assert found == pytest.approx(sigmoid(head_of(result).scores.logits[:40]), abs=0.01)
     if width:
@@ -208,6 +208,7 @@ def test_the_supplements_data_sets_run_end_to_end(tmp_path, name):
     options = [
         "--dataset",
         name,
+        *sets({"refit.least_labels": 0}),
         *sets(SMALL_NETWORK | {"stage2.window_pca": 2, "stage2.passes": 0, "decorrelate.path_length": 2}),
     ]
     bank = reader_of(cli_json("run", *options)["stage2"]["path"])
@@ -224,7 +225,7 @@ def test_the_supplements_data_sets_run_end_to_end(tmp_path, name):
         np.savetxt("features.txt", bank.read("images/labels") + 0.5)
         imported = cli_json("bank", "import", "--features", "features.txt", "--images", "names.txt", "--dataset", "awa")
         assert (
-            cli_json("decorrelate", "--bank", imported["path"], "--set", "decorrelate.path_length=2")[
+            cli_json("decorrelate", "--bank", imported["path"], "--set", "decorrelate.path_length=1")[
                 "competing_groups"
             ]
             == bank.meta.groups

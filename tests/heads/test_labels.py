@@ -75,8 +75,8 @@ def test_extend_gives_no_figure_from_a_handful_and_takes_a_heads_key(monkeypatch
 
 def test_extend_takes_a_table_by_identity_and_a_memory_head(tiny):
     rows = read_csv(tiny.dataset.root / "labels.csv")
-    write_rows("people.csv", ["identity", "cap"], {row["identity"]: row["hat"] for row in rows}.items())
-    write_rows("images.csv", ["image", "cap"], [[row["image"], row["hat"]] for row in rows])
+    write_rows("people.csv", ["identity", "cap"], {row["identity"]: row["long_hair"] for row in rows}.items())
+    write_rows("images.csv", ["image", "cap"], [[row["image"], row["long_hair"]] for row in rows])
     by_image = attrbank.run_extend("images.csv", bank=tiny.bank)
     assert attrbank.run_extend("people.csv", bank=tiny.bank)["key"] == by_image["key"]
     memory = attrbank.run_extend("people.csv", bank=tiny.bank, settings={"refit.head": "memory"})

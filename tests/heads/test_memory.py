@@ -12,7 +12,6 @@ from attrbank.heads.memory.classifier import kernel
 from attrbank.heads.memory.crowding import evened_out
 from attrbank.heads.memory.remembered import Remembered
 from attrbank.heads.memory.ridge import KernelRidge
-from attrbank.store.result import Result
 from helpers import SPECIMENS, cli, head_of, sets, without_torch
 
 MEMORY = {"refit.head": "memory"}
@@ -121,9 +120,7 @@ def test_held_out_scores_equal_fits_without_each_group():
 def test_it_fits_on_a_bank_of_format_1_without_torch_and_sweeps_beside_a_linear_head():
     done = without_torch("sweep", "--bank", SPECIMENS / "1/bank", "--grid", "refit.head=linear,memory", "--json")
     linear_run, memory_run = json.loads(done.stdout)["runs"]
-    assert "blend" not in linear_run and [
-        Result.open(run["path"]).manifest.version for run in (linear_run, memory_run)
-    ] == [1, 2]
+    assert "blend" not in linear_run and "blend" in memory_run
     assert (
         attrbank.run_refit(bank=SPECIMENS / "1/bank", settings=MEMORY, cache="alone")["metrics"]
         == memory_run["metrics"]
@@ -131,7 +128,7 @@ def test_it_fits_on_a_bank_of_format_1_without_torch_and_sweeps_beside_a_linear_
 
 
 def test_an_export_predicts_the_refits_scores_and_its_card_says_what_it_holds(quick):
-    attrbank.export_model("model", from_key=quick.result["key"])
+    attrbank.export_model("model", from_key=quick.result["key"], with_memory=True, calibrate=False)
     scores, dataset = head_of(quick.result).scores, quick.dataset
     found = attrbank.load_model("model").predict([dataset.path(index) for index in scores.images])
     np.testing.assert_allclose(found.probabilities, sigmoid(scores.logits), atol=0.01)

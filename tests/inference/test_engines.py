@@ -103,7 +103,8 @@ def test_int8_is_measured_on_validation_and_does_not_depend_on_the_batch(trained
     compared = cli_json(*command, "--onnx")["int8"]["validation"]
     assert compared["float32"] == pytest.approx(trained.result["metrics"]["refit"]["val"])
     assert compared["int8"] != compared["float32"] and compared["int8"]["mAP"] > compared["float32"]["mAP"] - 5
-    data = ["--dataset", trained.dataset.root / "labels.csv", "--split", "val", "--set", "run.device=cpu"]
+    data = ["--dataset", trained.dataset.root / "labels.csv", "--split", "val"]
+    data += ["--set", "run.device=cpu", "--set", "data.protocol=published"]
     figures = cli_json("evaluate", "small", *data, "--resamples", 0)["metrics"]["refit"]["val"]
     assert figures == pytest.approx(compared["int8"], abs=0.05)
     assert f"| val | int8 | {compared['int8']['mA']:.2f} |" in Path("small/README.md").read_text("utf-8")
@@ -180,3 +181,9 @@ def test_threads_keep_the_order_and_read_only_a_little_ahead():
     source = iter(range(1000))
     results = in_order(lambda number: -number, source, threads=2)
     assert [next(results) for _ in range(3)] == [0, -1, -2] and next(source) < 10
+
+
+def test_a_graph_that_disagrees_with_torch_is_not_written(trained, monkeypatch):
+    monkeypatch.setattr(trace, "TOLERANCE", -1)
+    command = ["export", "--from", trained.result["key"], "--cache", trained.cache, "--out", "model", "--onnx"]
+    assert "differ from torch's" in refusal(*command) and not Path("model").exists()

@@ -20,7 +20,7 @@ def paths_of(dataset, split="test"):
 
 def test_a_moved_export_predicts_what_refit_scored(tiny, tmp_path):
     dataset = tiny.dataset
-    cli("export", "--dataset", "demo", "--cache", tiny.cache, "--out", "first")
+    cli("export", "--dataset", "demo", "--cache", tiny.cache, "--out", "first", "--no-calibrate")
     shutil.rmtree(tiny.cache / "stage1")
     Path("first").rename("moved")
     Path("list.txt").write_text("\n".join(map(str, paths_of(dataset))))
@@ -80,7 +80,8 @@ def test_an_unreadable_image_is_skipped_and_the_status_says_so(trained, exported
 
 def test_a_failed_run_leaves_the_old_output(trained, exported, monkeypatch):
     Path("empty").mkdir()
-    Path("out.csv").write_text("old")
+    cli("predict", exported, trained.dataset.path(0), "--out", "out.csv")
+    old = Path("out.csv").read_text()
     assert "no images in empty" in refusal("predict", exported, "empty", "--out", "out.csv")
     assert "No image could be read" in refusal("predict", exported, "gone.jpg", "--out", "out.csv")
     assert "attrbank export" in refusal("predict", "empty", trained.dataset.path(0))
@@ -95,7 +96,8 @@ def test_a_failed_run_leaves_the_old_output(trained, exported, monkeypatch):
 
     monkeypatch.setattr(Runner, "logits", interrupted)
     cli("predict", exported, trained.dataset.root, "--out", "out.csv", status=130)
-    assert Path("out.csv").read_text() == "old" and sorted(path.name for path in Path().iterdir()) == [
+    assert Path("out.csv").read_text() == old and sorted(path.name for path in Path().iterdir()) == [
+        ".out.csv.attrbank",
         "empty",
         "out.csv",
     ]
@@ -151,7 +153,7 @@ def test_new_attributes_are_fitted_and_exported_with_the_rest(tiny):
     options = ["--dataset", "demo", "--cache", tiny.cache, "--set", "data.coding=1/2"]
     extended = cli_json("extend", "new.csv", *options)
     assert extended["metrics"]["extended"]["test"]["mA"] > 80 and cli_json("extend", "new.csv", *options)["reused"]
-    attrbank.export_model("model", add=[extended["key"]], **tiny.options)
+    attrbank.export_model("model", add=[extended["key"]], calibrate=False, **tiny.options)
     found = attrbank.load_model("model").predict(paths_of(dataset))
     assert found.attributes == [*dataset.attributes, "crimson"]
     assert found.probabilities[:, -1] == pytest.approx(sigmoid(head_of(extended).scores.logits[90:, 0]), abs=0.01)

@@ -215,7 +215,7 @@ def test_nothing_in_a_folder_is_passed_over_in_silence(trained, exported):
     assert all(
         words in done.stderr for words in ("clip.mp4: a video", "1 .doc", "photos/up", "photos/alias", "photos/twice")
     )
-    assert cli("predict", exported, "photos/own").stderr == ""
+    assert cli("predict", exported, "photos/own").stderr.count("\n") == 1  # the device
 
 
 def test_an_images_bytes_are_one_image(trained, exported):

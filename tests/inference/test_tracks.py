@@ -199,7 +199,9 @@ def test_search_refuses_a_file_that_ends_in_mid_row(exported, name):
     write_images("photos/a.png", "photos/b.png", "photos/c.png")
     cli("predict", exported, "photos", "--out", name)
     content = Path(name).read_bytes().rstrip()
-    for lost in (2, 40):
+    Path(name).write_bytes(content)
+    assert attrbank.search_predictions(name, "hat")["searched"] == 3  # it lacks only its last line break
+    for lost in (12, 40):
         Path(name).write_bytes(content[:-lost])
         assert "cut short" in refusal("search", name, "--where", "hat")
         assert attrbank.search_predictions(name, "hat", allow_cut_short=True)["searched"] == 2

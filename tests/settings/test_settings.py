@@ -53,7 +53,7 @@ def test_values_are_read_as_typed(name, text, value):
 def test_bad_settings_are_refused_before_any_work(option, value, words):
     Path("typo.toml").write_text("[stage1]\nepoch = 3")
     Path("broken.toml").write_text("[stage1\n")
-    assert words in refusal("run", "--dataset", "demo", option, value)
+    assert words in refusal("run", *["--dataset", "demo"] * (option != "--dataset"), option, value)
     assert not Path("cache").exists()
 
 

@@ -38,6 +38,7 @@ passes = 0
 
 [refit]
 head = "memory"
+least_labels = 2
 
 [run]
 device = "cpu"
@@ -59,7 +60,7 @@ def vote_head(out):
     shutil.copytree(out / "model", "vote-cache/model")
     head = attrbank.run_refit(bank=out / "bank", settings={"refit.memory": "vote"}, cache="vote-cache")
     shutil.copytree(head["path"], out / "vote-head")
-    attrbank.export_model("vote-export", from_key=head["key"], cache="vote-cache")
+    attrbank.export_model("vote-export", from_key=head["key"], cache="vote-cache", with_memory=True, calibrate=False)
     return attrbank.load_model("vote-export", "cpu").predict(SPECIMEN_PIXELS).probabilities.tolist()
 
 
@@ -75,11 +76,13 @@ def make(out):
     results = {"model": run["stage1"], "bank": changed(run["stage2"]["path"])}
     results["head"] = attrbank.run_refit(bank=results["bank"]["path"])
     head = results["head"]["key"]
-    results["export"] = attrbank.export_model("export", operating_point="best-F1", calibrate=True, from_key=head)
+    results["export"] = attrbank.export_model("export", operating_point="best-F1", with_memory=True, from_key=head)
     shutil.copytree(SPECIMENS / "1/model", "cache/first-model")
     results["fine-tuned-bank"] = changed(SPECIMENS / "1/bank")
     both = settings | {"data.train_on": "train+val"}
-    results["two-round-bank"] = attrbank.run_all(dataset="demo", config=out / "settings.toml", settings=both)["stage2"]
+    results["two-round-bank"] = attrbank.run_all(
+        dataset="demo", config=out / "settings.toml", settings=both, cache="rounds"
+    )["stage2"]
     for name, result in results.items():
         shutil.copytree(result["path"], out / name)
     attrbank.name_result(head, "chosen")

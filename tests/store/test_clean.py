@@ -85,7 +85,7 @@ def test_a_reader_in_another_process_keeps_its_bank_until_it_dies(tiny):
     with holding("Lease", tiny.bank):
         assert kinds(clean(tiny, "--all")["remove"]) == ["head", "pixels"]
     assert kinds(clean(tiny, "--all")["remove"]) == ["bank", "demo images", "model"]
-    assert folder_size(tiny.cache) == 0
+    assert {path.name for path in tiny.cache.rglob("*") if path.is_file()} == {".gitignore"}
 
 
 def test_what_comes_into_use_while_the_user_decides_is_kept(tiny):
@@ -135,4 +135,4 @@ def test_clean_beside_a_running_sweep_changes_none_of_its_results(tiny, monkeypa
 
 def test_no_lock_file_stays(tiny):
     cli("clean", "--all", "--yes")
-    assert [path for path in tiny.cache.rglob("*") if path.is_file()] == []
+    assert {path.name for path in tiny.cache.rglob("*") if path.is_file()} == {".gitignore"}

@@ -25,6 +25,8 @@ def as_of_0_1(folder, settings=None, without=SINCE_0_1):
     content |= {"version": 2, "algorithm": 1, "key": content["key"][::-1], "settings": kept}
     del content["checksum"]
     path.write_text(json.dumps(content | {"checksum": json_digest(content)}))
+    for hints in Path(folder).parent.glob(f".{Path(folder).name}.paths.json"):
+        hints.rename(hints.with_name(f".{content['key']}.paths.json"))
     return Path(folder).rename(Path(folder).with_name(content["key"])).name
 
 

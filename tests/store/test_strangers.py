@@ -89,7 +89,7 @@ def test_no_path_among_its_settings_or_hints_is_followed(private):
     bank, model = forged("bank", into="cache/bank", **pointing), forged("model", **pointing)
     with never_touching(private):
         cli("refit", "--bank", bank, "--workers", 1)
-        cli("refit", "--set", "data.format=table", "--set", "data.name=../private", "--workers", 1)
+        assert "outdated" in refusal("refit", "--set", "data.format=table", "--set", "data.name=../private")
         cli("report", "--bank", bank)
         assert "Cannot find" in refusal("stage2", "--from", model)
 

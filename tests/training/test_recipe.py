@@ -118,7 +118,7 @@ def test_cpu_final_goes_on_from_cpu_bests_model_and_its_export_agrees_in_both_en
     result = attrbank.run_all(config="cpu-final", **options)
     assert attrbank.run_stage1(config="cpu-best", **options)["reused"]
     assert "vote" in result["blend"] and "val" in result["first_round"]
-    attrbank.export_model("model", config="cpu-final", onnx=True, **options)
+    attrbank.export_model("model", config="cpu-final", onnx=True, with_memory=True, calibrate=False, **options)
     scores, dataset = head_of(result).scores, dataset_of(config="cpu-final", **options)
     for engine in ("torch", "onnx"):
         found = attrbank.load_model("model", engine=engine).predict([dataset.path(index) for index in scores.images])

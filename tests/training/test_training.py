@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -13,9 +15,20 @@ from attrbank.network.factory import blank_network, describe_network, load_netwo
 from attrbank.settings.schema import ModelSettings, RunSettings
 from attrbank.settings.values import flatten, to_settings
 from attrbank.store.result import Result
-from attrbank.training import augment, fit
+from attrbank.training import augment, feasibility, fit
 from attrbank.training.initialise import start_from
-from helpers import SMALL_NETWORK, TINY, cli, cli_json, digest_of, interrupt_call, reader_of, refusal, sets
+from helpers import (
+    SMALL_NETWORK,
+    TINY,
+    cli,
+    cli_json,
+    digest_of,
+    interrupt_call,
+    labelled_folder,
+    reader_of,
+    refusal,
+    sets,
+)
 
 PIXELS = np.random.default_rng(0).integers(256, size=(8, 32, 16, 3), dtype=np.uint8)
 
@@ -149,7 +162,38 @@ def test_a_heavy_recipe_on_a_cpu_says_how_long_it_takes(tiny, monkeypatch):
         "run.device": "cpu",
     }
     message = cli("stage1", "--dataset", "demo", "--cache", tiny.cache, *sets(heavy), status=130).stderr
-    assert "would take about" in message and "CONFIG=cpu" in message
+    assert "would take about" in message and "CONFIG=quick" in message
+
+
+def test_a_run_of_over_a_day_needs_a_named_recipe(monkeypatch):
+    labelled_folder(Path("shop"))
+    interrupt_call(monkeypatch, fit, "pretrained_network", 1)
+    monkeypatch.setattr(feasibility, "_seconds_per_image", lambda _: 150)
+    options = ["run", "--dataset", "shop", "--set", "run.device=cpu"]
+    message = refusal(*options)
+    assert all(recipe in message for recipe in ("--config quick", "cpu-best", "paper"))
+    assert "would take about" in cli(*options, "--config", "paper", status=130).stderr
+
+
+@pytest.mark.parametrize("command", [["data", "check"], ["stage1"]])
+@pytest.mark.parametrize("recipe", ["quick", "cpu-best"])
+def test_a_size_that_drops_the_images_edge_is_refused(command, recipe):
+    labelled_folder(Path("shop"))
+    size = sets({"model.height": 128, "model.width": 64, "model.pretrained": False})
+    assert "model.width to 126 and 70" in refusal(*command, "--dataset", "shop", "--config", recipe, *size)
+
+
+def test_every_run_names_its_device_and_precision_and_an_unusable_card(monkeypatch, exported):
+    labelled_folder(Path("shop"))
+    Path("nvidia-smi").touch(0o755)
+    monkeypatch.setenv("PATH", str(Path.cwd()))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    options = ["--dataset", "shop", *sets(SMALL_NETWORK)]
+    for words in (["stage1", *options], ["stage2", *options], ["predict", exported, "shop/images/0.png"]):
+        message = cli(*words).stderr
+        assert "cpu, in float32" in message and "NVIDIA card" in message and "CUDA 13" in message
 
 
 @pytest.mark.parametrize(

@@ -57,6 +57,12 @@ def plain_images(labels: np.ndarray, split: np.ndarray, attribute: int, settings
     ]
 
 
+def unlabelled_images(labels: np.ndarray, split: np.ndarray, attribute: int, settings: Stage2Settings) -> np.ndarray:
+    """The training images with no label for it, whose un-augmented features are kept for `relabel`."""
+    images = np.flatnonzero((split == TRAIN) & (labels[:, attribute] < 0))
+    return at_most(images, settings.max_plain_rows, [settings.seed, PLAIN_CAP, attribute, 2])
+
+
 def at_most(items: np.ndarray, limit: int | None, seed: list[int]) -> np.ndarray:
     """A uniform choice of `limit` of the sorted `items`, still sorted; all of them if they are no more."""
     if limit is None or len(items) <= limit:

@@ -12,7 +12,7 @@ from attrbank.bank.first_round import first_round_in
 from attrbank.bank.meta import BankMeta
 from attrbank.bank.quantise import Quantiser
 from attrbank.core.errors import AttrbankError, nearest
-from attrbank.core.labels import SIDES, TRAIN, VAL, can_choose_on, unseen_identities
+from attrbank.core.labels import LEAST_LABELS, SIDES, TRAIN, VAL, can_choose_on, unseen_identities
 from attrbank.store.result import Result
 
 
@@ -152,10 +152,9 @@ class BankReader:
     def has_validation(self) -> bool:
         return bool((self.split == VAL).any())
 
-    @property
-    def can_choose(self) -> bool:
+    def can_choose(self, least: int = LEAST_LABELS) -> bool:
         """Whether validation has enough labels to choose anything on."""
-        return can_choose_on(self.labels[self.split == VAL])
+        return can_choose_on(self.labels[self.split == VAL], least)
 
     @cached_property
     def first_round(self) -> "BankReader | None":

@@ -11,7 +11,7 @@ from zarr.codecs import ZstdCodec
 
 from attrbank.bank.arrays import COMPRESSION, chunk_length
 from attrbank.bank.centroids import label_statistics
-from attrbank.bank.meta import META_KEY, PLAIN_STEP, BankMeta
+from attrbank.bank.meta import ADDED_STEP, META_KEY, PLAIN_STEP, SPARE, BankMeta
 from attrbank.bank.quantise import FLOAT16_MAX, Quantiser
 from attrbank.core.labels import SIDES
 from attrbank.data.dataset import Dataset
@@ -85,8 +85,12 @@ def write_attribute(
     plain: list[np.ndarray],
     held_out: np.ndarray | None,
     augmented: list[AugmentedRows] | None = None,
+    unlabelled: np.ndarray | None = None,
 ) -> int:
-    """Write an attribute's sides and its validation and test rows. Gives the number of values clipped on the way."""
+    """Write an attribute's sides and its validation and test rows. Gives the number of values clipped on the way.
+
+    The rows of `unlabelled` training images are kept apart, so that `relabel` can give them a side.
+    """
     group, dim, clipped = f"attributes/{attribute}", len(quantiser.scale), 0
     write_group(path, group)
     nothing = AugmentedRows(np.empty((0, dim), quantiser.dtype), np.empty(0, np.int32), np.empty(0, np.int16))
@@ -106,6 +110,11 @@ def write_attribute(
         write_array(path, f"{group}/{side}_image", np.concatenate([images, extra.images]).astype(np.int32))
         steps = np.concatenate([np.full(len(images), PLAIN_STEP), extra.steps])
         write_array(path, f"{group}/{side}_step", steps.astype(np.int16))
+    if unlabelled is not None and len(unlabelled):
+        write_codes(SPARE, unlabelled, nothing.codes)
+        write_array(path, f"{group}/{SPARE}_image", unlabelled.astype(np.int32))
+        steps = np.full(len(unlabelled), ADDED_STEP if augmented else PLAIN_STEP, np.int16)
+        write_array(path, f"{group}/{SPARE}_step", steps)
     if held_out is not None:
         write_codes("held_out", held_out, nothing.codes)
     return clipped

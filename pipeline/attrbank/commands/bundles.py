@@ -3,7 +3,7 @@
 from attrbank.commands.data_match import DataMatcher
 from attrbank.commands.request import Request
 from attrbank.commands.resolver import bank_behind, by_digest
-from attrbank.core.log import log
+from attrbank.core.errors import AttrbankError
 from attrbank.data.known import dataset_known
 from attrbank.evaluation.operating import OperatingPoint
 from attrbank.heads.head import Head
@@ -19,8 +19,8 @@ def bundle_of(request: Request, heads: list[Head], point: OperatingPoint) -> Bun
 def known_images(request: Request, head: Result, model: Result) -> KnownImages | None:
     """The images that a head has seen. A model that kept no digests is helped by its data, if that is at hand."""
     bank = bank_behind(request, head.manifest) if head.manifest.parent else None  # which may have more images
-    if head.manifest.parent and bank is None:
-        log.warning("This head's bank is not here, so any images that were added to it will not be known as its own.")
+    if head.manifest.parent and bank is None and Head.read(head).scores.digests is not None:
+        raise AttrbankError("Images were added to this head's bank, and only it knows them. Name it with --bank.")
     known = (bank and KnownImages.read(bank)) or KnownImages.read(model)
     if known is None and (dataset := DataMatcher(request).at_hand(head.manifest)):
         known = dataset_known(dataset)

@@ -43,7 +43,7 @@ def run_decorrelate(**options: Unpack[FitOptions]) -> DecorrelateAnswer:
     choice = choose_upstream(request, "bank", uses=("decorrelate.",))
     bank, wanted = BankReader(choice.result), choice.settings.decorrelate
     kind, groups = feature_kind(wanted, bank), choose_groups(wanted.groups, bank.meta)
-    if not bank.can_choose and len(wanted.lambdas or range(wanted.path_length)) > 1:
+    if not bank.can_choose(choice.settings.refit.least_labels) and len(wanted.lambdas or range(wanted.path_length)) > 1:
         raise AttrbankError(
             "This bank has too few validation labels to choose lambda on. Give one in decorrelate.lambdas."
         )

@@ -24,7 +24,7 @@ from attrbank.heads.head import Head, read_meta
 from attrbank.heads.points import point_of
 from attrbank.inference.bundle import META, Bundle, ExportMeta
 from attrbank.inference.model import Runner
-from attrbank.inference.scoring import UNFILTERED, picked_splits, recognised_by_rates, rows_to_score, run_on_images
+from attrbank.inference.scoring import UNFILTERED, picked_splits, rows_to_score, run_on_images
 from attrbank.store.known_images import KnownImages
 from attrbank.store.result import Result
 
@@ -158,17 +158,21 @@ class _Scorer:
         self, results: list[Result], dataset: Dataset, splits: list[str]
     ) -> tuple[list[Contender], dict[str, np.ndarray]]:
         bundles = [self._bundle(result) for result in results]
-        known = [self._known(result, bundle, dataset) for result, bundle in zip(results, bundles, strict=True)]
+        known = [self._known(result, bundle) for result, bundle in zip(results, bundles, strict=True)]
+        if not all(known) and (not splits or (dataset.split_is_drawn and splits != ["all"])):
+            raise AttrbankError(
+                "This model does not know its training images, which would be scored with the rest. Export it again "
+                "beside its own data, or name a --split of the data set's own that has none of them, or all."
+            )
         rows = rows_to_score(dataset, splits, [images for images in known if images])
         images = np.unique(np.concatenate(list(rows.values())))
         run = self.request.settings().run
         contenders = [run_on_images(Runner.of(bundle, run), dataset, images) for bundle in bundles]
         return contenders, {name: np.searchsorted(images, indices) for name, indices in rows.items()}
 
-    def _known(self, result: Result, bundle: Bundle, dataset: Dataset) -> KnownImages | None:
+    def _known(self, result: Result, bundle: Bundle) -> KnownImages | None:
         is_head = result.manifest.kind == "head"
-        known = known_images(self.request, result, bundle.model) if is_head else KnownImages.read(result)
-        return known or recognised_by_rates(bundle, dataset)
+        return known_images(self.request, result, bundle.model) if is_head else KnownImages.read(result)
 
     def _head(self, result: Result) -> Head:
         if result.manifest.kind == "export":

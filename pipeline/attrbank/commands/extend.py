@@ -30,7 +30,7 @@ def run_extend(labels: PathLike, **options: Unpack[FitOptions]) -> HeadAnswer:
     digest = hashlib.sha256(new.labels.tobytes()).hexdigest()
     inputs = {
         "labels": json_digest([new.attributes, new.groups, new.exclusive, digest]),
-        "fit": json_digest([refit.head, refit.memory]),
+        "fit": json_digest([refit.head, refit.memory, refit.least_labels]),
     }
     draft = head_draft("extend", choice.result, choice.settings, inputs)
 

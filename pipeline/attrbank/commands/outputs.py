@@ -20,7 +20,7 @@ from attrbank.store.spreadsheet import write_csv
 
 
 class Receipt(msgspec.Struct, frozen=True):
-    """Lies hidden beside an output, and says that nobody has changed it since this command wrote it."""
+    """Lies hidden beside an output, and says which command wrote it with what content."""
 
     command: str
     sha256: str
@@ -42,7 +42,7 @@ class Output:
             raise AttrbankError(f"The output {out} must end in {' or '.join(suffixes)}.")
         if not overwrite and path.is_file() and path.stat().st_size:
             receipt = receipt_of(path)
-            if receipt is None or receipt.command != command:
+            if receipt is None or (receipt.command, receipt.sha256) != (command, file_digest(path)):
                 raise AttrbankError(
                     f"{out} exists, and is not the unedited output of `attrbank {command}`. "
                     "Name another file, or add --overwrite."
@@ -64,14 +64,14 @@ class Output:
 
     def record(self, images: dict[str, str] | None = None) -> None:
         """Note that the file, as it is now, is this command's."""
-        write_json(_receipt_path(self.path), Receipt(self.command, file_digest(self.path), images or {}))
+        readable = {name: digest for name, digest in (images or {}).items() if name.isprintable()}
+        write_json(_receipt_path(self.path), Receipt(self.command, file_digest(self.path), readable))
 
 
 def receipt_of(path: Path) -> Receipt | None:
-    """None unless attrbank wrote this file, and it is unedited."""
+    """None unless attrbank wrote this file."""
     with suppress(OSError, msgspec.DecodeError):
-        receipt = msgspec.json.decode(_receipt_path(path).read_bytes(), type=Receipt)
-        return receipt if receipt.sha256 == file_digest(path) else None
+        return msgspec.json.decode(_receipt_path(path).read_bytes(), type=Receipt)
     return None
 
 

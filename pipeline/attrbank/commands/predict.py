@@ -1,12 +1,13 @@
 """`predict`: run an export on files."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
 from attrbank.commands.options import PathLike
-from attrbank.commands.outputs import check_output
+from attrbank.commands.outputs import Output, check_output
 from attrbank.core.errors import AttrbankError, nearest
 from attrbank.inference.bundle import Bundle
 from attrbank.inference.engines.protocol import Needs
@@ -14,13 +15,17 @@ from attrbank.inference.model import BATCH_SIZE, Runner, open_export, run_settin
 from attrbank.inference.pooling import Pool
 from attrbank.inference.predict import Stream
 from attrbank.inference.records import Layout, Record
+from attrbank.inference.sources.frames import Frame
 from attrbank.inference.sources.inputs import open_inputs
+from attrbank.inference.sources.video import VideoFrame
 from attrbank.settings.data import DataSettings
 from attrbank.settings.values import flatten, to_settings
+from attrbank.store.files import file_digest
 
 TABLE_SETTINGS = tuple(
     f"data.{name}" for name in ("encoding", "sheet", "image_column", "box_columns", "box_format", "metadata")
 )
+DIGEST_LENGTH = 16
 
 
 class PredictAnswer(TypedDict):
@@ -40,6 +45,7 @@ def predict_files(
     inputs: PathLike | Sequence[PathLike],
     *,
     out: PathLike | None = None,
+    overwrite: bool = False,
     boxes: PathLike | None = None,
     by: str | None = None,
     first_frame: int | None = None,
@@ -60,25 +66,27 @@ def predict_files(
     frames, `cut_short` gives the cause, as does a column of that name in `out`.
     """
     paths = _paths(inputs)
-    if out and Path(out).suffix.lower() not in (".csv", ".jsonl"):
-        raise AttrbankError(f"The output {out} must end in .csv or .jsonl.")
     if first_frame not in (None, 0, 1):
         raise AttrbankError(f"The first frame is {first_frame}, expected 0 or 1.")
     if out:
         check_output(out, [*paths, boxes])
+    output = Output.claim(out, "predict", (".csv", ".jsonl"), overwrite) if out else None
     bundle = Bundle.of_export(open_export(model))
     found = open_inputs(paths, Path(boxes) if boxes else None, _table_settings(settings or {}), first_frame)
     pool = None if by is None else Pool.by(by, found)
     runner = Runner.of(bundle, run_settings(device, precision), Needs(engine, baseline=False, streams=True))
     stream, layout = Stream(runner, batch_size), Layout(runner, found, is_pooled=pool is not None)
+    digests: dict[str, str] = {}
+    frames = _noting_digests(found.frames, digests) if output else found.frames
     if pool:
-        batches = stream.batches(pool.tracked(found.frames))
+        batches = stream.batches(pool.tracked(frames))
         records = layout.of_groups(pool.gather(batches, len(bundle.meta.attributes)))
     else:
-        records = layout.of_crops(stream.batches(found.frames))
+        records = layout.of_crops(stream.batches(frames))
     kept: list[Record] = []
-    if out:
-        layout.write(Path(out), records, stream.tally)
+    if output:
+        layout.write(output.path, records, stream.tally)
+        output.record(digests)
     else:
         for record in records:
             (on_record or kept.append)(record)
@@ -96,6 +104,16 @@ def predict_files(
     if not (out or on_record):
         answer["predictions"] = kept
     return answer
+
+
+def _noting_digests(frames: Iterator[Frame], digests: dict[str, str]) -> Iterator[Frame]:
+    """So that a gallery can tell whether a file is still the one that was read."""
+    for frame in frames:
+        file = frame.source.file if isinstance(frame.source, VideoFrame) else frame.source
+        if isinstance(file, Path) and frame.name not in digests:
+            with suppress(OSError, ValueError):  # reported when it is decoded
+                digests[frame.name] = file_digest(file)[:DIGEST_LENGTH]
+        yield frame
 
 
 def _paths(inputs: PathLike | Sequence[PathLike]) -> list[Path]:

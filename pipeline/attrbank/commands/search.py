@@ -4,15 +4,13 @@ from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
 from attrbank.commands.options import PathLike
-from attrbank.commands.outputs import check_output
+from attrbank.commands.outputs import Output, check_output, receipt_of
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
 from attrbank.inference.columns import csv_cells
 from attrbank.inference.search.query import Query
 from attrbank.inference.search.rank import rank
 from attrbank.inference.search.rows import read_predictions
-from attrbank.store.files import replacing
-from attrbank.store.spreadsheet import write_csv
 
 MOST_PICTURES = 2000
 
@@ -31,6 +29,7 @@ def search_predictions(
     *,
     top: int = 20,
     out: PathLike | None = None,
+    overwrite: bool = False,
     images: PathLike | None = None,
     allow_cut_short: bool = False,
 ) -> SearchAnswer:
@@ -41,26 +40,23 @@ def search_predictions(
     folder `images`, or else under the current folder and beside the predictions.
     A file that lost frames or ends in mid-row is refused. With `allow_cut_short`, `cut_short` gives the cause instead.
     """
-    file, target = Path(predictions).expanduser(), Path(out).expanduser() if out else None
-    suffix = target.suffix.lower() if target else None
+    file = Path(predictions).expanduser()
     if top < 1:
         raise AttrbankError(f"--top is {top}, expected 1 or more.")
-    if suffix not in (None, ".csv", ".html"):
-        raise AttrbankError(f"The output {out} must end in .csv or .html.")
-    if suffix == ".html" and top > MOST_PICTURES:
+    if out:
+        check_output(out, [file])
+    output = Output.claim(out, "search", (".csv", ".html"), overwrite) if out else None
+    if output and output.suffix == ".html" and top > MOST_PICTURES:
         raise AttrbankError(f"A gallery holds up to {MOST_PICTURES:,} pictures. Lower --top, or write a .csv file.")
-    if target:
-        check_output(target, [file])
     table = read_predictions(file, allow_cut_short)
     ranking = rank(table, Query.parse(where, list(table.attributes)), top)
-    if target and suffix == ".csv":
-        write_csv(target, list(ranking.matches[0]), (csv_cells(match.values()) for match in ranking.matches))
-    elif target:
+    if output and output.suffix == ".csv":
+        output.write_csv(list(ranking.matches[0]), (csv_cells(match.values()) for match in ranking.matches))
+    elif output:
         from attrbank.report.gallery import render_gallery  # slow to import
 
-        page = render_gallery(ranking, file, [Path(images).expanduser()] if images else [Path(), file.parent])
-        with replacing(target) as temporary:
-            temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
+        folders, receipt = [Path(images).expanduser()] if images else [Path(), file.parent], receipt_of(file)
+        output.write_text(render_gallery(ranking, file, folders, receipt.images if receipt else {}))
     answer: SearchAnswer = {
         "query": ranking.query.wanted,
         "searched": ranking.searched,

@@ -59,7 +59,7 @@ def run_sweep(
     runs = refit_many(request, bank, wanted, losses or {})
     answers = [_run_answer(run, point, choice.result) for run, point in zip(runs, points, strict=True)]
     warn_of_kept(sorted({name for answer in answers for name in answer.get("kept_stage1", [])}))
-    sweep = ranked(runs, points, rank_by, bank.can_choose)
+    sweep = ranked(runs, points, rank_by, bank.can_choose(choice.settings.refit.least_labels))
     table = msgspec.to_builtins(sweep.table)
     draft = draft_manifest(
         "sweep", choice.settings, {"table": json_digest([rank_by, table])}, upstream=choice.result.key

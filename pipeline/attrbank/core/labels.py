@@ -59,6 +59,6 @@ def one_sided(labels: np.ndarray) -> np.ndarray:
     return side_counts(labels).min(axis=1) == 0
 
 
-def can_choose_on(labels: np.ndarray) -> bool:
-    """Whether these validation labels are enough to choose on: some attribute has LEAST_LABELS on each side."""
-    return bool((side_counts(labels).min(axis=1) >= LEAST_LABELS).any())
+def can_choose_on(labels: np.ndarray, least: int = LEAST_LABELS) -> bool:
+    """Whether these validation labels are enough to choose on: some attribute has `least` on each side."""
+    return bool((labels >= 0).any() and (side_counts(labels).min(axis=1) >= least).any())

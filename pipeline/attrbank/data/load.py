@@ -49,8 +49,8 @@ def check_labels(dataset: Dataset, settings: DataSettings) -> None:
     if len(ticked) and settings.empty != "unknown":
         names = ", ".join(dataset.attributes[index] for index in ticked)
         raise AttrbankError(
-            f"In {source}, these have yes and empty cells but never no, so a model would say yes to every image: "
-            f"{names}. If an empty cell means no, add --set data.empty=no. Otherwise label some images no."
+            f"In {source}, these have yes and empty or unknown cells but never no, so a model would say yes to every "
+            f"image: {names}. If an empty cell means no, add --set data.empty=no. Or label some images no."
         )
 
 

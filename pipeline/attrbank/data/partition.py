@@ -45,7 +45,7 @@ def split_by_content(dataset: Dataset, content: Content, val_share: float, test_
 
     edges = np.array([1 - val_share - test_share, 1 - test_share])
     whole_videos = ["" if cut else video for cut, video in zip(is_cut.tolist(), videos, strict=True)]
-    ranks, places = _hashed_places(whole_videos, names, content.files, seed)
+    ranks, order, places = _hashed(whole_videos, names, content.files, seed)
     own = np.searchsorted(edges, places, side="right").astype(np.int8)
     is_anonymous = (people < 0) | bool(dataset.tracks) | is_chained  # a person may come back at any time
     is_timed = is_cut & is_anonymous & (video_numbers >= 0)
@@ -53,14 +53,16 @@ def split_by_content(dataset: Dataset, content: Content, val_share: float, test_
         rows = np.flatnonzero(is_timed & (video_numbers == video))
         times = _times(dataset, rows)
         own[rows] = _stretches(times, edges, with_gaps=bool((people[rows] < 0).all()))
-        ranks[rows], places[rows] = 2, times / (times.max() + 1)
+        ranks[rows], order[rows], places[rows] = 2, times, times / (times.max() + 1)
 
-    leaders = _first_of_each(units, np.lexsort((places, ranks)))
-    split = np.where(np.isin(units, units[is_labelled]), own[leaders], TRAIN).astype(np.int8)
-    wanted = [TRAIN, *[TEST] * bool(test_share), VAL]
-    split = _with_none_empty(split, np.where(is_labelled, units, -1), units, places[leaders], wanted)
+    by_rank = np.lexsort((order, ranks))
+    leaders = _first_of_each(units, by_rank)
+    labelled_leaders = np.unique(leaders[is_labelled])
+    of_leaders = np.full(len(dataset), TRAIN, np.int8)
+    of_leaders[labelled_leaders] = _evened(own[labelled_leaders], places[labelled_leaders], bool(test_share))
+    split = of_leaders[leaders]
     if is_chained.any():  # a track that runs on into the next stretch shares its frames with the people there
-        of_the_frame = np.where(is_timed, own, split[_first_of_each(files, np.lexsort((places, ranks)))])
+        of_the_frame = np.where(is_timed, own, split[_first_of_each(files, by_rank)])
         straddling = files[split != split[_first_of_each(files, np.arange(len(files)))]]
         split[np.isin(files, straddling) & (split != of_the_frame)] = EXCLUDED
     return split
@@ -79,14 +81,18 @@ def _in_majority(units: np.ndarray, is_labelled: np.ndarray) -> np.ndarray:
     return 2 * sizes[units] > max(is_labelled.sum(), 2)
 
 
-def _hashed_places(videos: list[str], names: list[str], files: list[bytes], seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rank of what names each row: its video 0, its person 1 or its file 3. And that name's hash, from 0 to 1."""
+def _hashed(videos: list[str], names: list[str], files: list[bytes], seed: int) -> tuple[np.ndarray, ...]:
+    """The rank of what names each row (its video 0, its person 1, its file 3), and two hashes of that from 0 to 1.
+
+    One picks the row that speaks for a unit. Were it also that row's place, large units would lean to train.
+    """
     ranks, digests = [], []
     for video, name, file in zip(videos, names, files, strict=True):
         rank, key = (0, video.encode()) if video else (1, name.encode()) if name else (3, file)
         ranks.append(rank)
-        digests.append(hashlib.sha256(b"%d/%d/%b" % (seed, rank, key)).digest()[:4])
-    return np.array(ranks), np.frombuffer(b"".join(digests), "<u4") / 2**32
+        digests.append(hashlib.sha256(b"%d/%d/%b" % (seed, rank, key)).digest()[:8])
+    places, order = np.frombuffer(b"".join(digests), "<u4").reshape(-1, 2).T / 2**32
+    return np.array(ranks), order, places
 
 
 def _first_of_each(groups: np.ndarray, order: np.ndarray) -> np.ndarray:
@@ -116,15 +122,13 @@ def _stretches(times: np.ndarray, edges: np.ndarray, with_gaps: bool) -> np.ndar
     return split
 
 
-def _with_none_empty(
-    split: np.ndarray, labelled_units: np.ndarray, units: np.ndarray, places: np.ndarray, wanted: list[int]
-) -> np.ndarray:
-    """With few units, the hashes may miss a split. It then takes the nearest unit that another can spare."""
-    for empty in wanted:
-        members = {code: np.unique(labelled_units[(split == code) & (labelled_units >= 0)]) for code in wanted}
-        spare = [members[code] for code in wanted if len(members[code]) > (empty != TRAIN)]
-        if spare and not len(members[empty]):
-            rows = np.flatnonzero(np.isin(units, spare[0]))
-            nearest = rows[places[rows].argmin() if empty == TRAIN else places[rows].argmax()]
-            split = np.where(units == units[nearest], empty, split).astype(np.int8)
+def _evened(split: np.ndarray, places: np.ndarray, has_test: bool) -> np.ndarray:
+    """The splits of units, of which a few may miss a split or starve train by chance. The nearest ones then move."""
+    split, by_place = split.copy(), np.argsort(places, kind="stable")
+    held_out = by_place[np.isin(split[by_place], (VAL, TEST))]
+    split[held_out[: max(len(held_out) - len(split) // 2, 0)]] = TRAIN
+    for code in (TEST, VAL) if has_test else (VAL,):
+        spare = [each for each in (TRAIN, VAL, TEST) if np.count_nonzero(split == each) > (each != VAL or code == VAL)]
+        if spare and code not in split:
+            split[by_place[split[by_place] == spare[0]][-1]] = code
     return split

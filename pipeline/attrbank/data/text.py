@@ -1,5 +1,6 @@
 """Users' text files."""
 
+import codecs
 import io
 from collections.abc import Iterator
 from pathlib import Path
@@ -49,6 +50,8 @@ def text_pieces(file: Path, encoding: str) -> Iterator[str]:
 def _decoded(content: bytes, file: Path, encoding: str) -> str:
     from bs4 import UnicodeDammit
 
+    if not content.removeprefix(codecs.BOM_UTF8):
+        return ""
     tried = USUAL_ENCODINGS if encoding == "utf-8" else [encoding]
     found = UnicodeDammit(content, user_encodings=tried)
     expected = map(found.find_codec, [*tried, found.detector.sniffed_encoding or tried[0]])

@@ -7,7 +7,7 @@ from attrbank.evaluation.metrics import log_odds, sigmoid
 from attrbank.evaluation.scores import Scores
 
 BINS = 10
-LEAST_IMAGES = 30  # of validation, labelled or not, for their mean probability to say anything
+LEAST_IMAGES = 15  # of validation, labelled or not, for their mean probability to say anything
 LEAST_SLOPE = 0.01  # a calibration must keep the order of the logits
 
 

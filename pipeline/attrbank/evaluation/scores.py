@@ -55,13 +55,17 @@ class Scores:
         masks = {"val": self.split == VAL, "test": self.split == TEST}
         if self.unseen is not None and self.identities is not None:
             masks |= {"test_seen": masks["test"] & (self.identities >= 0) & ~self.unseen, "test_unseen": self.unseen}
-        is_labelled = has_label(self.labels)
-        return {name: rows for name, mask in masks.items() if len(rows := np.flatnonzero(mask & is_labelled))}
+        labelled = {name: mask & has_label(self.labels) for name, mask in masks.items()}
+        # A split with no label at all stays, to be reported as having no figures.
+        return {
+            name: np.flatnonzero(labelled[name] if labelled[name].any() else mask)
+            for name, mask in masks.items()
+            if mask.any()
+        }
 
-    @property
-    def can_choose(self) -> bool:
+    def can_choose(self, least: int) -> bool:
         """Whether validation has enough labels to choose anything on."""
-        return can_choose_on(self.labels[self.split == VAL])
+        return can_choose_on(self.labels[self.split == VAL], least)
 
     def headline_split(self) -> str | None:
         """The split to show where there is room for one: test, or else validation."""

@@ -8,7 +8,15 @@ import numpy as np
 
 from attrbank.bank.centroids import loss_centroids
 from attrbank.bank.meta import BankMeta, WindowMeta
-from attrbank.bank.plan import Plan, plain_images, plan_views, planned_bytes, planned_rows, stored_values
+from attrbank.bank.plan import (
+    Plan,
+    plain_images,
+    plan_views,
+    planned_bytes,
+    planned_rows,
+    stored_values,
+    unlabelled_images,
+)
 from attrbank.bank.quantise import Quantiser
 from attrbank.bank.writer import ImageTable, finish_bank, start_bank, write_halves
 from attrbank.core.labels import TRAIN
@@ -117,9 +125,12 @@ class BankBuild:
         tasks = []
         for attribute in range(self.labels.shape[1]):
             plain = plain_images(self.labels, self.split, attribute, self.settings)
+            unlabelled = unlabelled_images(self.labels, self.split, attribute, self.settings)
             images, steps = plan.rows_of(attribute)
             labels = self.labels[images, attribute]
-            tasks.append(partial(packing.pack, attribute, quantiser.of(attribute), plain, images, steps, labels))
+            tasks.append(
+                partial(packing.pack, attribute, quantiser.of(attribute), plain, unlabelled, images, steps, labels)
+            )
         clipped = sum(self.workers.run(tasks, "Packing", "attributes", fresh=True))
         return clipped + sum(int(self.staging.read(name, "clipped")) for name in trajectories)
 

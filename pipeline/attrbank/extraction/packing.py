@@ -26,6 +26,7 @@ class Packing:
         attribute: int,
         quantiser: Quantiser,
         plain: list[np.ndarray],
+        unlabelled: np.ndarray,
         images: np.ndarray,
         steps: np.ndarray,
         labels: np.ndarray,
@@ -46,4 +47,4 @@ class Packing:
             by_step = np.argsort(steps, kind="stable")
             sides = [by_step[labels[by_step] == side] for side in (0, 1)]
             augmented = [AugmentedRows(codes[rows], images[rows], steps[rows]) for rows in sides]
-        return write_attribute(self.bank, attribute, quantiser, features, plain, self.held_out, augmented)
+        return write_attribute(self.bank, attribute, quantiser, features, plain, self.held_out, augmented, unlabelled)

@@ -44,7 +44,7 @@ def write_relabelled(
             rowless += lacking
     if rowless:
         log.warning(
-            f"{rowless:,} labels were unknown when the bank was extracted, so it has no rows for them. A memory head "
+            f"{rowless:,} labels are of images for which the bank has no rows. A memory head "
             "and `audit` use them, but a linear refit will only once the stages have run on the corrected table."
         )
     logits = bank.stage1_logits if features is None else _probe_again(child, features, labels, settings)

@@ -87,7 +87,7 @@ def fit_new_attributes(bank: BankReader, new: NewLabels, settings: RefitSettings
     if not all(converged for _, converged in fits):
         remarks.append("The fit has not converged, so these figures may be too low.")
     kind = settings.head
-    if kind != "linear" and not can_choose_on(validation[1]):
+    if kind != "linear" and not can_choose_on(validation[1], settings.least_labels):
         remarks.append(f"The head is linear: refit.head={kind} is weighed on validation labels, and there are too few.")
         kind = "linear"
     scores = replace(

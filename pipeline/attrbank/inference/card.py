@@ -3,7 +3,7 @@
 import msgspec
 import numpy as np
 
-from attrbank.core.labels import side_counts
+from attrbank.core.labels import has_label, side_counts
 from attrbank.core.markup import markdown_table, markdown_text
 from attrbank.core.version import VERSION
 from attrbank.evaluation.metrics import HEAD_NAMES, METRICS
@@ -33,7 +33,7 @@ def model_card(bundle: Bundle, scores: Scores, int8: Int8Report | None, slices: 
         "this model": score(scores, scores.logits, point.decisions(scores.logits, scores.exclusive))
     }
     synthetic = " (synthetic)" if settings["data.format"] == "demo" else ""
-    evaluated = ", ".join(f"{len(rows):,} {split}" for split, rows in splits.items()) or "no"
+    evaluated = ", ".join(f"{has_label(scores.labels[rows]).sum():,} {split}" for split, rows in splits.items()) or "no"
     is_frozen = settings.get("stage1.method") == "frozen"
     made = "frozen, with heads fitted" if is_frozen else f"trained for {settings['stage1.epochs']} epochs"
     if settings.get("data.train_on") == "train+val" and not is_frozen:

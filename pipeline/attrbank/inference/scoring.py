@@ -13,7 +13,6 @@ from attrbank.core.labels import (
     UNKNOWN,
     VAL,
     has_label,
-    positive_rates,
     seen_identities,
     unseen_identities,
 )
@@ -23,7 +22,6 @@ from attrbank.data.images import UnreadableImage
 from attrbank.evaluation.comparison import Contender
 from attrbank.evaluation.scores import Scores
 from attrbank.execution.progress import Progress
-from attrbank.inference.bundle import Bundle
 from attrbank.inference.model import BATCH_SIZE, Runner, batched
 from attrbank.store.known_images import KnownImages
 
@@ -70,20 +68,6 @@ def picked_splits(available: dict[str, np.ndarray], wanted: Sequence[str]) -> di
             f"{', '.join(available) or 'none'}. Others need the model's key or folder together with --dataset."
         )
     return {name: available[name] for name in wanted or available}
-
-
-def recognised_by_rates(bundle: Bundle, dataset: Dataset) -> KnownImages | None:
-    """For a model that kept no digests: the data set's own splits, if its training rates are exactly the model's."""
-    columns = _matched_columns(bundle.meta.attributes, dataset)
-    rates = positive_rates(dataset.labels[dataset.indices("train")])[columns]
-    is_same = np.isclose(rates, bundle.meta.rates, rtol=1e-6, atol=0)[columns >= 0].all()
-    if is_same and dataset.split is not None:
-        return KnownImages(dataset.row_digests(), dataset.split)
-    log.warning(
-        "This model is too old to know its training images, so any that are in this data set are scored with the rest. "
-        "Export it again beside its own data to mend that."
-    )
-    return None
 
 
 def run_on_images(runner: Runner, dataset: Dataset, images: np.ndarray) -> Contender:

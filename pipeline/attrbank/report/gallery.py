@@ -3,7 +3,7 @@
 import base64
 import io
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +18,14 @@ from attrbank.inference.columns import BOX, CUT_SHORT, IMAGE, SECONDS, attribute
 from attrbank.inference.search.rank import SCORE, Match, Ranking
 from attrbank.inference.sources.video import UnreadableVideo, is_video_name, video_frames
 from attrbank.report.templates import render_page
+from attrbank.store.files import file_digest
 
 THUMBNAIL = (160, 240)
 
 
-def render_gallery(ranking: Ranking, predictions: Path, folders: Sequence[Path]) -> str:
-    """`folders` are those that the rows' paths may start from."""
-    pictures = _pictures(ranking.matches, folders)
+def render_gallery(ranking: Ranking, predictions: Path, folders: Sequence[Path], digests: Mapping[str, str]) -> str:
+    """`folders` are those that the rows' paths may start from, and `digests` the starts of those of the files."""
+    pictures = _pictures(ranking.matches, folders, digests)
     cards = [_card(match, ranking, pictures.get(place)) for place, match in enumerate(ranking.matches)]
     return render_page("gallery.html", ranking=ranking, file=predictions.name, cards=cards, version=VERSION)
 
@@ -44,7 +45,7 @@ def _card(match: Match, ranking: Ranking, picture: str | None) -> dict[str, Any]
     }
 
 
-def _pictures(matches: list[Match], folders: Sequence[Path]) -> dict[int, str]:
+def _pictures(matches: list[Match], folders: Sequence[Path], digests: Mapping[str, str]) -> dict[int, str]:
     """A data URL by the place of each match whose picture can be read. Each file is read once."""
     by_file: dict[str, dict[int, Match]] = defaultdict(dict)
     for place, match in enumerate(matches):
@@ -53,6 +54,8 @@ def _pictures(matches: list[Match], folders: Sequence[Path]) -> dict[int, str]:
     for name, wanted in by_file.items():
         try:
             path = _located(name, folders)
+            if name in digests and not file_digest(path).startswith(digests[name]):
+                raise UnreadableImage("it is no longer the file that the predictions are for")
             for place, frame in (_video_frames if is_video_name(name) else _still)(path, wanted):
                 pictures[place] = _thumbnail(frame, wanted[place])
         except (UnreadableImage, UnreadableVideo) as error:

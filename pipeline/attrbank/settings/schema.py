@@ -108,6 +108,7 @@ class RefitSettings(Section, frozen=True):
     strength: NonNegative | None = None
     decay_choices: Annotated[list[NonNegative], Meta(max_length=16)] = []
     operating_point: str = "default"
+    least_labels: Whole = 10
 
 
 class DecorrelateSettings(Section, frozen=True):

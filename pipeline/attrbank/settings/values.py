@@ -109,7 +109,7 @@ def assignment(name: str, value: Any) -> str:
     is_words = isinstance(value, list) and all(isinstance(item, str) for item in value)
     plain = ",".join(value) if is_words else "none" if value is None else value
     with suppress(AttrbankError):
-        if isinstance(plain, str) and plain and checked(name, plain.strip()) == value:
+        if isinstance(plain, str) and checked(name, plain.strip()) == value:
             return f"{name}={plain}"
     return f"{name}={msgspec.json.encode(value).decode()}"
 

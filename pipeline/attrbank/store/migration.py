@@ -23,6 +23,7 @@ BEFORE_THEY_EXISTED: dict[str, Any] = {
     "stage1.jitter": 0.0,
     "refit.head": "linear",
     "refit.memory": "auto",
+    "refit.least_labels": 0,
 }
 USERS_FORMATS = ("auto", "table", "list")
 
@@ -36,6 +37,7 @@ def migrated(manifest: dict[str, Any]) -> dict[str, Any]:
     lifted = manifest | {"settings": absent | stored}
     if "data.protocol" in stored:  # as it is since version 0.2
         return lifted
+    lifted["settings"] = BEFORE_THEY_EXISTED | stored  # 0.1 stored the settings of later stages whole
     if manifest.get("parent") and kind == "bank":
         lifted["ancestors"] = [manifest["parent"]]
     if stored.get("data.format") in USERS_FORMATS:

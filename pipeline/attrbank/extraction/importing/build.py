@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from attrbank.bank.meta import BankMeta
-from attrbank.bank.plan import plain_images, planned_bytes, planned_rows, stored_values
+from attrbank.bank.plan import plain_images, planned_bytes, planned_rows, stored_values, unlabelled_images
 from attrbank.bank.quantise import Quantiser
 from attrbank.bank.writer import ImageTable, finish_bank, start_bank, write_array, write_attribute, write_rows
 from attrbank.core.labels import TRAIN
@@ -46,7 +46,10 @@ def write_imported(output: Path, inputs: Inputs, settings: Stage2Settings, low: 
         for attribute in range(count):
             plain = plain_images(labels, split, attribute, settings)
             features = partial(inputs.of_attribute, attribute)
-            clipped += write_attribute(output, attribute, quantiser.of(attribute), features, plain, held_out)
+            unlabelled = None if shared else unlabelled_images(labels, split, attribute, settings)
+            clipped += write_attribute(
+                output, attribute, quantiser.of(attribute), features, plain, held_out, None, unlabelled
+            )
             bar.update()
     logits, classifier = _stage1(output, inputs, settings.seed)
     rows = planned_rows(labels, split, settings)

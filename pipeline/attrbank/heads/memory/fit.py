@@ -26,6 +26,7 @@ class Recall:
     """Gives any number of linear heads one memory of a bank."""
 
     def __init__(self, bank: BankReader, labels: np.ndarray, settings: RefitSettings) -> None:
+        self.least_labels = settings.least_labels
         self.embedding = Embedding.of(bank, "refit.head=memory")
         memory = Remembered.of(bank, self.embedding, labels)
         self.duals = _duals(memory) if uses_kernel(bank, settings.memory) else None
@@ -65,7 +66,7 @@ class Recall:
     def _blend_on_validation(self, views: np.ndarray, scores: Scores) -> tuple[np.ndarray, np.ndarray]:
         rates = self.memory.rates
         judging = (scores.split == VAL) & ~self.is_copy  # a copy of a training image would be its own neighbour
-        judging &= scores.can_choose  # with no label to judge by, the usual weights stand
+        judging &= scores.can_choose(self.least_labels)  # with no label to judge by, the usual weights stand
         blend, natural = fit_blend(views[:, judging], scores.labels[judging], rates, USUAL_BLEND[: len(views)])
         return blend, natural - log_odds(rates)  # label-balanced, as the linear head is
 

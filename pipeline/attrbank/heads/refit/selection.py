@@ -52,7 +52,9 @@ class Chosen:
 def chosen_on_validation(by_decay: dict[float, Head | None], settings: RefitSettings) -> Chosen | None:
     """The best pair of a head and thresholds. None if every head diverged."""
     heads = {decay: head for decay, head in by_decay.items() if head}
-    if not (tunes_on_validation(settings) and any(head.scores.can_choose for head in heads.values())):
+    if not (
+        tunes_on_validation(settings) and any(head.scores.can_choose(settings.least_labels) for head in heads.values())
+    ):
         return next((Chosen(head, decay) for decay, head in heads.items()), None)
     asked = settings.operating_point
     pairs: list[tuple[float, np.ndarray]] = []

@@ -27,7 +27,7 @@ from attrbank.settings.schema import RefitSettings
 
 DIVERGED_LOSS_RATIO = 10
 TOO_FEW = (
-    f"Nothing was chosen on validation, where no attribute has {LEAST_LABELS} labels on each side. "
+    "Nothing was chosen on validation, which has too few labels. "
     "The decay, the blend and the thresholds are the usual ones."
 )
 
@@ -38,7 +38,7 @@ class Together:
     losses: Mapping[str, Loss]
     workers: Workers
     memory_mb: int
-    _fitters: dict[tuple[BankReader, str, str], Fitter] = field(default_factory=dict)
+    _fitters: dict[tuple[BankReader, str, str, int], Fitter] = field(default_factory=dict)
 
     def heads(self, bank: BankReader, wanted: Sequence[RefitSettings]) -> Iterator[Head | None]:
         """The head of each of `wanted`; None where it diverged."""
@@ -68,7 +68,7 @@ class Together:
                 yield _with_first_round(head, chosen, is_child=bool(bank.result.manifest.parent))
 
     def _fitter(self, bank: BankReader, settings: RefitSettings) -> Fitter:
-        key = bank, settings.head, settings.memory
+        key = bank, settings.head, settings.memory, settings.least_labels
         if key not in self._fitters:
             self._fitters[key] = FITTERS[settings.head](bank, bank.labels[:, self.attributes], settings)
         return self._fitters[key]
@@ -115,7 +115,7 @@ def _assemble(
     names = [bank.meta.attributes[attribute] for attribute in fitted]
     groups, exclusive = restricted(bank.meta.groups, bank.meta.exclusive, names)
     is_natural = (settings.sampling, settings.reweight, settings.head) == ("natural", "none", "linear")
-    can_choose = stage1.can_choose or bank.first_round is not None
+    can_choose = stage1.can_choose(settings.least_labels) or bank.first_round is not None
     meta = HeadMeta(
         name="refit",
         feature=bank.meta.feature,
@@ -123,7 +123,7 @@ def _assemble(
         attributes=names,
         groups=groups,
         exclusive=exclusive,
-        calibration=[(1.0, 0.0)] * len(names) if is_natural and not stage1.can_choose else [],
+        calibration=[(1.0, 0.0)] * len(names) if is_natural and not stage1.can_choose(LEAST_LABELS) else [],
         remarks=advised_remarks(bank) + [TOO_FEW] * (chooses_on_validation(settings) and not can_choose),
         kept_stage1=[name for name, fit in zip(names, fitted.values(), strict=True) if not fit],
         curve=list(zip(curve_steps(settings.steps), curve, strict=False)),

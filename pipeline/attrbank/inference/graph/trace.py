@@ -15,12 +15,11 @@ import torch
 from torch import Tensor, nn
 
 from attrbank.core.errors import AttrbankError
-from attrbank.core.log import log
 from attrbank.inference.bundle import ONNX_DATA, Bundle
 from attrbank.inference.engines.onnx_engine import BASELINE, OnnxEngine
 from attrbank.inference.engines.torch_graph import Predictor
 
-TOLERANCE = 1e-4
+TOLERANCE = 0.01
 OUTPUTS = ("probabilities", "logits", "decisions", BASELINE)
 LARGEST_SINGLE_FILE = 1_900_000_000  # bytes of weights; Protocol Buffers end at 2 GiB
 
@@ -119,8 +118,12 @@ def save(model: onnx.ModelProto, path: Path) -> None:
 def check_against_torch(graph: Graph, path: Path) -> None:
     images = _random_pixels(graph)
     found = OnnxEngine(path, is_int8=False, streams=False).session.run(None, {"images": images})[0]
-    if (difference := np.abs(found - graph(torch.from_numpy(images))[0].numpy()).max()) > TOLERANCE:
-        log.warning(f"On random pixels, ONNX Runtime's probabilities differ from torch's by up to {difference:.1g}.")
+    difference = np.abs(found - graph(torch.from_numpy(images))[0].numpy()).max()
+    if not difference <= TOLERANCE:
+        raise AttrbankError(
+            f"On random pixels, ONNX Runtime's probabilities differ from torch's by up to {difference:.1g}, "
+            "so nothing was written. Upgrade onnxruntime and onnxscript, or leave out --onnx."
+        )
 
 
 def _random_pixels(graph: Graph) -> np.ndarray:

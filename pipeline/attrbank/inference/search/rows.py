@@ -156,8 +156,9 @@ def _cells(file: Path, text: str, separator: str) -> Iterator[list[str]]:
 
 def _texts_of_whole_rows(file: Path, shortfall: Shortfall) -> Iterator[str]:
     """The file in pieces that end at a line break outside quotes."""
-    rest = ""
+    rest, width = "", 0
     for piece in text_pieces(file, "utf-8"):
+        width = width or _count_cells(file, piece)
         text = rest + piece
         end = text.rfind("\n") + 1 or text.rfind("\r") + 1
         is_in_quotes = '"' in text and text.count('"', 0, end) % 2
@@ -167,9 +168,16 @@ def _texts_of_whole_rows(file: Path, shortfall: Shortfall) -> Iterator[str]:
         if end:
             yield text[:end]
     end = rest.rfind("\n") + 1 or rest.rfind("\r") + 1
-    if rest[end:].strip():  # a number that lost its last digits would still be read
-        shortfall.note("its last row is cut off, or only lacks its line break, which you may add")
+    if not rest[end:].strip() or _count_cells(file, rest[end:]) >= width:  # which only lacks its line break
+        yield rest
+        return
+    shortfall.note("its last row is cut off")
     yield rest[:end]
+
+
+def _count_cells(file: Path, text: str) -> int:
+    """In its first row, under whichever separator gives most."""
+    return max(len(next(_cells(file, text, mark), [])) for mark in SEPARATORS)
 
 
 def _whole_rows(file: Path, rows: Iterator[Row], width: int) -> Iterator[list[Row]]:

@@ -39,6 +39,7 @@ class VideoFrame:
     index: int  # from 0
     seconds: float  # from the first frame, to the millisecond
     decoded: Any
+    file: Path
 
     def image(self) -> Image.Image:
         """Upright RGB pixels. This costs more than decoding did, so frames that nobody asks for are spared it."""
@@ -59,7 +60,7 @@ def video_frames(path: Path) -> Generator[VideoFrame, None, None]:
                 # Not `frame.time`: in older PyAV, the frames that a flush gives have no time base.
                 time = count / _rate(stream) if frame.pts is None else float(frame.pts * (stream.time_base or 0))
                 start = time if start is None else start
-                yield VideoFrame(count, round(time - start, 3), frame)
+                yield VideoFrame(count, round(time - start, 3), frame, path)
                 count += 1
     except EOFError as error:
         if count:
