@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 import zarr
 
-from attrbank.bank.meta import META_KEY, SideRows
+from attrbank.bank.format import META_KEY, SideRows
 from attrbank.bank.reader import BankReader
 from attrbank.bank.writer import start_bank, write_array, write_group, write_rows
 from attrbank.store.known_images import KnownImages

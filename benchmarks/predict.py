@@ -15,15 +15,15 @@ import numpy as np
 import onnxruntime
 from PIL import Image
 
-from attrbank.data.walk import images_under
+from attrbank.data.paths import images_under
 from attrbank.execution.workers import usable_cores
 from attrbank.inference.bundle import ONNX, Bundle
-from attrbank.inference.engines.protocol import Needs
+from attrbank.inference.engines.choose import Needs
 from attrbank.inference.model import BATCH_SIZE, Runner, load_model, open_export, run_settings
 from attrbank.inference.predict import Stream
 from attrbank.inference.records import Layout
 from attrbank.inference.sources.inputs import open_inputs
-from attrbank.settings.data import DataSettings
+from attrbank.settings.schema import DataSettings
 from measure import timed
 
 ROUNDS = 3

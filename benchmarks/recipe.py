@@ -14,15 +14,14 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
-from attrbank.commands.request import Request
 from attrbank.core.labels import UNUSED, positive_rates
 from attrbank.data.load import load_dataset
 from attrbank.data.pixels import decoded_pixels
-from attrbank.evaluation.curves import accuracy_at, sliding_curve
 from attrbank.evaluation.metrics import metrics
-from attrbank.evaluation.scores import Scores
+from attrbank.evaluation.scores import Scores, accuracy_at, sliding_curve
 from attrbank.network.factory import blank_network, describe_network
-from attrbank.store.model_spec import WEIGHTS
+from attrbank.resolve.request import Request
+from attrbank.store.records import WEIGHTS
 from attrbank.training.fit import train_model
 
 HELD_F1 = 74

@@ -13,8 +13,7 @@ import numpy as np
 from attrbank.bank.reader import BankReader
 from attrbank.evaluation.scores import score
 from attrbank.execution.workers import usable_cores
-from attrbank.heads.baseline import stage1_scores
-from attrbank.heads.head import Head
+from attrbank.heads.head import Head, stage1_scores
 from attrbank.heads.refit.task import held_out_logits, usual_lr
 from attrbank.settings.values import to_settings
 from attrbank.store.result import Result

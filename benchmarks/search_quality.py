@@ -12,10 +12,10 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import attrbank
-from attrbank.commands.request import Request
 from attrbank.data.load import load_dataset
 from attrbank.evaluation.metrics import average_precision, metrics
-from attrbank.inference.search.query import Query
+from attrbank.inference.search import Query
+from attrbank.resolve.request import Request
 from attrbank.store.spreadsheet import write_csv
 
 LEAST_IMAGES = 3

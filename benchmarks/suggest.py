@@ -15,9 +15,9 @@ from sklearn.metrics import average_precision_score
 
 from attrbank.bank.reader import BankReader
 from attrbank.core.labels import TEST, UNKNOWN
+from attrbank.curation.suggest import suggest_images
+from attrbank.heads.embedding import Embedding
 from attrbank.heads.extend import NewLabels, fit_new_attributes
-from attrbank.heads.memory.embedding import Embedding
-from attrbank.heads.suggest import suggest_images
 from attrbank.settings.schema import RefitSettings
 from attrbank.store.result import Result
 from peta_tables import read_peta

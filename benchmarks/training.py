@@ -18,22 +18,21 @@ from PIL import Image
 from torch.nn.functional import binary_cross_entropy_with_logits
 from torchvision import transforms
 
-from attrbank.bank.quantise import Quantiser
-from attrbank.commands.request import Request
+from attrbank.bank.format import Quantiser
 from attrbank.data.dataset import Dataset
 from attrbank.data.pixels import decoded_pixels
-from attrbank.data.synthetic import draw_person, invent_person
+from attrbank.data.published.demo import draw_person, invent_person
 from attrbank.execution.progress import Progress
 from attrbank.execution.workers import usable_cores
+from attrbank.extraction.goat import Extraction
 from attrbank.extraction.staging import Staging
-from attrbank.extraction.tasks import Extraction
 from attrbank.network.backbone import freeze_layers
 from attrbank.network.device import accelerated, choose_device, loss_scaler
 from attrbank.network.factory import blank_network, describe_network, save_network
-from attrbank.network.losses import goat_loss
+from attrbank.network.network import goat_loss
+from attrbank.resolve.request import Request
 from attrbank.store.manifest import Manifest
-from attrbank.training.fit import Trainer
-from attrbank.training.optimiser import make_optimiser
+from attrbank.training.fit import Trainer, make_optimiser
 
 ATTRIBUTES = 35  # as PETA
 JPEG_SIZE = (96, 256)

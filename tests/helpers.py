@@ -14,9 +14,9 @@ from PIL import Image
 import attrbank
 from attrbank.bank.reader import BankReader
 from attrbank.bank.sampler import Draws, Sampler
-from attrbank.commands.request import Request
 from attrbank.data.load import load_dataset
 from attrbank.heads.head import Head
+from attrbank.resolve.request import Request
 from attrbank.settings.schema import RefitSettings
 from attrbank.store.result import Result
 from attrbank_cli.main import main

@@ -8,7 +8,7 @@ from unittest import mock
 import numpy as np
 from scipy.io import savemat
 
-from attrbank.settings.presets import find_toml, read_settings
+from attrbank.settings.values import find_toml, read_settings
 from helpers import draw_images
 
 

@@ -5,8 +5,7 @@ import shutil
 import pytest
 
 import attrbank
-from attrbank.settings.presets import preset_folder
-from attrbank.settings.values import setting_types
+from attrbank.settings.values import preset_folder, setting_types
 from helpers import ROOT, cli, commands
 
 PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}

@@ -16,12 +16,11 @@ import numpy as np
 import pytest
 
 import attrbank
-from attrbank.bank.public import Bank
-from attrbank.commands.options import Options
+from attrbank.api.options import Options
+from attrbank.bank.sampler import Bank
 from attrbank.inference.model import Model, Predictions
-from attrbank.settings.presets import preset_folder
 from attrbank.settings.schema import Settings
-from attrbank.settings.values import assignment, to_flat
+from attrbank.settings.values import assignment, preset_folder, to_flat
 from attrbank_cli.main import main
 from helpers import ROOT, TINY, cli_json, commands, draw_images, separable, sets
 

@@ -13,8 +13,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 import attrbank
 from attrbank import AttrbankError
-from attrbank.bank.quantise import Quantiser
-from attrbank.commands.request import Request
+from attrbank.bank.format import Quantiser
+from attrbank.resolve.request import Request
 from attrbank.settings.values import assignment, checked, setting_types, to_flat
 from helpers import reader_of, sampler
 
@@ -43,7 +43,7 @@ def test_any_bank_round_trips_and_streams_the_draws_of_memory(shape, chunk_bytes
     labels = np.concatenate(
         [np.broadcast_to([[0], [1]], (2, shape[1])), rng.integers(2, size=(shape[0] - 2, shape[1]))]
     )
-    with TemporaryDirectory() as folder, patch("attrbank.bank.arrays.CHUNK_BYTES", chunk_bytes):
+    with TemporaryDirectory() as folder, patch("attrbank.bank.format.CHUNK_BYTES", chunk_bytes):
         file = Path(folder, "features.npz")
         np.savez(file, features=features, labels=labels, logits=labels - 0.5, split=np.zeros(shape[0], int))
         given = {"stage2.dtype": dtype, "data.train_on_val": True}

@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 
 import attrbank
-from attrbank.commands.request import Request
 from attrbank.network.backbone import freeze_layers
 from attrbank.network.factory import blank_network
+from attrbank.resolve.request import Request
 from attrbank.settings.values import to_flat, to_settings, within
 from attrbank.store.keys import differences
 from attrbank.store.kinds import KINDS
-from attrbank.store.model_spec import HISTORY, SPEC, Epoch, NetworkSpec
+from attrbank.store.records import HISTORY, SPEC, Epoch, NetworkSpec
 from attrbank.store.result import Result
 from attrbank.training.checkpoint import restore_checkpoint
-from attrbank.training.optimiser import make_optimiser
+from attrbank.training.fit import make_optimiser
 from helpers import SPECIMEN_PIXELS, SPECIMENS
 
 RELEASES = sorted(path.parent for path in SPECIMENS.glob("*/figures.json"))

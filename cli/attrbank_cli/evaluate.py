@@ -37,7 +37,7 @@ def _evaluation_text(result: Mapping[str, Any]) -> str:
         return f"{bounds[0]:.2f} to {bounds[1]:.2f}" if bounds else None
 
     from attrbank.evaluation.metrics import repeats_of_test
-    from attrbank.evaluation.slice_tables import slice_tables
+    from attrbank.evaluation.slices import slice_tables
 
     shown, repeats = ("mA", "F1", "mAP"), repeats_of_test(result["metrics"]["stage1"])
     lines = [metrics_table(result["metrics"]), *left_out_lines(result)]

@@ -17,8 +17,19 @@ import click
 import attrbank
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
-from attrbank.execution.torchrun import is_follower, under_torchrun
-from attrbank_cli import bank, cache, data, decorrelate, evaluate, labels, stages, study, sweep, use
+from attrbank.execution.progress import is_follower, under_torchrun
+from attrbank_cli import (
+    bank,
+    cache,
+    evaluate,
+    labels,
+    stages,
+    use,
+)
+from attrbank_cli import bank as data
+from attrbank_cli import stages as decorrelate
+from attrbank_cli import stages as study
+from attrbank_cli import stages as sweep
 from attrbank_cli.options import example, refuse_repeats
 
 INTERRUPTED = 130

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from attrbank.execution.torchrun import is_follower
+from attrbank.execution.progress import is_follower
 
 SOME_FAILED = 3  # the exit status where the rest of the work was still done
 

@@ -1,13 +1,18 @@
-"""stage1, stage2, refit and run."""
+"""stage1, stage2, refit, run, sweep, decorrelate and study."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import click
 
 import attrbank
-from attrbank_cli.options import BANK, DATASET, WORK, example, shared, show
-from attrbank_cli.text import head_text, result_line
+from attrbank_cli.options import BANK, DATASET, SOME_FAILED, WORK, example, shared, show
+from attrbank_cli.text import cell, head_text, result_line, table
+
+_VALUE = re.compile(r"\[[^\]]*\]|[^,\s][^,]*")  # a bracketed list is one value
+
+SHOWN_WINDOWS = 8
 
 
 @click.command(epilog=example("stage1 --dataset peta --data ~/PETA --config cpu"))
@@ -44,3 +49,118 @@ def run(as_json: bool, **options: Any) -> None:
         )
 
     show(attrbank.run_all(**options), as_json, as_text)
+
+
+def _axes(_context: click.Context, _parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, list[str]]:
+    axes: dict[str, list[str]] = {}
+    for name, _, values in (text.partition("=") for text in texts):
+        axes.setdefault(name.strip(), []).extend(value.strip() for value in _VALUE.findall(values))
+    return axes
+
+
+@click.command(epilog=example("sweep --dataset demo --grid refit.lr=1e-4,1e-3 --grid refit.loss=bce,eq4 --seeds 3"))
+@click.option(
+    "--grid", multiple=True, metavar="KEY=A,B,...", callback=_axes, help="An axis of refit settings. Repeatable."
+)
+@click.option("--seeds", type=click.IntRange(1), metavar="N", help="Add the axis refit.seed=0,...,N-1.")
+@click.option("--rank-by", default="mA", show_default=True, metavar="METRIC", help="The validation metric to rank by.")
+@click.option("--out", metavar="FILE.csv", help="Write the table here too.")
+@shared(*BANK, *WORK, "overwrite")
+def sweep(as_json: bool, grid: dict[str, Iterable[Any]], seeds: int | None, **options: Any) -> None:
+    """Refit over a grid of settings, ranked on validation."""
+    if seeds and "refit.seed" in grid:
+        raise click.UsageError("Give either --seeds or --grid refit.seed, not both.")
+    if seeds:
+        grid["refit.seed"] = range(seeds)
+    show(attrbank.run_sweep(grid, **options), as_json, _sweep_text)
+
+
+def _sweep_text(result: Mapping[str, Any]) -> str:
+    from attrbank.evaluation.metrics import HEAD_NAMES, with_spread
+
+    ranked = result["table"]
+    axes, best = list(ranked[0]["settings"]), ranked[0]["mean"]
+    metrics = dict.fromkeys(["mA", "F1", "mAP", result["rank_by"]])
+    columns = [(split, metric) for split in ("val", "test") if split in best.get("refit", {}) for metric in metrics]
+    rows = []
+    for row in ranked:
+        mean, std = row["mean"].get("refit"), row["std"].get("refit")
+        figures = [with_spread(mean[split][name], std[split][name]) if mean else None for split, name in columns]
+        label = " ".join(row["keys"][:1] + (["diverged"] if row["diverged"] else []))
+        rows.append([label, *map(str, row["settings"].values()), *figures])
+    for head, name in HEAD_NAMES.items() if best else ():
+        rows.append([name, *[""] * len(axes), *(best[head][split][metric] for split, metric in columns)])
+    header = ["key", *axes, *(f"{split} {metric}" for split, metric in columns)]
+    computed = sum(not run["reused"] for run in result["runs"])
+    return "\n".join(
+        [
+            table(header, rows, left=1 + len(axes)),
+            "",
+            f"{len(result['runs'])} runs, {computed} of them new, ranked by validation {result['rank_by']}.",
+            result_line("Sweep", result),
+            f"Table, with every seed's key: {result['csv']}",
+        ]
+    )
+
+
+@click.command(
+    epilog=example("decorrelate --dataset demo", "decorrelate --bank peta-bank --set decorrelate.penalty=l2")
+)
+@shared(*BANK, "force")
+def decorrelate(as_json: bool, **options: Any) -> None:
+    """Fit classifiers whose groups compete for features."""
+    show(attrbank.run_decorrelate(**options), as_json, _decorrelate_text)
+
+
+def _decorrelate_text(result: Mapping[str, Any]) -> str:
+    rows = []
+    for point in result["lambdas"]:
+        marks = [name.replace("_", "-") for name, best in result["best"].items() if best == point]
+        figures = [point[name] for name in ("all_seen", "hard_seen", "unseen")]
+        rows.append([f"{point['lambda']:.3g}", 100 * point["nonzero_share"], *figures, ", ".join(marks)])
+    lines = [
+        table(["lambda", "weights in use %", "all-seen mAP", "hard-seen mAP", "unseen (test) mAP", "best on"], rows),
+        f"Lambda {result['selected']['lambda']:.3g} was chosen on {result['selected_on'].replace('_', '-')} "
+        "validation images. "
+        "The oracle looks at test, and is shown only for comparison.",
+    ]
+    if few := result["too_few_hard_seen"]:
+        lines.append(f"Too few hard-seen images to score: {', '.join(map(cell, few))}.")
+    if (found := result["localisation"]) and len(found["windows"]) <= SHOWN_WINDOWS:
+        shares = ([name, *(100 * share for share in shares)] for name, shares in found["shares"].items())
+        lines += ["", table(["share of Σ|x·w| %", *found["windows"]], shares)]
+    elif found:
+        lines.append("Each window's share of each attribute is in localisation.csv, in the head's folder.")
+    return "\n".join([*lines, "", head_text(result)])
+
+
+@click.command(
+    epilog=example(
+        "study table2 --dataset peta --data ~/PETA --config cpu", "study my-study.toml --dataset demo --plan"
+    )
+)
+@click.argument("study")
+@click.option("--out", default="studies", show_default=True, metavar="DIR", help="Where the tables go.")
+@click.option("--plan", "plan_only", is_flag=True, help="Only show what would be computed.")
+@shared(*DATASET, "workers", "scheduler", "overwrite")
+def study(as_json: bool, **options: Any) -> None:
+    """Compute a table of comparisons, across stages.
+
+    STUDY is table1, table2, table4, table5, figure4 or a TOML file. The exit status is 3 if some rows failed.
+    """
+    result = attrbank.run_study(**options)
+    show(result, as_json, _study_text)
+    if result.get("failed"):
+        raise click.exceptions.Exit(SOME_FAILED)
+
+
+def _study_text(result: Mapping[str, Any]) -> str:
+    from attrbank.report.study_tables import table_cells
+
+    if "rows" not in result:
+        stages = ("stage1", "stage2", "refit")
+        return "To compute: " + ", ".join(
+            f"{sum(job['to_compute'].get(s, 0) for job in result['plan'])} × {s}" for s in stages
+        )
+    blocks = [f"{name}, {split} split\n{table(*table_cells(result, name))}" for name, split in result["splits"].items()]
+    return "\n\n".join([result["title"], *blocks, f"Written: {', '.join(result['files'].values())}"])

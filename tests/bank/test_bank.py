@@ -9,9 +9,10 @@ from scipy.stats import chisquare
 
 import attrbank
 from attrbank import AttrbankError
-from attrbank.bank import arrays, writer
+from attrbank.bank import format as arrays
+from attrbank.bank import writer
+from attrbank.bank.format import Quantiser
 from attrbank.bank.plan import plan_views, planned_bytes
-from attrbank.bank.quantise import Quantiser
 from attrbank.core.labels import SIDES, TRAIN
 from attrbank.data.images import resized
 from attrbank.network.factory import load_network

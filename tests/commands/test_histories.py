@@ -15,7 +15,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 
 import attrbank
 from attrbank import AttrbankError
-from attrbank.commands.request import Request
+from attrbank.resolve.request import Request
 from attrbank.settings.values import to_flat, without
 from helpers import SMALL_NETWORK, labelled_folder, write_recipe
 

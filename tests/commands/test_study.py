@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 import attrbank
-from attrbank.commands import study as run
-from attrbank.settings.presets import preset_folder
+from attrbank.api import study as run
+from attrbank.settings.values import preset_folder
 from helpers import SMALL_NETWORK, TINY, cli, cli_json, read_csv, refusal, sets
 
 STUDY = """

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import attrbank
-from attrbank.commands import run
+from attrbank.api import stages as run
 from attrbank.core.labels import TEST, TRAIN, VAL
 from attrbank.training import fit
 from helpers import SMALL_QUICK, TINY, cli, head_of, reader_of, refusal, separable, sets, without_torch

@@ -8,10 +8,9 @@ import pytest
 
 import attrbank
 from attrbank import AttrbankError
-from attrbank.commands.data_check import KNOWN_WIDTHS
-from attrbank.data.readers import table
-from attrbank.settings.data import DataSettings
-from attrbank.settings.schema import ModelSettings
+from attrbank.api.data import KNOWN_WIDTHS
+from attrbank.data.tables import reader as table
+from attrbank.settings.schema import DataSettings, ModelSettings
 from helpers import cli, cli_json, labelled_folder, refusal, sets, without_torch
 
 

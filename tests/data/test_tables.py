@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from attrbank import AttrbankError
-from attrbank.data import limits
+from attrbank.data import text as limits
 from attrbank.data.images import UnreadableImage, open_rgb
 from attrbank.data.splits import draw_split
 from helpers import SMALL_NETWORK, cli, cli_json, dataset_of, draw_images, reader_of, refusal, sets

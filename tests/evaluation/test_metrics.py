@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 from sklearn import metrics as sk
 
-from attrbank.evaluation.bootstrap import interval, resampled_metrics, weighted_metrics
-from attrbank.evaluation.curves import accuracy_at
-from attrbank.evaluation.decisions import decide
-from attrbank.evaluation.metrics import log_odds, metrics
+from attrbank.evaluation.comparison import interval, resampled_metrics, weighted_metrics
+from attrbank.evaluation.metrics import decide, log_odds, metrics
+from attrbank.evaluation.scores import accuracy_at
 
 
 def noisy(count=300, attributes=6, seed=0):

@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 import attrbank
-from attrbank.execution import cluster
+from attrbank.execution import workers as cluster
 from attrbank.heads.refit.losses import Bce
 from helpers import COMMAND, TINY, cli, reader_of, refusal, sets, weight_of
 

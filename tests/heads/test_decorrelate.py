@@ -8,9 +8,7 @@ import attrbank
 import layouts
 from attrbank.data.windows import window_weights
 from attrbank.evaluation.metrics import sigmoid
-from attrbank.heads.decorrelation.grouping import group_numbers
-from attrbank.heads.decorrelation.hard_seen import hard_seen_labels
-from attrbank.heads.decorrelation.localise import window_shares
+from attrbank.heads.decorrelation.fit import group_numbers, hard_seen_labels, window_shares
 from attrbank.heads.decorrelation.solvers import (
     GroupPenalty,
     bias_only,

@@ -6,12 +6,10 @@ import pytest
 
 import attrbank
 from attrbank.evaluation.metrics import sigmoid
-from attrbank.heads.memory import cells
-from attrbank.heads.memory import fit as memory_fit
-from attrbank.heads.memory.classifier import kernel
-from attrbank.heads.memory.crowding import evened_out
-from attrbank.heads.memory.remembered import Remembered
-from attrbank.heads.memory.ridge import KernelRidge
+from attrbank.heads import memory as cells
+from attrbank.heads import memory as memory_fit
+from attrbank.heads.classifiers import kernel
+from attrbank.heads.memory import KernelRidge, Remembered, evened_out
 from helpers import SPECIMENS, cli, head_of, sets, without_torch
 
 MEMORY = {"refit.head": "memory"}

@@ -4,14 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from attrbank.bank.quantise import Quantiser
-from attrbank.heads.logistic import LogisticLoss
-from attrbank.heads.refit import augment
+from attrbank.bank.format import Quantiser
+from attrbank.heads.logistic import LogisticLoss, side_weights
+from attrbank.heads.refit import solver as augment
 from attrbank.heads.refit.losses import BUILT_IN
-from attrbank.heads.refit.rows import Rows
-from attrbank.heads.refit.solver import Objective, Term, descend
-from attrbank.heads.reweighting import side_weights
-from attrbank.network.losses import goat_loss, smoothed_targets, weighted_bce
+from attrbank.heads.refit.solver import Objective, Rows, Term, descend
+from attrbank.network.network import goat_loss, smoothed_targets, weighted_bce
 
 DIM, BATCH, CENTROID, STRENGTH = 6, 32, 0.4, 0.7
 rng = np.random.default_rng(0)

@@ -11,15 +11,15 @@ import torch
 from msgspec.structs import replace as with_fields
 
 import attrbank
-from attrbank.evaluation.operating import fit_operating_point
+from attrbank.evaluation.operating import fit_operating_point, no_better_than_chance
 from attrbank.execution.threads import in_order
+from attrbank.inference import graph as trace
+from attrbank.inference import quantise as sensitivity
 from attrbank.inference.bundle import Bundle
-from attrbank.inference.chance import no_better_than_chance
-from attrbank.inference.graph import sensitivity, trace
-from attrbank.inference.graph.quantise import fold_transposes, layers_of
-from attrbank.inference.graph.write import write_float32
+from attrbank.inference.graph import write_float32
 from attrbank.inference.int8 import Int8Report
 from attrbank.inference.model import open_export
+from attrbank.inference.quantise import fold_transposes, layers_of
 from attrbank.network.factory import blank_network
 from attrbank.store.manifest import write_manifest
 from helpers import cli, cli_json, head_of, refusal, without_torch

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import attrbank
-from attrbank.data.walk import images_under
+from attrbank.data.paths import images_under
 from attrbank.evaluation.metrics import sigmoid
 from attrbank.inference.sources.video import UnreadableVideo, video_frames
 from helpers import cli, cli_json, read_csv, refusal

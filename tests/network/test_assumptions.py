@@ -8,7 +8,8 @@ from torch.nn.functional import grid_sample
 
 from attrbank.core.errors import AttrbankError
 from attrbank.network import device as devices
-from attrbank.training import distort, optimiser
+from attrbank.training import augment as distort
+from attrbank.training import fit as optimiser
 from helpers import TINY, refusal, sets
 
 

@@ -15,11 +15,11 @@ import torch
 from safetensors.torch import load_file
 
 import attrbank
-from attrbank.bank.quantise import Quantiser
-from attrbank.extraction.quantise import DeviceQuantiser
+from attrbank.bank.format import Quantiser
+from attrbank.extraction.goat import DeviceQuantiser
 from attrbank.extraction.staging import Staging
+from attrbank.network import device as cpu_precision
 from attrbank.network import device as devices
-from attrbank.network import precision as cpu_precision
 from attrbank.network.batches import in_batches, prefetched
 from attrbank.network.factory import blank_network, describe_network, load_network
 from attrbank.settings.schema import ModelSettings, RunSettings

@@ -4,7 +4,7 @@ import pytest
 
 import attrbank
 from attrbank.report.loggers import tracking
-from attrbank.store.model_spec import HISTORY, Epoch
+from attrbank.store.records import HISTORY, Epoch
 from attrbank.store.result import Result
 from helpers import cli
 

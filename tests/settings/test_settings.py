@@ -2,10 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from attrbank.commands.request import Request
+from attrbank.resolve.request import Request
 from attrbank.settings.conflicts import check_conflicts
-from attrbank.settings.presets import preset_folder
-from attrbank.settings.values import assignment, checked, to_flat
+from attrbank.settings.values import assignment, checked, preset_folder, to_flat
 from helpers import refusal
 
 

@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 import attrbank
-from attrbank.extraction import tasks as extraction
+from attrbank.extraction import goat as extraction
 from attrbank.store.files import folder_size
 from attrbank_cli.main import main
 from helpers import cli, cli_json, holding, interrupt_call, refusal

@@ -6,17 +6,17 @@ import torch
 from safetensors.torch import load_file
 
 import attrbank
-from attrbank.commands.request import Request
 from attrbank.evaluation.metrics import sigmoid
 from attrbank.evaluation.operating import best_candidate
 from attrbank.network.backbone import freeze_layers
 from attrbank.network.factory import blank_network, describe_network
 from attrbank.network.network import Network
+from attrbank.resolve.request import Request
 from attrbank.settings.conflicts import check_conflicts
 from attrbank.settings.schema import ModelSettings, Stage1Settings
 from attrbank.training import fit
 from attrbank.training.feasibility import check_input_sizes
-from attrbank.training.optimiser import make_optimiser, make_schedule
+from attrbank.training.fit import make_optimiser, make_schedule
 from helpers import SMALL_NETWORK, TINY, cli, cli_json, dataset_of, head_of, refusal, separable, sets
 
 SMALL_BEST = SMALL_NETWORK | {

@@ -6,8 +6,8 @@ import torch
 from safetensors.torch import load_file
 
 import attrbank
-from attrbank.network.losses import smoothed_targets, weighted_bce
-from attrbank.training.distort import jittered, warped
+from attrbank.network.network import smoothed_targets, weighted_bce
+from attrbank.training.augment import jittered, warped
 
 PIXELS = torch.from_numpy(np.random.default_rng(0).integers(256, size=(4, 32, 16, 3), dtype=np.uint8))
 

@@ -7,7 +7,7 @@ from safetensors.torch import load_file, save_file
 
 import attrbank
 from attrbank import AttrbankError
-from attrbank.extraction import tasks as extraction
+from attrbank.extraction import goat as extraction
 from attrbank.extraction.goat import Walker
 from attrbank.network.batches import flip_and_crop
 from attrbank.network.device import accelerated
@@ -16,7 +16,7 @@ from attrbank.settings.schema import ModelSettings, RunSettings
 from attrbank.settings.values import flatten, to_settings
 from attrbank.store.result import Result
 from attrbank.training import augment, feasibility, fit
-from attrbank.training.initialise import start_from
+from attrbank.training.checkpoint import start_from
 from helpers import (
     SMALL_NETWORK,
     TINY,

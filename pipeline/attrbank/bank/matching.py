@@ -8,7 +8,7 @@ import numpy as np
 from attrbank.bank.reader import BankReader
 from attrbank.core.labels import EXCLUDED, TEST
 from attrbank.data.dataset import Dataset
-from attrbank.data.matching import PathIndex
+from attrbank.data.paths import PathIndex
 from attrbank.store.known_images import KnownImages
 
 

@@ -1,11 +1,11 @@
-"""Which rows a bank will hold. Labels and the seeded order settle it before any image is read."""
+"""Which rows a bank will hold, and the loss centroids that Eq. 4 pulls towards. Both follow from labels."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from attrbank.bank.meta import SideRows
-from attrbank.core.labels import TRAIN, side_counts
+from attrbank.bank.format import SideRows
+from attrbank.core.labels import TRAIN, positive_rates, side_counts
 from attrbank.settings.schema import Stage2Settings
 
 # Independent random streams under one seed.
@@ -95,3 +95,23 @@ def stored_values(rows: list[tuple[SideRows, SideRows]], held_out_images: int, f
     """How many quantised values a bank holds; at least 1, so that a share of them is defined."""
     on_sides = sum(side.plain + side.augmented for pair in rows for side in pair)
     return max(1, (on_sides + len(rows) * held_out_images) * feature_dim)
+
+
+def loss_centroids(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean BCE of each attribute, shape (C,), and of each of its sides, shape (C, 2)."""
+    losses = np.logaddexp(0, np.where(labels == 1, -logits, logits))
+    sums = np.stack([losses.sum(axis=0, where=labels == side, dtype=np.float64) for side in (0, 1)], axis=1)
+    counts = side_counts(labels)
+    overall = sums.sum(axis=1) / np.maximum(counts.sum(axis=1), 1)
+    return overall.astype(np.float32), (sums / np.maximum(counts, 1)).astype(np.float32)
+
+
+def label_statistics(labels: np.ndarray, split: np.ndarray, logits: np.ndarray) -> dict[str, np.ndarray]:
+    """A bank's arrays that sum up its training labels, by name."""
+    train = split == TRAIN
+    centroid, label_centroid = loss_centroids(logits[train], labels[train])
+    return {
+        "stage1/centroid": centroid,
+        "stage1/label_centroid": label_centroid,
+        "stage1/rate": positive_rates(labels[train]),
+    }

@@ -1,19 +1,39 @@
 """An open bank."""
 
+import os
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace as with_fields
 
-from attrbank.bank.arrays import StoredArray
-from attrbank.bank.first_round import first_round_in
-from attrbank.bank.meta import BankMeta
-from attrbank.bank.quantise import Quantiser
+from attrbank.bank.format import BankMeta, Quantiser, StoredArray
 from attrbank.core.errors import AttrbankError, nearest
 from attrbank.core.labels import LEAST_LABELS, SIDES, TRAIN, VAL, can_choose_on, unseen_identities
+from attrbank.store.manifest import IMAGE_DIGESTS
 from attrbank.store.result import Result
+
+PREFIX = "first-round/"
+
+
+def keep_first_round(first: Result, output: Path) -> None:
+    for name in first.manifest.files.keys() - {IMAGE_DIGESTS}:
+        target = output / PREFIX / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            os.link(first.checked_path(name), target)
+        except OSError:  # a file system without links
+            target.write_bytes(first.read(name))
+
+
+def first_round_in(bank: Result) -> Result | None:
+    files = {name.removeprefix(PREFIX): entry for name, entry in bank.manifest.files.items() if name.startswith(PREFIX)}
+    return replace(bank, manifest=with_fields(bank.manifest, files=files, inputs={}), prefix=PREFIX) if files else None
 
 
 class _RootAttributes(msgspec.Struct):
@@ -181,3 +201,16 @@ class BankReader:
         pooled, ones = self.common_features(), np.ones(self.meta.feature_dim, np.float32)
         by_chunk = np.split(self.held_out, np.flatnonzero(np.diff(self.held_out // pooled.chunk_rows)) + 1)
         return map(pooled.take, by_chunk), Quantiser(ones, 0 * ones, "float16")
+
+
+def distinct_names(bank: BankReader) -> list[str]:
+    """A name that occurs again, as with boxes of one frame, gets #1, #2 and so on. Without names, the row stands."""
+    if bank.names is None:
+        return [str(row) for row in range(len(bank.split))]
+    names = bank.names.tolist()
+    counts, met = Counter(names), Counter[str]()
+    distinct = []
+    for name in names:
+        met[name] += 1
+        distinct.append(name if counts[name] == 1 else f"{name}#{met[name]}")
+    return distinct

@@ -1,15 +1,21 @@
-"""Label-balanced draws with replacement, streamed from a bank within a memory budget."""
+"""Label-balanced draws with replacement within a memory budget, and the bank as users see it."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
 from attrbank.bank.plan import at_most
 from attrbank.bank.reader import BankReader
-from attrbank.core.errors import AttrbankError
+from attrbank.core.errors import AttrbankError, nearest
+from attrbank.core.labels import SIDES
+from attrbank.settings.conflicts import check_refit_conflicts
 from attrbank.settings.schema import RefitSettings
+from attrbank.settings.values import flatten, to_settings
+from attrbank.store.result import Result
 
 DRAWS_AT_ONCE = 2**15  # fixed, so that the random stream depends on no budget
 INDEX_BYTES = 64  # what a window spends on each draw besides its row
@@ -103,3 +109,52 @@ def _selected_rows(bank: BankReader, attribute: int, label: int, draws: Draws) -
     rows_per_image = max(1, round(len(rows) / max(side.plain, 1)))
     rows = np.concatenate([rows, np.arange(side.total - side.added, side.total).repeat(rows_per_image)])
     return at_most(rows, draws.max_rows, [draws.seed, SUBSET_STREAM, attribute, label])
+
+
+class Bank:
+    """A feature bank. Every read is checked against the manifest."""
+
+    def __init__(self, reader: BankReader) -> None:
+        self._reader = reader
+
+    def __repr__(self) -> str:
+        return f"<Bank of {len(self.attributes)} attributes at {self._reader.result.where}>"
+
+    @property
+    def attributes(self) -> list[str]:
+        return list(self._reader.meta.attributes)
+
+    def features(self, attribute: str, side: str) -> np.ndarray:
+        """The "positive" or "negative" rows of an attribute: float32 of shape (rows, M), un-augmented rows first."""
+        if side not in SIDES:
+            raise AttrbankError(f'The side is {side!r}, expected "positive" or "negative".')
+        index = self._reader.index(attribute)
+        return self._reader.quantiser(index).decode(self._reader.side(index, SIDES.index(side)).read())
+
+    def batches(self, attribute: str, **settings: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The batches that a refit draws: features, float32 (batch_size, M), and 0/1 labels, float32 (batch_size,).
+
+        Keywords are the refit settings steps, batch_size, seed, rows, max_step, max_rows, sampling and
+        positive_share, with their usual defaults, and memory_mb.
+        """
+        return _decoded_batches(self._reader, self._reader.index(attribute), settings)
+
+
+def open_bank(path: str | os.PathLike[str]) -> Bank:
+    """Open the bank in a folder or at an fsspec URL."""
+    return Bank(BankReader(Result.open(path, "bank")))
+
+
+def _decoded_batches(bank: BankReader, attribute: int, keywords: dict[str, Any]) -> Iterator[Batch]:
+    known = {field.name: f"refit.{field.name}" for field in fields(Draws)} | {"memory_mb": "run.memory_mb"}
+    for name in keywords.keys() - known.keys():
+        raise TypeError(f"unexpected keyword argument {name!r}.{nearest(name, known)}")
+    settings = to_settings(flatten({known[name]: value for name, value in keywords.items()}))
+    check_refit_conflicts(settings.refit)
+    draws = Draws.of(settings.refit)
+    draws.check(bank)
+    sampler = Sampler(bank, attribute, draws, settings.run.memory_mb * 10**6)
+    quantiser = bank.quantiser(attribute)
+    if 0 in sampler.counts:
+        raise AttrbankError(f"{bank.meta.attributes[attribute]} has no {SIDES[sampler.counts.index(0)]} row to draw.")
+    return ((quantiser.decode(codes), labels) for codes, labels in sampler.batches())

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from attrbank.bank.meta import ADDED_STEP, PLAIN_STEP
+from attrbank.bank.format import ADDED_STEP, PLAIN_STEP
 from attrbank.bank.reader import BankReader
 from attrbank.core.labels import SIDES, TRAIN
 from attrbank.execution.progress import Progress

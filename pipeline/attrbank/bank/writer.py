@@ -9,10 +9,18 @@ import numpy as np
 import zarr
 from zarr.codecs import ZstdCodec
 
-from attrbank.bank.arrays import COMPRESSION, chunk_length
-from attrbank.bank.centroids import label_statistics
-from attrbank.bank.meta import ADDED_STEP, META_KEY, PLAIN_STEP, SPARE, BankMeta
-from attrbank.bank.quantise import FLOAT16_MAX, Quantiser
+from attrbank.bank.format import (
+    ADDED_STEP,
+    COMPRESSION,
+    FLOAT16_MAX,
+    META_KEY,
+    PLAIN_STEP,
+    SPARE,
+    BankMeta,
+    Quantiser,
+    chunk_length,
+)
+from attrbank.bank.plan import label_statistics
 from attrbank.core.labels import SIDES
 from attrbank.data.dataset import Dataset
 

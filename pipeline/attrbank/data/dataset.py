@@ -1,4 +1,4 @@
-"""The one type that every reader returns."""
+"""The one type that every reader returns, and its images as digests."""
 
 import hashlib
 import os
@@ -11,11 +11,11 @@ import numpy as np
 from PIL import Image
 
 from attrbank.core.errors import AttrbankError, listing
-from attrbank.core.groups import restricted
-from attrbank.core.labels import SPLITS, TRAIN, VAL
+from attrbank.core.labels import SPLITS, TRAIN, VAL, restricted
 from attrbank.data.images import cropped, open_rgb
 from attrbank.execution.progress import Progress
 from attrbank.store.files import file_digest, json_digest, leaves_folder
+from attrbank.store.known_images import KnownImages
 
 
 @dataclass(frozen=True)
@@ -170,3 +170,22 @@ def row_digests(file_digests: list[bytes], boxes: np.ndarray | None) -> np.ndarr
             for digest, box in zip(digests, boxes, strict=True)
         ]
     return np.frombuffer(b"".join(digest[:8] for digest in digests), "<u8")
+
+
+def dataset_known(dataset: Dataset) -> KnownImages:
+    assert dataset.split is not None
+    return KnownImages(
+        digests=dataset.row_digests(),
+        split=dataset.split,
+        people=people_digests(dataset.people) if dataset.people else None,
+        videos=people_digests(dataset.videos) if dataset.videos else None,
+        files=None if dataset.boxes is None else row_digests(dataset.file_digests, None),
+        hashes=dataset.hashes,
+        boxes=dataset.boxes,
+    )
+
+
+def people_digests(names: Iterable[str]) -> np.ndarray:
+    """A uint64 for each identity's name, and 0 for an empty one."""
+    digests = (hashlib.sha256(name.encode()).digest()[:8] if name else bytes(8) for name in names)
+    return np.frombuffer(b"".join(digests), "<u8")

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from attrbank.core.errors import AttrbankError, listing
-from attrbank.core.groups import check_names
-from attrbank.core.labels import EXCLUDED, TEST, TRAIN, UNUSED, VAL, numbered_identities
+from attrbank.core.labels import EXCLUDED, TEST, TRAIN, UNUSED, VAL, check_names, numbered_identities
 from attrbank.core.log import log
 from attrbank.data.copies import linked, numbered
 from attrbank.data.dataset import Dataset
 from attrbank.data.partition import Content, split_by_content, without_copies
-from attrbank.settings.data import DataSettings
+from attrbank.settings.schema import DataSettings
 
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training", "trainval"), TRAIN),

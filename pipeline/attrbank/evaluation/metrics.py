@@ -1,13 +1,44 @@
 """The field's metrics, in percent. Arrays have shape (images, attributes), and unknown labels take no part."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from statistics import fmean, stdev
+from typing import Any
 
 import numpy as np
 
-from attrbank.store.figures import METRICS
+from attrbank.store.records import METRICS
 
 HEAD_NAMES = {"stage1": "stage 1", "prior_shift": "prior shift"}
 Figures = dict[str, float | None]
+
+
+def exclusive_numbers(
+    attributes: Sequence[str], groups: Mapping[str, list[str]], exclusive: Sequence[str]
+) -> np.ndarray:
+    """For each attribute, the number of its exclusive group, or -1."""
+    numbers = {name: number for number, group in enumerate(exclusive) for name in groups[group]}
+    return np.array([numbers.get(name, -1) for name in attributes], np.int32)
+
+
+def decide(
+    logits: np.ndarray, thresholds: np.ndarray | float, exclusive: np.ndarray, ranks: np.ndarray | None = None
+) -> np.ndarray:
+    """Yes above the threshold. In an exclusive group, yes for the one member that ranks highest.
+
+    Without `ranks`, that is the member furthest above its own threshold.
+    """
+    margins = logits - thresholds
+    decisions = margins > 0
+    ranks = margins if ranks is None else ranks
+    for members in exclusive_members(exclusive):
+        winners = members[ranks[:, members].argmax(axis=1)]
+        decisions[:, members] = members == winners[:, None]
+    return decisions
+
+
+def exclusive_members(exclusive: np.ndarray) -> list[np.ndarray]:
+    """The attributes of each exclusive group."""
+    return [np.flatnonzero(exclusive == group) for group in sorted(set(exclusive.tolist()) - {-1})]
 
 
 def average_precision(scores: np.ndarray, labels: np.ndarray) -> float:
@@ -100,3 +131,19 @@ def repeats_of_test(by_split: Mapping[str, Figures]) -> list[str]:
     return [
         name for name in ("test_seen", "test_unseen") if name in by_split and by_split[name] == by_split.get("test")
     ]
+
+
+def over_seeds(runs: Sequence[Any]) -> tuple[Any, Any]:
+    """The mean and the sample standard deviation of equally shaped nests of dicts. One run has no deviation."""
+    if not runs:
+        return {}, {}
+    if isinstance(runs[0], dict):
+        pairs = {name: over_seeds([run[name] for run in runs]) for name in runs[0]}
+        return {name: pair[0] for name, pair in pairs.items()}, {name: pair[1] for name, pair in pairs.items()}
+    if None in runs:
+        return None, None
+    return fmean(runs), stdev(runs) if len(runs) > 1 else None
+
+
+def with_spread(mean: float | None, std: float | None) -> str:
+    return "-" if mean is None else f"{mean:.2f}" + ("" if std is None else f" ± {std:.2f}")

@@ -10,10 +10,18 @@ from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import LEAST_LABELS, VAL
 from attrbank.core.log import log
 from attrbank.evaluation.calibration import calibration_on_validation
-from attrbank.evaluation.decisions import decide
-from attrbank.evaluation.metrics import log_odds, mean_accuracy_and_f1, sigmoid
+from attrbank.evaluation.metrics import (
+    attribute_figures,
+    decide,
+    exclusive_members,
+    log_odds,
+    mean_accuracy_and_f1,
+    ratio,
+    sigmoid,
+)
 from attrbank.evaluation.scores import Scores
-from attrbank.evaluation.targets import misses, thresholds_for
+
+GROUP_ROUNDS = 30
 
 POINTS = "default, best-mA, best-F1, mA-at-F1=X, mA-within-F1=X, precision=X or recall=X, with X in percent"
 TARGETED = ("precision", "recall")
@@ -24,6 +32,54 @@ SHARES, SHIFTS = np.linspace(0, 1.25, 26), np.linspace(-1.5, 1.5, 31)
 # Between those ends the best trade is no straight line. For mA a miss costs 1 / rate and a false alarm
 # 1 / (1 - rate); F1 adds a price that is the same for every attribute, and a multiple of it for a miss.
 PRICES, MISS_FACTORS = np.geomspace(0.5, 200, 60), (0.8, 1, 1.3, 1.7)
+
+STANDARD_ERRORS = 2
+
+
+def thresholds_for(
+    kind: str, target: float, logits: np.ndarray, labels: np.ndarray, exclusive: np.ndarray, fitted: np.ndarray
+) -> np.ndarray:
+    """A threshold for each attribute that is `fitted`. The others, and those that cannot reach the target, keep 0."""
+    thresholds = np.zeros(len(fitted))
+    for index in np.flatnonzero(fitted & (exclusive < 0)):
+        thresholds[index] = _threshold_for(kind, target, logits[:, index], labels[:, index]) or 0.0
+    for members in exclusive_members(exclusive):
+        if len(members) > 1:
+            thresholds[members] = _within_group(kind, target, logits[:, members], labels[:, members], fitted[members])
+    return thresholds
+
+
+def misses(kind: str, target: float, decisions: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Whether each attribute's decisions fall short of the target."""
+    return attribute_figures(None, labels, decisions)[kind] < 100 * target - 1e-9
+
+
+def _within_group(kind: str, target: float, logits: np.ndarray, labels: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+    """Members take answers from each other, so each that misses moves in turn. The round with fewest misses stands."""
+    thresholds, one_group = np.zeros(len(fitted)), np.zeros(len(fitted), int)
+    rounds = []
+    for _ in range(GROUP_ROUNDS):
+        missing = fitted & misses(kind, target, decide(logits, thresholds, one_group), labels)
+        rounds.append((int(missing.sum()), thresholds.copy()))
+        if not missing.any():
+            break
+        for member in np.flatnonzero(missing):
+            rival = np.delete(logits - thresholds, member, axis=1).max(axis=1)
+            moved = _threshold_for(kind, target, logits[:, member] - rival, labels[:, member])
+            thresholds[member] = thresholds[member] if moved is None else moved
+    return min(rounds, key=lambda each: each[0])[1]
+
+
+def _threshold_for(kind: str, target: float, logits: np.ndarray, labels: np.ndarray) -> float | None:
+    """The lowest threshold that has this precision, or the highest that has this recall."""
+    values, where = np.unique(logits[labels >= 0].astype(np.float64), return_inverse=True)
+    said = np.bincount(where)[::-1].cumsum()[::-1]  # at or above each value
+    hits = np.bincount(where, labels[labels >= 0])[::-1].cumsum()[::-1]
+    meets = np.flatnonzero(hits / (said if kind == "precision" else hits[0]) >= target)
+    if not len(meets):
+        return None
+    index = meets[0 if kind == "precision" else -1]
+    return float((values[index] + values[index - 1]) / 2 if index else values[0] - 1)
 
 
 class OperatingPoint(msgspec.Struct, frozen=True, kw_only=True):
@@ -143,3 +199,18 @@ def best_candidate(figures: np.ndarray, asked: str) -> int:
     if f1.max() < least_f1:
         raise AttrbankError(f"No thresholds give an F1 of {least_f1:g} on validation. The best is {f1.max():.2f}.")
     return int(np.argmax(np.where(f1 >= least_f1, accuracy, -1)))
+
+
+def no_better_than_chance(scores: Scores, point: OperatingPoint, attributes: list[str]) -> list[str]:
+    """Those whose mA on validation is within two standard errors of what guessing gives, or below it.
+
+    An attribute with a single side there has no mA, and is not judged.
+    """
+    rows = scores.splits().get("val", np.empty(0, int))
+    labels, said = scores.labels[rows], point.decisions(scores.logits[rows], scores.exclusive)
+    positives, negatives = (labels == 1).sum(axis=0), (labels == 0).sum(axis=0)
+    hits, false_alarms = (said & (labels == 1)).sum(axis=0), (said & (labels == 0)).sum(axis=0)
+    yes_rate = ratio(hits + false_alarms, positives + negatives)
+    error = np.sqrt(yes_rate * (1 - yes_rate) * ratio(positives + negatives, positives * negatives))
+    is_chance = ratio(hits, positives) - ratio(false_alarms, negatives) <= STANDARD_ERRORS * error
+    return [attributes[index] for index in np.flatnonzero(is_chance & (positives > 0) & (negatives > 0))]

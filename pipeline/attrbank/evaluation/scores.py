@@ -1,16 +1,18 @@
 """A head's logits on the validation and test images, with all that scoring them needs."""
 
 from dataclasses import dataclass, fields, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import TEST, VAL, can_choose_on, has_label, one_sided, side_counts
-from attrbank.evaluation.decisions import decide
-from attrbank.evaluation.metrics import Figures, attribute_figures, log_odds, summary
+from attrbank.evaluation.metrics import Figures, attribute_figures, decide, log_odds, mean_accuracy_and_f1, summary
 
 PER_ATTRIBUTE = ("logits", "stage1", "labels", "rates", "exclusive")
+
+SHARES = np.linspace(-1.5, 1.5, 61)
 
 
 @dataclass(frozen=True)
@@ -132,3 +134,17 @@ def attribute_rows(scores: Scores, attributes: list[str], heads: dict[str, Score
                     row | {name: values[index] if positives and negatives else None for name, values in figures.items()}
                 )
     return table
+
+
+def sliding_curve(scores: Scores, logits: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """(mA, F1) with each share of the prior shift applied, from fewer rare yeses to more."""
+    part, labels, odds = np.asfortranarray(logits[rows]), np.asfortranarray(scores.labels[rows]), log_odds(scores.rates)
+    return np.array([mean_accuracy_and_f1(decide(part, share * odds, scores.exclusive), labels) for share in SHARES])
+
+
+def accuracy_at(curve: np.ndarray, f1: float) -> float | None:
+    """The curve's mA where, past its peak, F1 falls to `f1`; None if it never passes there."""
+    for (left_accuracy, left), (right_accuracy, right) in pairwise(curve[curve[:, 1].argmax() :].tolist()):
+        if left >= f1 >= right and left > right:
+            return left_accuracy + (right_accuracy - left_accuracy) * (left - f1) / (left - right)
+    return None

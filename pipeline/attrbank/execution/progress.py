@@ -1,12 +1,21 @@
-"""Progress bars on stderr."""
+"""Progress bars on stderr, which under `torchrun` only the first process shows."""
 
+import os
 import sys
 import time
 from typing import Any
 
-from attrbank.execution.torchrun import is_follower
-
 DELAY_SECONDS = 2
+
+
+def under_torchrun() -> bool:
+    # WORLD_SIZE alone may come from a cluster's scheduler, which starts independent commands.
+    return "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
+
+
+def is_follower() -> bool:
+    """Only the first process prints and writes."""
+    return under_torchrun() and os.environ.get("RANK") != "0"
 
 
 class Progress:

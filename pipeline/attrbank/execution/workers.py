@@ -1,26 +1,155 @@
 """Independent tasks on this machine, where no port is opened, or on a Dask cluster."""
 
+import multiprocessing
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    CancelledError,
+    Executor,
+    Future,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+    wait,
+)
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from attrbank.core.errors import AttrbankError
+from attrbank.core.errors import AttrbankError, needs_extra
 from attrbank.core.log import log
-from attrbank.execution.cluster import cluster_pool, connected
-from attrbank.execution.pools import Pool, Tasks, local_pool
+from attrbank.core.text import redacted
 from attrbank.execution.progress import Progress
+
+Tasks = dict[int, Callable[[], Any]]
+
+# In a worker process: its number and how many there are, so that each takes its own device or cores.
+worker_slot: tuple[int, int] | None = None
+_inherited: Tasks = {}
+
+CLUSTER_TIMEOUT_SECONDS = 15
+POLL_SECONDS = 0.05
 
 T = TypeVar("T")
 Report = Callable[[int, Any], None]
 
 POOL_RESTARTS = 3
 MAX_WORKERS = 512
+
+
+@dataclass(frozen=True)
+class Pool:
+    width: int  # how many tasks to hand out at once
+    submit: Callable[[int], Any]  # from a task's number to its future
+    finished: Callable[[list[Any]], Iterable[tuple[Any, Any]]]  # waits for some futures, and gives their results
+
+
+@contextmanager
+def local_pool(count: int, tasks: Tasks, fresh: bool) -> Iterator[Pool]:
+    """`fresh` gives each worker a new interpreter, as torch needs."""
+    if count < 2:
+        yield Pool(1, lambda index: index, lambda indices: [(index, tasks[index]()) for index in indices])
+        return
+    forks = not fresh and sys.platform == "linux" and threading.active_count() == 1
+    executor: Executor
+    if fresh or forks:
+        context = multiprocessing.get_context("fork" if forks else "spawn")
+        # A fork inherits its tasks, so that neither a researcher's loss nor the bank's arrays need be pickled.
+        executor = ProcessPoolExecutor(
+            count, context, partial(_start_worker, context.Value("i", 0), count, tasks if forks else {})
+        )
+    else:  # Forking is not safe here. Threads share the interpreter's lock, and so gain less.
+        executor = ThreadPoolExecutor(count)
+    try:
+        yield Pool(
+            2 * count,
+            lambda index: executor.submit(partial(_run_inherited, index) if forks else tasks[index]),
+            _finished,
+        )
+    finally:
+        executor.shutdown(cancel_futures=True)
+
+
+def _finished(futures: list[Future[Any]]) -> Iterator[tuple[Future[Any], Any]]:
+    return ((future, future.result()) for future in wait(futures, return_when=FIRST_COMPLETED).done)
+
+
+def _run_inherited(index: int) -> Any:
+    return _inherited[index]()
+
+
+def _start_worker(counter: Any, count: int, tasks: Tasks) -> None:
+    global worker_slot
+    _inherited.update(tasks)
+    with counter.get_lock():
+        worker_slot = (counter.value, count)
+        counter.value += 1
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)  # either ends it without a traceback
+
+    def leave_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=leave_with_parent, daemon=True).start()
+
+
+@contextmanager
+def connected(address: str) -> Iterator[Any]:
+    with needs_extra("--scheduler", "cluster"):
+        from distributed import Client
+    try:
+        client = Client(address, timeout=CLUSTER_TIMEOUT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise AttrbankError(
+            redacted(f"Cannot reach the Dask scheduler at {address} ({error} ). ")
+            + "Check the address, or leave out --scheduler to work on this machine."
+        ) from None
+    with client:
+        _wait_for_worker(client)
+        yield client
+
+
+def _wait_for_worker(client: Any) -> None:
+    try:
+        client.wait_for_workers(1, timeout=CLUSTER_TIMEOUT_SECONDS)
+    except (TimeoutError, OSError) as error:
+        raise AttrbankError("The Dask scheduler has no worker. Start one with `dask worker ADDRESS`.") from error
+
+
+@contextmanager
+def cluster_pool(client: Any, tasks: Tasks) -> Iterator[Pool]:
+    from distributed import KilledWorker
+
+    def finished(futures: list[Any]) -> Iterator[tuple[Any, Any]]:
+        done = [future for future in futures if future.done()]
+        for future in done:
+            with suppress(TimeoutError):  # its worker died holding the result, which is being made again
+                yield future, future.result(timeout=CLUSTER_TIMEOUT_SECONDS)
+        if not done:
+            time.sleep(POLL_SECONDS)
+            _wait_for_worker(client)
+
+    try:
+        yield Pool(len(tasks), lambda index: client.submit(tasks[index], pure=False), finished)
+    except (KilledWorker, CancelledError) as error:
+        raise AttrbankError(
+            f"The cluster gave up a task: {redacted(str(error))} Finished work is kept; run the command again."
+        ) from error
+    except (FileNotFoundError, ImportError) as error:
+        raise AttrbankError(
+            f"A worker failed: {error}. Each worker needs attrbank installed, and the cache at the same path."
+        ) from error
 
 
 def usable_cores() -> int:

@@ -8,23 +8,20 @@ import torch
 from msgspec.structs import replace as with_fields
 from threadpoolctl import threadpool_limits
 
-from attrbank.bank.child import ChildBank
-from attrbank.bank.meta import SideRows
-from attrbank.bank.quantise import FLOAT16_MAX
+from attrbank.bank.child import ChildBank, append_rows
+from attrbank.bank.format import FLOAT16_MAX, SideRows
 from attrbank.bank.reader import BankReader
-from attrbank.bank.sides import append_rows
 from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import TRAIN
 from attrbank.data.dataset import Dataset
-from attrbank.data.histograms import CHANNELS, window_histograms
 from attrbank.data.images import UnreadableImage, resized
+from attrbank.data.windows import CHANNELS, window_histograms
 from attrbank.execution.progress import Progress
 from attrbank.execution.workers import usable_cores
 from attrbank.network.batches import in_batches, prefetched
-from attrbank.network.device import accelerated, choose_device, log_device
+from attrbank.network.device import BATCH_SIZE, accelerated, choose_device, log_device, pooled_features
 from attrbank.network.factory import load_network
 from attrbank.network.network import Network, pooled_windows
-from attrbank.network.passes import BATCH_SIZE, pooled_features
 from attrbank.settings.schema import RunSettings
 from attrbank.store.known_images import KnownImages
 from attrbank.store.manifest import FileEntry

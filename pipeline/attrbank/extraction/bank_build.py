@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from attrbank.bank.centroids import loss_centroids
-from attrbank.bank.meta import BankMeta, WindowMeta
+from attrbank.bank.format import BankMeta, Quantiser, WindowMeta
 from attrbank.bank.plan import (
     Plan,
+    loss_centroids,
     plain_images,
     plan_views,
     planned_bytes,
@@ -17,18 +17,17 @@ from attrbank.bank.plan import (
     stored_values,
     unlabelled_images,
 )
-from attrbank.bank.quantise import Quantiser
 from attrbank.bank.writer import ImageTable, finish_bank, start_bank, write_halves
 from attrbank.core.labels import TRAIN
 from attrbank.core.log import log
 from attrbank.data.dataset import Dataset
 from attrbank.execution.workers import Workers
+from attrbank.extraction.goat import Extraction, release_network
 from attrbank.extraction.packing import HEAD, Packing
 from attrbank.extraction.staging import Arrays, Staging, Tasks
-from attrbank.extraction.tasks import Extraction, release_network
 from attrbank.extraction.window_build import WindowBuild
 from attrbank.store.files import folder_size, warn_if_disk_is_short, writing_npy
-from attrbank.store.model_spec import SPEC, NetworkSpec
+from attrbank.store.records import SPEC, NetworkSpec
 
 SHARD_BATCHES = 32
 LEAST_ROUNDS, MOST_IN_TURN = 8, 8  # enough rounds to share work evenly and to show progress

@@ -5,18 +5,17 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file
 
-from attrbank.bank.meta import BankMeta
+from attrbank.bank.format import BankMeta, Quantiser
 from attrbank.bank.plan import plain_images, planned_rows
-from attrbank.bank.quantise import Quantiser
 from attrbank.bank.writer import ImageTable, finish_bank, start_bank, write_array, write_attribute, write_halves
 from attrbank.core.labels import TRAIN
 from attrbank.data.dataset import Dataset
 from attrbank.execution.progress import Progress
+from attrbank.heads.embedding import blocks
 from attrbank.heads.logistic import linear
-from attrbank.heads.memory.embedding import blocks
 from attrbank.heads.probe import Probe, probe_sample
 from attrbank.settings.schema import Stage2Settings
-from attrbank.store.model_spec import FEATURES, WEIGHTS
+from attrbank.store.records import FEATURES, WEIGHTS
 from attrbank.store.result import Result
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from attrbank.bank.quantise import Quantiser
+from attrbank.bank.format import Quantiser
 from attrbank.bank.writer import AugmentedRows, write_attribute
 from attrbank.extraction.staging import Staging
 

@@ -6,11 +6,10 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace as with_fields
 
-from attrbank.bank.child import ChildBank
-from attrbank.bank.meta import PLAIN_STEP, SideRows
+from attrbank.bank.child import ChildBank, SideContent, move_rows, write_side
+from attrbank.bank.format import PLAIN_STEP, SideRows
 from attrbank.bank.plan import plain_images
 from attrbank.bank.reader import BankReader
-from attrbank.bank.sides import SideContent, move_rows, write_side
 from attrbank.core.labels import TRAIN
 from attrbank.core.log import log
 from attrbank.execution.workers import usable_cores

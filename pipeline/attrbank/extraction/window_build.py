@@ -5,12 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from attrbank.bank.meta import WindowMeta
+from attrbank.bank.format import WindowMeta
 from attrbank.bank.plan import at_most
 from attrbank.bank.writer import write_array, write_group, write_halves
 from attrbank.data.dataset import Dataset
-from attrbank.data.histograms import CHANNELS, fit_codebooks, window_histograms
-from attrbank.data.windows import window_boxes
+from attrbank.data.windows import CHANNELS, fit_codebooks, window_boxes, window_histograms
 from attrbank.extraction.staging import Arrays, Stage, Staging
 from attrbank.settings.schema import Stage2Settings
 from attrbank.store.files import writing_npy

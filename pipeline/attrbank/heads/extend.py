@@ -18,16 +18,12 @@ from attrbank.core.labels import (
     positive_rates,
     side_counts,
 )
-from attrbank.evaluation.decisions import exclusive_numbers
-from attrbank.evaluation.metrics import attribute_figures
-from attrbank.heads.baseline import stage1_scores
-from attrbank.heads.fitters import FITTERS
-from attrbank.heads.head import Head, HeadMeta
-from attrbank.heads.linear import Linear
-from attrbank.heads.logistic import LogisticLoss, Standardiser, fit_ridge, linear
-from attrbank.heads.memory.classifier import TINY
-from attrbank.heads.memory.embedding import Embedding, pooled_of
-from attrbank.heads.whitening import Projection
+from attrbank.evaluation.metrics import attribute_figures, exclusive_numbers
+from attrbank.heads.classifiers import TINY, Linear
+from attrbank.heads.embedding import Embedding, pooled_of
+from attrbank.heads.head import Head, HeadMeta, stage1_scores
+from attrbank.heads.logistic import LogisticLoss, Projection, Standardiser, fit_ridge, linear
+from attrbank.heads.refit.fit import FITTERS
 from attrbank.settings.schema import RefitSettings
 
 PENALTIES = (1e-1, 3e-2, 1e-2, 3e-3, 1e-3)

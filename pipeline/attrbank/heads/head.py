@@ -1,4 +1,4 @@
-"""A head on disk: its classifier, its scores on the held-out images, and its figures."""
+"""A head on disk: its classifier, its scores on the held-out images beside stage 1's, and its metrics."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,15 +6,20 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace as with_fields
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from attrbank.bank.meta import WindowMeta
+from attrbank.bank.format import WindowMeta
+from attrbank.bank.reader import BankReader
+from attrbank.core.labels import SPLITS, TEST, VAL, restricted
+from attrbank.evaluation.metrics import exclusive_numbers
+from attrbank.evaluation.operating import OperatingPoint, fit_operating_point, parse_point
 from attrbank.evaluation.scores import Scored, Scores, attribute_rows, score, score_baselines
-from attrbank.heads.classifier import Classifier, FeatureKind
-from attrbank.heads.registry import restore_classifier
-from attrbank.store.figures import FIGURES, HeadFigures
+from attrbank.heads.classifiers import Classifier, FeatureKind, restore_classifier
 from attrbank.store.files import write_json
+from attrbank.store.known_images import KnownImages
+from attrbank.store.records import FIGURES, HeadFigures
 from attrbank.store.result import Result
 from attrbank.store.spreadsheet import write_records
 
@@ -72,3 +77,52 @@ class Head:
 
 def read_meta(result: Result) -> HeadMeta:
     return result.read_json(META, HeadMeta)
+
+
+def stage1_scores(bank: BankReader, attributes: list[int]) -> Scores:
+    rows, unseen = bank.held_out, bank.unseen()
+    names = [bank.meta.attributes[attribute] for attribute in attributes]
+    logits = bank.stage1_logits[rows][:, attributes]
+    known = KnownImages.read(bank.result) if bank.has_added_images else None
+    return Scores(
+        logits=logits,
+        stage1=logits,
+        labels=bank.labels[rows][:, attributes],
+        rates=bank.rates[attributes],
+        images=rows,
+        split=bank.split[rows],
+        exclusive=exclusive_numbers(names, *restricted(bank.meta.groups, bank.meta.exclusive, names)),
+        identities=None if bank.identities is None else bank.identities[rows],
+        unseen=None if unseen is None else unseen[rows],
+        digests=known.digests[rows] if known else None,
+    )
+
+
+def advised_remarks(bank: BankReader) -> list[str]:
+    """What must be said beside any figure of a bank whose validation or test labels were changed."""
+    if bank.changes is None:
+        return []
+    counts = np.bincount(bank.split[bank.changes[:, 0]], minlength=len(SPLITS))
+    if not (counts[VAL] or counts[TEST]):
+        return []
+    return [
+        f"`relabel` changed {counts[VAL]:,} validation and {counts[TEST]:,} test labels. If a model's advice led to "
+        "that, these figures flatter models like it, and do not compare with those on the first labels."
+    ]
+
+
+def point_of(heads: list[Head], scores: Scores, asked: str, calibrate: bool) -> OperatingPoint:
+    """`scores` are those of `heads` side by side. By default each keeps its own point, and is reported so."""
+    attributes = [name for head in heads for name in head.meta.attributes]
+    lines = [head.meta.calibration or np.full((len(head.meta.attributes), 2), np.nan) for head in heads]
+    point = fit_operating_point(scores, attributes, asked, calibrate, np.concatenate(lines))
+    if parse_point(asked)[0] != "default":
+        return point
+    chosen = [head.meta.details.get("chosen", {}) for head in heads]
+    own = dict.fromkeys(choice.get("operating_point", "default") for choice in chosen)
+    too_few, unreachable = (
+        [name for choice in chosen for name in choice.get(key, [])] for key in ("too_few", "unreachable")
+    )
+    return with_fields(
+        point, asked=" and ".join(own), too_few=list(dict.fromkeys(point.too_few + too_few)), unreachable=unreachable
+    )

@@ -1,4 +1,4 @@
-"""Logistic regression of several attributes on the same features, held in memory.
+"""Linear models on features held in memory: logistic regression, whitening and the probe.
 
 Parameters have shape (attributes, D + 1), the bias last, which is never penalised.
 """
@@ -7,8 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import side_counts
 from attrbank.evaluation.metrics import sigmoid
+from attrbank.settings.schema import Reweighting
+
+SAMPLE = 10_000  # images are enough to fit it on
+LEAST_VARIANCE = 1e-6  # of the first axis's; anything smaller is rounding
 
 
 @dataclass(frozen=True)
@@ -98,3 +103,60 @@ def fit_ridge(
     options = {"maxiter": iterations, "ftol": precision, "gtol": precision}
     found = minimize(objective, first.ravel(), jac=True, method="L-BFGS-B", options=options)
     return (found.x.reshape(loss.shape) * unit).astype(loss.features.dtype), found.nit < iterations
+
+
+def whitening(features: np.ndarray, width: int, power: float) -> np.ndarray:
+    """Parameters (at most `width`, D + 1), the bias last, with which `linear` projects.
+
+    Each dimension is standardised, and each principal axis then divided by its variance to the `power`.
+    """
+    from scipy.linalg import eigh
+
+    units = Standardiser.of(features)
+    standard = units.apply(features)
+    is_wide = len(standard) < standard.shape[1]  # then the images' own products are the smaller matrix
+    products = standard @ standard.T if is_wide else standard.T @ standard
+    sums, vectors = eigh(products, overwrite_a=True, driver="evd")
+    kept = np.flatnonzero(sums > LEAST_VARIANCE * sums[-1])[::-1][:width]
+    if not len(kept):
+        raise AttrbankError("All training images have the same features, so nothing can be learnt from them.")
+    axes = vectors[:, kept].T
+    if is_wide:
+        axes = axes @ standard / np.sqrt(sums[kept, None])
+    weights = axes / (sums[kept, None] / len(standard)) ** power
+    return units.to_original(np.column_stack([weights, np.zeros(len(kept))]).astype(np.float32))
+
+
+@dataclass(frozen=True)
+class Projection:
+    """Serves as a `Standardiser` does, for classifiers that are fitted on projected features."""
+
+    axes: np.ndarray  # as `whitening` gives them
+
+    def apply(self, features: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(linear(self.axes, features))
+
+    def to_original(self, parameters: np.ndarray) -> np.ndarray:
+        original = parameters[:, :-1] @ self.axes
+        original[:, -1] += parameters[:, -1]
+        return original
+
+
+def side_weights(kind: Reweighting, rates: np.ndarray, gamma: float = 1.0, rho: float = 1.0) -> np.ndarray:
+    """Weights of shape (attributes, 2), negative then positive, for these training rates of positives.
+
+    `gamma` blends `li` as in the paper's Appendix D.2, and `rho` is the exponent of `disalign`.
+    """
+    # With one side absent there is nothing to balance, and the formulas would divide by zero.
+    rates = np.where((rates > 0) & (rates < 1), rates, 0.5)
+    frequency = np.stack([1 - rates, rates], axis=1)
+    if kind == "li":
+        weights = np.exp(0.5 - gamma * (frequency - 0.5))
+    elif kind == "tan":
+        weights = np.sqrt(1 / (2 * frequency))
+    elif kind == "disalign":
+        weights = frequency**-rho
+        weights /= weights.mean(axis=1, keepdims=True)
+    else:
+        weights = np.ones_like(frequency)
+    return weights.astype(np.float32)

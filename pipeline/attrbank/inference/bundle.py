@@ -10,15 +10,15 @@ from PIL import Image
 from safetensors import SafetensorError
 from safetensors.numpy import load
 
-from attrbank.bank.meta import WindowMeta
+from attrbank.bank.format import WindowMeta
 from attrbank.core.errors import AttrbankError
 from attrbank.data.images import resized
-from attrbank.evaluation.decisions import exclusive_numbers
+from attrbank.evaluation.metrics import exclusive_numbers
 from attrbank.evaluation.operating import OperatingPoint
 from attrbank.evaluation.scores import Scores
-from attrbank.heads.classifier import Classifier, FeatureKind
+from attrbank.heads.classifiers import Classifier, FeatureKind
 from attrbank.heads.head import Head
-from attrbank.store.model_spec import SPEC, NetworkSpec
+from attrbank.store.records import SPEC, NetworkSpec
 from attrbank.store.result import Result
 
 META, HEADS, CARD, ONNX = "export.json", "heads.safetensors", "README.md", "model.onnx"

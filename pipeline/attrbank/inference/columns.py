@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from attrbank.data.codings import as_number
+from attrbank.data.tables.codings import as_number
 
 IMAGE, FRAME, SECONDS = "image", "frame", "seconds"
 BOX = ("left", "top", "right", "bottom")

@@ -1,23 +1,113 @@
-"""One folder that predicts anywhere, with no cache and no download."""
+"""One folder that predicts anywhere, with its model card."""
 
 import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import msgspec
+import numpy as np
 from msgspec.structs import replace as with_fields
 from safetensors.numpy import save
 
 from attrbank.core.errors import AttrbankError, needs_extra
-from attrbank.evaluation.scores import Scores
-from attrbank.evaluation.slices import Slices
+from attrbank.core.labels import has_label, side_counts
+from attrbank.core.text import markdown_table, markdown_text
+from attrbank.core.version import VERSION
+from attrbank.evaluation.metrics import HEAD_NAMES, METRICS
+from attrbank.evaluation.operating import no_better_than_chance
+from attrbank.evaluation.scores import Scores, score, score_baselines
+from attrbank.evaluation.slices import Slices, slice_tables
 from attrbank.inference.bundle import CARD, HEADS, META, ONNX, Bundle
-from attrbank.inference.card import model_card
 from attrbank.inference.int8 import Int8Report, OwnImages
 from attrbank.store.files import replace_folder, write_json
 from attrbank.store.known_images import KnownImages
 from attrbank.store.manifest import MANIFEST, Manifest, write_manifest
-from attrbank.store.model_spec import SPEC, WEIGHTS
+from attrbank.store.records import SPEC, WEIGHTS
 from attrbank.store.result import Damaged, Result
+
+LIMITS = """\
+- It guesses from appearance. Attributes such as gender and age are guesses at how a labeller would describe a
+  picture, not facts about a person. Do not base decisions about people on them.
+- It errs unevenly across attributes, people, cameras and places. The figures hold for images like the evaluated
+  ones, and are optimistic where test images show people who are also in train.
+- A label-balanced head says yes too often for a rare attribute: see each attribute's precision.
+- It expects one cropped subject an image, and answers for any image whatever.
+- The data's terms carry over to this model. PETA and RAP are for research only.
+"""
+
+
+def model_card(bundle: Bundle, scores: Scores, int8: Int8Report | None, slices: list[Slices]) -> str:
+    meta, point, settings = bundle.meta, bundle.meta.operating_point, bundle.model.manifest.settings
+    spec = bundle.spec
+    thresholds, splits = np.array(point.thresholds), scores.splits()
+    heads = score_baselines(scores) | {
+        "this model": score(scores, scores.logits, point.decisions(scores.logits, scores.exclusive))
+    }
+    synthetic = " (synthetic)" if settings["data.format"] == "demo" else ""
+    evaluated = ", ".join(f"{has_label(scores.labels[rows]).sum():,} {split}" for split, rows in splits.items()) or "no"
+    is_frozen = settings.get("stage1.method") == "frozen"
+    made = "frozen, with heads fitted" if is_frozen else f"trained for {settings['stage1.epochs']} epochs"
+    if settings.get("data.train_on") == "train+val" and not is_frozen:
+        made += f", then for {settings['stage1.final_epochs']} with validation too,"
+    sections = [
+        f"# Attribute recogniser for {markdown_text(settings['data.name'])}{synthetic}",
+        f"Made by attrbank {VERSION}: {markdown_text(spec.backbone)} at {spec.height} × {spec.width}, "
+        f"{made} on partition {settings['data.partition']} "
+        f"and scored on {evaluated} labelled images. Operating point: {markdown_text(point.asked)}. Probabilities are "
+        + ("calibrated to real label rates." if point.calibrated else "not calibrated to real label rates."),
+        "```sh\nattrbank predict THIS_FOLDER photos/ --out predictions.csv\n```",
+        "## Figures in float32" if int8 else "## Figures",
+        markdown_table(
+            ["split", "head", *METRICS],
+            (
+                [split, HEAD_NAMES.get(name, name), *scored.summary[split].values()]
+                for split in splits
+                for name, scored in heads.items()
+            ),
+        ),
+    ]
+    sections += _int8_section(int8) if int8 else []
+    if shown := scores.headline_split():
+        figures = heads["this model"].per_attribute[shown]
+        columns = [100 * scores.rates, point.probabilities(thresholds), *figures.values()]
+        cells = [[None if np.isnan(value) else float(value) for value in row] for row in np.transpose(columns)]
+        positives = side_counts(scores.labels[splits[shown]])[:, 1].tolist()
+        rows = ([name, count, *row] for name, count, row in zip(meta.attributes, positives, cells, strict=True))
+        sections += [
+            f"## Attributes on {shown}",
+            markdown_table(["attribute", "positives", "train rate %", "threshold", *figures], rows),
+        ]
+    for found in slices:
+        tables = slice_tables(msgspec.to_builtins(found))
+        sections += [f"## By {markdown_text(found.by)}", *(markdown_table(*table) for table in tables)]
+    if unlearnt := no_better_than_chance(scores, point, meta.attributes):
+        sections.append(f"On validation, these are no better than chance: {markdown_text(', '.join(unlearnt))}.")
+    if point.asked != "default" and point.too_few:
+        sections.append(f"These keep the default threshold: {markdown_text(', '.join(point.too_few))}.")
+    if point.calibrated and point.too_few:
+        sections.append(
+            f"These are calibrated by their training rate alone: {markdown_text(', '.join(point.too_few))}."
+        )
+    if point.unreachable:
+        sections.append(f"These miss the target on validation: {markdown_text(', '.join(point.unreachable))}.")
+    if meta.exclusive:
+        sections.append(f"The most probable member is the answer in: {markdown_text(', '.join(meta.exclusive))}.")
+    remarks = dict.fromkeys(f"- {markdown_text(remark)}\n" for part in meta.parts for remark in part.remarks)
+    return "\n\n".join([*sections, "## Limits", "".join(remarks) + LIMITS])
+
+
+def _int8_section(report: Int8Report) -> list[str]:
+    kept = markdown_text(", ".join(report.float_layers)) or "none"
+    sections = [
+        "## The int8 graph",
+        f"In model.onnx, {report.int8_layers} layers are in int8, calibrated on "
+        f"{report.calibration_images} training images. Left in float32 as sensitive: {kept}. "
+        "`predict` runs it on a CPU, and `--engine torch` runs the float32 weights.",
+    ]
+    if report.validation:
+        rows = (["val", precision, *figures.values()] for precision, figures in report.validation.items())
+        sections.append(markdown_table(["split", "backbone", *METRICS], rows))
+    return sections + ([caution] if (caution := report.caution()) else [])
 
 
 def write_export(
@@ -50,7 +140,8 @@ def write_export(
 
 def _write_graph(bundle: Bundle, path: Path, int8_images: OwnImages | None) -> Int8Report | None:
     with needs_extra("--onnx", "onnx"):
-        from attrbank.inference.graph.write import write_float32, write_int8
+        from attrbank.inference.graph import write_float32
+        from attrbank.inference.quantise import write_int8
     if int8_images:
         return write_int8(bundle, path, int8_images)
     write_float32(bundle, path)

@@ -13,7 +13,7 @@ from attrbank.evaluation.scores import Scores, score
 from attrbank.execution.progress import Progress
 from attrbank.execution.threads import in_order
 from attrbank.inference.bundle import Bundle
-from attrbank.inference.engines.protocol import Engine
+from attrbank.inference.engines.choose import Engine
 from attrbank.inference.model import BATCH_SIZE, batched
 
 CALIBRATION_IMAGES = 128

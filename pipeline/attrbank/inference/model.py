@@ -14,8 +14,7 @@ from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
 from attrbank.data.images import ImageSource, UnreadableImage, cropped, open_first_frame
 from attrbank.inference.bundle import Bundle
-from attrbank.inference.engines.choose import open_engine
-from attrbank.inference.engines.protocol import Engine, Needs
+from attrbank.inference.engines.choose import Engine, Needs, open_engine
 from attrbank.settings.schema import RunSettings
 from attrbank.settings.values import flatten, to_settings
 from attrbank.store.result import Result

@@ -1,21 +1,120 @@
 """From frames to logits, a batch at a time, with decoding and the model at work together."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from enum import Enum
 from functools import partial
 from itertools import chain
 
 import numpy as np
+from PIL import Image
 
 from attrbank.core.errors import AttrbankError
+from attrbank.core.log import log
+from attrbank.data.images import UnreadableImage, cropped, open_first_frame
 from attrbank.execution.progress import Progress
 from attrbank.execution.threads import in_order
 from attrbank.execution.workers import usable_cores
-from attrbank.inference.decode import Origin, Tally, decode
+from attrbank.inference.bundle import Bundle
 from attrbank.inference.model import Runner, batched
-from attrbank.inference.sources.frames import Frame
+from attrbank.inference.sources.files import Crop, Frame, Unread
+from attrbank.inference.sources.video import VideoFrame
+
+LISTED_FAILURES = 100
 
 CORES_PER_DECODER = 4  # where the model runs on the same cores
+
+
+class Remark(Enum):
+    SCENE = "looks like a whole scene, and the model answers for one cropped person. Give boxes with --boxes"
+    ANIMATION = "is an animation or has several pages. Only the first was read"
+    CUT = "has a box that reaches outside its frame, and was cut to it"
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Where a crop came from. It holds no pixels, so that it may be kept."""
+
+    image: str
+    crop: Crop
+    seconds: float | None = None  # in its video
+
+    def __str__(self) -> str:
+        return self.image if self.seconds is None else f"{self.image}, frame {self.crop.frame}"
+
+
+@dataclass(frozen=True, slots=True)
+class Decoded:
+    origin: Origin
+    pixels: np.ndarray | Unread
+    remarks: tuple[Remark, ...] = ()
+
+
+def decode(bundle: Bundle, frame: Frame) -> list[Decoded]:
+    source = frame.source
+    origins = [Origin(frame.name, crop, getattr(source, "seconds", None)) for crop in frame.crops]
+    if isinstance(source, Unread):
+        return [Decoded(origins[0], source)]
+    try:
+        image, has_more_frames = (source.image(), False) if isinstance(source, VideoFrame) else open_first_frame(source)
+    except UnreadableImage as error:
+        return [Decoded(origins[0], Unread(str(error), cuts_short=frame.crops[0].frame is not None))]
+    return [_cut_out(bundle, image, origin, has_more_frames) for origin in origins]
+
+
+def _cut_out(bundle: Bundle, image: Image.Image, origin: Origin, has_more_frames: bool) -> Decoded:
+    box = origin.crop.box
+    remarks = (Remark.ANIMATION,) * has_more_frames
+    if box is None:
+        return Decoded(origin, bundle.pixels(image), remarks + (Remark.SCENE,) * looks_like_a_scene(bundle, image))
+    is_cut = min(box) < 0 or box[2] > image.width or box[3] > image.height
+    try:
+        return Decoded(origin, bundle.pixels(cropped(image, box)), remarks + (Remark.CUT,) * is_cut)
+    except UnreadableImage as error:
+        return Decoded(origin, Unread(str(error), cuts_short=False))
+
+
+def looks_like_a_scene(bundle: Bundle, image: Image.Image) -> bool:
+    """For a model of upright subjects: whether an image has the size and shape of a camera's frame or a photo."""
+    if bundle.spec.height < 1.25 * bundle.spec.width:
+        return False
+    return image.width >= max(320, image.height) or image.width >= max(720, 0.55 * image.height)
+
+
+@dataclass
+class Tally:
+    """What was skipped, and what was read with a remark. A remark is made once, and counted after that."""
+
+    failed: int = 0
+    failures: list[dict[str, str]] = field(default_factory=list)
+    remarks: Counter[Remark] = field(default_factory=Counter)
+    cut_short: str | None = None  # the first loss of frames
+
+    def readable(self, crops: Iterable[Decoded]) -> Iterator[tuple[Origin, np.ndarray]]:
+        for crop in crops:
+            if isinstance(crop.pixels, Unread):
+                self._skip(crop.origin, crop.pixels.reason)
+                if crop.pixels.cuts_short and not self.cut_short:
+                    self.cut_short = f"{crop.origin}: {crop.pixels.reason}"
+                continue
+            for remark in crop.remarks:
+                self.remarks[remark] += 1
+                if self.remarks[remark] == 1:
+                    log.warning(f"{crop.origin} {remark.value}.")
+            yield crop.origin, crop.pixels
+        for remark, count in self.remarks.items():
+            if count > 1:
+                log.warning(f"Each of {count:,} inputs {remark.value}.")
+
+    def _skip(self, origin: Origin, reason: str) -> None:
+        log.warning(f"Skipping {origin}: {reason}.")
+        self.failed += 1
+        if self.failed <= LISTED_FAILURES:
+            where = "" if origin.seconds is None else f"frame {origin.crop.frame}: "
+            self.failures.append({"image": origin.image, "reason": where + reason})
+
+
 Batch = tuple[list[Origin], np.ndarray]  # crops, and their logits
 
 

@@ -1,20 +1,33 @@
-"""Choosing the device, and making a network fast on it."""
+"""Choosing the device and the precision, and making a network fast on them."""
 
+import copy
 import gc
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
 
+import numpy as np
 import torch
 from msgspec.structs import replace as with_fields
 from torch._dynamo.exc import TorchDynamoException
 
+from attrbank.bank.format import FLOAT16_MAX
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
+from attrbank.execution.progress import Progress
 from attrbank.execution.workers import has_nvidia_card
+from attrbank.network.batches import in_batches, prefetched
 from attrbank.network.network import Network
-from attrbank.network.precision import fastest_on_cpu, unfuse_attention
 from attrbank.settings.schema import RunSettings
+from attrbank.settings.values import checked
+from attrbank.store.files import replacing
+from attrbank.store.locks import locked
+
+TIMED_IMAGES, TIMED_ROUNDS = 16, 3
+LEAST_GAIN = 1.1  # below it, the lost precision buys nothing
 
 # Far below torch's 65,536, which would overflow and skip the first steps of every short trajectory.
 FIRST_LOSS_SCALE = 1024.0
@@ -22,6 +35,63 @@ INSTALL_STEP = (
     "PyPI's torch needs a CUDA 13 driver on Linux, and has no CUDA on Windows. Update the driver, or run `pip install "
     "--force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/cu126`."
 )
+
+BATCH_SIZE = 32
+
+
+def settled(run: RunSettings, network: Network, device: torch.device, training: bool, scratch: Path) -> RunSettings:
+    """`run` with its precision chosen. The choice is noted in `scratch`, so that a resumed run keeps it."""
+    if run.precision != "fastest" or device.type != "cpu":
+        return run
+    note = scratch / "precision.txt"
+    with locked(note):  # under torchrun, the first process to get here chooses for all
+        if note.exists():
+            log.info(f"Going on in {note.read_text('utf-8')}, as this run began.")
+        else:
+            with replacing(note) as temporary:
+                temporary.write_text(fastest_on_cpu(network, training), "utf-8")
+        return with_fields(run, precision=checked("run.precision", note.read_text("utf-8")))
+
+
+def fastest_on_cpu(network: Network, training: bool) -> Literal["float32", "bfloat16"]:
+    if not has_bfloat16_kernels():
+        log.info("Computing in float32: this CPU has no kernels for bfloat16.")
+        return "float32"
+    gain = step_seconds(network, None, training) / step_seconds(network, torch.bfloat16, training)
+    choice: Literal["float32", "bfloat16"] = "bfloat16" if gain >= LEAST_GAIN else "float32"
+    log.info(f"Computing in {choice}: in a short timing, bfloat16 ran at {gain:.2f} times float32's rate.")
+    return choice
+
+
+def has_bfloat16_kernels() -> bool:
+    """Without them torch falls back on plain loops, so slow that even timing them would take minutes."""
+    return torch.backends.mkldnn.is_available() and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+def step_seconds(network: Network, half_type: torch.dtype | None, training: bool) -> float:
+    """The best of a few steps on a copy, which leaves the weights and the random stream as they were."""
+    trial = copy.deepcopy(network).eval().to(memory_format=torch.channels_last)
+    trial.half_type = half_type
+    if half_type:
+        unfuse_attention(trial.backbone)
+    pixels = torch.linspace(0, 255, TIMED_IMAGES * trial.spec.height * trial.spec.width * 3)
+    pixels = pixels.reshape(TIMED_IMAGES, trial.spec.height, trial.spec.width, 3)
+    seconds = []
+    for _ in range(TIMED_ROUNDS):
+        start = time.perf_counter()
+        with torch.set_grad_enabled(training):
+            total = trial.pooled(pixels).sum()
+        if total.requires_grad:
+            total.backward()
+        seconds.append(time.perf_counter() - start)
+    return min(seconds)
+
+
+def unfuse_attention(backbone: torch.nn.Module) -> None:
+    """In 16 bits, torch's fused attention for the CPU is several times slower than plain matrix products."""
+    for module in backbone.modules():
+        if hasattr(module, "fused_attn"):  # timm's switch
+            module.fused_attn = False  # type: ignore[assignment]
 
 
 def choose_device(name: str, own_gpu: int | None = None) -> torch.device:
@@ -115,3 +185,17 @@ def release_memory() -> None:
     elif torch.backends.mps.is_available():
         gc.collect()
         torch.mps.empty_cache()
+
+
+@torch.inference_mode()
+def pooled_features(network: Network, pixels: np.ndarray, images: np.ndarray, bar: Progress) -> np.ndarray:
+    """These rows of `pixels` as the float16 pooled features that a bank holds."""
+    parts = []
+    with device_advice("Use a smaller backbone or smaller images."):
+        for batch in prefetched(pixels, in_batches(images, BATCH_SIZE), network.device):
+            parts.append(network.pooled_and_maps(batch, [])[0])
+            bar.update(len(batch))
+    pooled = torch.cat(parts).cpu().numpy()
+    if not np.isfinite(pooled).all():
+        raise AttrbankError("The backbone gives NaN or infinity. Check model.weights, or set run.precision=float32.")
+    return pooled.clip(-FLOAT16_MAX, FLOAT16_MAX).astype(np.float16)

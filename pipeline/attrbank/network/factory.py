@@ -12,13 +12,12 @@ from torch import Tensor
 
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
-from attrbank.network.backbone import create_backbone
+from attrbank.network.backbone import create_backbone, striped_features
 from attrbank.network.network import Network
-from attrbank.network.stripes import striped_features
 from attrbank.network.weights import load_backbone_weights
 from attrbank.settings.schema import ModelSettings
 from attrbank.store.files import write_json
-from attrbank.store.model_spec import SPEC, WEIGHTS, NetworkSpec
+from attrbank.store.records import SPEC, WEIGHTS, NetworkSpec
 from attrbank.store.result import Result
 
 

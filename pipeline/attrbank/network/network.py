@@ -1,4 +1,4 @@
-"""Backbone, projection to one feature per attribute, and linear classifiers."""
+"""Backbone, projection to one feature per attribute, linear classifiers, and their losses."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from attrbank.core.errors import AttrbankError
 from attrbank.data.windows import window_weights
+from attrbank.network.backbone import striped_features
 from attrbank.network.batches import upload
-from attrbank.network.stripes import striped_features
-from attrbank.store.model_spec import NetworkSpec
+from attrbank.store.records import NetworkSpec
 
 
 class Network(nn.Module):
@@ -112,3 +113,33 @@ def pooled_windows(feature_map: Tensor, boxes: np.ndarray) -> Tensor:
     """A map (B, D, h, w) averaged over boxes (windows, 4) or (B, windows, 4), to shape (B, windows, D)."""
     weights = upload(window_weights(boxes, *feature_map.shape[2:]), feature_map.device)
     return weights @ feature_map.flatten(2).transpose(1, 2)
+
+
+def label_losses(logits: Tensor, labels: Tensor) -> Tensor:
+    """The BCE of each label."""
+    losses = binary_cross_entropy_with_logits(logits.float(), (labels == 1).float(), reduction="none")
+    return losses * (labels >= 0)
+
+
+def smoothed_targets(rates: np.ndarray, smoothing: float) -> np.ndarray:
+    """What a negative and a positive are trained towards, (C, 2).
+
+    They move towards the attribute's rate: towards one half, a rare attribute's negatives would outweigh its positives.
+    """
+    return ((1 - smoothing) * np.array([0, 1]) + smoothing * rates[:, None]).astype(np.float32)
+
+
+def weighted_bce(logits: Tensor, labels: Tensor, weights: Tensor, targets: Tensor) -> Tensor:
+    """BCE against `targets` under `weights`, both (C, 2), summed over attributes and averaged over images."""
+    losses = binary_cross_entropy_with_logits(logits.float(), _by_label(targets, labels), reduction="none")
+    return (losses * (labels >= 0) * _by_label(weights, labels)).sum(dim=1).mean()
+
+
+def goat_loss(logits: Tensor, labels: Tensor, centroids: Tensor) -> Tensor:
+    """Eq. 4: the distance of each label's BCE from its entry in `centroids` (C, 2)."""
+    distances = (label_losses(logits, labels) - _by_label(centroids, labels)).abs()
+    return (distances * (labels >= 0)).sum(dim=1).mean()
+
+
+def _by_label(table: Tensor, labels: Tensor) -> Tensor:
+    return torch.where(labels == 1, table[:, 1], table[:, 0])

@@ -15,7 +15,7 @@ from attrbank.core.version import VERSION
 from attrbank.data.images import UnreadableImage, cropped, open_rgb
 from attrbank.execution.progress import Progress
 from attrbank.inference.columns import BOX, CUT_SHORT, IMAGE, SECONDS, attribute_of
-from attrbank.inference.search.rank import SCORE, Match, Ranking
+from attrbank.inference.search import SCORE, Match, Ranking
 from attrbank.inference.sources.video import UnreadableVideo, is_video_name, video_frames
 from attrbank.report.templates import render_page
 from attrbank.store.files import file_digest

@@ -11,21 +11,18 @@ from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import VAL, side_counts
 from attrbank.core.version import VERSION
 from attrbank.evaluation.calibration import calibration_on_validation
-from attrbank.evaluation.metrics import HEAD_NAMES, repeats_of_test, sigmoid
+from attrbank.evaluation.metrics import HEAD_NAMES, repeats_of_test, sigmoid, with_spread
 from attrbank.evaluation.scores import Scores, score, score_baselines
-from attrbank.evaluation.seeds import with_spread
-from attrbank.evaluation.slice_tables import slice_tables
-from attrbank.evaluation.slices import Slices
+from attrbank.evaluation.slices import Slices, slice_tables
 from attrbank.heads.head import Head
-from attrbank.heads.refit.sweep import Sweep
 from attrbank.report import charts, pictures
-from attrbank.report.drawing import Chart
+from attrbank.report.charts import Chart
 from attrbank.report.goat_diagnostics import diagnose
 from attrbank.report.pictures import Pictures
 from attrbank.report.templates import render_page
-from attrbank.store.figures import METRICS
-from attrbank.store.model_spec import HISTORY, Epoch
+from attrbank.store.records import HISTORY, METRICS, Epoch
 from attrbank.store.result import Result
+from attrbank.store.sweep_table import Sweep
 
 
 @dataclass(frozen=True)

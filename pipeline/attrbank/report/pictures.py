@@ -11,11 +11,9 @@ from PIL import Image
 
 from attrbank.bank.reader import BankReader
 from attrbank.core.labels import UNKNOWN
-from attrbank.evaluation.decisions import decide
-from attrbank.evaluation.metrics import sigmoid
+from attrbank.evaluation.metrics import decide, sigmoid
+from attrbank.heads.embedding import Embedding, nearest_training_images
 from attrbank.heads.head import Head
-from attrbank.heads.memory.embedding import Embedding
-from attrbank.heads.memory.neighbours import nearest_training_images
 from attrbank.store.result import Result
 
 THUMBNAIL = (128, 160)

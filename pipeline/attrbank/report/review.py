@@ -6,7 +6,12 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
+from attrbank.bank.reader import BankReader
 from attrbank.core.errors import AttrbankError
+from attrbank.core.labels import TRAIN, UNKNOWN
+from attrbank.curation.audit import Audit
+from attrbank.curation.suggest import Suggestions
+from attrbank.heads.embedding import Embedding, nearest_training_images
 from attrbank.report.pictures import Pictures
 from attrbank.report.templates import render_page
 from attrbank.store.files import json_digest
@@ -61,3 +66,36 @@ def render_review(review: Review, names: Sequence[str], pictures: Pictures) -> s
     questions = [(names[card.images[0]], sources[card.images[0]], card.attribute) for card in review.cards]
     data |= {"key": f"attrbank-{json_digest([review.attributes, questions])}", "sources": sources}
     return render_page("review.html", review=review, data=data)
+
+
+def suspect_cards(bank: BankReader, embedding: Embedding, audit: Audit, places: np.ndarray) -> list[Card]:
+    """One for each suspect, or where labels were given by identity, for each person and attribute."""
+    groups = np.arange(len(bank.split)) if audit.groups is None else audit.groups
+    first: dict[tuple[int, int], tuple[int, int]] = {}
+    for image, attribute in places.tolist():
+        first.setdefault((groups[image], attribute), (image, attribute))
+    shown = np.array([image for image, _ in first.values()], np.intp)
+    nearest = nearest_training_images(bank, embedding, shown, NEIGHBOURS, groups=groups)
+    cards = []
+    for (image, attribute), near in zip(first.values(), nearest.tolist(), strict=True):
+        labels = bank.labels[:, attribute]
+        alike = np.flatnonzero((groups == groups[image]) & (labels == labels[image])).tolist()
+        images = [image, *(other for other in alike if other != image)]
+        neighbours = [(row, int(labels[row])) for row in near]
+        cards.append(
+            Card(images, attribute, int(labels[image]), float(audit.probabilities[image, attribute]), neighbours)
+        )
+    return cards
+
+
+def suggestion_cards(bank: BankReader, embedding: Embedding, labels: np.ndarray, picks: Suggestions) -> list[Card]:
+    """One for each image and each attribute that it lacks, beside the most similar of those with a label."""
+    labelled = np.flatnonzero((bank.split == TRAIN) & (labels >= 0).any(axis=1))
+    nearest = nearest_training_images(bank, embedding, picks.images, NEIGHBOURS, among=labelled)
+    return [
+        Card(
+            [image], attribute, UNKNOWN, float(beliefs[attribute]), [(row, int(labels[row, attribute])) for row in near]
+        )
+        for image, beliefs, near in zip(picks.images.tolist(), picks.probabilities, nearest.tolist(), strict=True)
+        for attribute in np.flatnonzero(labels[image] < 0).tolist()
+    ]

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from attrbank.core.markup import latex_table, markdown_table, markdown_text
-from attrbank.evaluation.seeds import with_spread
+from attrbank.core.text import latex_table, markdown_table, markdown_text
+from attrbank.evaluation.metrics import with_spread
 from attrbank.store.files import replacing
 from attrbank.store.spreadsheet import write_records
 

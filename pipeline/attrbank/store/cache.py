@@ -1,18 +1,19 @@
-"""The cache: building results by their keys, so that they resume and appear whole."""
+"""The cache: building results by their keys so that they resume and appear whole, and the names users give them."""
 
 import errno
 import os
+import re
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from attrbank.store.files import replace_folder
-from attrbank.store.hints import write_hints
+from attrbank.core.errors import AttrbankError
+from attrbank.store.files import replace_folder, replacing
 from attrbank.store.kinds import STAGES
 from attrbank.store.locks import Lease, lock_path, locked
-from attrbank.store.manifest import KEY_LENGTH, MANIFEST, FileEntry, Manifest, write_manifest
+from attrbank.store.manifest import KEY_LENGTH, MANIFEST, FileEntry, Manifest, write_hints, write_manifest
 from attrbank.store.result import Result
 
 UNFINISHED = ".partial"
@@ -23,6 +24,9 @@ GIT_IGNORE = ".gitignore"
 # Given a folder for the result's files, and one for work that lets an interrupted run resume.
 # It may give the entries of files whose digests it knows, which are then not read again.
 Builder = Callable[[Path, Path], Mapping[str, FileEntry] | None]
+
+NAMES = ".names"
+NAME = re.compile(r"[^\W_][\w.+=-]{0,99}")
 
 
 @dataclass(frozen=True)
@@ -106,3 +110,28 @@ class Cache:
 def heads_marker(root: Path, bank_digest: str) -> Path:
     """What is leased to hold the heads of a bank. No such folder exists."""
     return root / f"heads-of-{bank_digest[:KEY_LENGTH]}"
+
+
+def read_names(root: Path) -> dict[str, str]:
+    """The key of each name."""
+    files = sorted((root / NAMES).glob("[!.]*"))
+    return {
+        file.name: file.read_text("utf-8").strip() for file in files if file.is_file() and NAME.fullmatch(file.name)
+    }
+
+
+def write_name(root: Path, name: str, key: str) -> None:
+    if not NAME.fullmatch(name) or re.fullmatch("[0-9a-f]+", name):
+        raise AttrbankError(
+            f"{name!r} cannot be a name. Use up to 100 letters, digits and . _ + = -, starting with a letter or digit, "
+            "and not only 0 to 9 and a to f, which would read as a key."
+        )
+    with replacing(root / NAMES / name) as temporary:
+        temporary.write_text(key, "utf-8")
+
+
+def forget_absent(root: Path, gone: Collection[str]) -> None:
+    """Drop the names of these keys."""
+    for name, key in read_names(root).items():
+        if key in gone:
+            (root / NAMES / name).unlink(missing_ok=True)

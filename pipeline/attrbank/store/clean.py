@@ -12,10 +12,9 @@ import msgspec
 
 from attrbank.core.errors import AttrbankError
 from attrbank.store.cache import DEMO_IMAGES, NEEDS, UNFINISHED, heads_marker
-from attrbank.store.hints import hints_path
 from attrbank.store.kinds import STAGES
 from attrbank.store.locks import is_held, lock_files, lock_path, locked, remove_if_free
-from attrbank.store.manifest import MANIFEST
+from attrbank.store.manifest import MANIFEST, hints_path
 from attrbank.store.result import Result
 
 KEY = "[0-9a-f]" * 12

@@ -10,7 +10,7 @@ import tenacity
 
 from attrbank.core.errors import AttrbankError, needs_extra
 from attrbank.core.log import log
-from attrbank.core.urls import CREDENTIALS, redacted
+from attrbank.core.text import CREDENTIALS, redacted
 
 TIMEOUT_SECONDS = 10  # to connect, and between two pieces of an answer
 PATIENCE_SECONDS = 20  # after which a failing request is not begun again

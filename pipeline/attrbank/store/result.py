@@ -1,7 +1,8 @@
-"""A finished result, whose files are checked against its manifest as they are read."""
+"""A finished result at a path or URL, whose files are checked against its manifest as they are read."""
 
 import hashlib
 import os
+import stat
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -9,13 +10,33 @@ from typing import TypeVar
 import msgspec
 
 from attrbank.core.errors import AttrbankError
-from attrbank.core.urls import is_url, redacted
+from attrbank.core.text import is_url, redacted
 from attrbank.store.files import file_digest
-from attrbank.store.hints import read_hints
-from attrbank.store.locations import local_file, read_file
-from attrbank.store.manifest import MANIFEST, Manifest, parse_manifest
+from attrbank.store.manifest import MANIFEST, Manifest, parse_manifest, read_hints
 
 T = TypeVar("T")
+
+
+def local_file(folder: str, name: str) -> Path:
+    """The plain file `name`, which must really lie in the folder: a stranger's link could lead anywhere."""
+    path = Path(os.path.realpath(Path(folder) / name))
+    if not path.is_relative_to(os.path.realpath(folder)):
+        raise AttrbankError(f"{Path(folder) / name} is a link that leads out of its folder. Copy it with `cp -RL`.")
+    if not stat.S_ISREG(path.stat().st_mode):
+        raise FileNotFoundError(path)
+    return path
+
+
+def read_file(location: str, name: str, size: int | None = None) -> bytes:
+    """The bytes of `name` under a folder or URL. Raises FileNotFoundError where there is no such file.
+
+    From a URL, a failed request is made again, and so is one that gives fewer than `size` bytes.
+    """
+    if not is_url(location):
+        return local_file(location, name).read_bytes()
+    from attrbank.store.remote import read_remote
+
+    return read_remote(location, name, size)
 
 
 class Damaged(AttrbankError):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from timm.layers import convert_sync_batchnorm
@@ -15,7 +15,7 @@ from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from attrbank.core.errors import AttrbankError
-from attrbank.execution.torchrun import under_torchrun
+from attrbank.execution.progress import under_torchrun
 from attrbank.network.device import choose_device
 from attrbank.network.network import Network
 from attrbank.store.cache import Builder
@@ -24,6 +24,11 @@ T = TypeVar("T")
 
 PATIENCE = timedelta(days=1)  # the first process may be waiting for a lock; torchrun itself notices a death
 SETTLING_SECONDS = 0.25
+
+
+class _Folders(NamedTuple):
+    output: Path
+    scratch: Path
 
 
 def obtain_together(
@@ -37,14 +42,16 @@ def obtain_together(
 
     def lead(output: Path, scratch: Path) -> None:
         prepare()
-        _from_first((output.absolute(), scratch.absolute()))
+        _from_first(_Folders(output.absolute(), scratch.absolute()))
         train(output, scratch)
 
     try:
         message = _from_first(obtain(lead) if rank() == 0 else None)
-        if isinstance(message, tuple):
-            if not message[1].is_dir():
-                raise AttrbankError(f"This machine does not see {message[1]}. Put --cache on a disk that all share.")
+        if isinstance(message, _Folders):
+            if not message.scratch.is_dir():
+                raise AttrbankError(
+                    f"This machine does not see {message.scratch}. Put --cache on a disk that all share."
+                )
             train(*message)
             message = _from_first(None)
     except RuntimeError as error:

@@ -11,7 +11,7 @@ from attrbank.network.backbone import patch_size
 from attrbank.network.device import accelerated
 from attrbank.network.factory import blank_network
 from attrbank.settings.schema import RunSettings, Stage1Settings
-from attrbank.store.model_spec import NetworkSpec
+from attrbank.store.records import NetworkSpec
 from attrbank.training.checks import check_patches
 
 BYTES_PER_WEIGHT = 16  # the weight, its gradient and Adam's two moments

@@ -1,12 +1,14 @@
-"""Stage 1's training loop."""
+"""Stage 1's optimiser and training loop."""
 
 import math
+import warnings
 from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim import lr_scheduler
 
 from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import positive_rates
@@ -15,27 +17,60 @@ from attrbank.data.dataset import Dataset
 from attrbank.data.pixels import decoded_pixels
 from attrbank.evaluation.metrics import log_odds
 from attrbank.execution.progress import Progress
-from attrbank.heads.reweighting import side_weights
-from attrbank.network.backbone import freeze_layers, hold_frozen_norms
+from attrbank.heads.logistic import side_weights
+from attrbank.network.backbone import freeze_layers, hold_frozen_norms, layers_of
 from attrbank.network.batches import flip_and_crop, in_batches, prefetched, rescaled, upload
-from attrbank.network.device import accelerated, device_advice, log_device, loss_scaler, release_memory
+from attrbank.network.device import accelerated, device_advice, log_device, loss_scaler, release_memory, settled
 from attrbank.network.factory import blank_network, describe_network, pretrained_network, save_network
-from attrbank.network.losses import label_losses, smoothed_targets, weighted_bce
-from attrbank.network.network import Network
-from attrbank.network.precision import settled
+from attrbank.network.network import Network, label_losses, smoothed_targets, weighted_bce
 from attrbank.settings.schema import Settings, Stage1Settings
 from attrbank.store.cache import Cache
 from attrbank.store.files import write_json
-from attrbank.store.model_spec import HISTORY, Epoch, NetworkSpec
+from attrbank.store.records import HISTORY, Epoch, NetworkSpec
 from attrbank.training import distributed
-from attrbank.training.augment import mixup, per_image
-from attrbank.training.checkpoint import restore_checkpoint, save_checkpoint
-from attrbank.training.distort import jittered, warped
+from attrbank.training.augment import jittered, mixup, per_image, warped
+from attrbank.training.checkpoint import restore_checkpoint, save_checkpoint, start_from
 from attrbank.training.feasibility import check_feasible, check_input_sizes
-from attrbank.training.initialise import start_from
-from attrbank.training.optimiser import make_optimiser, make_schedule
 
 STEPS_PER_LOOK = 20  # reading the loss makes the host wait for the device
+
+
+def make_optimiser(network: Network, recipe: Stage1Settings) -> torch.optim.Optimizer:
+    rates: dict[torch.nn.Parameter, float] = {}
+    layers = layers_of(network.backbone)
+    if recipe.layer_decay != 1 and len(layers) < 2:
+        raise AttrbankError(
+            f"timm gives {network.spec.backbone} one layer, so stage1.layer_decay can do nothing. Set it to 1."
+        )
+    for depth, layer in enumerate(reversed(layers)):
+        rates |= dict.fromkeys(layer, (recipe.backbone_lr or recipe.lr) * recipe.layer_decay**depth)
+    decoupled = recipe.optimiser == "adamw"
+    groups: dict[tuple[float, float], list[torch.nn.Parameter]] = {}
+    for parameter in network.parameters():
+        if parameter.requires_grad:
+            # AdamW's decay is strong, and by custom spares biases, norms and layer scales.
+            decay = 0.0 if decoupled and parameter.ndim <= 1 else recipe.weight_decay
+            groups.setdefault((rates.get(parameter, recipe.lr), decay), []).append(parameter)
+    return (torch.optim.AdamW if decoupled else torch.optim.Adam)(
+        [{"params": members, "lr": lr, "weight_decay": decay} for (lr, decay), members in groups.items()], fused=True
+    )
+
+
+def make_schedule(
+    optimiser: torch.optim.Optimizer, recipe: Stage1Settings, steps_per_epoch: int, epochs_done: int
+) -> lr_scheduler.LRScheduler:
+    schedule: lr_scheduler.LRScheduler
+    if recipe.schedule == "one-cycle":
+        peaks = [group["lr"] for group in optimiser.param_groups]
+        steps = recipe.epochs * steps_per_epoch
+        warmup = 1.5 / steps if recipe.warmup * steps == 1 else recipe.warmup  # torch would divide by zero
+        schedule = lr_scheduler.OneCycleLR(optimiser, peaks, steps, pct_start=warmup)
+    else:
+        schedule = lr_scheduler.MultiStepLR(optimiser, [epoch * steps_per_epoch for epoch in recipe.lr_steps])
+    with warnings.catch_warnings(action="ignore"):  # torch objects to a schedule that moves before its optimiser
+        for _ in range(epochs_done * steps_per_epoch):
+            schedule.step()
+    return schedule
 
 
 def train_model(

@@ -14,21 +14,17 @@ from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
 from attrbank.data.dataset import Dataset
 from attrbank.data.pixels import decoded_pixels
-from attrbank.execution.progress import Progress
-from attrbank.execution.torchrun import under_torchrun
-from attrbank.heads.logistic import linear
+from attrbank.execution.progress import Progress, under_torchrun
+from attrbank.heads.logistic import SAMPLE, linear, whitening
 from attrbank.heads.probe import fit_probe, probe_sample
-from attrbank.heads.whitening import SAMPLE, whitening
 from attrbank.network.batches import in_batches
-from attrbank.network.device import accelerated, choose_device, log_device
+from attrbank.network.device import accelerated, choose_device, log_device, pooled_features, settled
 from attrbank.network.factory import describe_network, save_network
 from attrbank.network.network import Network
-from attrbank.network.passes import pooled_features
-from attrbank.network.precision import settled
 from attrbank.settings.schema import Settings
 from attrbank.store.cache import Cache
 from attrbank.store.files import replacing, write_json, writing_npy
-from attrbank.store.model_spec import FEATURES, HISTORY
+from attrbank.store.records import FEATURES, HISTORY
 from attrbank.training.feasibility import check_input_sizes
 from attrbank.training.fit import first_network
 

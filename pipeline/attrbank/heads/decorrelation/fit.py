@@ -1,25 +1,164 @@
 """From a bank's pooled or window features to a decorrelated head."""
 
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
+import msgspec
 import numpy as np
 
+from attrbank.bank.format import BankMeta, WindowMeta
 from attrbank.bank.reader import BankReader
 from attrbank.core.errors import AttrbankError
-from attrbank.core.groups import restricted
-from attrbank.core.labels import TEST, TRAIN, VAL, one_sided
-from attrbank.data.histograms import CHANNELS
+from attrbank.core.labels import (
+    TEST,
+    TRAIN,
+    UNKNOWN,
+    VAL,
+    check_groups,
+    one_sided,
+    positive_rates,
+    restricted,
+    side_counts,
+)
+from attrbank.data.published.common import groups_in_names
+from attrbank.data.tables.columns import GROUP_MARK
+from attrbank.data.tables.sheets import TABLE_SUFFIXES, plain_name, read_sheet
+from attrbank.data.windows import CHANNELS
 from attrbank.evaluation.metrics import metrics
+from attrbank.evaluation.scores import Scores
 from attrbank.execution.progress import Progress
-from attrbank.heads.baseline import advised_remarks, stage1_scores
-from attrbank.heads.decorrelation.grouping import group_numbers
-from attrbank.heads.decorrelation.hard_seen import hard_seen_labels
-from attrbank.heads.decorrelation.localise import localisation
-from attrbank.heads.decorrelation.path import solve_path
-from attrbank.heads.head import Head, HeadMeta
-from attrbank.heads.linear import Linear
-from attrbank.heads.logistic import LogisticLoss, Standardiser, linear
+from attrbank.heads.classifiers import Linear
+from attrbank.heads.decorrelation.solvers import solve_path
+from attrbank.heads.head import Head, HeadMeta, advised_remarks, stage1_scores
+from attrbank.heads.logistic import LogisticLoss, Standardiser, fit_ridge, linear
 from attrbank.settings.schema import DecorrelateSettings
+from attrbank.settings.values import read_toml
+from attrbank.store.files import json_digest
+
+LEAST_HARD = 5  # on each side, for an attribute to be scored
+PENALTY = 1e-3
+
+
+def choose_groups(source: str, bank: BankMeta) -> dict[str, list[str]]:
+    if source == "preset":
+        return bank.groups
+    if source == "names":
+        if not (groups := groups_in_names(bank.attributes)):
+            raise AttrbankError(
+                f"decorrelate.groups=names needs names such as colour{GROUP_MARK}blue, and this bank has none. "
+                "Its data set's own groups are the default, and a file may give others."
+            )
+        return groups
+    file = Path(source).expanduser()
+    if not file.is_file():
+        raise AttrbankError(
+            f"decorrelate.groups is {source}: expected preset, names, or a TOML file or table that exists."
+        )
+    groups = _from_table(file) if file.suffix.lower() in TABLE_SUFFIXES else _from_toml(file)
+    check_groups(groups, bank.attributes, str(file))
+    return groups
+
+
+def group_numbers(attributes: list[str], groups: dict[str, list[str]]) -> np.ndarray:
+    """Each attribute's group, numbered without gaps. One in no group is its own."""
+    owner = {name: number for number, members in enumerate(groups.values()) for name in members}
+    return np.unique(
+        [owner.get(name, len(groups) + index) for index, name in enumerate(attributes)], return_inverse=True
+    )[1]
+
+
+def _from_toml(file: Path) -> dict[str, list[str]]:
+    content = read_toml(file)
+    for table in ("data", "groups"):  # as in a data set's own file
+        content = content[table] if isinstance(content.get(table), dict) else content
+    try:
+        return msgspec.convert(content, dict[str, list[str]])
+    except msgspec.ValidationError as error:
+        raise AttrbankError(f'{file} must hold lines such as head = ["hat", "glasses"]: {error}') from error
+
+
+def _from_table(file: Path) -> dict[str, list[str]]:
+    columns = {plain_name(column.name): column for column in read_sheet(file, ("attribute", "group")).columns}
+    if not columns.keys() >= {"attribute", "group"}:
+        raise AttrbankError(f"{file} must have the columns attribute and group.")
+    groups: dict[str, list[str]] = {}
+    for attribute, group in zip(columns["attribute"].texts(), columns["group"].texts(), strict=True):
+        if group:
+            groups.setdefault(group.casefold(), []).append(attribute)
+    return groups
+
+
+def groups_digest(groups: dict[str, list[str]]) -> str:
+    return json_digest(sorted(map(sorted, groups.values())))
+
+
+def hard_seen_labels(
+    labels: np.ndarray, split: np.ndarray, classes: np.ndarray | None, group_of: np.ndarray
+) -> np.ndarray:
+    """The validation images' labels, unknown wherever the image is not hard for that attribute or too few are."""
+    train, val = labels[split == TRAIN], labels[split == VAL]
+    if classes is None:
+        expected = _from_other_groups(train, val, group_of)
+    else:
+        expected = _class_majority(train, classes[split == TRAIN], classes[split == VAL])
+    hard = np.where((expected >= 0) & (expected != val), val, UNKNOWN).astype(np.int8)
+    hard[:, side_counts(hard).min(axis=1) < LEAST_HARD] = UNKNOWN
+    return hard
+
+
+def _class_majority(train: np.ndarray, train_classes: np.ndarray, val_classes: np.ndarray) -> np.ndarray:
+    expected = np.empty((len(val_classes), train.shape[1]), np.int8)
+    for number in np.unique(val_classes):
+        negatives, positives = side_counts(train[train_classes == number]).T
+        expected[val_classes == number] = np.where(negatives == positives, UNKNOWN, positives > negatives)
+    return expected
+
+
+def _from_other_groups(train: np.ndarray, val: np.ndarray, group_of: np.ndarray) -> np.ndarray:
+    """What a balanced logistic regression on the other groups' labels predicts."""
+    rates = positive_rates(train)
+    expected = np.full(val.shape, UNKNOWN, np.int8)
+    for group in np.unique(group_of):
+        own = group_of == group
+        if not own.all():
+            known, asked = (np.where(part >= 0, part - rates, 0)[:, ~own].astype(np.float32) for part in (train, val))
+            parameters, _ = fit_ridge(LogisticLoss(known, train[:, own], balanced=True), PENALTY)
+            expected[:, own] = linear(parameters, asked) > 0
+    return expected
+
+
+def window_shares(features: np.ndarray, weights: np.ndarray, windows: int) -> np.ndarray:
+    """Shape (images, windows), for one attribute. A row sums to 1, or to 0 where nothing contributes."""
+    mass = np.abs(features * weights).reshape(len(features), windows, features.shape[1] // windows).sum(axis=2)
+    return mass / np.maximum(mass.sum(axis=1, keepdims=True), 1e-30)
+
+
+def localisation(
+    features: np.ndarray,
+    weights: np.ndarray,
+    scores: Scores,
+    attributes: list[str],
+    windows: WindowMeta,
+    boxes: np.ndarray | None,
+) -> dict[str, Any]:
+    """Each attribute's mean shares over its held-out positives, and those of the one that it scores highest.
+
+    `features` are the held-out images', as the classifiers see them; `boxes` are theirs if windows lie at parts.
+    """
+    shares, examples = {}, {}
+    for index, name in enumerate(attributes):
+        positives = np.flatnonzero(scores.labels[:, index] == 1)
+        if len(positives) and weights[index].any():
+            per_image = window_shares(features[positives], weights[index], len(windows.names))
+            best = int(scores.logits[positives, index].argmax())
+            shares[name] = per_image.mean(axis=0).tolist()
+            examples[name] = {
+                "image": int(scores.images[positives[best]]),
+                "shares": per_image[best].tolist(),
+                "boxes": windows.boxes if boxes is None else boxes[positives[best]].tolist(),
+            }
+    return {"windows": windows.names, "shares": shares, "examples": examples}
 
 
 def feature_kind(settings: DecorrelateSettings, bank: BankReader) -> str:

@@ -7,16 +7,14 @@ from itertools import groupby
 
 import numpy as np
 
-from attrbank.bank.quantise import Quantiser
+from attrbank.bank.format import Quantiser
 from attrbank.bank.reader import BankReader
 from attrbank.bank.sampler import AUGMENT_STREAM, Draws, Sampler
 from attrbank.core.labels import VAL
-from attrbank.heads.logistic import Standardiser
-from attrbank.heads.refit import augment
+from attrbank.heads.logistic import Standardiser, side_weights
+from attrbank.heads.refit import solver as augment
 from attrbank.heads.refit.losses import Loss
-from attrbank.heads.refit.rows import Rows
-from attrbank.heads.refit.solver import Objective, Term, descend
-from attrbank.heads.reweighting import side_weights
+from attrbank.heads.refit.solver import Objective, Rows, Term, descend
 from attrbank.settings.schema import RefitSettings
 
 SCORED_AT_ONCE = 256  # rows widened together, few enough to stay in the processor's cache

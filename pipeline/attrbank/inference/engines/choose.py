@@ -1,18 +1,43 @@
-"""Which engine runs a bundle."""
+"""The seam for engines, which turn pixels into logits, and which of them runs a bundle."""
 
 import sys
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Protocol
+
+import numpy as np
 
 from attrbank.core.errors import AttrbankError, needs_extra
 from attrbank.core.log import log
-from attrbank.core.urls import is_url
+from attrbank.core.text import is_url
 from attrbank.execution.workers import has_nvidia_card
 from attrbank.inference.bundle import ONNX, ONNX_DATA, Bundle
-from attrbank.inference.engines.protocol import Engine, Needs
 from attrbank.settings.schema import RunSettings
 
 ENGINES = ("auto", "onnx", "torch")
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a caller asks of an engine."""
+
+    engine: str = "auto"
+    baseline: bool = True  # the second array of `logits`, which only figures use
+    streams: bool = False  # many batches follow, so images a second count for more than the time of one
+
+
+class Engine(Protocol):
+    """Runs one bundle."""
+
+    name: str
+    description: str
+    on_cpu: bool
+    lanes: int  # how many threads should call `logits` at once
+
+    def logits(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """From uint8 (images, height, width, 3): the heads' logits, and those of their natural-rate baseline."""
+        ...
 
 
 def open_engine(bundle: Bundle, run: RunSettings, needs: Needs) -> Engine:

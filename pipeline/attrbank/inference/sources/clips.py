@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from attrbank.core.errors import AttrbankError
-from attrbank.data.columns import canonical_key
-from attrbank.data.sheets import plain_name
-from attrbank.inference.sources.frames import Crop, Frame
+from attrbank.data.tables.columns import canonical_key
+from attrbank.data.tables.sheets import plain_name
+from attrbank.inference.sources.files import Crop, Frame
 
 _KINDS = "video|vid|clip|sequence|seq|camera|cam"
 VIDEO_COLUMN = re.compile(f"({_KINDS})(id|name|no|num|number|idx|index|file|filename|path)?")

@@ -1,8 +1,9 @@
-"""The files that an input names: itself, or those in a folder, a list or a table."""
+"""The one form that every input takes, and the files that a folder, list or table names."""
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
@@ -10,17 +11,55 @@ from msgspec.structs import replace
 
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
-from attrbank.data.boxes import find_box_columns
-from attrbank.data.columns import ROLE_NAMES, find_roles, frame_column, frame_numbers, image_names
 from attrbank.data.images import is_image_name, is_unread_image_name
-from attrbank.data.readers.lists import listed_path
-from attrbank.data.sheets import TABLE_SUFFIXES, Sheet, plain_name, read_sheet
+from attrbank.data.paths import files_under
+from attrbank.data.tables.boxes import find_box_columns
+from attrbank.data.tables.columns import ROLE_NAMES, find_roles, frame_column, frame_numbers, image_names
+from attrbank.data.tables.reader import listed_path
+from attrbank.data.tables.sheets import TABLE_SUFFIXES, Sheet, plain_name, read_sheet
 from attrbank.data.text import stream_lines
-from attrbank.data.walk import files_under
 from attrbank.inference.columns import FRAME
-from attrbank.inference.sources.frames import Crop, Frame, Inputs, Unread
-from attrbank.inference.sources.video import is_video_name
-from attrbank.settings.data import DataSettings
+from attrbank.inference.sources.video import VideoFrame, is_video_name
+from attrbank.settings.schema import DataSettings
+
+Box = tuple[float, float, float, float]  # left, top, right, bottom
+
+
+@dataclass(frozen=True, slots=True)
+class Crop:
+    """What gets one answer: a box, or the whole picture."""
+
+    box: Box | None = None
+    frame: int | None = None  # its frame's number, counted as the input counts
+    columns: Mapping[str, str] = field(default_factory=dict)  # the input's other cells
+    table: str = ""  # the input that lists it, if that is a table
+    video: str = ""  # equal for the crops of one video, where that is known
+
+
+@dataclass(frozen=True)
+class Unread:
+    reason: str
+    cuts_short: bool = True  # whether frames of a video or a sequence were lost
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """A picture that is decoded once for all its crops."""
+
+    name: str  # of its file, as the user wrote it
+    source: Path | VideoFrame | Unread
+    crops: Sequence[Crop] = (Crop(),)
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Frames that are found one at a time, and what is known of them beforehand."""
+
+    frames: Iterator[Frame]
+    columns: list[str] = field(default_factory=list)
+    has_boxes: bool = False
+    has_frame_numbers: bool = False
+    has_video: bool = False
 
 
 def files_of(path: Path, settings: DataSettings, has_boxes: bool, wants_videos: bool) -> Inputs:

@@ -9,13 +9,11 @@ import numpy as np
 
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
-from attrbank.data.matching import PathIndex
-from attrbank.inference.sources.boxes import Boxes
-from attrbank.inference.sources.files import files_of
-from attrbank.inference.sources.frames import Crop, Frame, Inputs, Unread
-from attrbank.inference.sources.sequences import boxed_frames, boxed_images, counted_on, whole_frames
+from attrbank.data.paths import PathIndex
+from attrbank.inference.sources.boxes import Boxes, boxed_frames, boxed_images, counted_on, whole_frames
+from attrbank.inference.sources.files import Crop, Frame, Inputs, Unread, files_of
 from attrbank.inference.sources.video import is_video_name
-from attrbank.settings.data import DataSettings
+from attrbank.settings.schema import DataSettings
 
 
 def open_inputs(

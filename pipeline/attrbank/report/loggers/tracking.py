@@ -4,16 +4,15 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from attrbank.core.log import log
-from attrbank.core.urls import redacted
+from attrbank.core.text import redacted
 from attrbank.heads.head import read_meta
 from attrbank.report.loggers import to_mlflow, to_tensorboard
 from attrbank.report.loggers.record import Record
 from attrbank.settings.values import assignment, within
-from attrbank.store.figures import read_figures
-from attrbank.store.hints import without_paths
 from attrbank.store.keys import settings_of
 from attrbank.store.kinds import sections_of
-from attrbank.store.model_spec import HISTORY, Epoch
+from attrbank.store.manifest import without_paths
+from attrbank.store.records import HISTORY, Epoch, read_figures
 from attrbank.store.result import Result
 
 SENDERS = {"tensorboard": to_tensorboard.send, "mlflow": to_mlflow.send}

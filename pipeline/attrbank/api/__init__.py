@@ -1,0 +1,1 @@
+"""The public functions: options in, JSON out. Only this package sees options."""

@@ -1,0 +1,135 @@
+"""`export`: one folder that predicts anywhere, with no cache and no download."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace as with_fields
+from PIL import Image
+
+from attrbank.api.options import BankOptions, PathLike, takes_options
+from attrbank.api.outputs import check_output_beside
+from attrbank.core.errors import AttrbankError
+from attrbank.core.log import log
+from attrbank.evaluation.operating import no_better_than_chance, parse_point
+from attrbank.evaluation.scores import Scores
+from attrbank.heads.head import Head, point_of
+from attrbank.inference.bundle import ONNX, joined_scores
+from attrbank.inference.export import check_holds_only_an_export, unedited_export, write_export
+from attrbank.inference.int8 import OwnImages
+from attrbank.report.pictures import Pictures
+from attrbank.resolve.resolver import Resolved, bank_behind, by_key, choose_head, parse_request
+from attrbank.store.manifest import MANIFEST, Manifest, result_key
+from attrbank.workflow.images import bundle_of, known_images, pictures_of
+from attrbank.workflow.slicing import head_columns, usual_slices
+
+
+class ExportAnswer(TypedDict):
+    key: str
+    path: str
+    heads: list[str]
+    attributes: list[str]
+    operating_point: dict[str, Any]
+    onnx: str | None
+    int8: dict[str, Any] | None
+    no_better_than_chance: list[str]
+    resolved: Resolved
+
+
+@takes_options
+def export_model(
+    out: PathLike,
+    *,
+    add: Sequence[str] = (),
+    operating_point: str = "default",
+    calibrate: bool = True,
+    onnx: bool = False,
+    int8: bool = False,
+    with_memory: bool = False,
+    overwrite: bool = False,
+    **options: Unpack[BankOptions],
+) -> ExportAnswer:
+    """Write a head, the heads whose keys are in `add`, and their backbone to the folder `out`.
+
+    `operating_point` and `calibrate` are fitted on validation; the default point is the head's own.
+    `onnx` adds model.onnx. `int8` quantises its backbone on training images, and gives what that cost on validation.
+    `with_memory` allows a head that holds rows of training images. `overwrite` replaces an export of another model.
+    """
+    request, target = parse_request(options), Path(out).expanduser().resolve()
+    parse_point(operating_point)
+    if int8 and not onnx:
+        raise AttrbankError("--int8 quantises the ONNX graph, so it goes with --onnx.")
+    check_holds_only_an_export(target)
+    choice = choose_head(request)
+    check_output_beside(target, request, [choice.result])
+    added = [add] if isinstance(add, str) else add
+    results = [choice.result, *(by_key(request.cache, key, "head") for key in added)]
+    heads = [Head.read(result) for result in results]
+    if not with_memory and any(head.classifier.ROW_TENSORS for head in heads):
+        raise AttrbankError(
+            "This head holds the features and labels of its training images, and so would its export. To ship them, "
+            "add --with-memory. For a head without them, add --set refit.head=linear to `refit` and to `export`."
+        )
+    scores, attributes = joined_scores(heads)
+    point = point_of(heads, scores, operating_point, calibrate)
+    bundle = bundle_of(request, heads, point)
+    inputs = {f"head{index}": result.manifest.digest for index, result in enumerate(results)}
+    asked_for = request.digest(added)
+    if not overwrite:
+        _check_is_same_model(target, inputs, asked_for)
+    asked = {"point": operating_point, "calibrate": calibrate, "onnx": onnx, "int8": int8}
+    key = result_key("export", 1, asked, inputs)
+    inputs |= {"request": asked_for}
+    draft = Manifest(kind="export", stage="export", revision=1, key=key, inputs=inputs, upstream=results[0].key)
+    known = known_images(request, choice.result, bundle.model)
+    bank = bank_behind(request, choice.result.manifest)
+    whole = replace(heads[0], meta=with_fields(heads[0].meta, attributes=attributes), scores=scores)
+    slices = usual_slices(whole, None, head_columns(heads[0], choice.result, None, choice.data), point)  # no metadata
+    int8_images = _own_images(pictures_of(choice.data, bank or choice.result), scores) if int8 else None
+    report = write_export(target, bundle, scores, known, draft, onnx, int8_images, slices)
+    if report and (caution := report.caution()):
+        log.warning(caution)
+    if unlearnt := no_better_than_chance(scores, point, attributes):
+        log.warning(f"On validation, these attributes are no better than chance: {', '.join(unlearnt)}.")
+    return {
+        "key": key,
+        "path": str(target),
+        "heads": [result.key for result in results],
+        "attributes": attributes,
+        "operating_point": msgspec.to_builtins(point),
+        "onnx": str(target / ONNX) if onnx else None,
+        "int8": msgspec.to_builtins(report),
+        "no_better_than_chance": unlearnt,
+        "resolved": choice.resolved,
+    }
+
+
+def _check_is_same_model(target: Path, heads: dict[str, str], asked_for: str) -> None:
+    """An export gives way to one of the same heads, or to what the same options mean after a correction."""
+    if not (target / MANIFEST).is_file():
+        return
+    earlier = unedited_export(target)
+    if earlier is None:
+        raise AttrbankError(f"The export in {target} has been edited. Name another folder, or add --overwrite.")
+    earlier_heads = {name: digest for name, digest in earlier.inputs.items() if name != "request"}
+    if earlier_heads != heads and earlier.inputs.get("request") != asked_for:
+        raise AttrbankError(f"{target} holds another model. Name another folder, or add --overwrite.")
+
+
+def _own_images(pictures: Pictures | None, scores: Scores) -> OwnImages:
+    missing = AttrbankError(
+        "--int8 is calibrated and measured on the head's own images, which are not at hand or have changed. "
+        "Name their folder with --data."
+    )
+    if pictures is None:
+        raise missing
+
+    def open_image(row: int) -> Image.Image:
+        if (image := pictures.open(row)) is None:
+            raise missing
+        return image
+
+    return OwnImages(open_image, np.setdiff1d(np.arange(len(pictures.names)), scores.images), scores)

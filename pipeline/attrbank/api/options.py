@@ -1,0 +1,67 @@
+"""The options that commands share, as keywords of their public functions."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any, ParamSpec, TypedDict, TypeVar, get_args, get_type_hints
+
+from attrbank.core.errors import nearest
+from attrbank.resolve.request import PathLike
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class DataOptions(TypedDict, total=False):
+    dataset: Annotated[PathLike | None, "a preset such as rap or demo, a TOML file, a label file or its folder"]
+    data: Annotated[PathLike | None, "the folder of its files; data/NAME, or the label file's own folder, if None"]
+    config: Annotated[PathLike | Sequence[PathLike] | None, "recipes laid over the data set's: presets or TOML files"]
+    settings: Annotated[Mapping[str, Any] | None, 'single settings, as --set gives them: {"refit.lr": 0.01}']
+    cache: Annotated[PathLike | None, "the folder of results; ./cache if None"]
+
+
+class Stage1Options(DataOptions, total=False):
+    force: Annotated[bool, "compute again though the result is cached"]
+
+
+class RunOptions(Stage1Options, total=False):
+    workers: Annotated[int | None, "how many local workers; None gives a refit one a core, and stage 2 one"]
+    scheduler: Annotated[str | None, "the address of a Dask cluster to work on"]
+
+
+class BankOptions(DataOptions, total=False):
+    bank: Annotated[PathLike | None, "the folder or URL of the bank to use"]
+    from_key: Annotated[str | None, "the cached result to build on: its key, the start of its key or its folder"]
+
+
+class FitOptions(BankOptions, Stage1Options, total=False):
+    """Those of a command that fits a head in this process."""
+
+
+class Options(BankOptions, RunOptions, total=False):
+    """All of them."""
+
+
+def takes_options(function: Callable[P, R]) -> Callable[P, R]:
+    """Make each key of `**options: Unpack[...]` a keyword of its own: listed in `help()`, and no other accepted."""
+    signature = inspect.signature(function)
+    *own, rest = signature.parameters.values()
+    (used,) = get_args(rest.annotation)
+    keywords, lines = [], []
+    for name, hint in get_type_hints(used, include_extras=True).items():
+        kind, meaning = get_args(hint)
+        default = False if kind is bool else None
+        keywords.append(inspect.Parameter(name, rest.KEYWORD_ONLY, default=default, annotation=kind))
+        lines.append(f"    {name}: {meaning}")
+    signature = signature.replace(parameters=[*own, *keywords])
+
+    @functools.wraps(function)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> R:
+        for name in kwargs.keys() - signature.parameters.keys():
+            advice = nearest(name, signature.parameters)
+            raise TypeError(f"{function.__name__}() got an unexpected keyword argument {name!r}.{advice}")
+        return function(*args, **kwargs)
+
+    checked.__signature__ = signature  # type: ignore[attr-defined]
+    checked.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Options:", *lines])
+    return checked

@@ -1,0 +1,190 @@
+"""`predict` and `search`."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NotRequired, TypedDict
+
+from attrbank.api.options import PathLike
+from attrbank.api.outputs import Output, check_output, receipt_of
+from attrbank.core.errors import AttrbankError, nearest
+from attrbank.core.log import log
+from attrbank.inference.bundle import Bundle
+from attrbank.inference.columns import csv_cells
+from attrbank.inference.engines.choose import Needs
+from attrbank.inference.model import BATCH_SIZE, Runner, open_export, run_settings
+from attrbank.inference.predict import Stream
+from attrbank.inference.records import Layout, Pool, Record
+from attrbank.inference.search import Query, rank, read_predictions
+from attrbank.inference.sources.files import Frame
+from attrbank.inference.sources.inputs import open_inputs
+from attrbank.inference.sources.video import VideoFrame
+from attrbank.settings.schema import DataSettings
+from attrbank.settings.values import flatten, to_settings
+from attrbank.store.files import file_digest
+
+TABLE_SETTINGS = tuple(
+    f"data.{name}" for name in ("encoding", "sheet", "image_column", "box_columns", "box_format", "metadata")
+)
+DIGEST_LENGTH = 16
+
+MOST_PICTURES = 2000
+
+
+class PredictAnswer(TypedDict):
+    path: str | None
+    predicted: int
+    failed: int
+    failures: list[dict[str, str]]
+    engine: str
+    cut_short: NotRequired[str]
+    groups: NotRequired[int]
+    untracked: NotRequired[int]
+    predictions: NotRequired[list[Record]]
+
+
+def predict_files(
+    model: PathLike,
+    inputs: PathLike | Sequence[PathLike],
+    *,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    boxes: PathLike | None = None,
+    by: str | None = None,
+    first_frame: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    engine: str = "auto",
+    batch_size: int = BATCH_SIZE,
+    device: str = "auto",
+    precision: str = "auto",
+    on_record: Callable[[Record], None] | None = None,
+) -> PredictAnswer:
+    """Predict for images, folders, list files, tables and videos. What cannot be read is logged and skipped.
+
+    `boxes` is a table, or a CVAT, COCO or MOTChallenge file; `first_frame` is what it calls a video's first frame.
+    `by` is a column of the boxes or a table, such as "track": each of its values gets one record, from pooled logits.
+    `settings` say how to read tables, as in {"data.box_format": "size"}. `engine` is as in `load_model`.
+    Records go to `out` (.csv or .jsonl), or else to `on_record`, or else into the result's `predictions`.
+    Gives the numbers of crops `predicted` and `failed`, and the first 100 `failures`. If a video or a sequence lost
+    frames, `cut_short` gives the cause, as does a column of that name in `out`.
+    """
+    paths = _paths(inputs)
+    if first_frame not in (None, 0, 1):
+        raise AttrbankError(f"The first frame is {first_frame}, expected 0 or 1.")
+    if out:
+        check_output(out, [*paths, boxes])
+    output = Output.claim(out, "predict", (".csv", ".jsonl"), overwrite) if out else None
+    bundle = Bundle.of_export(open_export(model))
+    found = open_inputs(paths, Path(boxes) if boxes else None, _table_settings(settings or {}), first_frame)
+    pool = None if by is None else Pool.by(by, found)
+    runner = Runner.of(bundle, run_settings(device, precision), Needs(engine, baseline=False, streams=True))
+    stream, layout = Stream(runner, batch_size), Layout(runner, found, is_pooled=pool is not None)
+    digests: dict[str, str] = {}
+    frames = _noting_digests(found.frames, digests) if output else found.frames
+    if pool:
+        batches = stream.batches(pool.tracked(frames))
+        records = layout.of_groups(pool.gather(batches, len(bundle.meta.attributes)))
+    else:
+        records = layout.of_crops(stream.batches(frames))
+    kept: list[Record] = []
+    if output:
+        layout.write(output.path, records, stream.tally)
+        output.record(digests)
+    else:
+        for record in records:
+            (on_record or kept.append)(record)
+    answer: PredictAnswer = {
+        "path": str(Path(out)) if out else None,
+        "predicted": stream.predicted,
+        "failed": stream.tally.failed,
+        "failures": stream.tally.failures,
+        "engine": runner.engine.name,
+    }
+    if stream.tally.cut_short:
+        answer["cut_short"] = stream.tally.cut_short
+    if pool:
+        answer.update({"groups": len(pool.groups), "untracked": pool.untracked})
+    if not (out or on_record):
+        answer["predictions"] = kept
+    return answer
+
+
+def _noting_digests(frames: Iterator[Frame], digests: dict[str, str]) -> Iterator[Frame]:
+    """So that a gallery can tell whether a file is still the one that was read."""
+    for frame in frames:
+        file = frame.source.file if isinstance(frame.source, VideoFrame) else frame.source
+        if isinstance(file, Path) and frame.name not in digests:
+            with suppress(OSError, ValueError):  # reported when it is decoded
+                digests[frame.name] = file_digest(file)[:DIGEST_LENGTH]
+        yield frame
+
+
+def _paths(inputs: PathLike | Sequence[PathLike]) -> list[Path]:
+    items = [inputs] if isinstance(inputs, str | bytes | os.PathLike) else list(inputs)
+    if not all(isinstance(item, str | os.PathLike) for item in items):
+        raise AttrbankError("predict_files takes paths. For bytes, arrays and PIL images use load_model(...).predict.")
+    return [Path(item) for item in items]
+
+
+def _table_settings(settings: Mapping[str, Any]) -> DataSettings:
+    flat = flatten(settings)
+    for name in flat.keys() - set(TABLE_SETTINGS):
+        raise AttrbankError(
+            f"predict takes only {', '.join(TABLE_SETTINGS)}, not {name}.{nearest(name, TABLE_SETTINGS)}"
+        )
+    return to_settings(flat).data
+
+
+class SearchAnswer(TypedDict):
+    query: dict[str, bool]
+    searched: int
+    matches: list[dict[str, Any]]
+    path: str | None
+    cut_short: NotRequired[str]
+
+
+def search_predictions(
+    predictions: PathLike,
+    where: str,
+    *,
+    top: int = 20,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    images: PathLike | None = None,
+    allow_cut_short: bool = False,
+) -> SearchAnswer:
+    """Rank the rows that `predict` wrote by the likelihood of `where`, such as "hat, not backpack". No model is loaded.
+
+    Gives the `top` matches, each with its `image`, its `score` from 0 to 1 and the row's other columns.
+    `out` is a .csv file of them, or an .html gallery of their crops. The gallery looks for relative paths under the
+    folder `images`, or else under the current folder and beside the predictions.
+    A file that lost frames or ends in mid-row is refused. With `allow_cut_short`, `cut_short` gives the cause instead.
+    """
+    file = Path(predictions).expanduser()
+    if top < 1:
+        raise AttrbankError(f"--top is {top}, expected 1 or more.")
+    if out:
+        check_output(out, [file])
+    output = Output.claim(out, "search", (".csv", ".html"), overwrite) if out else None
+    if output and output.suffix == ".html" and top > MOST_PICTURES:
+        raise AttrbankError(f"A gallery holds up to {MOST_PICTURES:,} pictures. Lower --top, or write a .csv file.")
+    table = read_predictions(file, allow_cut_short)
+    ranking = rank(table, Query.parse(where, list(table.attributes)), top)
+    if output and output.suffix == ".csv":
+        output.write_csv(list(ranking.matches[0]), (csv_cells(match.values()) for match in ranking.matches))
+    elif output:
+        from attrbank.report.gallery import render_gallery  # slow to import
+
+        folders, receipt = [Path(images).expanduser()] if images else [Path(), file.parent], receipt_of(file)
+        output.write_text(render_gallery(ranking, file, folders, receipt.images if receipt else {}))
+    answer: SearchAnswer = {
+        "query": ranking.query.wanted,
+        "searched": ranking.searched,
+        "matches": ranking.matches,
+        "path": str(out) if out else None,
+    }
+    if ranking.cut_short:
+        log.warning(f"{file} is cut short, so people may be missing ({ranking.cut_short}).")
+        answer["cut_short"] = ranking.cut_short
+    return answer

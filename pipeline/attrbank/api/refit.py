@@ -1,0 +1,105 @@
+"""`refit` and `sweep`."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Unpack
+
+import msgspec
+
+from attrbank.api.answers import HeadAnswer, StageAnswer, head_answer, stage_answer
+from attrbank.api.options import Options, PathLike, takes_options
+from attrbank.api.outputs import Output, check_output_beside
+from attrbank.bank.reader import BankReader
+from attrbank.core.errors import AttrbankError
+from attrbank.heads.refit.fit import warn_if_memorised
+from attrbank.heads.refit.losses import Loss
+from attrbank.resolve.request import Request
+from attrbank.resolve.resolver import choose_upstream, parse_request
+from attrbank.settings.schema import Settings
+from attrbank.settings.values import Flat, to_flat, to_settings
+from attrbank.store.files import json_digest
+from attrbank.store.keys import draft_manifest
+from attrbank.store.records import METRICS
+from attrbank.store.result import Result
+from attrbank.store.sweep_table import TABLE
+from attrbank.workflow.refit import Run, grid_points, ranked, refit_many, refit_one, warn_of_kept
+
+
+@takes_options
+def run_refit(*, losses: Mapping[str, Loss] | None = None, **options: Unpack[Options]) -> HeadAnswer:
+    """Train a fresh classifier per attribute from label-balanced draws, or find the head in the cache.
+
+    `losses` adds names that `refit.loss` may take. Gives `key`, `path`, `reused` and
+    `metrics[head][split][metric]` in percent.
+    """
+    request = parse_request(options)
+    choice = choose_upstream(request, "bank", uses=("refit.",))
+    return refit_answer(request, choice.result, choice.settings, losses or {}) | {"resolved": choice.resolved}
+
+
+def refit_answer(request: Request, bank: Result, settings: Settings, losses: Mapping[str, Loss]) -> HeadAnswer:
+    reader = BankReader(bank)
+    answer = head_answer(*refit_one(request, reader, settings, losses), bank)
+    warn_if_memorised(reader, settings.refit)
+    warn_of_kept(answer["kept_stage1"])
+    return answer
+
+
+class SweepAnswer(StageAnswer):
+    csv: str
+    rank_by: str
+    table: list[dict[str, Any]]
+    runs: list[dict[str, Any]]
+
+
+@takes_options
+def run_sweep(
+    grid: Mapping[str, Iterable[Any]],
+    *,
+    rank_by: str = "mA",
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    losses: Mapping[str, Loss] | None = None,
+    **options: Unpack[Options],
+) -> SweepAnswer:
+    """Refit at every point of `grid`, such as {"refit.lr": [1e-4, 1e-3], "refit.seed": range(3)}.
+
+    Gives `runs`, each a refit's JSON with its `settings` and `diverged`, and `table`, a row for each point
+    with the `mean` and `std` over its seeds, best first by the validation metric `rank_by`. `out` gets it as CSV.
+    """
+    points = grid_points(grid)
+    if rank_by not in METRICS:
+        raise AttrbankError(f"Cannot rank by {rank_by}: expected one of {', '.join(METRICS)}.")
+    request = parse_request(options)
+    choice = choose_upstream(replace(request, assigned=request.assigned | points[0]), "bank", uses=("refit.",))
+    if out:
+        check_output_beside(out, request, [choice.result])
+    output = Output.claim(out, "sweep", (".csv",), overwrite) if out else None
+    wanted = [to_settings(to_flat(choice.settings) | point) for point in points]
+    bank = BankReader(choice.result)
+    runs = refit_many(request, bank, wanted, losses or {})
+    answers = [_run_answer(run, point, choice.result) for run, point in zip(runs, points, strict=True)]
+    warn_of_kept(sorted({name for answer in answers for name in answer.get("kept_stage1", [])}))
+    sweep = ranked(runs, points, rank_by, bank.can_choose(choice.settings.refit.least_labels))
+    table = msgspec.to_builtins(sweep.table)
+    draft = draft_manifest(
+        "sweep", choice.settings, {"table": json_digest([rank_by, table])}, upstream=choice.result.key
+    )
+    result, _ = request.cache.produce(draft, lambda output, _: sweep.write(output), request.force)
+    if output:
+        output.write_text(result.read(TABLE).decode())
+    return {
+        **stage_answer(result, all(run.reused for run in runs)),
+        "csv": str(out or Path(result.where) / TABLE),
+        "rank_by": rank_by,
+        "table": table,
+        "runs": answers,
+        "resolved": choice.resolved,
+    }
+
+
+def _run_answer(run: Run, point: Flat, bank: Result) -> dict[str, Any]:
+    diverged = {"key": run.draft.key, "path": None, "reused": False, "metrics": None}
+    answer: Mapping[str, Any] = head_answer(run.result, run.reused, bank) if run.result else diverged
+    return {**answer, "settings": point, "diverged": not run.result}

@@ -1,0 +1,116 @@
+"""New images for a bank: from a table or a folder, without those that it has, and each in its split."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from attrbank.bank.reader import BankReader
+from attrbank.bank.tables import NOT_GIVEN, corrected, read_known_attributes
+from attrbank.core.errors import AttrbankError, listing
+from attrbank.core.labels import SPLITS, TRAIN, UNKNOWN, numbered_identities
+from attrbank.core.log import log
+from attrbank.data.copies import copy_groups, linked, numbered, with_hashes
+from attrbank.data.dataset import Dataset, dataset_known
+from attrbank.data.partition import without_copies
+from attrbank.data.paths import images_under
+from attrbank.data.splits import inseparable
+from attrbank.data.tables.discovery import has_label_file, label_file_in
+from attrbank.settings.values import Flat, to_settings
+from attrbank.store.known_images import KnownImages
+
+
+@dataclass(frozen=True)
+class Addition:
+    new: Dataset  # with splits, and the bank's numbers for identities
+    known: KnownImages  # old and new
+    skipped: int
+
+
+def read_new_images(bank: BankReader, source: Path, stated: Flat) -> Dataset:
+    if source.is_file():
+        return read_known_attributes(bank, source, source.parent, stated, needs_images=True)
+    names = [Path(os.path.relpath(path, source)).as_posix() for path in images_under(source)]
+    settings = to_settings(stated).data
+    if has_label_file(source, settings):
+        listed = read_known_attributes(bank, label_file_in(source, settings), source, stated, needs_images=True)
+        if unlisted := sorted(set(names) - set(listed.images)):
+            log.warning(listing("The table does not list these images of the folder, which are left out:", unlisted))
+        return listed
+    if not names:
+        raise AttrbankError(f"There are no images in {source}.")
+    attributes = bank.meta.attributes
+    return Dataset(source, names, np.full((len(names), len(attributes)), NOT_GIVEN, np.int8), attributes)
+
+
+def plan_addition(bank: BankReader, known: KnownImages, offered: Dataset) -> Addition:
+    stated = np.full(len(offered), TRAIN, np.int8) if offered.split is None else offered.split
+    theirs = dataset_known(replace(offered if known.hashes is None else with_hashes(offered)[0], split=stated))
+    people = np.zeros(len(offered), np.uint64) if theirs.people is None else theirs.people
+    same_image, same_person = _first_places(known.digests, theirs.digests), _people_places(known, people)
+    labels = corrected(np.full_like(offered.labels, UNKNOWN), offered.labels, bank.meta, offered.images)
+    _check_same_labels(bank, offered.images, labels, same_image)
+    is_first = _first_places(theirs.digests, theirs.digests) == np.arange(len(offered))
+    rows = np.flatnonzero((same_image < 0) & is_first)
+    split = _splits(offered, known, theirs)
+    if offered.split is not None and (moved := np.count_nonzero((split != stated)[rows])):
+        log.info(f"{moved:,} images join the split that has their person, video, frame or copy, and not the table's.")
+    identities = _identities(bank, offered, np.where(same_image < 0, same_person, same_image))
+    new = _named_apart(replace(offered, labels=labels, split=split, identities=identities).take_images(rows), bank)
+    return Addition(new, known.joined(replace(theirs, split=split), rows), len(offered) - len(rows))
+
+
+def _first_places(known: np.ndarray, sought: np.ndarray) -> np.ndarray:
+    """Where each of `sought` first stands in `known`, or -1."""
+    values, first = np.unique(known, return_index=True)
+    places = np.searchsorted(values, sought).clip(max=len(values) - 1)
+    return np.where(values[places] == sought, first[places], -1)
+
+
+def _people_places(known: KnownImages, people: np.ndarray) -> np.ndarray:
+    if known.people is None:
+        return np.full(len(people), -1)
+    return np.where(people == 0, -1, _first_places(known.people, people))
+
+
+def _splits(offered: Dataset, known: KnownImages, theirs: KnownImages) -> np.ndarray:
+    """As stated, or else train. A person, video, frame or picture that the bank has stays in a split that has it."""
+    count, everyone = len(known.split), known.joined(theirs, np.arange(len(offered)))
+    copies = everyone.digests if everyone.hashes is None else copy_groups(everyone.digests, everyone.hashes) + 1
+    units = linked(inseparable(offered), numbered(copies[count:].tolist()))
+    homes = np.zeros((len(offered), len(SPLITS)), bool)  # by unit
+    for keys in (each for each in (copies, everyone.people, everyone.videos, everyone.files) if each is not None):
+        for code in range(len(SPLITS)):
+            is_there = (keys[count:] != 0) & np.isin(keys[count:], keys[:count][known.split == code])
+            homes[units[is_there], code] = True
+    homes, stated = homes[units], theirs.split
+    may_stay = ~homes.any(axis=1) | (homes & (stated[:, None] == np.arange(len(SPLITS)))).any(axis=1)
+    split = np.where(may_stay, stated, homes.argmax(axis=1)).astype(np.int8)
+    return without_copies(np.concatenate([known.split, split]), copies)[count:]
+
+
+def _identities(bank: BankReader, offered: Dataset, places: np.ndarray) -> np.ndarray:
+    """The bank's number for a person whom it has, and fresh ones for the rest. `places` are their rows in the bank."""
+    own = numbered_identities(np.full(len(offered), -1) if offered.identities is None else offered.identities)
+    if bank.identities is None:
+        return own
+    numbers = np.where(own < 0, own + min(bank.identities.min(), 0), own + bank.identities.max() + 1)
+    familiar = dict(zip(own[places >= 0].tolist(), bank.identities[places[places >= 0]].tolist(), strict=True))
+    return np.array([familiar.get(*pair) for pair in zip(own.tolist(), numbers.tolist(), strict=True)], np.int32)
+
+
+def _check_same_labels(bank: BankReader, names: list[str], labels: np.ndarray, same_image: np.ndarray) -> None:
+    """A label that the bank has corrected since is no contradiction."""
+    is_other = (labels >= 0) & (labels != bank.labels[same_image]) & (labels != bank.first_labels[same_image])
+    differs = (same_image >= 0) & is_other.any(axis=1)
+    if differs.any():
+        problem = "The bank has these images with other labels. Take their rows out, or first give them to `relabel`:"
+        raise AttrbankError(listing(problem, [names[row] for row in np.flatnonzero(differs)]))
+
+
+def _named_apart(new: Dataset, bank: BankReader) -> Dataset:
+    """Named from the bank's data folder if they lie in it, and else with their own folder's name in front."""
+    root, home = new.root.resolve(), Path(bank.result.manifest.locations.get("data", new.root.resolve().parent))
+    base = home if root.is_relative_to(home) else root.parent
+    return replace(new, root=base, images=[Path(os.path.relpath(root / name, base)).as_posix() for name in new.images])

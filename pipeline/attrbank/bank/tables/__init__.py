@@ -1,1 +1,0 @@
-"""Users' tables beside a bank: corrected labels, new attributes and new images."""

@@ -1,1 +1,0 @@
-"""Studies: the rows of a table as settings, run across stages."""

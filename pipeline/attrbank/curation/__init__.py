@@ -1,0 +1,1 @@
+"""Which labels to check, and which images to label next. No torch."""

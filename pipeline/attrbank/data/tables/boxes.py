@@ -1,0 +1,134 @@
+"""The columns that hold a box, and the box as left, top, right and bottom in pixels."""
+
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from attrbank.core.errors import AttrbankError
+from attrbank.data.tables.codings import UNKNOWN_WORDS, as_number, cell_label
+from attrbank.data.tables.columns import named_column
+from attrbank.data.tables.sheets import Column, Sheet, plain_name
+from attrbank.settings.schema import DataSettings
+
+_SIZES = (("width", "height"), ("w", "h"))
+_TOP_LEFTS = (("x", "y"), ("left", "top"), ("xmin", "ymin"), ("x1", "y1"), ("x0", "y0"))
+_CENTRES = (("cx", "cy"), ("xc", "yc"), ("xcenter", "ycenter"), ("centerx", "centery"), ("xcentre", "ycentre"))
+# Corners come first, since a width and height beside them are more likely the frame's.
+BOX_NAMES: dict[tuple[str, ...], str] = {
+    ("left", "top", "right", "bottom"): "corners",
+    ("x1", "y1", "x2", "y2"): "corners",
+    ("xmin", "ymin", "xmax", "ymax"): "corners",
+    ("x0", "y0", "x1", "y1"): "corners",
+    ("xtl", "ytl", "xbr", "ybr"): "corners",
+    **{(*place, *size): "size" for place in _TOP_LEFTS for size in _SIZES},
+    **{(*place, *size): "centre" for place in _CENTRES for size in _SIZES},
+}
+MEANINGS = {
+    "corners": ("left", "top", "right", "bottom"),
+    "size": ("left", "top", "width", "height"),
+    "centre": ("centre x", "centre y", "width", "height"),
+}
+_PREFIX = re.compile(r"^(boundingbox|bbox|box|bb|roi|rect)")
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
+
+
+@dataclass(frozen=True)
+class BoxColumns:
+    columns: list[Column]  # four, or one with four numbers in each cell
+    form: str  # a key of MEANINGS
+
+    def edges(self, sheet: Sheet) -> np.ndarray:
+        """Shape (rows, 4). NaN where a row leaves its box empty."""
+        edges = _numbers(sheet, self.columns if len(self.columns) == 4 else _four_from_one(sheet, self.columns[0]))
+        empty = np.isnan(edges)
+        partial = np.flatnonzero(empty.any(axis=1) & ~empty.all(axis=1)).tolist()
+        sheet.refuse([f"{sheet.place(row)}: found a part of a box, expected four numbers" for row in partial])
+        if not empty.all() and np.nanmax(edges) < 1.5:
+            raise AttrbankError(
+                f"No number in the boxes of {sheet.file} is much above 1. "
+                "They must be in pixels, not shares of the frame."
+            )
+        if self.form == "centre":
+            edges[:, :2] -= edges[:, 2:] / 2
+        if self.form != "corners":
+            edges[:, 2:] += edges[:, :2]
+        return edges
+
+
+def find_box_columns(sheet: Sheet, settings: DataSettings) -> BoxColumns | None:
+    if settings.box_columns:
+        columns = [named_column(sheet, name, "data.box_columns") for name in settings.box_columns]
+        if len(columns) not in (1, 4):
+            raise AttrbankError(
+                f"data.box_columns names {len(columns)} columns, expected four, or one of four numbers."
+            )
+    else:
+        columns = _by_name(sheet, settings)
+    if not columns:
+        return None
+    form = BOX_NAMES.get(tuple(map(_short_name, columns))) if settings.box_format == "auto" else settings.box_format
+    if form is None:
+        forms = "; ".join(f"{name} for {', '.join(meaning)}" for name, meaning in MEANINGS.items())
+        raise AttrbankError(
+            f"{sheet.file} does not say what the numbers in {', '.join(column.name for column in columns)} are. "
+            f"Set data.box_format: {forms}."
+        )
+    return BoxColumns(columns, form)
+
+
+def _short_name(column: Column) -> str:
+    return _PREFIX.sub("", plain_name(column.name))
+
+
+def _by_name(sheet: Sheet, settings: DataSettings) -> list[Column]:
+    others = [*settings.ignore_columns, *settings.metadata, *settings.categorical, *settings.attribute_columns]
+    taken = {name.casefold() for name in others}
+    free = [column for column in sheet.columns if column.name and column.name.casefold() not in taken]
+    if len(fixed := [column for column in free if column.role == "box"]) == 4:
+        return fixed
+    # With `bbox_width` beside `width`, the longer name is the box's.
+    named = {_short_name(column): column for column in sorted(free, key=lambda column: len(column.name))}
+    found: dict[tuple[str, ...], list[Column]] = {}
+    for names in BOX_NAMES:
+        if named.keys() >= set(names) and not any(set(names[:2]) <= set(known) for known in found):
+            found[names] = [named[name] for name in names]
+    boxes = [columns for columns in found.values() if _hold_pixels(columns, settings.coding)]
+    if len(boxes) > 1:
+        titles = " and ".join(",".join(column.name for column in columns) for columns in boxes)
+        raise AttrbankError(f"In {sheet.file}, {titles} could each be the box. Name one with data.box_columns.")
+    if boxes:
+        return boxes[0]
+    whole = named.get("")
+    return [whole] if whole and any(len(_parts(value)) == 4 for value in whole.values[:100]) else []
+
+
+def _hold_pixels(columns: list[Column], coding: str) -> bool:
+    """Columns called left, top, right and bottom may as well be views, or clothes."""
+    samples = [value for column in columns for value in column.values[:100]]
+    return any(as_number(value) is not None and cell_label(value, coding) is None for value in samples)
+
+
+def _parts(cell: str) -> list[str]:
+    return re.findall(r"[^\s,;()\[\]]+", cell)
+
+
+def _four_from_one(sheet: Sheet, column: Column) -> list[Column]:
+    parts = [_parts(value) or [""] * 4 for value in column.values]
+    sheet.refuse(sheet.problems(column, [len(numbers) != 4 for numbers in parts], "four numbers"))
+    return [replace(column, values=list(values)) for values in zip(*parts, strict=True)]
+
+
+def _numbers(sheet: Sheet, columns: list[Column]) -> np.ndarray:
+    """Shape (rows, columns). A mark before three digits is a decimal mark only if the other cells bear that out."""
+    texts = [text for column in columns for text in column.values]
+    decimal_marks = {mark for text in texts for mark in ".," if mark in text and not _GROUPED.fullmatch(text)} or {"."}
+    problems, numbers = [], []
+    for column in columns:
+        values = [np.nan if text.casefold() in UNKNOWN_WORDS else as_number(text) for text in column.values]
+        problems += sheet.problems(column, [value is None for value in values], "a number")
+        unsure = [bool(_GROUPED.fullmatch(text)) and text[-4] not in decimal_marks for text in column.values]
+        problems += sheet.problems(column, unsure, "a number without a thousands separator")
+        numbers.append(np.array(values, float)[column.codes])
+    sheet.refuse(problems)
+    return np.stack(numbers, axis=1)

@@ -1,0 +1,321 @@
+"""The one way from a user's rows, in any format and in one file or one for each split, to a Dataset."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from attrbank.core.errors import AttrbankError, listing
+from attrbank.core.labels import SPLITS, TRAIN, has_label
+from attrbank.core.log import log
+from attrbank.data.copies import numbered
+from attrbank.data.dataset import Dataset
+from attrbank.data.paths import find_file
+from attrbank.data.published.common import groups_in_names
+from attrbank.data.splits import split_in_name
+from attrbank.data.tables.attributes import FoundLabels, LabelColumns
+from attrbank.data.tables.columns import ROLE_NAMES, canonical_key, frame_column, frame_numbers, keys_of
+from attrbank.data.tables.columns import image_names as image_names
+from attrbank.data.tables.discovery import split_files, split_of_column, with_found_splits
+from attrbank.data.tables.formats import lists
+from attrbank.data.tables.formats.lists import listed_path as listed_path
+from attrbank.data.tables.formats.registry import read_rows
+from attrbank.data.tables.identities import spread_over_images
+from attrbank.data.tables.relocate import located
+from attrbank.data.tables.roles import Roles, assign_roles
+from attrbank.data.tables.sheets import Column, Sheet, plain_name
+from attrbank.data.text import read_lines
+from attrbank.settings.schema import DataSettings
+
+USUAL = ("labels.csv", "labels.tsv", "labels.xlsx", "labels.parquet")
+VIDEO_NAME = re.compile(r"(video|clip|sequence|seq)(id|no|num|number|idx|index|name)?")
+CAMERA_NAME = re.compile(r"(camera|cam)(id|no|num|number|idx|index|name)?")
+
+Gather = Callable[[list[Column]], FoundLabels]
+
+USUAL_LISTS = ("train_list.txt", "train.txt", "PETA_train_list.txt", "train_val.txt")
+
+
+def has_labels(part: Sheet, learnt: list[Column]) -> bool:
+    """Whether a further split's file labels its images."""
+    own = {column.name.casefold(): column for column in part.columns}
+    shared = [own[column.name.casefold()] for column in learnt if column.name.casefold() in own]
+    return any(any(column.values) for column in shared)
+
+
+def joined(parts: list[Sheet]) -> Sheet:
+    """Columns are matched by name, in any order and letter case. Where a file lacks one, its cells are empty."""
+    if len(parts) == 1:
+        return parts[0]
+    keyed = list(map(_by_key, parts))
+    columns = []
+    for position, key in enumerate(dict.fromkeys(key for columns in keyed for key in columns)):
+        texts: dict[str, int] = {}
+        codes = []
+        for part, own in zip(parts, keyed, strict=True):
+            values, old = (own[key].values, own[key].codes) if key in own else ([""], np.zeros(len(part), np.intp))
+            codes.append(np.array([texts.setdefault(value, len(texts)) for value in values], np.int32)[old])
+        found = [own[key] for own in keyed if key in own]
+        tags = tuple(dict.fromkeys(tag for column in found for tag in column.declared_tags))
+        columns.append(Column(found[0].name, position, list(texts), np.concatenate(codes), found[0].role, tags))
+    return replace(
+        parts[0],
+        columns=columns,
+        row_numbers=np.concatenate([part.row_numbers for part in parts]),
+        parts=tuple(part.file for part in parts),
+        origins=np.repeat(np.arange(len(parts)), list(map(len, parts))),
+    )
+
+
+def check_same_labels(parts: list[Sheet], learnt: list[Column]) -> None:
+    """A column that one table lacks may mean no or unknown. A tool's export names only the attributes in use."""
+    for part in parts if parts[0].unit == "row" else ():
+        own = {column.name.casefold() for column in part.columns}
+        if lacking := [column.name for column in learnt if column.name.casefold() not in own]:
+            raise AttrbankError(
+                f"{part.file} lacks these columns of the other splits: {', '.join(lacking)}. Add them, with 0 for no "
+                "or empty for unknown, or list them in data.ignore_columns."
+            )
+
+
+def _by_key(sheet: Sheet) -> dict[tuple[str, int], Column]:
+    seen: Counter[str] = Counter()
+    keyed = {}
+    for column in sheet.columns:
+        name = column.name.casefold()
+        keyed[name, seen[name]] = column
+        seen[name] += 1
+    return keyed
+
+
+def with_repeats_settled(dataset: Dataset, learnt: list[Column], settings: DataSettings) -> Dataset:
+    """Join the rows of a table that has one for each image and tag, and warn of other rows that disagree."""
+    files = numbered(dataset.images)
+    _, firsts = np.unique(files, return_index=True)
+    if len(firsts) == len(dataset):
+        return dataset
+    if dataset.boxes is not None:
+        return dataset
+    differing = np.unique(files[(dataset.labels != dataset.labels[firsts][files]).any(axis=1)])
+    names = [dataset.images[row] for row in firsts[differing]]
+    if names and len(learnt) == 1 and settings.tags and dataset.labels.clip(0).sum(axis=1).max() == 1:
+        labels = dataset.labels[firsts]
+        np.maximum.at(labels, files, dataset.labels)
+        log.info(f"Joining the tags of {len(dataset):,} rows into those of {len(firsts):,} images.")
+        return replace(dataset.take_images(firsts), labels=labels)
+    if names and len(learnt) == 1 and dataset.exclusive and not settings.categorical:
+        raise AttrbankError(
+            f"{dataset.label_files[0]} has {names[0]} in several rows, each with another {learnt[0].name}. If each row "
+            "gives one tag, name the column in data.tags. If they are opinions of one category, in data.categorical."
+        )
+    if names:
+        log.warning(listing("These images have several rows with different labels, and each row is used:", names))
+    return dataset
+
+
+def read(root: Path, settings: DataSettings) -> Dataset:
+    file = find_file(root, settings.file, *USUAL)
+    return read_with_siblings(file, root, settings, lambda part: read_rows(part, settings))
+
+
+def read_file(file: Path, root: Path, settings: DataSettings, needs_images: bool = True) -> Dataset:
+    """This file alone. Without `needs_images`, names of images stay as written, and are empty if it has none."""
+    return read_sheet(read_rows(file, settings), root, settings, needs_images)
+
+
+def read_sheet(
+    sheet: Sheet, root: Path, settings: DataSettings, needs_images: bool, gather: Gather | None = None
+) -> Dataset:
+    """`gather` reads the columns of labels, where their attributes are known beforehand."""
+    return _dataset(assign_roles(sheet, settings), root, settings, [], needs_images, gather)
+
+
+def read_with_siblings(file: Path, root: Path, settings: DataSettings, rows_of: Callable[[Path], Sheet]) -> Dataset:
+    """With the splits that the user made, be they other files, lists of images, or folders."""
+    files = split_files(file) if settings.find_splits else {TRAIN: file}
+    parts = {split: rows_of(part) for split, part in files.items()}
+    roles = assign_roles(joined(list(parts.values())), settings)
+    if len(parts) > 1 and len(usable := _usable(parts, roles, settings)) < len(parts):
+        parts, roles = usable, assign_roles(joined(list(usable.values())), settings)
+    if len(parts) > 1:
+        check_same_labels(list(parts.values()), roles.learnt)
+        log.info(f"Taking the splits from {', '.join(f'{part.file} ({SPLITS[s]})' for s, part in parts.items())}.")
+    dataset = _dataset(roles, root, settings, list(parts), needs_images=True)
+    if dataset.split is None and settings.find_splits:
+        return with_found_splits(dataset, settings.encoding)
+    return dataset
+
+
+def _usable(parts: dict[int, Sheet], roles: Roles, settings: DataSettings) -> dict[int, Sheet]:
+    """Without files that have no labels, as a competition's test file, or whose split the training file marks."""
+    given, usable = _split(roles, settings, list(parts)), {}
+    assert given is not None
+    for split, part in parts.items():
+        if split != TRAIN and split in given[: len(parts[TRAIN])]:
+            log.warning(f"Leaving out {part.file}, since {roles.sheet.file.name} has its own {SPLITS[split]} split.")
+        elif split != TRAIN and not has_labels(part, roles.learnt):
+            log.warning(f"Leaving out {part.file}, which has none of the labels of {roles.sheet.file.name}.")
+        else:
+            usable[split] = part
+    return usable
+
+
+def _dataset(
+    roles: Roles,
+    root: Path,
+    settings: DataSettings,
+    file_splits: list[int],
+    needs_images: bool,
+    gather: Gather | None = None,
+) -> Dataset:
+    sheet, keys = roles.sheet, roles.keys
+    if needs_images and not keys.keys() & {"image", "frame", "identity"}:
+        raise AttrbankError(
+            f"{sheet.file} has no image column among: {', '.join(column.name for column in sheet.columns[:12])}. "
+            f"Call it {', '.join(ROLE_NAMES['image'][:3])} or filename, or name it with data.image_column."
+        )
+    roles.announce()
+    found = (gather or LabelColumns(sheet, settings).gather)(roles.learnt)
+    dataset = Dataset(
+        root=root,
+        images=_image_names(roles),
+        labels=found.labels,
+        attributes=found.names,
+        split=_split(roles, settings, file_splits),
+        groups=groups_in_names(found.names) | found.exclusive,
+        exclusive=list(found.exclusive),
+        identities=_identities(roles) if "identity" in keys else None,
+        people=_people(roles) if "identity" in keys else [],
+        classes=np.array(keys_of(keys["class"]), object) if "class" in keys else None,
+        boxes=_boxes(roles),
+        metadata={column.name: np.array(column.values, object)[column.codes] for column in roles.metadata},
+        label_files=list(sheet.parts or [sheet.file]),
+        columns=roles.described(found.reasons),
+    )
+    if not needs_images:
+        return _with_videos(dataset, roles)
+    if not keys.keys() & {"image", "frame"}:
+        return spread_over_images(dataset, sheet, keys["identity"], settings)
+    dataset = _with_videos(replace(dataset, images=_located(dataset, sheet, file_splits)), roles)
+    if "frame" in keys:
+        log.info(f"Taking frame {keys['frame'].texts()[0]} to be {dataset.path(0)}. CVAT counts frames from 0.")
+    if "class" in keys and keys["class"].role:
+        dataset = _without_bare_classes(dataset, roles.learnt)
+    return with_repeats_settled(dataset, roles.learnt, settings)
+
+
+def _image_names(roles: Roles) -> list[str]:
+    if "image" in roles.keys:
+        return image_names(roles.sheet, roles.keys["image"])
+    if "frame" not in roles.keys:
+        return [""] * len(roles.sheet)
+    frames = frame_numbers(roles.sheet, roles.keys["frame"]).tolist()
+    folders = [f"{Path(video).stem}/" if video else "" for video in _videos(roles)]
+    return [f"{folder}frame_{frame:06d}" for folder, frame in zip(folders, frames, strict=True)]
+
+
+def _videos(roles: Roles, name: re.Pattern[str] = VIDEO_NAME) -> list[str]:
+    """From a column that is not learnt, whether or not it is kept as metadata."""
+    learnt = {column.position for column in roles.learnt}
+    unlearnt = (column for column in roles.sheet.columns if column.position not in learnt)
+    column = next((column for column in unlearnt if name.fullmatch(plain_name(column.name))), None)
+    return column.texts() if column else [""] * len(roles.sheet)
+
+
+def _with_videos(dataset: Dataset, roles: Roles) -> Dataset:
+    """With each row's video, frame and track, by which splits keep rows together."""
+    frame, identity = frame_column(roles.sheet), roles.keys.get("identity")
+    is_learnt = frame is not None and frame.position in {column.position for column in roles.learnt}
+    frames = frame_numbers(roles.sheet, frame).tolist() if frame and not is_learnt else []
+    videos = [canonical_key(video) for video in _videos(roles)]
+    if frames and not any(videos):  # the frames of one camera in one folder are one video
+        cameras = _videos(roles, CAMERA_NAME)
+        videos = [f"{camera}/{name.rpartition('/')[0]}" for camera, name in zip(cameras, dataset.images, strict=True)]
+    tracks = []
+    if identity and plain_name(identity.name).startswith("track"):
+        keys = ["" if key in ("-1", "-1.0") else key for key in keys_of(identity)]
+        tracks = [key and f"{video}/{key}" for video, key in zip(videos, keys, strict=True)]
+    return replace(dataset, videos=videos if any(videos) else [], frames=frames, tracks=tracks)
+
+
+def _located(dataset: Dataset, sheet: Sheet, file_splits: list[int]) -> list[str]:
+    if sheet.origins is None:
+        return located(dataset.root, dataset.images, sheet.file.parent, split_in_name(sheet.file.stem))
+    ends = np.cumsum(np.bincount(sheet.origins)).tolist()
+    return [
+        path
+        for file, split, start, end in zip(sheet.parts, file_splits, [0, *ends], ends, strict=False)
+        for path in located(dataset.root, dataset.images[start:end], file.parent, split)
+    ]
+
+
+def _split(roles: Roles, settings: DataSettings, file_splits: list[int]) -> np.ndarray | None:
+    """A split column divides the training file further. The rows of other files are of their file's split."""
+    sheet, column, stated = roles.sheet, roles.keys.get("split"), bool(settings.split_column)
+    if sheet.origins is None:
+        return split_of_column(sheet, column, stated) if column else None
+    split, first = np.array(file_splits, np.int8)[sheet.origins], np.flatnonzero(sheet.origins == 0)
+    if column and set((own := column.take(first)).values) not in ({""}, {"0"}):
+        split[first] = split_of_column(sheet, own, stated)
+    return split
+
+
+def _identities(roles: Roles) -> np.ndarray:
+    """Numbered in order of appearance. An image with none is a person of its own, and -1 is no known person."""
+    column, origins = roles.keys["identity"], roles.sheet.origins
+    keys: list[str] = keys_of(column)
+    if plain_name(column.name).startswith("track"):  # trackers count anew in each video
+        files = [0] * len(keys) if origins is None else origins.tolist()
+        keys = [key and f"{file}/{video}/{key}" for file, video, key in zip(files, _videos(roles), keys, strict=True)]
+    numbers: dict[str | int, int] = {}
+    people = np.array([numbers.setdefault(key or row, len(numbers)) for row, key in enumerate(keys)], np.int32)
+    people[np.array([canonical_key(value) in ("-1", "-1.0") for value in column.values])[column.codes]] = -1
+    return people
+
+
+def _people(roles: Roles) -> list[str]:
+    """Names that mean the same in another table, as a track's number does only with its video."""
+    column = roles.keys["identity"]
+    keys = ["" if key in ("-1", "-1.0") else key for key in keys_of(column)]
+    if not plain_name(column.name).startswith("track"):
+        return keys
+    return [key and video and f"{video}/{key}" for video, key in zip(_videos(roles), keys, strict=True)]
+
+
+def _boxes(roles: Roles) -> np.ndarray | None:
+    if roles.box is None:
+        return None
+    sheet, edges = roles.sheet, roles.box.edges(roles.sheet)
+    empty = np.flatnonzero((edges[:, 2:] <= edges[:, :2]).any(axis=1)).tolist()
+    sheet.refuse(
+        [f"{sheet.place(row)}: the box {edges[row].tolist()} has no area" for row in empty],
+        "If the last two numbers are a width and a height, set data.box_format=size.",
+    )
+    if whole := int(np.isnan(edges[:, 0]).sum()):
+        log.info(f"{whole:,} rows of {sheet.file.name} have no box, and stand for their whole image.")
+    return edges.astype(np.float32)
+
+
+def _without_bare_classes(dataset: Dataset, learnt: list[Column]) -> Dataset:
+    """Without boxes of a kind that has no attributes at all, as cars may be in a file of people."""
+    assert dataset.classes is not None
+    has_cell = np.any([np.array(list(map(bool, column.values)))[column.codes] for column in learnt], axis=0)
+    labelled = set(dataset.classes[has_label(dataset.labels) & has_cell].tolist())
+    kept = np.array([kind in labelled for kind in dataset.classes.tolist()])
+    if kept.all():
+        return dataset
+    bare = ", ".join(sorted(set(dataset.classes[~kept].tolist())))
+    log.info(f"Leaving out {np.count_nonzero(~kept):,} boxes of kinds that have no attributes: {bare}.")
+    return dataset.take_images(np.flatnonzero(kept))
+
+
+def read_lists(root: Path, settings: DataSettings) -> Dataset:
+    file = find_file(root, settings.file, *USUAL_LISTS)
+    names_files = [find_file(root, settings.names_file)] if settings.names_file else []
+    names = read_lines(names_files[0], settings.encoding) if names_files else None
+    dataset = read_with_siblings(file, root, settings, lambda part: lists.read(part, settings.encoding, names))
+    groups = {name: dataset.groups[name] for name in dataset.exclusive}
+    return replace(dataset, groups=groups, label_files=dataset.label_files + names_files)

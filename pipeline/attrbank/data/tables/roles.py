@@ -1,0 +1,172 @@
+"""What each column of a user's table is for, and the reason."""
+
+import re
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from attrbank.core.log import log
+from attrbank.data.dataset import ColumnRole
+from attrbank.data.tables.boxes import MEANINGS, BoxColumns, find_box_columns
+from attrbank.data.tables.codings import UNKNOWN_WORDS, as_number
+from attrbank.data.tables.columns import GROUP_MARK, find_roles, frame_column, holds_answers, is_binary, named_column
+from attrbank.data.tables.discovery import flag_column
+from attrbank.data.tables.sheets import Column, Sheet, plain_name
+from attrbank.settings.schema import DataSettings
+
+# These match names as `plain_name` gives them.
+_ROW_INDEX = re.compile(r"|unnamed\d+|index|indexlevel\d+|level0|row|id|imageid|idx|no|nr|rowid")
+_REMARKS = re.compile(r"notes?|comments?|remarks?|description|caption")
+_OF_A_TOOL = re.compile(r"(annotation|task|job|project)id|(created|updated|modified)(at|on)|leadtime|zorder|agreement")
+_NEVER_LEARNT = re.compile(
+    r"(annotator|labell?er|reviewer|workerid|annotatedby|labell?edby|createdby|updatedby)(id|name)?"
+    r"|(camera|cam|video|frame|clip|sequence|seq|session|batch|image|img)(id|no|num|number|idx|index|name)|k?fold"
+)
+_CONTEXT = re.compile(
+    r"camera|cam|video|frame|clip|sequence|seq|session|batch|source|dataset|url|licen[cs]e|timestamp|date"
+)
+_MEASURES = re.compile(r"(image|img|frame)?(width|height)|w|h|area|confidence|conf|score|time|lat(itude)?|lon(gitude)?")
+_MOMENT_OR_ADDRESS = re.compile(
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?:\d\d)([ T:].*)?|https?://.*"
+)
+
+
+@dataclass
+class Roles:
+    sheet: Sheet
+    keys: dict[str, Column]  # image, split, identity and class; frame where it stands for the image
+    box: BoxColumns | None
+    metadata: list[Column] = field(default_factory=list)
+    learnt: list[Column] = field(default_factory=list)
+    decided: dict[int, tuple[str, str]] = field(default_factory=dict)  # role and reason, by the column's position
+
+    def described(self, reasons_to_learn: dict[int, str]) -> list[ColumnRole]:
+        decided = self.decided | {position: ("attribute", reason) for position, reason in reasons_to_learn.items()}
+        shown = [column for column in self.sheet.columns if column.name or any(column.values)]
+        return [ColumnRole(column.name or column.title, *decided[column.position]) for column in shown]
+
+    def announce(self) -> None:
+        """Say what is not learnt though no setting asked for that."""
+        unstated = {position: role for position, (role, why) in self.decided.items() if not why.startswith("data.")}
+        for role, doing in (("metadata", "Keeping as metadata"), ("ignored", "Leaving out")):
+            columns = [column for column in self.sheet.columns if unstated.get(column.position) == role]
+            if names := ", ".join(column.name for column in columns if column.name):
+                log.info(f"{doing} these columns of {self.sheet.file.name}: {names}. See data.attribute_columns.")
+
+
+def assign_roles(sheet: Sheet, settings: DataSettings) -> Roles:
+    box = find_box_columns(sheet, settings)
+    roles = Roles(sheet, _key_columns(sheet, settings, box), box)
+    for role, column in roles.keys.items():
+        roles.decided[column.position] = ("image" if role == "frame" else role, _key_reason(role, column, settings))
+    if box:
+        meanings = MEANINGS[box.form] if len(box.columns) == 4 else [", ".join(MEANINGS[box.form])]
+        for column, meaning in zip(box.columns, meanings, strict=True):
+            roles.decided[column.position] = ("box", f"{meaning}, in pixels")
+    stated = _stated_roles(sheet, settings)
+    for column in sheet.columns:
+        if column.position not in roles.decided:
+            roles.decided[column.position] = stated.get(column.position) or _unstated_role(sheet, column, settings)
+        role, stated_role = roles.decided[column.position][0], stated.get(column.position, ("", ""))[0]
+        if role == "attribute":
+            roles.learnt.append(column)
+        elif "metadata" in (role, stated_role):
+            roles.metadata.append(column)
+    _settle_shape_label(roles)
+    return roles
+
+
+def _key_columns(sheet: Sheet, settings: DataSettings, box: BoxColumns | None) -> dict[str, Column]:
+    keys = find_roles(sheet, settings)
+    if "split" not in keys and (flag := flag_column(sheet, settings)):
+        keys["split"] = flag
+    if "image" not in keys and box and (frame := frame_column(sheet)):
+        keys["frame"] = frame
+    if "identity" in keys and plain_name(keys["identity"].name) == "id" and not settings.identity_column:
+        is_a_task = any(plain_name(column.name) == "annotationid" for column in sheet.columns)
+        may_count_rows = bool(sheet.parts) or settings.protocol != "published"
+        if sheet.parts and not keys.keys() & {"image", "frame"} and not settings.image_list:
+            keys["image"] = keys.pop("identity")  # each split's file may count from 1 again
+        elif "image" in keys and (is_a_task or (may_count_rows and _counts_rows(sheet, keys["identity"]))):
+            del keys["identity"]
+    return keys
+
+
+def _key_reason(role: str, column: Column, settings: DataSettings) -> str:
+    if getattr(settings, f"{role}_column", None):
+        return f"data.{role}_column names it"
+    if role == "frame":
+        return "the number of a frame"
+    if column.role:
+        return "the format says so"
+    return "it names images" if role == "image" else "its name"
+
+
+def _stated_roles(sheet: Sheet, settings: DataSettings) -> dict[int, tuple[str, str]]:
+    """Later settings win."""
+    roles = {"attribute_columns": "attribute", "categorical": "attribute", "tags": "attribute"}
+    roles |= {"metadata": "metadata", "ignore_columns": "ignored"}
+    stated = {
+        named_column(sheet, name, f"data.{setting}").position: (role, f"data.{setting} names it")
+        for setting, role in roles.items()
+        for name in getattr(settings, setting)
+    }
+    if not isinstance(settings.attributes, list):
+        return stated
+    wanted = [*settings.attributes, *(name for members in settings.groups.values() for name in members)]
+    sources = {name.partition(GROUP_MARK)[0] for name in wanted} | set(wanted)
+    may_be_tags = not {name.partition(GROUP_MARK)[0] for name in wanted} <= {column.name for column in sheet.columns}
+    for column in sheet.columns:
+        if stated.get(column.position, ("attribute",))[0] != "attribute" or not column.name:
+            continue
+        if column.name in sources:
+            stated[column.position] = ("attribute", "data.attributes names it")
+        elif not may_be_tags or is_binary(column, settings.coding):  # an unused column need not be readable
+            stated[column.position] = ("ignored", "data.attributes leaves it out")
+    return stated
+
+
+def _unstated_role(sheet: Sheet, column: Column, settings: DataSettings) -> tuple[str, str]:
+    name = plain_name(column.name)
+    known = [value for value in column.values if value.casefold() not in UNKNOWN_WORDS]
+    has_answers = bool(known) and holds_answers(column, settings.coding)
+    if column.role in ("attribute", "tags"):
+        return "attribute", ""
+    if column.role.startswith("frame"):
+        return "metadata", "the format says so"
+    if column.role == "ignored" or _OF_A_TOOL.fullmatch(name):
+        return "ignored", "the labelling tool adds it"
+    if not (column.name or any(column.values)):
+        return "ignored", "it is empty"
+    if _ROW_INDEX.fullmatch(name) and (_counts_rows(sheet, column) or (name == "id" and not has_answers)):
+        return "ignored", "it numbers the rows"
+    if _REMARKS.fullmatch(name) and not (any(column.values) and is_binary(column)):
+        return "ignored", "it holds remarks"
+    if _NEVER_LEARNT.fullmatch(name) or (_CONTEXT.fullmatch(name) and known and not has_answers):
+        return "metadata", "its name"
+    if known and not has_answers and column.name:
+        if _MEASURES.fullmatch(name) and all(as_number(value) is not None for value in known):
+            return "metadata", "its name, and it holds numbers"
+        if all(map(_MOMENT_OR_ADDRESS.fullmatch, known)):
+            return "metadata", "it holds dates, times or addresses"
+    return "attribute", ""
+
+
+def _counts_rows(sheet: Sheet, column: Column) -> bool:
+    """Whether no number repeats within a file."""
+    if not all(value.isdigit() for value in column.values):
+        return False
+    origins = 0 if sheet.origins is None else sheet.origins
+    return len(np.unique(column.codes.astype(np.int64) * max(len(sheet.parts), 1) + origins)) == len(sheet)
+
+
+def _settle_shape_label(roles: Roles) -> None:
+    """A tool gives each box a label, such as person. It is learnt only where the boxes have nothing else."""
+    label = roles.keys.get("class")
+    if label is None or label.role != "class":
+        return
+    if len(label.values) == 1:
+        del roles.keys["class"]
+        roles.decided[label.position] = ("ignored", "every box has the same")
+    elif not roles.learnt:
+        roles.learnt.append(roles.keys.pop("class"))

@@ -1,0 +1,304 @@
+"""Features from any model as a bank: checked, lined up with their labels row by row, and written. No torch."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+
+from attrbank.bank.format import FLOAT16_MAX, BankMeta, Quantiser
+from attrbank.bank.plan import plain_images, planned_bytes, planned_rows, stored_values, unlabelled_images
+from attrbank.bank.writer import ImageTable, finish_bank, start_bank, write_array, write_attribute, write_rows
+from attrbank.core.errors import AttrbankError, listing
+from attrbank.core.labels import TRAIN, check_names
+from attrbank.core.log import log
+from attrbank.data.copies import linked, name_digest, numbered, without_look_alikes
+from attrbank.data.dataset import Dataset
+from attrbank.data.images import is_image_name
+from attrbank.data.load import check_labels, finish_dataset, load_dataset, shaped
+from attrbank.data.partition import Content
+from attrbank.data.paths import PathIndex, without_extension
+from attrbank.data.published.common import numbered_attributes
+from attrbank.data.tables import reader as table
+from attrbank.data.tables.codings import CODINGS, numeric_labels
+from attrbank.data.tables.sheets import TABLE_SUFFIXES
+from attrbank.data.text import check_size
+from attrbank.execution.progress import Progress
+from attrbank.extraction.arrays import Given, open_array, pieces
+from attrbank.heads.logistic import linear
+from attrbank.heads.probe import fit_probe, probe_sample, refit_units
+from attrbank.settings.schema import DataSettings, Stage2Settings
+from attrbank.store.files import json_digest, warn_if_disk_is_short
+
+SMALLEST_STEP = float(np.finfo(np.float16).smallest_subnormal)
+RELATIVE_STEP = float(np.finfo(np.float16).eps)
+FEWEST_LEVELS = 64
+
+LABEL_TABLE_SUFFIXES = (*TABLE_SUFFIXES, ".json", ".jsonl", ".ndjson", ".xml")
+LEAST_PROBABILITY = 1e-7
+_ROW = ""  # no column of metadata has this name
+
+SCORED_AT_ONCE = 4096
+
+
+def rescaling(low: np.ndarray, high: np.ndarray) -> Quantiser | None:
+    """What brings each dimension within -1 to 1, or None where float16 holds the features as they are.
+
+    It does not if any is too large, or if most dimensions span few of its steps, being tiny or far from 0.
+    """
+    half_span, peak = high / 2 - low / 2, np.maximum(-low, high)
+    levels = 2 * (half_span / np.maximum(peak * RELATIVE_STEP, SMALLEST_STEP))[half_span > 0]
+    if peak.max() <= FLOAT16_MAX and not (len(levels) and np.median(levels) < FEWEST_LEVELS):
+        return None
+    return Quantiser(np.where(half_span > 0, half_span, 1).astype(np.float32), low + half_span, "float16")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    dataset: Dataset
+    features: np.ndarray  # (rows, M) or (rows, attributes, M), in the file's order
+    rows: np.ndarray  # the row of `features` for each image of `dataset`
+    logits: np.ndarray | None  # in the order of `dataset`
+
+    def of_attribute(self, attribute: int, images: np.ndarray) -> np.ndarray:
+        rows = self.rows[images]
+        return np.asarray(
+            self.features[rows] if self.features.ndim == 2 else self.features[rows, attribute], np.float32
+        )
+
+    @property
+    def images_digest(self) -> str:
+        """Equal for two imports of the same labelled images, whatever their features and folders."""
+        names = [without_extension(PureWindowsPath(name).name) for name in self.dataset.images]
+        return self.dataset.digest_with(json_digest(names))
+
+    def scan(self) -> tuple[str, np.ndarray, np.ndarray]:
+        """One pass over the features: their digest, and each dimension's range in train. Refuses NaN and infinity."""
+        is_train = np.zeros(len(self.features), bool)
+        is_train[self.rows[self.dataset.split == TRAIN]] = True
+        digest = hashlib.sha256(repr(self.features.shape).encode() + self.rows.tobytes())
+        low = np.full(self.features.shape[1:], np.inf, np.float32)
+        high = -low
+        for part in pieces(self.features):
+            values = finite(self.features[part], "features", part.start)
+            digest.update(values.tobytes())
+            if is_train[part].any():
+                low = np.minimum(low, values[is_train[part]].min(axis=0))
+                high = np.maximum(high, values[is_train[part]].max(axis=0))
+        digest.update(b"" if self.logits is None else self.logits.tobytes())
+        return digest.hexdigest(), low, high
+
+
+def finite(values: np.ndarray, role: str, first_row: int = 0) -> np.ndarray:
+    if values.dtype.kind not in "biuf":
+        raise AttrbankError(f"The {role} are of type {values.dtype}, expected numbers.")
+    with np.errstate(over="ignore"):
+        values = np.asarray(values, np.float32)
+    if not np.isfinite(values).all():
+        row, *rest = place = np.argwhere(~np.isfinite(values))[0].tolist()
+        raise AttrbankError(
+            f"The {role} hold {values[tuple(place)]} in row {first_row + row} (from 0), at {rest}. "
+            "Every value must be a finite float32."
+        )
+    return values
+
+
+def gather_inputs(
+    features: str, sources: dict[str, str], settings: DataSettings, root: Path | None, spill: Path
+) -> Inputs:
+    """`sources` maps ROLES to files. With `root`, labels come from the data set there instead."""
+    matrix = open_array(features, "features", spill)
+    if matrix.ndim not in (2, 3) or not matrix.size:
+        raise AttrbankError(f"The features have shape {matrix.shape}, expected N × M or N × C × M.")
+    given = Given.of(features, sources, len(matrix), spill)
+    if root is None:
+        dataset, rows = _own_labels(given, settings, matrix)
+    else:
+        dataset, rows = _labels_of_dataset(given, load_dataset(settings, root))
+    logits, count = given.per_row("logits"), len(dataset.attributes)
+    if matrix.ndim == 3 and matrix.shape[1] != count:
+        raise AttrbankError(f"The features are for {matrix.shape[1]} attributes, but the labels have {count}.")
+    if logits is not None and logits.shape[1:] != (count,):
+        raise AttrbankError(f"The logits have shape {logits.shape}, expected {(len(matrix), count)}.")
+    if not len(dataset.indices("train")):
+        raise AttrbankError("No row is in the train split, so there is nothing to bank.")
+    return Inputs(dataset, matrix, rows, None if logits is None else _as_logits(finite(logits, "logits"))[rows])
+
+
+def _as_logits(values: np.ndarray) -> np.ndarray:
+    """No classifier's logits all lie between 0 and 1, and as logits they would say yes to everything."""
+    if values.min() < 0:
+        return values
+    if values.max() > 1:
+        raise AttrbankError(
+            "No logit is below 0, so the model would say yes to everything. "
+            "Give logits, or probabilities from 0 to 1, and not percentages or scores."
+        )
+    log.warning("The logits all lie between 0 and 1, so they are taken as probabilities and turned into logits.")
+    probabilities = values.astype(np.float64).clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
+    return (np.log(probabilities) - np.log1p(-probabilities)).astype(np.float32)
+
+
+def _own_labels(given: Given, settings: DataSettings, features: np.ndarray) -> tuple[Dataset, np.ndarray]:
+    """Labels from a table or from arrays, and the row of the features for each."""
+    if "labels" not in given.sources:
+        raise AttrbankError("Give the labels with --labels, or a data set with --dataset and --images.")
+    is_table = Path(given.sources["labels"]).suffix.lower() in LABEL_TABLE_SUFFIXES
+    whole, rows = _from_table(given, settings) if is_table else (_from_array(given, settings), np.arange(given.count))
+    if (split := given.split()) is not None:
+        whole = replace(whole, split=split[rows])
+    if (identities := given.per_row("identities")) is not None:
+        whole = replace(whole, identities=identities.ravel()[rows])
+    images = given.texts("images") if "images" in given.sources else None
+    names = whole.images if images is None else [images[row] for row in rows]
+    tagged = replace(whole, metadata=whole.metadata | {_ROW: np.arange(len(whole))})
+    tagged = shaped(replace(tagged, images=[name or str(row) for row, name in enumerate(names)]), settings)
+    check_labels(tagged, settings)
+    content = None if settings.protocol == "published" else _content(tagged.images, features, rows)
+    dataset = finish_dataset(tagged, settings, content)
+    order = dataset.metadata.pop(_ROW)
+    if dataset.attributes != whole.attributes and (features.ndim == 3 or "logits" in given.sources):
+        raise AttrbankError("data.attributes cannot pick among per-attribute features or logits. Use refit.attributes.")
+    return replace(dataset, images=[names[row] for row in order]), rows[order]
+
+
+def _content(names: list[str], features: np.ndarray, rows: np.ndarray) -> Content:
+    """Names stand for the files, so that two models' features of the same images are split alike."""
+    stems = [without_extension(PureWindowsPath(name).name) for name in names]
+    files = list(map(name_digest, stems if len(set(stems)) == len(set(names)) else names))
+    digests = [hashlib.sha256(row.tobytes()).digest() for part in pieces(features) for row in features[part]]
+    return Content(files, linked(without_look_alikes(numbered(digests)[rows])))
+
+
+def _from_table(given: Given, settings: DataSettings) -> tuple[Dataset, np.ndarray]:
+    file = Path(given.sources["labels"])
+    dataset = _named(table.read_file(file, file.parent, settings, needs_images=False), given)
+    if dataset.images[0] and (images := given.image_names(len(dataset.attributes))):
+        return _matched(dataset, images, str(file))
+    if len(dataset) != given.count:
+        raise AttrbankError(f"The features have {given.count:,} rows, but the labels have {len(dataset):,}.")
+    if dataset.images[0]:
+        log.info(f"Taking the features to be in the order of {file.name}. With --images they are matched by name.")
+    return dataset, np.arange(given.count)
+
+
+def _from_array(given: Given, settings: DataSettings) -> Dataset:
+    file, values = Path(given.sources["labels"]), given.per_row("labels")
+    assert values is not None
+    if values.ndim > 2 or values.dtype.kind not in "biuf":
+        raise AttrbankError(f"The labels are {values.dtype} of shape {values.shape}, expected N × C numbers.")
+    values = values.reshape(given.count, -1)
+    check_size(file, *values.shape)
+    names = given.texts("names") if "names" in given.sources else numbered_attributes(values.shape[1])
+    if len(names) != values.shape[1]:
+        raise AttrbankError(f"There are {len(names)} names, but the labels have {values.shape[1]} columns.")
+    if settings.empty == "no":
+        values = np.nan_to_num(values, nan=next(iter(CODINGS[settings.coding])), posinf=np.inf, neginf=-np.inf)
+    return Dataset(file.parent, [""] * given.count, numeric_labels(values, names, file, settings.coding), names)
+
+
+def _labels_of_dataset(given: Given, dataset: Dataset) -> tuple[Dataset, np.ndarray]:
+    if stated := [f"--{role}" for role in ("split", "identities") if role in given.stated]:
+        raise AttrbankError(f"--dataset gives the splits and identities. Drop {' and '.join(stated)}, or use --labels.")
+    if unused := [role for role in ("labels", "split", "identities") if role in given.sources]:
+        log.warning(f"The data set's labels and splits are used, and not the {', '.join(unused)} beside the features.")
+    images = given.image_names(len(dataset.attributes))
+    if images is None:
+        raise AttrbankError("With --dataset, --images must list the image of each row of the features, one a line.")
+    return _matched(_named(dataset, given), images, "the data set")
+
+
+def _named(dataset: Dataset, given: Given) -> Dataset:
+    """Labels that have names, in the order of `names`, which is that of the logits. Wholly new names replace them."""
+    if "names" not in given.sources or given.names_are_images(len(dataset.attributes)):
+        return dataset
+    names = given.texts("names")
+    if len(names) == len(dataset.attributes) and set(names).isdisjoint(dataset.attributes):
+        new = dict(zip(dataset.attributes, names, strict=True))
+        log.info(listing("Renaming the attributes in their order:", [f"{old}: {name}" for old, name in new.items()]))
+        groups = {group: [new[name] for name in members] for group, members in dataset.groups.items()}
+        return replace(dataset, attributes=names, groups=groups)
+    check_names(names, dataset.attributes, "--names")
+    return dataset if names == dataset.attributes else dataset.take_attributes(names)
+
+
+def _matched(dataset: Dataset, images: list[str], among: str) -> tuple[Dataset, np.ndarray]:
+    """The images of a data set that have features, and their rows, matched by path or else by file name."""
+    known = dataset.images
+    if is_image_name(images[0]) != is_image_name(known[0]):
+        images, known = list(map(without_extension, images)), list(map(without_extension, known))
+    index = PathIndex(known)
+    if len(images) == len(known) and all(row in index.find(image) for row, image in enumerate(images)):
+        return dataset, np.arange(len(images))  # as it must be where boxes of one frame share a name
+    found = index.find_all(images, among)
+    if len(found) < len(dataset):
+        log.info(f"Leaving out {len(dataset) - len(found):,} images of {among}, which have no features.")
+    return dataset.take_images(np.sort(found)), np.argsort(found)
+
+
+def write_imported(output: Path, inputs: Inputs, settings: Stage2Settings, low: np.ndarray, high: np.ndarray) -> None:
+    dataset, shared = inputs.dataset, inputs.features.ndim == 2
+    labels, split = dataset.labels, dataset.split
+    assert split is not None
+    shape = count, dim = labels.shape[1], inputs.features.shape[-1]
+    warn_if_disk_is_short(
+        output, planned_bytes(labels, split, settings, dim, 0)[0], "The bank", "Lower stage2.max_plain_rows."
+    )
+    quantiser = Quantiser.spanning(np.broadcast_to(low, shape), np.broadcast_to(high, shape), settings.dtype)
+    rescaled = rescaling(low, high) if settings.dtype == "float16" else None
+    if rescaled:
+        scale, offset = (np.broadcast_to(values, shape).copy() for values in (rescaled.scale, rescaled.offset))
+        quantiser = Quantiser(scale, offset, settings.dtype)
+    held_out = None if shared else np.flatnonzero(split != TRAIN)
+    start_bank(output)
+    if shared:
+        every = np.arange(len(dataset))
+        write_rows(
+            output, "images/pooled", (len(every), dim), "float32", lambda part: inputs.of_attribute(0, every[part])
+        )
+    clipped = 0
+    with Progress("Importing", count, "attributes") as bar:
+        for attribute in range(count):
+            plain = plain_images(labels, split, attribute, settings)
+            features = partial(inputs.of_attribute, attribute)
+            unlabelled = None if shared else unlabelled_images(labels, split, attribute, settings)
+            clipped += write_attribute(
+                output, attribute, quantiser.of(attribute), features, plain, held_out, None, unlabelled
+            )
+            bar.update()
+    logits, classifier = _stage1(output, inputs, settings.seed)
+    rows = planned_rows(labels, split, settings)
+    meta = BankMeta(
+        attributes=dataset.attributes,
+        groups=dataset.groups,
+        exclusive=dataset.exclusive,
+        feature="external",
+        feature_dim=dim,
+        dtype=settings.dtype,
+        backbone=None,
+        rows=rows,
+        clipped_share=clipped / stored_values(rows, 0 if held_out is None else len(held_out), dim),
+        shared_features=shared,
+    )
+    finish_bank(output, meta, ImageTable.of(dataset), quantiser, logits, classifier)
+
+
+def _stage1(output: Path, inputs: Inputs, seed: int) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray] | None]:
+    """Write the features' centre and spread, and give the user's logits, or else a probe's logits and classifier."""
+    labels, split, dim = inputs.dataset.labels, inputs.dataset.split, inputs.features.shape[-1]
+    assert split is not None
+    count, sample = labels.shape[1], probe_sample(split, seed)
+    centre, std, parameters = (np.zeros((count, width), np.float32) for width in (dim, dim, dim + 1))
+    logits = np.empty(labels.shape, np.float32)
+    for together in [slice(0, count)] if inputs.features.ndim == 2 else [slice(k, k + 1) for k in range(count)]:
+        features = inputs.of_attribute(together.start, sample)
+        centre[together], std[together] = refit_units(features, labels[sample, together])
+        if inputs.logits is None:
+            parameters[together] = fit_probe(features, labels[sample, together])
+            for start in range(0, len(labels), SCORED_AT_ONCE):
+                images = np.arange(start, min(start + SCORED_AT_ONCE, len(labels)))
+                logits[images, together] = linear(parameters[together], inputs.of_attribute(together.start, images))
+    write_array(output, "stage1/centre", centre)
+    write_array(output, "stage1/std", std)
+    return (logits, (parameters[:, :-1], parameters[:, -1])) if inputs.logits is None else (inputs.logits, None)

@@ -1,1 +1,0 @@
-"""Features from any model as a bank. No torch."""

@@ -1,0 +1,85 @@
+"""A bank's images as unit vectors whose products say how alike they look."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from attrbank.bank.format import StoredArray
+from attrbank.bank.plan import at_most
+from attrbank.bank.reader import BankReader
+from attrbank.core.errors import AttrbankError
+from attrbank.core.labels import TRAIN
+from attrbank.heads.classifiers import FAR, embedded
+from attrbank.heads.logistic import SAMPLE, whitening
+
+WIDTH = 512
+POWER = 0.35
+BLOCK_ROWS = 1024
+
+_axes: WeakKeyDictionary[BankReader, np.ndarray] = WeakKeyDictionary()  # they take seconds to fit
+
+
+def pooled_of(bank: BankReader, purpose: str) -> StoredArray:
+    pooled = bank.shared("pooled")
+    if pooled is None:
+        raise AttrbankError(
+            f"{purpose} compares images by one feature each, and this bank has only per-attribute ones. "
+            "Import N × M features."
+        )
+    return pooled
+
+
+@dataclass(frozen=True)
+class Embedding:
+    pooled: StoredArray
+    axes: np.ndarray
+
+    @classmethod
+    def of(cls, bank: BankReader, purpose: str) -> "Embedding":
+        """Fitted on training images alone."""
+        pooled = pooled_of(bank, purpose)
+        if bank not in _axes:
+            sample = at_most(np.flatnonzero(bank.split == TRAIN), SAMPLE, [0])
+            _axes[bank] = whitening(pooled.take(sample).astype(np.float32), WIDTH, POWER)
+        return cls(pooled, _axes[bank])
+
+    def rows(self, images: np.ndarray) -> np.ndarray:
+        """Shape (images, K), for sorted and distinct images."""
+        vectors = np.empty((len(images), len(self.axes)), np.float32)
+        for part in blocks(len(images), 4 * BLOCK_ROWS):
+            vectors[part] = embedded(self.pooled.take(images[part]).astype(np.float32), self.axes)
+        return vectors
+
+
+def blocks(count: int, size: int = BLOCK_ROWS) -> Iterator[slice]:
+    return (slice(start, start + size) for start in range(0, count, size))
+
+
+def nearest_training_images(
+    bank: BankReader,
+    embedding: Embedding,
+    images: np.ndarray,
+    count: int,
+    among: np.ndarray | None = None,
+    groups: np.ndarray | None = None,
+) -> np.ndarray:
+    """Shape (images, at most `count`), nearest first, of all training images or of `among`.
+
+    Neither an image itself nor another of its entry in `groups` is its neighbour while there are others.
+    """
+    groups = np.arange(len(bank.split)) if groups is None else groups
+    train = np.flatnonzero(bank.split == TRAIN) if among is None else among
+    asked, places = np.unique(images, return_inverse=True)
+    count = min(count, len(train) - 1)
+    queries = embedding.rows(asked)
+    best = np.empty((len(asked), 0), np.intp)
+    best_similarity = np.empty((len(asked), 0), np.float32)
+    for part in blocks(len(train), 4096):
+        similarity = np.where(groups[asked, None] == groups[train[part]], FAR, queries @ embedding.rows(train[part]).T)
+        similarity = np.hstack([best_similarity, similarity])
+        candidates = np.hstack([best, np.broadcast_to(train[part], (len(asked), len(train[part])))])
+        top = np.argpartition(-similarity, range(count), axis=1)[:, :count]
+        best, best_similarity = np.take_along_axis(candidates, top, 1), np.take_along_axis(similarity, top, 1)
+    return best[places]

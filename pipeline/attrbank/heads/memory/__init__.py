@@ -1,1 +1,0 @@
-"""A head that also asks the most similar banked images."""

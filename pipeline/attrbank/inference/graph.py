@@ -1,0 +1,153 @@
+"""An export as one ONNX graph, from pixels to decisions."""
+
+import io
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxscript  # noqa: F401 (torch's exporter needs it)
+import torch
+from torch import Tensor, nn
+
+from attrbank.core.errors import AttrbankError
+from attrbank.inference.bundle import ONNX_DATA, Bundle
+from attrbank.inference.engines.onnx_engine import BASELINE, OnnxEngine
+from attrbank.inference.engines.torch_engine import Predictor
+
+TOLERANCE = 0.01
+OUTPUTS = ("probabilities", "logits", "decisions", BASELINE)
+LARGEST_SINGLE_FILE = 1_900_000_000  # bytes of weights; Protocol Buffers end at 2 GiB
+
+
+class Graph(nn.Module):
+    """Its `decisions` are those of `OperatingPoint.decisions`."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        super().__init__()
+        if any(part.windows and part.windows.source == "histograms" for part in bundle.meta.parts):
+            raise AttrbankError(
+                "Histogram features are not computed by a network, so they have no ONNX graph. Leave out --onnx."
+            )
+        point = bundle.meta.operating_point
+        self.predictor = Predictor(bundle)
+        # ONNX Runtime is slow to broadcast three numbers over an image, and quick with a whole image of them.
+        network, shape = self.predictor.network, (bundle.spec.height, bundle.spec.width, 3)
+        network.mean, network.std = network.mean.expand(shape).clone(), network.std.expand(shape).clone()
+        self.most_probable = point.most_probable
+        self.slope, self.intercept = torch.tensor(point.slope), torch.tensor(point.intercept)
+        self.thresholds = torch.tensor(_rounded_down(np.array(point.thresholds)))
+        self.groups = [torch.tensor(bundle.exclusive == group) for group in range(len(bundle.meta.exclusive))]
+        self.positions = torch.arange(len(point.slope))
+        self.eval()
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        logits, baseline = self.predictor(images)
+        calibrated = self.slope * logits + self.intercept
+        ranks = calibrated if self.most_probable else logits - self.thresholds
+        decisions = logits > self.thresholds
+        for members in self.groups:
+            winners = torch.where(members, ranks, -torch.inf).argmax(dim=1, keepdim=True)
+            decisions = (decisions & ~members) | (self.positions == winners)
+        return torch.sigmoid(calibrated), logits, decisions, baseline
+
+
+def _rounded_down(values: np.ndarray) -> np.ndarray:
+    """As float32, such that a float32 exceeds the result exactly where it exceeds the value."""
+    near = values.astype(np.float32)
+    return np.where(near > values, np.nextafter(near, np.float32(-np.inf)), near)
+
+
+def traced(graph: Graph) -> onnx.ModelProto:
+    """Its nodes still name the modules that they came from."""
+    try:
+        with quiet("torch.onnx", "onnxscript", "onnx_ir"):
+            program = torch.onnx.export(
+                graph,
+                (torch.from_numpy(_random_pixels(graph)[:2]),),
+                input_names=["images"],
+                output_names=OUTPUTS,
+                dynamic_shapes=({0: "batch"},),
+                dynamo=True,
+                verbose=False,
+            )
+    except RuntimeError as error:
+        backbone = graph.predictor.network.spec.backbone
+        raise AttrbankError(f"torch cannot export {backbone} to ONNX: {str(error)[:600]}") from error
+    assert program is not None
+    return program.model_proto
+
+
+def describe(model: onnx.ModelProto, bundle: Bundle) -> None:
+    """Give the graph all that another language needs to know, and nothing of this machine."""
+    meta, point, spec = bundle.meta, bundle.meta.operating_point, bundle.spec
+    properties = {
+        "attributes": meta.attributes,
+        "thresholds": point.probabilities(np.array(point.thresholds)).tolist(),
+        "logit_thresholds": point.thresholds,
+        "exclusive": {group: meta.groups[group] for group in meta.exclusive},
+        "exclusive_rule": "the most probable member",
+        "input": f"uint8 RGB (batch, {spec.height}, {spec.width}, 3), resized with Pillow's bilinear filter",
+    }
+    onnx.helper.set_model_props(model, {name: json.dumps(value) for name, value in properties.items()})
+    for node in model.graph.node:
+        del node.metadata_props[:]  # stack traces, with the paths of the exporting machine
+
+
+def is_large(model: onnx.ModelProto) -> bool:
+    return sum(len(tensor.raw_data) for tensor in model.graph.initializer) > LARGEST_SINGLE_FILE
+
+
+def save(model: onnx.ModelProto, path: Path) -> None:
+    """Weights too large for one file go to a second beside it, and leave `model`."""
+    if not is_large(model):
+        onnx.save_model(model, path)
+        return
+    # onnx's own `location=` refuses a name that a file in the current folder happens to have.
+    for tensor in model.graph.initializer:
+        if len(tensor.raw_data) >= 1024:
+            onnx.external_data_helper.set_external_data(tensor, ONNX_DATA)
+    onnx.save_model(model, path)
+    path.with_name(ONNX_DATA).chmod(path.stat().st_mode)  # onnx makes it private
+
+
+def check_against_torch(graph: Graph, path: Path) -> None:
+    images = _random_pixels(graph)
+    found = OnnxEngine(path, is_int8=False, streams=False).session.run(None, {"images": images})[0]
+    difference = np.abs(found - graph(torch.from_numpy(images))[0].numpy()).max()
+    if not difference <= TOLERANCE:
+        raise AttrbankError(
+            f"On random pixels, ONNX Runtime's probabilities differ from torch's by up to {difference:.1g}, "
+            "so nothing was written. Upgrade onnxruntime and onnxscript, or leave out --onnx."
+        )
+
+
+def _random_pixels(graph: Graph) -> np.ndarray:
+    spec = graph.predictor.network.spec
+    return np.random.default_rng(0).integers(256, size=(3, spec.height, spec.width, 3), dtype=np.uint8)
+
+
+@contextmanager
+def quiet(*loggers: str) -> Iterator[None]:
+    """Hold back advice that is meant for those who write exporters."""
+    levels = {logger: logger.level for logger in map(logging.getLogger, loggers)}
+    for logger in levels:
+        logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):  # it would spoil --json
+            yield
+    finally:
+        for logger, level in levels.items():
+            logger.setLevel(level)
+
+
+def write_float32(bundle: Bundle, path: Path) -> None:
+    graph = Graph(bundle)
+    model = traced(graph)
+    describe(model, bundle)
+    save(model, path)
+    check_against_torch(graph, path)

@@ -1,1 +1,0 @@
-"""An export as an ONNX graph: tracing it, and quantising it."""

@@ -1,0 +1,1 @@
+"""Which result a request means. No other package searches the cache."""

@@ -1,0 +1,77 @@
+"""The resolver's refusals. Each says what to type."""
+
+import shlex
+
+from attrbank.core.errors import AttrbankError, listing
+from attrbank.resolve.request import Request
+from attrbank.settings.values import Flat, assignments, within
+from attrbank.store.cache import Cache
+from attrbank.store.keys import settings_of
+from attrbank.store.kinds import STAGES, sections_of
+from attrbank.store.result import Result
+
+
+def no_such_key(cache: Cache, key: str, matches: list[Result]) -> AttrbankError:
+    if matches:
+        return AttrbankError(
+            listing(f"Several results have the key {key}. Name one's folder:", [m.where for m in matches])
+        )
+    return AttrbankError(f"No result has the key {key} in {cache.path}. `attrbank status` lists the keys.")
+
+
+def conflict(result: Result, conflicts: Flat) -> AttrbankError:
+    first = next(name for name in ("stage1", *STAGES) if within(conflicts, *STAGES[name].keyed_by))
+    return AttrbankError(
+        f"The {result.manifest.kind} {result.key} was made with {assignments(conflicts)}, which is not what was asked "
+        f"for. Drop those settings, or run `attrbank {first}` and what follows with them."
+    )
+
+
+class OtherData(AttrbankError):
+    result: Result
+
+
+def other_data(request: Request, result: Result) -> AttrbankError:
+    kind = result.manifest.kind
+    table = request.stated.get("data.file") or "TABLE"
+    relabel = shlex.join(["attrbank", "relabel", table, "--from", result.key, "--cache", str(request.cache.path)])
+    quickly = f" To change its labels without training, run `{relabel}`." if kind != "model" else ""
+    refusal = OtherData(
+        f"The images or labels have changed since the {kind} {result.key} was made, or it is of another data set. "
+        f"Start again with `{request.command('run')}`, or restore them.{quickly} "
+        f"To use that {kind} as it is, give --from {result.key} and no data set."
+    )
+    refusal.result = result
+    return refusal
+
+
+def outdated(request: Request, result: Result, reason: str, command: str = "run") -> AttrbankError:
+    return AttrbankError(
+        f"The {result.manifest.kind} {result.key} is outdated, as {reason}. "
+        f"Build it again with `{request.command(command)}`, or use it as it is with --from {result.key}."
+    )
+
+
+def several(request: Request, results: list[Result]) -> AttrbankError:
+    """Lists each result with the settings in which they differ."""
+    flats = [within(settings_of(result.manifest), *sections_of(result.manifest.stage)) for result in results]
+    varying = [name for name in flats[0] if any(flat[name] != flats[0][name] for flat in flats)]
+    keys = [result.key for result in results]
+    lines = []
+    for result, flat in zip(results, flats, strict=True):
+        name = result.key if keys.count(result.key) == 1 else result.where
+        detail = assignments({name: flat[name] for name in varying}) or result.manifest.locations.get("data", "")
+        lines.append(f"{name}  {result.manifest.created}  {result.manifest.stage}  {detail}".rstrip())
+    kind = results[0].manifest.kind
+    if kind == "bank" and not varying and all(result.manifest.parent for result in results):
+        heading = "The data set's corrections have forked, and end in these banks. Pick one with --from KEY:"
+        advice = "To join them, `relabel` one with the tables that the others took, and `clean` those."
+        return AttrbankError(f"{listing(heading, lines)}\n{advice}")
+    return AttrbankError(listing(f"Several {kind}s in {request.cache.path} fit. Pick one with --from KEY:", lines))
+
+
+def nothing_cached(request: Request, kind: str, has_model: bool, near: list[str]) -> AttrbankError:
+    stages = ["stage1"] if kind == "model" else ["stage2"] if has_model else ["stage1", "stage2"]
+    commands = " and then ".join(f"`{request.command(stage)}`" for stage in stages)
+    message = f"{request.cache.path} has no {kind} for these settings. Run {commands} (or `make {' '.join(stages)}`)."
+    return AttrbankError(listing(f"{message} Of those that are there:", near) if near else message)

@@ -1,0 +1,160 @@
+"""What a user asked for: the options, parsed once, and the settings that follow from them."""
+
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from attrbank.core.errors import AttrbankError
+from attrbank.core.text import redacted
+from attrbank.settings.schema import LABEL_FILE_SETTINGS, TABLE_SETTINGS, Settings
+from attrbank.settings.values import (
+    Flat,
+    assignment,
+    find_toml,
+    flatten,
+    is_preset_name,
+    read_settings,
+    to_settings,
+    within,
+    without,
+)
+from attrbank.store.cache import DEMO_IMAGES, Cache
+from attrbank.store.files import json_digest
+from attrbank.store.manifest import Manifest, without_paths
+
+if TYPE_CHECKING:
+    from attrbank.execution.workers import Workers
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Request:
+    """Settings come in three layers, and later ones win."""
+
+    preset: Flat  # what a data set's preset suggests; an upstream result may overrule it
+    recipe: Flat  # the data set's name and file, and the TOML files; its later stages' settings travel with a result
+    assigned: Flat  # by --set; a later stage's setting holds for this command alone
+    cache: Cache
+    dataset: str | None = None
+    configs: Sequence[str] = ()
+    data_folder: Path | None = None  # --data
+    file_folder: Path | None = None  # where the file that --dataset names lies
+    bank: str | None = None
+    from_key: str | None = None
+    workers: int | None = None
+    scheduler: str | None = None
+    force: bool = False
+
+    @classmethod
+    def parse(cls, options: Mapping[str, Any]) -> "Request":
+        dataset, data, bank = (_text(options.get(name)) for name in ("dataset", "data", "bank"))
+        preset, recipe, file_folder = _dataset_layers(dataset)
+        configs = _configs(options.get("config"))
+        for config in configs:
+            recipe |= read_settings(find_toml(config, "recipes")[0])
+        return cls(
+            preset=preset,
+            recipe=recipe,
+            assigned=flatten(options.get("settings") or {}),
+            cache=cache_at(options.get("cache")),
+            dataset=dataset,
+            configs=configs,
+            data_folder=Path(data).expanduser() if data else None,
+            file_folder=file_folder,
+            bank=bank,
+            from_key=_text(options.get("from_key")),
+            workers=options.get("workers"),
+            scheduler=options.get("scheduler"),
+            force=options.get("force", False),
+        )
+
+    @property
+    def stated(self) -> Flat:
+        return self.recipe | self.assigned
+
+    def settings(self) -> Settings:
+        """Those that follow from the options alone."""
+        if "data.name" not in self.stated:
+            raise AttrbankError("Name a data set with --dataset (DATASET= in make): a preset such as demo, or a file.")
+        return to_settings(self.preset | self.stated)
+
+    def settings_over(self, upstream: Manifest) -> Settings:
+        """The settings that `upstream` holds, under those that the user stated."""
+        inherited = without(upstream.settings, "run")
+        for name, bare in without_paths(inherited).items():
+            if name in LABEL_FILE_SETTINGS and inherited[name] and not Path(inherited[name]).exists():
+                inherited[name] = bare  # the data has moved, and its files are sought in its new folder
+        return to_settings(within(self.preset, "run") | inherited | self.stated)
+
+    def apart_from_table(self) -> tuple["Request", Flat]:
+        """For a command that takes a table: a `--set` that says how to read one is about that table, not the bank."""
+        reading = {name: value for name, value in self.assigned.items() if name in TABLE_SETTINGS}
+        others = {name: value for name, value in self.assigned.items() if name not in TABLE_SETTINGS}
+        return replace(self, assigned=others), reading
+
+    def root(self, settings: Settings, made_from: str | None = None) -> Path:
+        """Where the data lies: as stated, else in data/<name>, else where an upstream result found it."""
+        if stated := self.data_folder or self.file_folder:
+            return stated
+        data = settings.data
+        if data.format == "demo":
+            return self.cache.path / DEMO_IMAGES / f"{data.demo_images}-{data.seed}"
+        default = Path("data") / Path(data.name).name
+        if made_from and not default.exists() and Path(made_from).exists():
+            return Path(made_from)
+        return default
+
+    def digest(self, *others: Any) -> str:
+        """Equal where the same options are given in the same folder."""
+        named = [self.dataset, self.configs, self.assigned, self.bank, self.from_key]
+        return json_digest([*named, str(self.data_folder), str(self.cache.path), str(Path.cwd()), *others])
+
+    def open_workers(self, default: int) -> "AbstractContextManager[Workers]":
+        from attrbank.execution.workers import open_workers
+
+        return open_workers(self.workers, self.scheduler, default)
+
+    def command(self, name: str) -> str:
+        """The command `name` with this request's data set and settings, ready to paste."""
+        cache = None if self.cache.path == Path("cache") else self.cache.path
+        options = [("--dataset", self.dataset), ("--data", self.data_folder), ("--cache", cache)]
+        if name == "refit":
+            options += [("--bank", self.bank), ("--from", self.from_key)]
+        options += [("--config", config) for config in self.configs]
+        options += [("--set", assignment(*setting)) for setting in self.assigned.items()]
+        words = [word for option, value in options if value for word in (option, redacted(str(value)))]
+        return shlex.join(["attrbank", *name.split(), *words])
+
+
+def cache_at(path: PathLike | None) -> Cache:
+    return Cache(Path(path or "cache").expanduser())
+
+
+def _text(value: PathLike | None) -> str | None:
+    return os.fspath(value) if value else None
+
+
+def _configs(config: PathLike | Sequence[PathLike] | None) -> list[str]:
+    listed = [config] if isinstance(config, str | os.PathLike) else config or []
+    return [os.fspath(item) for item in listed if item]
+
+
+def _dataset_layers(dataset: str | None) -> tuple[Flat, Flat, Path | None]:
+    """The suggested settings, the stated ones and the data folder that `--dataset` implies."""
+    if dataset is None:
+        return {}, {}, None
+    folder = Path(dataset).expanduser()
+    if folder.is_dir() and not is_preset_name(dataset, "datasets"):
+        return {}, {"data.name": folder.resolve().name, "data.file": str(folder.absolute())}, folder
+    path, is_preset = find_toml(dataset, "datasets")
+    named = {"data.name": path.stem}
+    if is_preset:
+        return read_settings(path), named, None
+    if path.suffix.lower() == ".toml":
+        return {}, named | read_settings(path), path.parent
+    return {}, named | {"data.file": str(path.absolute())}, path.parent

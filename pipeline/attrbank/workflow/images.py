@@ -1,0 +1,95 @@
+"""What lies behind a cached result: its model, and the images that it has seen."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from PIL import Image
+
+from attrbank.bank.additions import read_new_images
+from attrbank.bank.reader import BankReader, distinct_names
+from attrbank.core.errors import AttrbankError
+from attrbank.data.dataset import Dataset, dataset_known
+from attrbank.evaluation.operating import OperatingPoint
+from attrbank.heads.head import Head
+from attrbank.inference.bundle import Bundle
+from attrbank.report.pictures import Pictures
+from attrbank.resolve.data_match import DataMatcher
+from attrbank.resolve.request import Request
+from attrbank.resolve.resolver import bank_behind, by_digest
+from attrbank.store.known_images import KnownImages
+from attrbank.store.result import Result
+
+ADDED = "added "  # starts the names of the locations of tables and folders that `bank add` read
+
+
+def bundle_of(request: Request, heads: list[Head], point: OperatingPoint) -> Bundle:
+    return Bundle.of_heads(heads, point, by_digest(request.cache, "model", heads[0].meta.backbone))
+
+
+def known_images(request: Request, head: Result, model: Result) -> KnownImages | None:
+    """The images that a head has seen. A model that kept no digests is helped by its data, if that is at hand."""
+    bank = bank_behind(request, head.manifest) if head.manifest.parent else None  # which may have more images
+    if head.manifest.parent and bank is None and Head.read(head).scores.digests is not None:
+        raise AttrbankError("Images were added to this head's bank, and only it knows them. Name it with --bank.")
+    known = (bank and KnownImages.read(bank)) or KnownImages.read(model)
+    if known is None and (dataset := DataMatcher(request).at_hand(head.manifest)):
+        known = dataset_known(dataset)
+    return known and known.anonymous()
+
+
+def known_in(data: DataMatcher, bank: Result) -> KnownImages | None:
+    """The bank's images by digest. One of the first release kept none, and is helped by its data if that is at hand."""
+    if known := KnownImages.read(bank):
+        return known
+    dataset = data.at_hand(bank.manifest)
+    return dataset_known(dataset) if dataset else None
+
+
+def pictures_of(data: DataMatcher, result: Result) -> Pictures | None:
+    """Those of a bank, or of a head whose bank is elsewhere. None if they are not at hand."""
+    places = places_of(data, result)
+    if not any(places):
+        return None
+
+    def open_image(row: int) -> Image.Image | None:
+        place = places[row] if row < len(places) else None
+        return place[0].image(place[1]) if place else None
+
+    names = (
+        distinct_names(BankReader(result))
+        if result.manifest.kind == "bank"
+        else data.dataset_for(result.manifest).images
+    )
+    return Pictures(names, open_image)
+
+
+def places_of(data: DataMatcher, result: Result) -> list[tuple[Dataset, int] | None]:
+    """For each image of a result, the data set and row that have the very same image today."""
+    known = KnownImages.read(result)
+    if known is None:
+        dataset = data.at_hand(result.manifest)
+        return [(dataset, row) for row in range(len(dataset))] if dataset else []
+    # By digest, so that they are found though the labels have been edited or the rows reordered.
+    places: dict[int | tuple[int, str], tuple[Dataset, int]] = {}
+    for read in _sources(data, result, known):
+        with suppress(AttrbankError):
+            dataset = read()
+            for row, digest in enumerate(dataset.row_digests().tolist()):
+                places[digest] = places[digest, dataset.images[row]] = dataset, row
+    named = zip(known.digests.tolist(), BankReader(result).read("images/name").tolist(), strict=True)
+    return [places.get((digest, name)) or places.get(digest) for digest, name in named]
+
+
+def added_location(parent: Result, source: Path) -> dict[str, str]:
+    earlier = sum(name.startswith(ADDED) for name in parent.manifest.locations)
+    return {f"{ADDED}{earlier + 1}": str(source.resolve())}
+
+
+def _sources(data: DataMatcher, bank: Result, known: KnownImages) -> Iterator[Callable[[], Dataset]]:
+    if data.is_here(bank.manifest):
+        yield partial(data.dataset_for, bank.manifest, known)
+    for name, location in bank.manifest.locations.items():
+        if name.startswith(ADDED) and Path(location).exists():
+            yield partial(read_new_images, BankReader(bank), Path(location), {})
