@@ -2,11 +2,10 @@
 
 import msgspec
 import numpy as np
-import zarr
 
 from attrbank.bank.format import META_KEY, SideRows
 from attrbank.bank.reader import BankReader
-from attrbank.bank.writer import start_bank, write_array, write_group, write_rows
+from attrbank.bank.writer import ArrayWriter
 from attrbank.store.known_images import KnownImages
 from attrbank.store.manifest import write_manifest
 from attrbank.store.result import Result
@@ -29,9 +28,10 @@ def tiled(bank, name, count):
 
 def enlarge(source, path):
     bank = BankReader(Result.open(source, "bank"))
-    start_bank(path)
-    for attribute in range(len(bank.meta.attributes)):
-        write_group(path, f"attributes/{attribute}")
+    writer = ArrayWriter(path)
+    attributes = [f"attributes/{attribute}" for attribute in range(len(bank.meta.attributes))]
+    for group in ("attributes", "images", "quantisation", "stage1", *attributes):
+        writer.group(group)
     for name in (file.removesuffix("/c/0").removesuffix("/c/0/0") for file in bank.result.manifest.files):
         if not bank.has(name):
             continue
@@ -40,13 +40,10 @@ def enlarge(source, path):
         if name == "images/pooled":
             noise = np.random.default_rng(0).standard_normal(larger.shape, np.float32)
             larger = (larger + SPREAD * values.std(axis=0, dtype=np.float32) * noise).astype(values.dtype)
-        if values.dtype == object:
-            write_array(path, name, larger)
-        else:
-            write_rows(path, name, larger.shape, values.dtype.name, larger.__getitem__)
+        writer.array(name, larger)
     rows = [[SideRows(TIMES * side.plain, TIMES * side.augmented) for side in pair] for pair in bank.meta.rows]
     meta = msgspec.to_builtins(msgspec.structs.replace(bank.meta, rows=rows))
-    zarr.open_group(str(path), mode="r+").update_attributes({META_KEY: meta})
+    writer.group("", {META_KEY: meta})
     if known := KnownImages.read(bank.result):
         arrays = {name: np.tile(array, TIMES) for name, array in vars(known).items() if array is not None}
         KnownImages(**arrays).write(path)

@@ -132,7 +132,7 @@ class Ours:
 
     def __init__(self, dataset, spec, settings, device, cache):
         pixels, network = decoded_pixels(dataset, settings, cache), blank_network(spec)
-        draft = Manifest(kind="model", stage="stage1", algorithm=1, key="0")
+        draft = Manifest(kind="model", stage="stage1", revision=1, key="0")
         model, _ = cache.produce(draft, lambda output, _: save_network(network, output))
         accelerated(network, device, settings.run)
         self.trainer = Trainer(network, np.load(pixels, mmap_mode="r"), dataset, settings.stage1)

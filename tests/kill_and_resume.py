@@ -21,7 +21,7 @@ from helpers import TINY, digest_of, sets
 SETTINGS = TINY | {"stage1.epochs": 3, "stage2.passes": 1, "refit.steps": 300, "run.device": "cpu"}
 # Commands fork from a process that has done the imports, so that the kills fall in the work.
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["attrbank.training.fit", "attrbank.extraction.bank_build", "attrbank.api.stages"])
+CONTEXT.set_forkserver_preload(["attrbank.training.fit", "attrbank.extraction.fine_tuned", "attrbank.api.stages"])
 
 
 def command(stage, cache, printed, started):

@@ -46,7 +46,7 @@ def test_any_bank_round_trips_and_streams_the_draws_of_memory(shape, chunk_bytes
     with TemporaryDirectory() as folder, patch("attrbank.bank.format.CHUNK_BYTES", chunk_bytes):
         file = Path(folder, "features.npz")
         np.savez(file, features=features, labels=labels, logits=labels - 0.5, split=np.zeros(shape[0], int))
-        given = {"stage2.dtype": dtype, "data.train_on_val": True}
+        given = {"stage2.dtype": dtype, "data.train_on": "train+val-once"}
         path = attrbank.import_bank(file, cache=folder, settings=given)["path"]
         bank, reader = attrbank.open_bank(path), reader_of(path)
         for index, name in enumerate(bank.attributes):

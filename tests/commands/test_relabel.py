@@ -138,8 +138,8 @@ import os, sys
 from attrbank.bank.child import ChildBank
 from attrbank_cli.main import main
 
-path, calls = ChildBank._path, iter(range(int(sys.argv.pop(1)), -1, -1))
-ChildBank._path = lambda *given: path(*given) if next(calls) else os._exit(9)
+path, calls = ChildBank.path, iter(range(int(sys.argv.pop(1)), -1, -1))
+ChildBank.path = lambda *given: path(*given) if next(calls) else os._exit(9)
 main()
 """
 

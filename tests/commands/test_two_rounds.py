@@ -83,7 +83,6 @@ def test_its_export_gives_its_figures(rounds):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        (BOTH | {"data.train_on_val": True}, "Set only one"),
         ({"stage1.final_epochs": 3}, "no effect"),
         (BOTH | {"refit.augment": "metasaug"}, "learns from validation"),
     ],

@@ -174,7 +174,7 @@ def test_float16_holds_features_of_any_size(scale, shift, per_attribute):
 
 def test_two_imports_of_the_same_images_say_so():
     def images_of(**changed):
-        return Result.open(imported(**DATA | {"images": NAMES} | changed)["path"]).manifest.inputs["images"]
+        return Result.open(imported(**DATA | {"images": NAMES} | changed)["path"]).manifest.inputs.images
 
     same = images_of()
     assert images_of(features=DATA["features"][:, :5], images=np.char.add("/moved/", NAMES)) == same

@@ -11,6 +11,7 @@ from attrbank.settings.values import setting_types
 from attrbank.store.files import json_digest
 from attrbank.store.keys import draft_manifest
 from attrbank.store.kinds import sections_of
+from attrbank.store.manifest import Inputs
 from attrbank.store.result import Result
 from helpers import SPECIMENS, TINY, cli, people_table, refusal, run_quick, sets
 
@@ -38,10 +39,10 @@ def test_a_key_holds_default_values_too(monkeypatch):
     from attrbank.settings.schema import RefitSettings, Settings
     from attrbank.store import keys
 
-    before = draft_manifest("refit", Settings(), {}).key
+    before = draft_manifest("refit", Settings(), Inputs()).key
     changed = Settings(refit=RefitSettings(steps=7))
     monkeypatch.setattr(keys, "Settings", lambda: changed)  # as if the default had changed
-    assert draft_manifest("refit", changed, {}).key != before
+    assert draft_manifest("refit", changed, Inputs()).key != before
 
 
 def test_a_result_holds_no_default_of_a_later_stage(trained):

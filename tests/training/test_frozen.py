@@ -7,10 +7,10 @@ import torch
 from safetensors.torch import load_file
 
 import attrbank
+from attrbank.extraction import goat
 from attrbank.network.factory import blank_network, describe_network
 from attrbank.network.network import Network
 from attrbank.settings.schema import ModelSettings
-from attrbank.training import frozen as frozen_training
 from helpers import SMALL_QUICK, TINY, cli, cli_json, interrupt_call, refusal, sets
 
 QUICK = ["--dataset", "demo", "--config", "quick", *sets(SMALL_QUICK)]
@@ -25,8 +25,7 @@ def test_each_image_passes_once_with_no_gradient_though_the_run_is_interrupted(q
         return pooled(network, pixels)
 
     monkeypatch.setattr(Network, "pooled", watched)
-    monkeypatch.setattr(frozen_training, "SHARD_IMAGES", 256)
-    interrupt_call(monkeypatch, frozen_training, "pooled_features", 2)
+    interrupt_call(monkeypatch, goat, "pooled_features", 2)
     cli("run", *QUICK, "--force", status=130)
     again = cli_json("run", *QUICK, "--force")
     assert sum(passed) == 600 and again["metrics"] == quick.result["metrics"]

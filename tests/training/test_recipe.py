@@ -135,7 +135,7 @@ def test_cpu_final_goes_on_from_cpu_bests_model_and_its_export_agrees_in_both_en
         ({"model.backbone": "test_vit", "stage1.early_epochs": 1, "stage1.early_size": "24,16"}, "stage1.early_size"),
         ({"stage1.warmup": 0.1, "stage1.schedule": "steps"}, "has no effect"),
         ({"stage1.accumulate": 17}, "2 images to each of 17 parts"),
-        ({"refit.operating_point": "best-F1", "data.train_on_val": True}, "choose on validation"),
+        ({"refit.operating_point": "best-F1", "data.train_on": "train+val-once"}, "choose on validation"),
         ({"refit.operating_point": "bets"}, "expected default"),
         ({"refit.decay_choices": "0,1", "refit.weight_decay": 1}, "refit.decay_choices=[]"),
     ],

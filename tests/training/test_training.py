@@ -9,11 +9,15 @@ import attrbank
 from attrbank import AttrbankError
 from attrbank.extraction import goat as extraction
 from attrbank.extraction.goat import Walker
+from attrbank.extraction.projection import Projection
 from attrbank.network.batches import flip_and_crop
 from attrbank.network.device import accelerated
-from attrbank.network.factory import blank_network, describe_network, load_network
-from attrbank.settings.schema import ModelSettings, RunSettings
+from attrbank.network.factory import blank_network, describe_network, load_network, save_network
+from attrbank.settings.schema import ModelSettings, RunSettings, Settings
 from attrbank.settings.values import flatten, to_settings
+from attrbank.store.cache import Cache
+from attrbank.store.keys import draft_manifest
+from attrbank.store.manifest import Inputs
 from attrbank.store.result import Result
 from attrbank.training import augment, feasibility, fit
 from attrbank.training.checkpoint import start_from
@@ -114,9 +118,10 @@ def test_backbone_contract(backbone, projection):
     pooled, maps = network.eval().pooled_and_maps(pixels, [-1])
     torch.testing.assert_close(pooled, network.pooled(pixels))
     assert maps[-1].shape[2] == 2 * maps[-1].shape[3]
-    weight, bias = network.folded_projection()
-    folded = torch.einsum("bh,cmh->bcm", pooled, weight) + bias
-    torch.testing.assert_close(folded.relu() if projection == "bn-relu" else folded, network.features(pooled))
+    draft = draft_manifest("stage1", Settings(), Inputs())
+    model, _ = Cache(Path("cache")).produce(draft, lambda output, _: save_network(network, output))
+    without_torch = np.stack([Projection(model).features(k, pooled.detach().numpy()) for k in range(2)], axis=1)
+    torch.testing.assert_close(torch.from_numpy(without_torch), network.features(pooled))
 
 
 def test_stage1_resumes_to_the_same_weights(tiny, monkeypatch):

@@ -20,14 +20,15 @@ from attrbank.data.dataset import Dataset
 from attrbank.data.tables.boxes import MEANINGS
 from attrbank.data.tables.codings import cell_label
 from attrbank.data.tables.columns import GROUP_MARK
-from attrbank.extraction.imported import gather_inputs, write_imported
+from attrbank.extraction.imported import open_features
 from attrbank.resolve.resolver import Resolved, by_digest, choose_upstream, obtain, parse_request
 from attrbank.settings.values import to_settings, within, without
 from attrbank.store.files import json_digest
-from attrbank.store.keys import child_draft, draft_manifest, settings_of
+from attrbank.store.keys import child_draft, settings_of
 from attrbank.store.known_images import KnownImages
 from attrbank.store.manifest import FileEntry
 from attrbank.workflow.images import added_location, known_in, places_of
+from attrbank.workflow.stages import obtain_bank_of
 
 Place = tuple[Dataset, int] | None
 Columns = dict[str, list[Any]]
@@ -98,7 +99,7 @@ class Verdict(TypedDict):
 
 @takes_options
 def verify_bank(**options: Unpack[BankOptions]) -> Verdict:
-    """Gives `ok`, and if not, the `problems` and their `remedy`. A damaged manifest raises."""
+    """Returns `ok`, and if not, the `problems` and their `remedy`. A damaged manifest raises."""
     choice = choose_upstream(parse_request(options), "bank")
     result = choice.result
     problems = find_damage(result)
@@ -125,15 +126,15 @@ def import_bank(
     images: PathLike | None = None,
     **options: Unpack[Stage1Options],
 ) -> StageAnswer:
-    """Make a bank from files of features, N × M or N × C × M, and labels. Gives `key`, `path` and `reused`.
+    """Make a bank from files of features, N × M or N × C × M, and labels. Returns `key`, `path` and `reused`.
 
     An .npz file or Zarr group of `features` supplies the other arrays too, if it has them under these names.
     Without `logits`, a linear probe fitted at the natural label rates stands as stage 1.
     """
     request = parse_request(options)
     named = {"data.name": Path(features).stem} | within(request.preset, "data") | request.stated
-    settings = to_settings(named | {"model.backbone": "imported", "stage2.passes": 0})
-    if settings.data.train_on != "train":
+    settings = to_settings(named)
+    if settings.data.train_on == "train+val":
         raise AttrbankError("data.train_on=train+val runs the stages twice, and an import runs none. Leave it out.")
     root = request.root(settings) if request.dataset and not labels else None
     given = {
@@ -147,16 +148,8 @@ def import_bank(
     sources = {role: os.fspath(source) for role, source in given.items() if source}
     request.cache.check_writable()
     with TemporaryDirectory(prefix=".import-", dir=request.cache.path, ignore_cleanup_errors=True) as spill:
-        inputs = gather_inputs(os.fspath(features), sources, settings.data, root, Path(spill))
-        digest, low, high = inputs.scan()
-        content = {
-            "data": inputs.dataset.digest_with(json_digest([digest, inputs.dataset.images])),
-            "images": inputs.images_digest,  # heads of banks that agree in it were scored on the same images
-        }
-        draft = draft_manifest("bank import", settings, content, request.recipe)
-        return stage_answer(
-            *obtain(request, draft, lambda output, _: write_imported(output, inputs, settings.stage2, low, high))
-        )
+        source = open_features(os.fspath(features), sources, settings.data, root, Path(spill))
+        return stage_answer(*obtain_bank_of(request, settings, source.dataset, source, source.inputs))
 
 
 class AddAnswer(ChildAnswer):
@@ -169,7 +162,7 @@ class AddAnswer(ChildAnswer):
 def add_to_bank(source: PathLike, **options: Unpack[FitOptions]) -> AddAnswer:
     """Make a bank that also has the images of the table or folder `source`, labelled or not.
 
-    Only they pass through the model. Gives stage 2's JSON, with `parent`, the number `added`, their `splits`, and the
+    Only they pass through the model. Returns stage 2's JSON, with `parent`, the number `added`, their `splits`, and the
     number `skipped` because the bank has them.
     """
     request, reading = parse_request(options).apart_from_table()
@@ -216,7 +209,7 @@ def bank_labels(out: PathLike, *, overwrite: bool = False, **options: Unpack[Ban
     """Write the bank's labels, with all corrections and added images, to the .csv file `out`.
 
     It has each image's path from that file, its box, split and identity, and an empty cell for an unknown label.
-    Gives the number of `images`, and of labels that were `corrected`.
+    Returns the number of `images`, and of labels that were `corrected`.
     """
     request = parse_request(options)
     choice = choose_upstream(request, "bank", corrects=True)
@@ -267,7 +260,7 @@ def _splits(bank: BankReader, places: list[Place]) -> Columns:
 
 
 def _context(bank: BankReader, places: list[Place]) -> Columns:
-    """Identities, by their own names where those are at hand, and the metadata that needs no setting to be read."""
+    """Identities, by their own names where those are available, and the metadata that needs no setting to be read."""
     columns: Columns = {}
     if bank.identities is not None:
         numbers = bank.identities.tolist()

@@ -52,7 +52,7 @@ COMPARISONS = {
 NEXT_STAGE = {"model": "stage2", "bank": "refit"}
 
 
-def distinguishing(results: list[Result]) -> list[Flat]:
+def _distinguishing(results: list[Result]) -> list[Flat]:
     """For each result, its values of the settings that vary among those of its stage with the same upstream."""
     defaults = to_flat(Settings())
     owns, values = [], defaultdict[tuple[str, str | None, str], set[str]](set)
@@ -71,13 +71,13 @@ def distinguishing(results: list[Result]) -> list[Flat]:
     ]
 
 
-def condition(text: str) -> Callable[[Row, Result], bool]:
+def _condition(text: str) -> Callable[[Row, Result], bool]:
     """From such text as `mA>80`, `refit.loss=bce` or `stage=refit`. A result with no such value fails it."""
     match = re.fullmatch(rf"\s*([\w.]+)\s*({'|'.join(COMPARISONS)})\s*(.*?)\s*", text)
     if not match:
         raise AttrbankError(f"--where cannot be {text!r}: expected such as mA>80 or refit.loss=bce.")
     name, sign, given = match.groups()
-    value_of = getter(name)
+    value_of = _getter(name)
     wanted = checked(name, given) if "." in name else _number(given, text) if name in (*METRICS, "bytes") else given
 
     def holds(row: Row, result: Result) -> bool:
@@ -90,9 +90,9 @@ def condition(text: str) -> Callable[[Row, Result], bool]:
     return holds
 
 
-def ordered(pairs: list[tuple[Row, Result]], name: str) -> list[tuple[Row, Result]]:
+def _ordered(pairs: list[tuple[Row, Result]], name: str) -> list[tuple[Row, Result]]:
     """Best first by a validation metric, and else rising. Results that have no such value come last."""
-    value_of = getter(name)
+    value_of = _getter(name)
 
     def rank(pair: tuple[Row, Result]) -> tuple[int, float, str]:
         value = value_of(*pair)
@@ -105,7 +105,7 @@ def ordered(pairs: list[tuple[Row, Result]], name: str) -> list[tuple[Row, Resul
     return sorted(pairs, key=rank)
 
 
-def getter(name: str) -> Callable[[Row, Result], Any]:
+def _getter(name: str) -> Callable[[Row, Result], Any]:
     if name in METRICS:
         return lambda row, _: ABSENT if (row["val"] or {}).get(name) is None else row["val"][name]
     if name in FIELDS:
@@ -116,7 +116,7 @@ def getter(name: str) -> Callable[[Row, Result], Any]:
 
     def setting(_: Row, result: Result) -> Any:
         manifest = result.manifest
-        describes = manifest.stage in STAGES and name.partition(".")[0] in sections_of(manifest.stage)
+        describes = manifest.stage in STAGES and within({name: None}, *sections_of(manifest.stage))
         return manifest.settings.get(name, defaults[name]) if describes else ABSENT
 
     return setting
@@ -138,13 +138,13 @@ class Status(TypedDict):
 
 
 def cache_status(cache: PathLike | None = None, *, sort: str | None = None, where: str | Sequence[str] = ()) -> Status:
-    """Gives `results` and `unfinished` work with their sizes, the total `bytes`, and the `next` commands.
+    """Returns `results` and `unfinished` work with their sizes, the total `bytes`, and the `next` commands.
 
-    Each result has its `names`, a head's `val` figures, the settings in which it `differs` from others on the same
+    Each result has its `names`, a head's `val` metrics, the settings in which it `differs` from others on the same
     upstream result, and any reason why it is `outdated`. `sort` is a validation metric, a column or a setting, and
     `where` has conditions on those, such as "mA>80" or "refit.loss=bce".
     """
-    conditions = [condition(text) for text in ([where] if isinstance(where, str) else where)]
+    conditions = [_condition(text) for text in ([where] if isinstance(where, str) else where)]
     store = cache_at(cache)
     results = all_results(store)
     unfinished: list[dict[str, Any]] = [
@@ -157,10 +157,10 @@ def cache_status(cache: PathLike | None = None, *, sort: str | None = None, wher
         names[key].append(name)
     rows = [
         _row(result) | {"names": names[result.key], "differs": differs, "outdated": lineage.outdated(result)}
-        for result, differs in zip(results, distinguishing(results), strict=True)
+        for result, differs in zip(results, _distinguishing(results), strict=True)
     ]
     chosen = [pair for pair in zip(rows, results, strict=True) if all(holds(*pair) for holds in conditions)]
-    built_on = {result.manifest.inputs.get("upstream") for result in results}
+    built_on = {result.manifest.inputs.upstream for result in results}
     commands = [
         ["attrbank", NEXT_STAGE[result.manifest.kind], "--from", result.key]
         for result in results
@@ -168,12 +168,12 @@ def cache_status(cache: PathLike | None = None, *, sort: str | None = None, wher
         and result.manifest.digest not in built_on
         and not lineage.outdated(result)
     ]
-    if not unfinished and all(result.manifest.kind == "pixels" for result in results):
+    if not unfinished and all(result.manifest.kind in ("pixels", "features") for result in results):
         commands = [["attrbank", "run", "--dataset", "demo"]]
     option = ["--cache", str(store.path)] if cache else []
     return {
         "cache": str(store.path),
-        "results": [row for row, _ in (ordered(chosen, sort) if sort else chosen)],
+        "results": [row for row, _ in (_ordered(chosen, sort) if sort else chosen)],
         "unfinished": unfinished,
         "bytes": sum(row["bytes"] for row in rows + unfinished),
         "next": [shlex.join(command + option) for command in commands],
@@ -190,11 +190,11 @@ def _row(result: Result) -> dict[str, Any]:
         "created": manifest.created,
         "bytes": manifest.size,
         "path": result.where,
-        "val": _validation_figures(result),
+        "val": _validation_metrics(result),
     }
 
 
-def _validation_figures(result: Result) -> dict[str, float | None] | None:
+def _validation_metrics(result: Result) -> dict[str, float | None] | None:
     if result.manifest.kind != "head":
         return None
     try:
@@ -301,7 +301,7 @@ def clean_cache(
 ) -> Removal:
     """Remove these results, or `everything`, or else unfinished work and decoded images.
 
-    `dependents` also takes what is built on them. Gives `remove` with its `bytes`, `kept` with each one's `reason`,
+    `dependents` also takes what is built on them. Returns `remove` with its `bytes`, `kept` with each one's `reason`,
     the keys of banks whose `corrections` would go with them, and `removed`.
     Nothing goes unless `confirm` is true, or is a function that accepts that plan.
     """
@@ -311,12 +311,12 @@ def clean_cache(
         raise AttrbankError("Name keys or give --all, not both.")
     entries, names = list_entries(root, all_folders(root)), read_names(root)
     plan = plan_removal(root, entries, [names.get(key, key) for key in keys], everything, dependents)
-    answer = _described(root, entries, plan)
+    answer = _removal(root, entries, plan)
     if not plan.going or not (confirm(answer) if callable(confirm) else confirm):
         return answer
     # A stage may have started while the user was deciding.
     now = spare_needed(root, list_entries(root, all_folders(root)), plan.going)
-    answer = _described(root, entries, Plan(now.going, plan.kept | now.kept))
+    answer = _removal(root, entries, Plan(now.going, plan.kept | now.kept))
     for entry in now.going:
         remove_entry(entry)
     remove_free_locks(root)
@@ -324,7 +324,7 @@ def clean_cache(
     return answer | {"removed": True}
 
 
-def _described(root: Path, entries: list[Entry], plan: Plan) -> Removal:
+def _removal(root: Path, entries: list[Entry], plan: Plan) -> Removal:
     def row(entry: Entry) -> dict[str, Any]:
         return {
             "kind": entry.kind,

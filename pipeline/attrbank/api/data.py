@@ -15,7 +15,7 @@ from attrbank.data.windows import window_boxes
 from attrbank.resolve.resolver import parse_request
 from attrbank.settings.conflicts import check_conflicts
 from attrbank.settings.schema import ModelSettings, Settings, Stage1Settings
-from attrbank.store.keys import weight_digests
+from attrbank.store.keys import first_weights
 from attrbank.training.checks import check_patches
 
 # timm's answers for the presets' backbones, which spare seconds of importing torch. A test holds them to timm.
@@ -49,7 +49,7 @@ def check_data(**options: Unpack[DataOptions]) -> dict[str, Any]:
     try:
         width = _pooled_width(settings.model, dataset.attributes)
         check_conflicts(settings)
-        weight_digests(settings)
+        first_weights(settings)
         if settings.stage2.windows != "none":
             window_boxes(settings.stage2, dataset)
     except AttrbankError as error:

@@ -16,6 +16,7 @@ from attrbank.report.loggers.tracking import track
 from attrbank.resolve.resolver import choose_upstream, parse_request
 from attrbank.settings.schema import DecorrelateSettings
 from attrbank.store.keys import head_draft
+from attrbank.store.manifest import Inputs
 from attrbank.store.spreadsheet import write_csv
 
 LOCALISATION = "localisation.csv"
@@ -48,7 +49,7 @@ def run_decorrelate(**options: Unpack[FitOptions]) -> DecorrelateAnswer:
         )
     # The key holds the groups themselves, and not the file that they came from.
     keyed = with_fields(choice.settings, decorrelate=with_fields(wanted, groups="preset"))
-    draft = head_draft("decorrelate", choice.result, keyed, {"groups": groups_digest(groups)})
+    draft = head_draft("decorrelate", choice.result, keyed, Inputs(groups=groups_digest(groups)))
 
     def build(output: Path, _scratch: Path) -> None:
         head = fit_decorrelated(bank, kind, groups, wanted)

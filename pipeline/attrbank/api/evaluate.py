@@ -127,14 +127,14 @@ def _dataset_to_run_on(
     settings = request.settings()
     dataset = load_dataset(settings.data, request.root(settings))
     is_own = all(
-        result.manifest.inputs.get("data") == dataset.fingerprint and not result.manifest.parent for result in results
+        result.manifest.inputs.data == dataset.fingerprint and not result.manifest.parent for result in results
     )
     return None if is_own and not needs_train else dataset
 
 
 def _have_the_same_images(heads: list[Result]) -> bool:
     """Imports of other features have other data, and are known by their images."""
-    digests = ({head.manifest.inputs.get(name) for head in heads} for name in ("data", "images"))
+    digests = {head.manifest.inputs.data for head in heads}, {head.manifest.inputs.images for head in heads}
     return any(len(found) == 1 and None not in found for found in digests)
 
 

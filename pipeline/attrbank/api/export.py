@@ -22,7 +22,7 @@ from attrbank.inference.export import check_holds_only_an_export, unedited_expor
 from attrbank.inference.int8 import OwnImages
 from attrbank.report.pictures import Pictures
 from attrbank.resolve.resolver import Resolved, bank_behind, by_key, choose_head, parse_request
-from attrbank.store.manifest import MANIFEST, Manifest, result_key
+from attrbank.store.manifest import MANIFEST, Inputs, Manifest, result_key
 from attrbank.workflow.images import bundle_of, known_images, pictures_of
 from attrbank.workflow.slicing import head_columns, usual_slices
 
@@ -76,13 +76,12 @@ def export_model(
     scores, attributes = joined_scores(heads)
     point = point_of(heads, scores, operating_point, calibrate)
     bundle = bundle_of(request, heads, point)
-    inputs = {f"head{index}": result.manifest.digest for index, result in enumerate(results)}
-    asked_for = request.digest(added)
+    digests = [result.manifest.digest for result in results]
+    inputs = Inputs(heads=digests, request=request.digest(added))
     if not overwrite:
-        _check_is_same_model(target, inputs, asked_for)
+        _check_is_same_model(target, inputs)
     asked = {"point": operating_point, "calibrate": calibrate, "onnx": onnx, "int8": int8}
-    key = result_key("export", 1, asked, inputs)
-    inputs |= {"request": asked_for}
+    key = result_key("export", 1, asked, Inputs(heads=digests))
     draft = Manifest(kind="export", stage="export", revision=1, key=key, inputs=inputs, upstream=results[0].key)
     known = known_images(request, choice.result, bundle.model)
     bank = bank_behind(request, choice.result.manifest)
@@ -107,15 +106,14 @@ def export_model(
     }
 
 
-def _check_is_same_model(target: Path, heads: dict[str, str], asked_for: str) -> None:
+def _check_is_same_model(target: Path, inputs: Inputs) -> None:
     """An export gives way to one of the same heads, or to what the same options mean after a correction."""
     if not (target / MANIFEST).is_file():
         return
     earlier = unedited_export(target)
     if earlier is None:
         raise AttrbankError(f"The export in {target} has been edited. Name another folder, or add --overwrite.")
-    earlier_heads = {name: digest for name, digest in earlier.inputs.items() if name != "request"}
-    if earlier_heads != heads and earlier.inputs.get("request") != asked_for:
+    if earlier.inputs.heads != inputs.heads and earlier.inputs.request != inputs.request:
         raise AttrbankError(f"{target} holds another model. Name another folder, or add --overwrite.")
 
 

@@ -41,7 +41,7 @@ from attrbank.settings.values import Flat, assignment, to_settings
 from attrbank.store.files import json_digest
 from attrbank.store.keys import child_draft, head_draft
 from attrbank.store.known_images import KnownImages
-from attrbank.store.manifest import FileEntry
+from attrbank.store.manifest import FileEntry, Inputs
 from attrbank.store.result import Result
 from attrbank.workflow.images import known_in, pictures_of
 
@@ -327,10 +327,10 @@ def run_extend(labels: PathLike, **options: Unpack[FitOptions]) -> HeadAnswer:
     refuse_known_attributes(bank, new)
     new.check(bank)
     digest = hashlib.sha256(new.labels.tobytes()).hexdigest()
-    inputs = {
-        "labels": json_digest([new.attributes, new.groups, new.exclusive, digest]),
-        "fit": json_digest([refit.head, refit.memory, refit.least_labels]),
-    }
+    inputs = Inputs(
+        labels=json_digest([new.attributes, new.groups, new.exclusive, digest]),
+        fit=json_digest([refit.head, refit.memory, refit.least_labels]),
+    )
     draft = head_draft("extend", choice.result, choice.settings, inputs)
 
     def build(output: Path, _scratch: Path) -> None:

@@ -20,6 +20,7 @@ from attrbank.settings.schema import Settings
 from attrbank.settings.values import Flat, to_flat, to_settings
 from attrbank.store.files import json_digest
 from attrbank.store.keys import draft_manifest
+from attrbank.store.manifest import Inputs
 from attrbank.store.records import METRICS
 from attrbank.store.result import Result
 from attrbank.store.sweep_table import TABLE
@@ -83,9 +84,8 @@ def run_sweep(
     warn_of_kept(sorted({name for answer in answers for name in answer.get("kept_stage1", [])}))
     sweep = ranked(runs, points, rank_by, bank.can_choose(choice.settings.refit.least_labels))
     table = msgspec.to_builtins(sweep.table)
-    draft = draft_manifest(
-        "sweep", choice.settings, {"table": json_digest([rank_by, table])}, upstream=choice.result.key
-    )
+    draft = draft_manifest("sweep", choice.settings, Inputs(table=json_digest([rank_by, table])))
+    draft = msgspec.structs.replace(draft, upstream=choice.result.key)
     result, _ = request.cache.produce(draft, lambda output, _: sweep.write(output), request.force)
     if output:
         output.write_text(result.read(TABLE).decode())

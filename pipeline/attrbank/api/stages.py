@@ -3,7 +3,7 @@
 from typing import Annotated, Unpack
 
 from attrbank.api.answers import HeadAnswer, StageAnswer, stage_answer
-from attrbank.api.options import RunOptions, Stage1Options, takes_options
+from attrbank.api.options import RunOptions, takes_options
 from attrbank.api.refit import refit_answer
 from attrbank.data.load import load_dataset
 from attrbank.execution.progress import under_torchrun
@@ -17,22 +17,18 @@ from attrbank.resolve.resolver import (
 )
 from attrbank.settings.conflicts import check_conflicts
 from attrbank.settings.values import to_flat, to_settings
-from attrbank.workflow.stages import first_round, obtain_bank, obtain_distributed, obtain_model
+from attrbank.workflow.stages import obtain_bank, obtain_distributed, obtain_model
 
 
 @takes_options
-def run_stage1(**options: Unpack[Stage1Options]) -> StageAnswer:
-    """Train backbone, projection and classifiers, or find them in the cache. Gives `key`, `path` and `reused`."""
+def run_stage1(**options: Unpack[RunOptions]) -> StageAnswer:
+    """Train backbone, projection and classifiers, or find them in the cache. Returns `key`, `path` and `reused`."""
     request = parse_request(options)
     settings = request.settings()
     check_conflicts(settings)
     dataset = load_dataset(settings.data, request.root(settings))
-    if not under_torchrun():
-        return stage_answer(*obtain_model(request, settings, dataset))
-    start = None
-    if dataset.first_round:
-        start = obtain_distributed(request, first_round(settings), dataset.first_round, None)[0].location
-    return stage_answer(*obtain_distributed(request, settings, dataset, start))
+    obtain = obtain_distributed if under_torchrun() else obtain_model
+    return stage_answer(*obtain(request, settings, dataset))
 
 
 class Stage2Options(RunOptions, total=False):
@@ -41,7 +37,7 @@ class Stage2Options(RunOptions, total=False):
 
 @takes_options
 def run_stage2(**options: Unpack[Stage2Options]) -> StageAnswer:
-    """Extract a bank with GOAT, or find it in the cache. Gives `key`, `path` and `reused`."""
+    """Extract a bank with GOAT, or find it in the cache. Returns `key`, `path` and `reused`."""
     request = parse_request(options)
     choice = choose_upstream(request, "model", uses=("stage2.",))
     model = choice.result
@@ -57,14 +53,13 @@ def run_stage2(**options: Unpack[Stage2Options]) -> StageAnswer:
 class RunAnswer(HeadAnswer):
     stage1: StageAnswer
     stage2: StageAnswer
-    refit: HeadAnswer
 
 
 @takes_options
 def run_all(**options: Unpack[RunOptions]) -> RunAnswer:
     """Stage 1, stage 2 and refit, each on the result of the one before.
 
-    Gives the refit's JSON, with each stage's own under `stage1`, `stage2` and `refit`.
+    Returns the refit's JSON, with that of the earlier stages under `stage1` and `stage2`.
     """
     request = parse_request(options)
     settings = request.settings()
@@ -74,9 +69,4 @@ def run_all(**options: Unpack[RunOptions]) -> RunAnswer:
     model, model_reused = obtain_model(request, settings, dataset)
     bank, bank_reused = obtain_bank(request, settings, dataset, model, request.preset | request.recipe)
     head = refit_answer(request, latest_bank(request, bank), settings, {})
-    return {
-        **head,
-        "stage1": stage_answer(model, model_reused),
-        "stage2": stage_answer(bank, bank_reused),
-        "refit": head,
-    }
+    return {**head, "stage1": stage_answer(model, model_reused), "stage2": stage_answer(bank, bank_reused)}

@@ -119,6 +119,7 @@ class _ArrayMeta(msgspec.Struct):
 
 
 def chunk_name(array: str, index: int, dimensions: int) -> str:
+    """Return the path of an array's chunk within its bank."""
     return f"{array}/c/{index}" + "/0" * (dimensions - 1)
 
 

@@ -33,6 +33,7 @@ class Plan:
 
 
 def plan_views(labels: np.ndarray, split: np.ndarray, settings: Stage2Settings) -> Plan:
+    """Draw the order of the training images in each pass, and the views that each attribute keeps."""
     train = np.flatnonzero(split == TRAIN)
     orders = [np.random.default_rng([settings.seed, ORDER, n]).permutation(train) for n in range(settings.passes)]
     view_images = np.concatenate([train[:0], *orders])
@@ -71,6 +72,8 @@ def at_most(items: np.ndarray, limit: int | None, seed: list[int]) -> np.ndarray
 
 
 def planned_rows(labels: np.ndarray, split: np.ndarray, settings: Stage2Settings) -> list[tuple[SideRows, SideRows]]:
+    """Return how many negative and positive rows each attribute will have."""
+
     def side(count: int) -> SideRows:
         return SideRows(min(count, settings.max_plain_rows), min(count * settings.passes, settings.max_rows))
 

@@ -1,11 +1,9 @@
 """An open bank."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -15,25 +13,10 @@ from msgspec.structs import replace as with_fields
 from attrbank.bank.format import BankMeta, Quantiser, StoredArray
 from attrbank.core.errors import AttrbankError, nearest
 from attrbank.core.labels import LEAST_LABELS, SIDES, TRAIN, VAL, can_choose_on, unseen_identities
-from attrbank.store.manifest import IMAGE_DIGESTS
+from attrbank.store.manifest import Inputs
 from attrbank.store.result import Result
 
-PREFIX = "first-round/"
-
-
-def keep_first_round(first: Result, output: Path) -> None:
-    for name in first.manifest.files.keys() - {IMAGE_DIGESTS}:
-        target = output / PREFIX / name
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            os.link(first.checked_path(name), target)
-        except OSError:  # a file system without links
-            target.write_bytes(first.read(name))
-
-
-def first_round_in(bank: Result) -> Result | None:
-    files = {name.removeprefix(PREFIX): entry for name, entry in bank.manifest.files.items() if name.startswith(PREFIX)}
-    return replace(bank, manifest=with_fields(bank.manifest, files=files, inputs={}), prefix=PREFIX) if files else None
+FIRST_ROUND = "first-round/"
 
 
 class _RootAttributes(msgspec.Struct):
@@ -149,7 +132,7 @@ class BankReader:
 
     @property
     def has_added_images(self) -> bool:
-        return "added" in self.result.manifest.inputs
+        return self.result.manifest.inputs.added is not None
 
     @property
     def first_added(self) -> int:
@@ -179,8 +162,12 @@ class BankReader:
     @cached_property
     def first_round(self) -> "BankReader | None":
         """Under data.train_on=train+val, the bank in which validation was still held out."""
-        result = first_round_in(self.result)
-        return BankReader(result) if result else None
+        manifest = self.result.manifest
+        files = {
+            name.removeprefix(FIRST_ROUND): e for name, e in manifest.files.items() if name.startswith(FIRST_ROUND)
+        }
+        inner = with_fields(manifest, files=files, inputs=Inputs())
+        return BankReader(replace(self.result, manifest=inner, prefix=FIRST_ROUND)) if files else None
 
     def quantiser(self, attribute: int) -> Quantiser:
         scale, offset = self.read("quantisation/scale"), self.read("quantisation/offset")

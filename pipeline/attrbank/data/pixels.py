@@ -14,6 +14,7 @@ from attrbank.settings.schema import Settings
 from attrbank.store.cache import Cache
 from attrbank.store.files import json_digest, warn_if_disk_is_short, writing_npy
 from attrbank.store.keys import draft_manifest
+from attrbank.store.manifest import Inputs
 
 PIXELS = "pixels.npy"
 BLOCK = 256
@@ -22,9 +23,8 @@ BLOCK = 256
 def decoded_pixels(dataset: Dataset, settings: Settings, cache: Cache) -> Path:
     """The .npy file of shape (images, height, width, 3). Unreadable images are named here, before any training."""
     height, width = settings.model.height, settings.model.width
-    inputs = {"images": dataset.image_digest, "size": f"{height}x{width}"}
-    if dataset.boxes is not None:
-        inputs["boxes"] = json_digest(dataset.boxes.tolist())
+    boxes = None if dataset.boxes is None else json_digest(dataset.boxes.tolist())
+    inputs = Inputs(images=dataset.image_digest, boxes=boxes, size=f"{height}x{width}")
 
     def decode(rows: list[int]) -> dict[int, np.ndarray | str]:
         frame = functools.cache(functools.partial(open_rgb, dataset.path(rows[0])))

@@ -67,7 +67,7 @@ def complete_splits(dataset: Dataset, settings: DataSettings, content: Content |
         dataset = hold_out(dataset, dataset.classes, settings.unseen)
     split = drawn(np.arange(len(dataset)), settings.test_share) if dataset.split is None else dataset.split.copy()
     lacks_val = dataset.split is not None and not (split == VAL).any() and bool((split == TRAIN).any())
-    if settings.train_on_val:
+    if settings.train_on == "train+val-once":
         split[split == VAL] = TRAIN
     elif lacks_val:
         split[split == TRAIN] = drawn(np.flatnonzero(split == TRAIN), 0)

@@ -18,6 +18,7 @@ from attrbank.data.images import UnreadableImage, resized
 from attrbank.data.windows import CHANNELS, window_histograms
 from attrbank.execution.progress import Progress
 from attrbank.execution.workers import usable_cores
+from attrbank.extraction.projection import Projection
 from attrbank.network.batches import in_batches, prefetched
 from attrbank.network.device import BATCH_SIZE, accelerated, choose_device, log_device, pooled_features
 from attrbank.network.factory import load_network
@@ -39,14 +40,11 @@ def write_with_added(
     log_device(network)
     pooled, windows = _features(bank, network, new)
     child, numbers, is_train = ChildBank(bank, folder), len(bank.split) + np.arange(len(new)), new.split == TRAIN
-    weights, biases = (tensor.cpu().numpy() for tensor in network.folded_projection())
-    widened, logits = pooled.astype(np.float32), np.empty(new.labels.shape, np.float32)
-    first = widened @ weights[0].T + biases[0]
+    projection, logits = Projection(model), np.empty(new.labels.shape, np.float32)
+    first = projection.features(0, pooled)
 
     def append(attribute: int) -> tuple[SideRows, SideRows]:
-        features = first if bank.meta.shared_features else widened @ weights[attribute].T + biases[attribute]
-        if network.spec.projection == "bn-relu":
-            features = np.maximum(features, 0)
+        features = first if bank.meta.shared_features else projection.features(attribute, pooled)
         stage1 = bank.stage1_parameters(attribute)
         assert stage1 is not None
         logits[:, attribute] = features @ stage1[:-1] + stage1[-1]
@@ -80,7 +78,8 @@ def _features(bank: BankReader, network: Network, new: Dataset) -> tuple[np.ndar
     with Progress("Adding", len(new), "images") as bar, ThreadPoolExecutor(usable_cores()) as pool:
         for block in in_batches(np.arange(len(new)), DECODED_AT_ONCE):
             pixels = np.stack(list(pool.map(decode, block)))
-            parts.append(pooled_features(network, pixels, np.arange(len(block)), bar))
+            parts.append(pooled_features(network, pixels, np.arange(len(block))))
+            bar.update(len(block))
             windows += [_windows(bank, network, pixels)] if bank.meta.windows else []
     return np.concatenate(parts), np.concatenate(windows) if windows else None
 

@@ -25,6 +25,7 @@ ROLES = ("labels", "logits", "split", "identities", "names", "images")
 
 
 def pieces(array: np.ndarray, multiple: int = 1) -> Iterator[slice]:
+    """Slice an array's rows into parts of about PIECE_BYTES, each a `multiple` of rows long."""
     rows = PIECE_BYTES // max(1, int(np.prod(array.shape[1:])) * 4)
     rows = max(1, rows // multiple) * multiple
     return (slice(start, start + rows) for start in range(0, array.shape[0], rows))

@@ -27,6 +27,7 @@ from attrbank.network.device import (
     device_advice,
     half_type,
     loss_scaler,
+    pooled_features,
     release_memory,
     settled,
 )
@@ -37,14 +38,11 @@ from attrbank.store.result import Result
 
 
 class DeviceQuantiser:
-    """Gives the codes of `Quantiser.encode`."""
+    """`Quantiser.encode` on the device."""
 
     def __init__(self, quantiser: Quantiser, device: torch.device) -> None:
-        self.dtype, self.offset, scale = (
-            quantiser.dtype,
-            upload(quantiser.offset, device),
-            upload(quantiser.scale, device),
-        )
+        self.dtype, self.offset = quantiser.dtype, upload(quantiser.offset, device)
+        scale = upload(quantiser.scale, device)
         self.constant = scale == 0
         self.divisor = scale.masked_fill(self.constant, torch.inf)
 
@@ -128,6 +126,7 @@ _turn = threading.Lock()
 
 
 def release_network() -> None:
+    """Free the network that this process has loaded."""
     _loaded.clear()
     release_memory()
 
@@ -149,14 +148,10 @@ class Extraction:
         log.info(f"Running on {describe_device(device, half_type(run.precision, device))}.")
         return replace(self, settings=with_fields(self.settings, run=run))
 
-    def head(self) -> Arrays:
-        """The projection and classifier, so that packing can turn pooled features into rows without torch."""
+    def pooled(self, images: np.ndarray) -> Arrays:
+        """The float16 pooled features of these images."""
         with self._walker() as walker:
-            network = walker.network
-            weight, bias = network.folded_projection()
-            tensors = {"weight": network.weight, "bias": network.bias, "projection_bias": bias}
-            tensors |= {f"projection_{attribute}": part for attribute, part in enumerate(weight)}
-            return {entry: tensor.detach().cpu().numpy().copy() for entry, tensor in tensors.items()}
+            return {"pooled": pooled_features(walker.network, np.load(self.pixels, mmap_mode="r"), images)}
 
     @torch.no_grad()
     def plain(self, images: np.ndarray, is_train: np.ndarray, boxes: np.ndarray | None) -> Arrays:

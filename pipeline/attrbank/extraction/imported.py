@@ -1,15 +1,12 @@
-"""Features from any model as a bank: checked, lined up with their labels row by row, and written. No torch."""
+"""Features from any model as a feature source: checked, and lined up with their labels row by row. No torch."""
 
 import hashlib
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from attrbank.bank.format import FLOAT16_MAX, BankMeta, Quantiser
-from attrbank.bank.plan import plain_images, planned_bytes, planned_rows, stored_values, unlabelled_images
-from attrbank.bank.writer import ImageTable, finish_bank, start_bank, write_array, write_attribute, write_rows
+from attrbank.bank.format import FLOAT16_MAX, Quantiser
 from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.labels import TRAIN, check_names
 from attrbank.core.log import log
@@ -24,12 +21,11 @@ from attrbank.data.tables import reader as table
 from attrbank.data.tables.codings import CODINGS, numeric_labels
 from attrbank.data.tables.sheets import TABLE_SUFFIXES
 from attrbank.data.text import check_size
-from attrbank.execution.progress import Progress
 from attrbank.extraction.arrays import Given, open_array, pieces
-from attrbank.heads.logistic import linear
-from attrbank.heads.probe import fit_probe, probe_sample, refit_units
-from attrbank.settings.schema import DataSettings, Stage2Settings
-from attrbank.store.files import json_digest, warn_if_disk_is_short
+from attrbank.extraction.probed import ProbedSource
+from attrbank.settings.schema import DataSettings
+from attrbank.store.files import json_digest
+from attrbank.store.manifest import Inputs
 
 SMALLEST_STEP = float(np.finfo(np.float16).smallest_subnormal)
 RELATIVE_STEP = float(np.finfo(np.float16).eps)
@@ -39,10 +35,8 @@ LABEL_TABLE_SUFFIXES = (*TABLE_SUFFIXES, ".json", ".jsonl", ".ndjson", ".xml")
 LEAST_PROBABILITY = 1e-7
 _ROW = ""  # no column of metadata has this name
 
-SCORED_AT_ONCE = 4096
 
-
-def rescaling(low: np.ndarray, high: np.ndarray) -> Quantiser | None:
+def _rescaling(low: np.ndarray, high: np.ndarray) -> Quantiser | None:
     """What brings each dimension within -1 to 1, or None where float16 holds the features as they are.
 
     It does not if any is too large, or if most dimensions span few of its steps, being tiny or far from 0.
@@ -54,34 +48,39 @@ def rescaling(low: np.ndarray, high: np.ndarray) -> Quantiser | None:
     return Quantiser(np.where(half_span > 0, half_span, 1).astype(np.float32), low + half_span, "float16")
 
 
-@dataclass(frozen=True)
-class Inputs:
-    dataset: Dataset
-    features: np.ndarray  # (rows, M) or (rows, attributes, M), in the file's order
-    rows: np.ndarray  # the row of `features` for each image of `dataset`
-    logits: np.ndarray | None  # in the order of `dataset`
+class ImportedSource(ProbedSource):
+    """`matrix` is (rows, M) or (rows, attributes, M), and `rows` has its row for each image of `dataset`."""
 
-    def of_attribute(self, attribute: int, images: np.ndarray) -> np.ndarray:
+    def __init__(self, dataset: Dataset, matrix: np.ndarray, rows: np.ndarray, logits: np.ndarray | None) -> None:
+        self.dataset, self.matrix, self.rows, self.logits = dataset, matrix, rows, logits
+        self.dim, self.is_shared = matrix.shape[-1], matrix.ndim == 2
+        self.digest, self.low, self.high = self._scan()
+
+    def features(self, attribute: int, images: np.ndarray) -> np.ndarray:
         rows = self.rows[images]
-        return np.asarray(
-            self.features[rows] if self.features.ndim == 2 else self.features[rows, attribute], np.float32
-        )
+        return np.asarray(self.matrix[rows] if self.is_shared else self.matrix[rows, attribute], np.float32)
+
+    def quantiser(self, dataset: Dataset, dtype: str) -> Quantiser:
+        rescaled = _rescaling(self.low, self.high) if dtype == "float16" else None
+        own, shape = rescaled or Quantiser.spanning(self.low, self.high, dtype), (len(dataset.attributes), self.dim)
+        return Quantiser(np.broadcast_to(own.scale, shape), np.broadcast_to(own.offset, shape), dtype)
 
     @property
-    def images_digest(self) -> str:
-        """Equal for two imports of the same labelled images, whatever their features and folders."""
+    def inputs(self) -> Inputs:
+        """`images` is equal for two imports of the same labelled images, whatever their features and folders."""
         names = [without_extension(PureWindowsPath(name).name) for name in self.dataset.images]
-        return self.dataset.digest_with(json_digest(names))
+        data = self.dataset.digest_with(json_digest([self.digest, self.dataset.images]))
+        return Inputs(data=data, images=self.dataset.digest_with(json_digest(names)))
 
-    def scan(self) -> tuple[str, np.ndarray, np.ndarray]:
+    def _scan(self) -> tuple[str, np.ndarray, np.ndarray]:
         """One pass over the features: their digest, and each dimension's range in train. Refuses NaN and infinity."""
-        is_train = np.zeros(len(self.features), bool)
+        is_train = np.zeros(len(self.matrix), bool)
         is_train[self.rows[self.dataset.split == TRAIN]] = True
-        digest = hashlib.sha256(repr(self.features.shape).encode() + self.rows.tobytes())
-        low = np.full(self.features.shape[1:], np.inf, np.float32)
+        digest = hashlib.sha256(repr(self.matrix.shape).encode() + self.rows.tobytes())
+        low = np.full(self.matrix.shape[1:], np.inf, np.float32)
         high = -low
-        for part in pieces(self.features):
-            values = finite(self.features[part], "features", part.start)
+        for part in pieces(self.matrix):
+            values = _finite(self.matrix[part], "features", part.start)
             digest.update(values.tobytes())
             if is_train[part].any():
                 low = np.minimum(low, values[is_train[part]].min(axis=0))
@@ -90,7 +89,7 @@ class Inputs:
         return digest.hexdigest(), low, high
 
 
-def finite(values: np.ndarray, role: str, first_row: int = 0) -> np.ndarray:
+def _finite(values: np.ndarray, role: str, first_row: int = 0) -> np.ndarray:
     if values.dtype.kind not in "biuf":
         raise AttrbankError(f"The {role} are of type {values.dtype}, expected numbers.")
     with np.errstate(over="ignore"):
@@ -104,9 +103,9 @@ def finite(values: np.ndarray, role: str, first_row: int = 0) -> np.ndarray:
     return values
 
 
-def gather_inputs(
+def open_features(
     features: str, sources: dict[str, str], settings: DataSettings, root: Path | None, spill: Path
-) -> Inputs:
+) -> ImportedSource:
     """`sources` maps ROLES to files. With `root`, labels come from the data set there instead."""
     matrix = open_array(features, "features", spill)
     if matrix.ndim not in (2, 3) or not matrix.size:
@@ -123,7 +122,9 @@ def gather_inputs(
         raise AttrbankError(f"The logits have shape {logits.shape}, expected {(len(matrix), count)}.")
     if not len(dataset.indices("train")):
         raise AttrbankError("No row is in the train split, so there is nothing to bank.")
-    return Inputs(dataset, matrix, rows, None if logits is None else _as_logits(finite(logits, "logits"))[rows])
+    return ImportedSource(
+        dataset, matrix, rows, None if logits is None else _as_logits(_finite(logits, "logits"))[rows]
+    )
 
 
 def _as_logits(values: np.ndarray) -> np.ndarray:
@@ -235,70 +236,3 @@ def _matched(dataset: Dataset, images: list[str], among: str) -> tuple[Dataset, 
     if len(found) < len(dataset):
         log.info(f"Leaving out {len(dataset) - len(found):,} images of {among}, which have no features.")
     return dataset.take_images(np.sort(found)), np.argsort(found)
-
-
-def write_imported(output: Path, inputs: Inputs, settings: Stage2Settings, low: np.ndarray, high: np.ndarray) -> None:
-    dataset, shared = inputs.dataset, inputs.features.ndim == 2
-    labels, split = dataset.labels, dataset.split
-    assert split is not None
-    shape = count, dim = labels.shape[1], inputs.features.shape[-1]
-    warn_if_disk_is_short(
-        output, planned_bytes(labels, split, settings, dim, 0)[0], "The bank", "Lower stage2.max_plain_rows."
-    )
-    quantiser = Quantiser.spanning(np.broadcast_to(low, shape), np.broadcast_to(high, shape), settings.dtype)
-    rescaled = rescaling(low, high) if settings.dtype == "float16" else None
-    if rescaled:
-        scale, offset = (np.broadcast_to(values, shape).copy() for values in (rescaled.scale, rescaled.offset))
-        quantiser = Quantiser(scale, offset, settings.dtype)
-    held_out = None if shared else np.flatnonzero(split != TRAIN)
-    start_bank(output)
-    if shared:
-        every = np.arange(len(dataset))
-        write_rows(
-            output, "images/pooled", (len(every), dim), "float32", lambda part: inputs.of_attribute(0, every[part])
-        )
-    clipped = 0
-    with Progress("Importing", count, "attributes") as bar:
-        for attribute in range(count):
-            plain = plain_images(labels, split, attribute, settings)
-            features = partial(inputs.of_attribute, attribute)
-            unlabelled = None if shared else unlabelled_images(labels, split, attribute, settings)
-            clipped += write_attribute(
-                output, attribute, quantiser.of(attribute), features, plain, held_out, None, unlabelled
-            )
-            bar.update()
-    logits, classifier = _stage1(output, inputs, settings.seed)
-    rows = planned_rows(labels, split, settings)
-    meta = BankMeta(
-        attributes=dataset.attributes,
-        groups=dataset.groups,
-        exclusive=dataset.exclusive,
-        feature="external",
-        feature_dim=dim,
-        dtype=settings.dtype,
-        backbone=None,
-        rows=rows,
-        clipped_share=clipped / stored_values(rows, 0 if held_out is None else len(held_out), dim),
-        shared_features=shared,
-    )
-    finish_bank(output, meta, ImageTable.of(dataset), quantiser, logits, classifier)
-
-
-def _stage1(output: Path, inputs: Inputs, seed: int) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray] | None]:
-    """Write the features' centre and spread, and give the user's logits, or else a probe's logits and classifier."""
-    labels, split, dim = inputs.dataset.labels, inputs.dataset.split, inputs.features.shape[-1]
-    assert split is not None
-    count, sample = labels.shape[1], probe_sample(split, seed)
-    centre, std, parameters = (np.zeros((count, width), np.float32) for width in (dim, dim, dim + 1))
-    logits = np.empty(labels.shape, np.float32)
-    for together in [slice(0, count)] if inputs.features.ndim == 2 else [slice(k, k + 1) for k in range(count)]:
-        features = inputs.of_attribute(together.start, sample)
-        centre[together], std[together] = refit_units(features, labels[sample, together])
-        if inputs.logits is None:
-            parameters[together] = fit_probe(features, labels[sample, together])
-            for start in range(0, len(labels), SCORED_AT_ONCE):
-                images = np.arange(start, min(start + SCORED_AT_ONCE, len(labels)))
-                logits[images, together] = linear(parameters[together], inputs.of_attribute(together.start, images))
-    write_array(output, "stage1/centre", centre)
-    write_array(output, "stage1/std", std)
-    return (logits, (parameters[:, :-1], parameters[:, -1])) if inputs.logits is None else (inputs.logits, None)

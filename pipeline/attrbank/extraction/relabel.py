@@ -6,14 +6,15 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace as with_fields
 
-from attrbank.bank.child import ChildBank, SideContent, move_rows, write_side
+from attrbank.bank.builder import Rows
+from attrbank.bank.child import ChildBank, move_rows, write_side
 from attrbank.bank.format import PLAIN_STEP, SideRows
 from attrbank.bank.plan import plain_images
 from attrbank.bank.reader import BankReader
 from attrbank.core.labels import TRAIN
 from attrbank.core.log import log
 from attrbank.execution.workers import usable_cores
-from attrbank.heads.probe import Probe, probe_sample
+from attrbank.extraction.probed import probe_arrays
 from attrbank.settings.schema import Stage2Settings
 from attrbank.settings.values import to_settings
 from attrbank.store.known_images import KnownImages
@@ -23,6 +24,7 @@ from attrbank.store.manifest import FileEntry
 def write_relabelled(
     folder: Path, bank: BankReader, labels: np.ndarray, known: KnownImages | None
 ) -> dict[str, FileEntry]:
+    """Write `bank` with these labels to `folder`, and return the entries of its files."""
     child, is_train = ChildBank(bank, folder), bank.split == TRAIN
     touched = np.flatnonzero((labels != bank.labels)[is_train].any(axis=0)).tolist()
     settings = to_settings(bank.result.manifest.settings).stage2
@@ -60,31 +62,24 @@ def _draw_sides(
     bank, counts = child.parent, []
     for label, images in enumerate(plain_images(labels, bank.split, attribute, settings)):
         codes, _ = bank.quantiser(attribute).encode(features[images])
-        counts.append(write_side(child, attribute, label, SideContent(codes, images, np.full(len(images), PLAIN_STEP))))
+        counts.append(write_side(child, attribute, label, Rows(codes, images, np.full(len(images), PLAIN_STEP))))
     return counts[0], counts[1]
 
 
 def _probe_again(child: ChildBank, features: np.ndarray, labels: np.ndarray, settings: Stage2Settings) -> np.ndarray:
-    """Refit the probe that stands as stage 1, and give its logits. A user's own logits stay."""
+    """Refit the probe that stands as stage 1, and return its logits. A user's own logits stay."""
     bank = child.parent
-    sample = probe_sample(bank.split, settings.seed)
-    probe = Probe.fit(features[sample], labels[sample])
-    child.replace("stage1/centre", probe.centre)
-    if bank.stage1_weight is None:
-        return bank.stage1_logits
-    logits = probe.logits(features)
-    child.replace("stage1/weight", probe.parameters[:, :-1])
-    child.replace("stage1/bias", probe.parameters[:, -1])
-    child.replace("stage1/logits", logits)
-    return logits
+    own = bank.stage1_logits if bank.stage1_weight is None else None
+    arrays = probe_arrays(features.__getitem__, labels, bank.split, settings.seed, own)
+    for name, values in arrays.items():
+        child.replace(f"stage1/{name}", values)
+    return arrays["logits"]
 
 
 def _record_changes(child: ChildBank, labels: np.ndarray) -> None:
     """Keep the first value of each label that now differs from it."""
     first = child.parent.first_labels
     differs = first != labels
-    child.drop("changes")
+    child.dropped.add("changes")
     if differs.any():
-        child.replace(
-            "changes", np.column_stack([np.argwhere(differs), first[differs]]), like="attributes/0/positive_image"
-        )
+        child.replace("changes", np.column_stack([np.argwhere(differs), first[differs]]).astype(np.int32))

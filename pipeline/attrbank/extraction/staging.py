@@ -1,20 +1,22 @@
-"""Stage 2's work files. Each is written whole by one task, which makes it the unit of resuming."""
+"""The work files of a pass over images. Each is written whole by one task, which makes it the unit of resuming."""
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from zipfile import BadZipFile
 
 import numpy as np
 
 from attrbank.core.errors import AttrbankError
-from attrbank.store.files import replacing
+from attrbank.core.log import log
+from attrbank.execution.workers import Workers
+from attrbank.store.files import replacing, writing_npy
 
 Arrays = Mapping[str, np.ndarray]
 Tasks = Mapping[str, Callable[[], Arrays]]  # by the name of the file that holds their arrays
-# Runs those of the named tasks whose file is not there yet, under a progress bar's description and unit.
-Stage = Callable[[Tasks, str, str], None]
+LEAST_ROUNDS, MOST_IN_TURN = 8, 8  # enough rounds to share work evenly and to show progress
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,26 @@ class Staging:
     def write(self, name: str, arrays: Arrays) -> None:
         with replacing(self.path(name)) as temporary, temporary.open("wb") as file:
             np.savez(file, allow_pickle=False, **arrays)
+
+    def fill(self, tasks: Tasks, workers: Workers, description: str, unit: str) -> None:
+        """Run the tasks whose file is not there yet."""
+        names = [name for name in tasks if not self.has(name)]
+        if len(names) < len(tasks):
+            log.info(f"Resuming: {len(tasks) - len(names)} of {len(tasks)} {unit} are done.")
+        # A worker that takes several at once can write one while it computes the next.
+        size = min(max(len(names) // (workers.count * LEAST_ROUNDS), 1), MOST_IN_TURN)
+        groups = [{name: tasks[name] for name in names[start : start + size]} for start in range(0, len(names), size)]
+        pending = [partial(self.run, group) for group in groups]
+        workers.run(pending, description, unit if size == 1 else f"sets of {size} {unit}", fresh=True)
+
+    def gather(self, names: list[str], entry: str) -> Path:
+        """Join an entry of these files by rows, into an .npy file that can be mapped."""
+        path, first = self.folder / f"{entry}.npy", self.read(names[0], entry)
+        count = len(first) * (len(names) - 1) + len(self.read(names[-1], entry))  # only the last may be short
+        with writing_npy(path, (count, *first.shape[1:]), first.dtype.name) as file:
+            for name in names:
+                file.write(self.read(name, entry).tobytes())
+        return path
 
     def run(self, tasks: Tasks) -> None:
         """Run the tasks in turn, writing each one's file while the next computes."""
@@ -50,4 +72,6 @@ class Staging:
                 return archive[entry]
         except (BadZipFile, ValueError, EOFError, KeyError) as error:
             self.path(name).unlink(missing_ok=True)
-            raise AttrbankError(f"{self.path(name)} was damaged and has been removed. Run stage 2 again.") from error
+            raise AttrbankError(
+                f"{self.path(name)} was damaged and has been removed. Run the command again."
+            ) from error

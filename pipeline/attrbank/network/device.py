@@ -17,7 +17,6 @@ from torch._dynamo.exc import TorchDynamoException
 from attrbank.bank.format import FLOAT16_MAX
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
-from attrbank.execution.progress import Progress
 from attrbank.execution.workers import has_nvidia_card
 from attrbank.network.batches import in_batches, prefetched
 from attrbank.network.network import Network
@@ -188,13 +187,12 @@ def release_memory() -> None:
 
 
 @torch.inference_mode()
-def pooled_features(network: Network, pixels: np.ndarray, images: np.ndarray, bar: Progress) -> np.ndarray:
+def pooled_features(network: Network, pixels: np.ndarray, images: np.ndarray) -> np.ndarray:
     """These rows of `pixels` as the float16 pooled features that a bank holds."""
     parts = []
     with device_advice("Use a smaller backbone or smaller images."):
         for batch in prefetched(pixels, in_batches(images, BATCH_SIZE), network.device):
             parts.append(network.pooled_and_maps(batch, [])[0])
-            bar.update(len(batch))
     pooled = torch.cat(parts).cpu().numpy()
     if not np.isfinite(pooled).all():
         raise AttrbankError("The backbone gives NaN or infinity. Check model.weights, or set run.precision=float32.")

@@ -95,19 +95,6 @@ class Network(nn.Module):
     def device(self) -> torch.device:
         return self.weight.device
 
-    @torch.no_grad()
-    def folded_projection(self) -> tuple[Tensor, Tensor]:
-        """The projection in eval mode as one affine map before any ReLU: weight (C, M, pooled) and bias (C, M)."""
-        weight, bias = self.projection.weight, self.projection.bias
-        if self.spec.projection == "shared":
-            return weight.detach().expand(len(self.weight), -1, -1), bias.detach().expand(len(self.weight), -1)
-        if isinstance(self.activation, nn.Sequential):
-            norm: Any = self.activation[0]
-            weight, bias = torch.nn.utils.fuse_linear_bn_weights(
-                weight, bias, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
-            )
-        return weight.detach().unflatten(0, self.weight.shape), bias.detach().unflatten(0, self.weight.shape)
-
 
 def pooled_windows(feature_map: Tensor, boxes: np.ndarray) -> Tensor:
     """A map (B, D, h, w) averaged over boxes (windows, 4) or (B, windows, 4), to shape (B, windows, D)."""

@@ -43,6 +43,7 @@ class Labelled:
 
 
 def check_corrections_kept(request: Request, used: Labelled, corrected_banks: Sequence[Result]) -> None:
+    """Refuse labels that lack the corrections or added images of these banks."""
     for result in corrected_banks:
         if lost := _lost(used, result):
             cache = ["--cache", str(request.cache.path)]

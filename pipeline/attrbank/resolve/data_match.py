@@ -68,7 +68,7 @@ class DataMatcher:
         return self._place(manifest)[1].is_dir()
 
     def is_unchanged(self, manifest: Manifest) -> bool:
-        return self.dataset_for(manifest).fingerprint == manifest.inputs["data"]
+        return self.dataset_for(manifest).fingerprint == manifest.inputs.data
 
     def match(self, result: Result) -> Match | None:
         """None if the result is of other data. Raises where a file that is named cannot be read."""

@@ -12,6 +12,7 @@ from attrbank.store.result import Result
 
 
 def no_such_key(cache: Cache, key: str, matches: list[Result]) -> AttrbankError:
+    """For a key that fits no result, or several."""
     if matches:
         return AttrbankError(
             listing(f"Several results have the key {key}. Name one's folder:", [m.where for m in matches])
@@ -20,6 +21,7 @@ def no_such_key(cache: Cache, key: str, matches: list[Result]) -> AttrbankError:
 
 
 def conflict(result: Result, conflicts: Flat) -> AttrbankError:
+    """For a named result whose settings differ from those that were stated."""
     first = next(name for name in ("stage1", *STAGES) if within(conflicts, *STAGES[name].keyed_by))
     return AttrbankError(
         f"The {result.manifest.kind} {result.key} was made with {assignments(conflicts)}, which is not what was asked "
@@ -32,6 +34,7 @@ class OtherData(AttrbankError):
 
 
 def other_data(request: Request, result: Result) -> AttrbankError:
+    """For a result that was not made from the data set as it is now."""
     kind = result.manifest.kind
     table = request.stated.get("data.file") or "TABLE"
     relabel = shlex.join(["attrbank", "relabel", table, "--from", result.key, "--cache", str(request.cache.path)])
@@ -46,6 +49,7 @@ def other_data(request: Request, result: Result) -> AttrbankError:
 
 
 def outdated(request: Request, result: Result, reason: str, command: str = "run") -> AttrbankError:
+    """For a result that must be built again, or named."""
     return AttrbankError(
         f"The {result.manifest.kind} {result.key} is outdated, as {reason}. "
         f"Build it again with `{request.command(command)}`, or use it as it is with --from {result.key}."
@@ -71,6 +75,7 @@ def several(request: Request, results: list[Result]) -> AttrbankError:
 
 
 def nothing_cached(request: Request, kind: str, has_model: bool, near: list[str]) -> AttrbankError:
+    """For a request that no cached result fits. `near` describes those that nearly do."""
     stages = ["stage1"] if kind == "model" else ["stage2"] if has_model else ["stage1", "stage2"]
     commands = " and then ".join(f"`{request.command(stage)}`" for stage in stages)
     message = f"{request.cache.path} has no {kind} for these settings. Run {commands} (or `make {' '.join(stages)}`)."

@@ -132,6 +132,7 @@ class Request:
 
 
 def cache_at(path: PathLike | None) -> Cache:
+    """Return the cache in this folder, or else in ./cache."""
     return Cache(Path(path or "cache").expanduser())
 
 

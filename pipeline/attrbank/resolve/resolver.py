@@ -1,6 +1,6 @@
 """Which result a command means. No other module searches the cache.
 
-The rule: a command gives what it would give on a cache holding only what it names, or it refuses. docs/commands.md
+The rule: a command gives what it would give on a cache holding only what it names, or it refuses. docs/cache.md
 spells that out. Whatever is taken without being told is printed, and recorded in `Choice.resolved`.
 """
 
@@ -61,10 +61,12 @@ def parse_request(options: Mapping[str, Any]) -> Request:
 
 
 def all_results(cache: Cache, kind: str | None = None) -> list[Result]:
+    """The readable results, oldest first."""
     return finished_results(cache.path, kind)
 
 
 def all_folders(root: Path) -> Iterator[Path]:
+    """The folders of all results, readable or not."""
     return result_folders(root)
 
 
@@ -85,6 +87,7 @@ def by_key(cache: Cache, key: str, kind: str | None = None) -> Result:
 
 
 def by_digest(cache: Cache, kind: str, digest: str | None) -> Result | None:
+    """The cached result of this kind and content, if any."""
     matches = (cache.hold(result) for result in all_results(cache, kind) if result.manifest.digest == digest)
     return next(matches, None)
 
@@ -101,7 +104,7 @@ def already_made(cache: Cache, draft: Manifest) -> Result | None:
 
 
 def obtain(request: Request, draft: Manifest, build: Builder) -> tuple[Result, bool]:
-    """Find or build a model or bank. Gives it, and whether it was reused."""
+    """Find or build a model or bank. Return it, and whether it was reused."""
     cache = request.cache
     if not request.force and (result := already_made(cache, draft)):
         return cache.hold(result), True
@@ -117,7 +120,7 @@ def obtain(request: Request, draft: Manifest, build: Builder) -> tuple[Result, b
 
 def bank_behind(request: Request, head: Manifest) -> Result | None:
     """The head's bank, if it is in the cache, is given with `--bank`, or is still where it was on this machine."""
-    digest = head.inputs["upstream"]
+    digest = head.inputs.upstream
     if bank := by_digest(request.cache, "bank", digest):
         return bank
     noted = head.locations.get("bank")
@@ -250,7 +253,7 @@ def _named_bank(request: Request, beside: Result | None) -> Result:
     assert request.bank
     is_name = request.bank in read_names(request.cache.path)
     bank = by_key(request.cache, request.bank, "bank") if is_name else Result.open(request.bank, "bank")
-    if beside and bank.manifest.digest not in (beside.manifest.digest, beside.manifest.inputs.get("upstream")):
+    if beside and bank.manifest.digest not in (beside.manifest.digest, beside.manifest.inputs.upstream):
         raise AttrbankError(f"--bank names {bank.key}, which is not the bank of {beside.key}. Give only one of them.")
     return request.cache.hold(bank)
 
@@ -306,7 +309,7 @@ def _has_groups(request: Request, head: Result) -> bool:
         return False
     return (
         groups_digest(choose_groups(request.stated["decorrelate.groups"], BankReader(bank).meta))
-        == head.manifest.inputs["groups"]
+        == head.manifest.inputs.groups
     )
 
 
@@ -367,7 +370,7 @@ def _refit_of(request: Request, bank: Choice) -> Choice:
     refits = [
         head
         for head in all_results(request.cache, "head")
-        if head.manifest.stage == "refit" and head.manifest.inputs["upstream"] == bank.result.manifest.digest
+        if head.manifest.stage == "refit" and head.manifest.inputs.upstream == bank.result.manifest.digest
     ]
     lineage = Lineage(refits)
     current = [head for head in refits if not lineage.outdated(head)]
@@ -405,10 +408,12 @@ def _not_stated(request: Request, used: Flat, manifest: Manifest | None = None) 
 
 
 def _announce(resolved: Resolved) -> None:
-    if found := [f"the {kind} {resolved.get(kind)}" for kind in KINDS if kind in resolved]:
-        log.info(f"Using {' and '.join(found)}.")
+    found = [f"the {kind} {resolved.get(kind)}" for kind in KINDS if kind in resolved]
+    if found or resolved["settings"]:
+        inherited = f", with {len(resolved['settings'])} of its settings" if resolved["settings"] else ""
+        log.info(f"Using {' and '.join(found) or 'the named result'}{inherited}.")
     if resolved["settings"]:
-        log.info(f"Taking these settings from it, as you did not state them: {assignments(resolved['settings'])}.")
+        log.debug(f"Inherited settings: {assignments(resolved['settings'])}.")
     if resolved.get("data") == Match.NAME:
         log.info("The data set is not on this machine, so it was matched by its name alone.")
     elif resolved.get("data") == Match.LABELS:

@@ -8,14 +8,17 @@ CHOOSE_NOTHING = "Add refit.decay_choices=[], refit.operating_point=default and 
 
 
 def chooses_on_validation(refit: RefitSettings) -> bool:
+    """Return whether the refit needs validation labels, for its head or its tuning."""
     return refit.head != "linear" or tunes_on_validation(refit)
 
 
 def tunes_on_validation(refit: RefitSettings) -> bool:
+    """Return whether the refit picks a weight decay or thresholds on validation."""
     return bool(refit.decay_choices) or refit.operating_point.strip().lower() != "default"
 
 
 def check_refit_conflicts(refit: RefitSettings) -> None:
+    """Refuse refit settings that cannot go together."""
     _refuse(
         {
             "refit.positive_share has no effect with refit.sampling=natural. Set only one of them.": (
@@ -37,6 +40,7 @@ def check_refit_conflicts(refit: RefitSettings) -> None:
 
 
 def check_conflicts(settings: Settings) -> None:
+    """Refuse any settings that cannot go together."""
     stage1, stage2, refit = settings.stage1, settings.stage2, settings.refit
     has_two_rounds = settings.data.train_on == "train+val"
     check_refit_conflicts(refit)
@@ -51,12 +55,9 @@ def check_conflicts(settings: Settings) -> None:
             "stage1.early_epochs must be under stage1.epochs, so that training ends at the model's own size.": (
                 stage1.early_epochs >= stage1.epochs
             ),
-            f"{CHOOSERS} choose on validation images, which data.train_on_val gives to train. {CHOOSE_NOTHING} "
+            f"{CHOOSERS} choose on validation images, which train+val-once gives to train. {CHOOSE_NOTHING} "
             "Or use data.train_on=train+val, which chooses first.": (
-                chooses_on_validation(refit) and settings.data.train_on_val
-            ),
-            "data.train_on=train+val needs the validation images that data.train_on_val gives away. Set only one.": (
-                has_two_rounds and settings.data.train_on_val
+                chooses_on_validation(refit) and settings.data.train_on == "train+val-once"
             ),
             "stage1.final_epochs has no effect but in fine-tuning with data.train_on=train+val.": (
                 stage1.final_epochs != Stage1Settings().final_epochs
@@ -76,7 +77,7 @@ def check_conflicts(settings: Settings) -> None:
                 not stage2.passes and (refit.rows == "goat" or refit.max_step is not None)
             ),
             "refit.augment=metasaug learns from validation images, which these settings give to train.": (
-                refit.augment == "metasaug" and (settings.data.train_on_val or has_two_rounds)
+                refit.augment == "metasaug" and settings.data.train_on != "train"
             ),
             "stage2.window_features and stage2.window_pca need stage2.windows: stripes, grid, pyramid or parts.": (
                 stage2.windows == "none" and (stage2.window_features != "backbone" or stage2.window_pca is not None)

@@ -18,6 +18,7 @@ Flat = dict[str, Any]
 
 @cache
 def setting_types() -> dict[str, Any]:
+    """Return the type of each `section.key`."""
     return {
         f"{section.name}.{setting.name}": setting.type
         for section in msgspec.structs.fields(Settings)
@@ -73,15 +74,28 @@ def _expectation(kind: Any) -> str | None:
 
 
 def flatten(tables: Mapping[str, Any], source: str = "") -> Flat:
-    """Check `{section: {key: value}}` or `{"section.key": value}`, and give the second form."""
+    """Check `{section: {key: value}}` or `{"section.key": value}`, and return the second form.
+
+    `source` names the file that they were stored in, if any.
+    """
     flat = {}
     for name, entry in tables.items():
         nested = isinstance(entry, Mapping) and "." not in name
         flat.update({f"{name}.{key}": value for key, value in entry.items()} if nested else {name: entry})
+    flat = without_removed(flat) if source else flat
     return {name: checked(name, value, source) for name, value in flat.items()}
 
 
+def without_removed(stored: Flat) -> Flat:
+    """Settings that an earlier release stored, with those that have been removed since in today's terms."""
+    flat = dict(stored)
+    if flat.pop("data.train_on_val", False):
+        flat["data.train_on"] = "train+val-once"
+    return flat
+
+
 def to_settings(flat: Flat) -> Settings:
+    """Return typed settings, with the defaults of those that `flat` lacks."""
     tables: dict[str, Flat] = {}
     for name, value in flat.items():
         section, _, key = name.partition(".")
@@ -93,15 +107,18 @@ def to_settings(flat: Flat) -> Settings:
 
 
 def to_flat(settings: Settings) -> Flat:
+    """Return every setting by its `section.key`."""
     tables = msgspec.to_builtins(settings)
     return {f"{section}.{key}": value for section, table in tables.items() for key, value in table.items()}
 
 
 def within(flat: Flat, *sections: str) -> Flat:
-    return {name: value for name, value in flat.items() if name.partition(".")[0] in sections}
+    """The settings of these sections. A setting's full name stands for it alone."""
+    return {name: value for name, value in flat.items() if name in sections or name.partition(".")[0] in sections}
 
 
 def without(flat: Flat, *sections: str) -> Flat:
+    """The settings outside these sections."""
     return {name: value for name, value in flat.items() if name.partition(".")[0] not in sections}
 
 
@@ -121,6 +138,7 @@ def set_options(flat: Flat) -> str:
 
 
 def assignments(flat: Flat) -> str:
+    """List these settings for a message."""
     return ", ".join(assignment(name, value) for name, value in flat.items())
 
 
@@ -132,6 +150,7 @@ def preset_folder(kind: str) -> Path:
 
 
 def is_preset_name(name: str, kind: str) -> bool:
+    """Return whether a preset of this kind has that name, in any letter case."""
     return any(path.stem == name.lower() for path in preset_folder(kind).glob("*.toml"))
 
 
@@ -149,6 +168,7 @@ def find_toml(name: str, kind: str) -> tuple[Path, bool]:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """Read a TOML file, with or without a byte order mark."""
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:

@@ -93,7 +93,7 @@ class Cache:
             shutil.rmtree(output, ignore_errors=True)
             output.mkdir(parents=True)
             scratch.mkdir(exist_ok=True)
-            (work / NEEDS).write_text(draft.inputs.get("upstream", ""), "utf-8")
+            (work / NEEDS).write_text(draft.inputs.upstream or "", "utf-8")
             try:
                 known = build(output, scratch)
             except BaseException:
@@ -121,6 +121,7 @@ def read_names(root: Path) -> dict[str, str]:
 
 
 def write_name(root: Path, name: str, key: str) -> None:
+    """Give the result `key` a name, or move that name to it."""
     if not NAME.fullmatch(name) or re.fullmatch("[0-9a-f]+", name):
         raise AttrbankError(
             f"{name!r} cannot be a name. Use up to 100 letters, digits and . _ + = -, starting with a letter or digit, "

@@ -81,7 +81,7 @@ def _of_result(folder: Path) -> Entry:
     except AttrbankError:
         return Entry(UNREADABLE, folder.name, folder, needs=frozenset({"model", "bank"}))
     manifest = result.manifest
-    needs = {manifest.inputs.get("upstream") or manifest.upstream}
+    needs = {manifest.inputs.upstream or manifest.upstream}
     if manifest.kind == "head":  # it needs its model to be exported, even where its bank is elsewhere
         with suppress(AttrbankError):
             needs.add(result.read_json("head.json", _Backbone).backbone)
@@ -162,6 +162,7 @@ def last_corrections(entries: list[Entry], going: list[Entry]) -> set[Entry]:
 
 
 def remove_entry(entry: Entry) -> None:
+    """Delete a folder of the cache, once no process is building it."""
     with locked(entry.locked_as):
         # Renamed first, so that a kill leaves a leftover for the next clean and no half of a result.
         leftover = entry.path.rename(entry.path.with_name(f".{os.urandom(6).hex()}.old"))

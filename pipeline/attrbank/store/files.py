@@ -59,16 +59,19 @@ def leaves_folder(name: str) -> bool:
 
 
 def write_json(path: Path, content: Any) -> None:
+    """Write indented JSON, whole or not at all."""
     with replacing(path) as temporary:
         temporary.write_bytes(msgspec.json.format(msgspec.json.encode(content), indent=1) + b"\n")
 
 
 def file_digest(path: Path) -> str:
+    """Return the SHA-256 of a file, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def json_digest(content: Any) -> str:
+    """Return the SHA-256 of `content` as compact JSON with sorted keys."""
     return hashlib.sha256(msgspec.json.encode(content, order="sorted")).hexdigest()
 
 
@@ -79,6 +82,7 @@ def folder_size(path: Path, shared: bool = True) -> int:
 
 
 def warn_if_disk_is_short(path: Path, needed: int, what: str, advice: str) -> None:
+    """Warn if the disk of `path` has fewer than `needed` bytes free."""
     free = shutil.disk_usage(path).free
     if needed > free:
         log.warning(f"{what} may take {readable_size(needed)}, but {path} has {readable_size(free)} free. {advice}")

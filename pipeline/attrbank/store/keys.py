@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -12,13 +11,11 @@ from attrbank.settings.schema import LABEL_FILE_SETTINGS, WEIGHT_FILE_SETTINGS, 
 from attrbank.settings.values import Flat, to_flat, to_settings, within, without
 from attrbank.store.files import file_digest
 from attrbank.store.kinds import BANK_SECTIONS, KINDS, STAGES, sections_of
-from attrbank.store.manifest import MANIFEST, PATH_SETTINGS, Manifest, result_key, without_paths
+from attrbank.store.manifest import MANIFEST, PATH_SETTINGS, Inputs, Manifest, result_key, without_paths
 from attrbank.store.result import Result
 
 
-def draft_manifest(
-    stage: str, settings: Settings, inputs: dict[str, str], recipe: Flat | None = None, **provenance: Any
-) -> Manifest:
+def draft_manifest(stage: str, settings: Settings, inputs: Inputs, recipe: Flat | None = None) -> Manifest:
     """The manifest of what `stage` makes from these settings and digests.
 
     Settings of later stages are stored as `recipe` has them, so that a `--set` for one does not stick to the result.
@@ -26,13 +23,7 @@ def draft_manifest(
     declared = STAGES[stage]
     stored = without(recipe or {}, "run") | within(to_flat(settings), *sections_of(stage))
     draft = Manifest(
-        kind=declared.kind,
-        stage=stage,
-        revision=declared.revision,
-        key="",
-        settings=stored,
-        inputs=inputs,
-        **provenance,
+        kind=declared.kind, stage=stage, revision=declared.revision, key="", settings=stored, inputs=inputs
     )
     return replace(draft, key=current_key(draft))
 
@@ -46,13 +37,12 @@ def current_key(manifest: Manifest) -> str:
     return result_key(manifest.stage, manifest.revision, keyed, manifest.inputs)
 
 
-def head_draft(stage: str, bank: Result, settings: Settings, inputs: dict[str, str]) -> Manifest:
-    """The manifest of a head, which depends on its bank's content and on these further digests."""
+def head_draft(stage: str, bank: Result, settings: Settings, own: Inputs) -> Manifest:
+    """The manifest of a head, which depends on its bank's content and on inputs of its `own`."""
     made = bank.manifest
-    of_the_bank = {name: digest for name, digest in made.inputs.items() if name in ("data", "images")}
-    inputs = {"upstream": made.digest, **of_the_bank, **inputs}
-    locations = made.locations | {"bank": bank.where}
-    return draft_manifest(stage, settings, inputs, parent=made.parent, upstream=bank.key, locations=locations)
+    inputs = replace(own, upstream=made.digest, data=made.inputs.data, images=made.inputs.images)
+    draft = draft_manifest(stage, settings, inputs)
+    return replace(draft, parent=made.parent, upstream=bank.key, locations=made.locations | {"bank": bank.where})
 
 
 def child_draft(stage: str, parent: Result, change: str, locations: dict[str, str] | None = None) -> Manifest:
@@ -61,11 +51,9 @@ def child_draft(stage: str, parent: Result, change: str, locations: dict[str, st
     It keeps the parent's model and the digest of its first data, by which the heads of the two are known to compare.
     """
     made = parent.manifest
-    draft = draft_manifest(
-        stage,
-        to_settings(made.settings),
-        made.inputs | {"parent": made.digest, "added" if stage == "bank add" else "change": change},
-        made.settings,
+    inputs = replace(made.inputs, added=change) if stage == "bank add" else replace(made.inputs, change=change)
+    draft = replace(
+        draft_manifest(stage, to_settings(made.settings), replace(inputs, parent=made.digest), made.settings),
         label_files=made.label_files,
         upstream=made.upstream,
         parent=parent.key,
@@ -77,17 +65,18 @@ def child_draft(stage: str, parent: Result, change: str, locations: dict[str, st
     return draft
 
 
-def weight_digests(settings: Settings) -> dict[str, str]:
-    flat = to_flat(settings)
-    digests = {}
-    for name in WEIGHT_FILE_SETTINGS:
-        if flat[name] is None:
-            continue
-        digest = _weights_digest(flat[name])
-        if digest is None:
-            raise AttrbankError(f"{name} is {flat[name]}, but there is no such file.")
-        digests[name] = digest
-    return digests
+def first_weights(settings: Settings) -> Inputs:
+    """The digests of the files that a backbone starts from."""
+
+    def digest(name: str, location: str | None) -> str | None:
+        found = location and _weights_digest(location)
+        if location is not None and not found:
+            raise AttrbankError(f"{name} is {location}, but there is no such file.")
+        return found
+
+    return Inputs(
+        weights=digest("model.weights", settings.model.weights), init=digest("stage1.init", settings.stage1.init)
+    )
 
 
 def settings_of(manifest: Manifest) -> Flat:
@@ -108,7 +97,7 @@ def differences(manifest: Manifest, wanted: Flat) -> Flat:
         if name not in WEIGHT_FILE_SETTINGS:
             return made[name] != wanted[name]
         if wanted[name] and (digest := _weights_digest(wanted[name])):
-            return digest != manifest.inputs.get(name)
+            return digest != (manifest.inputs.init if name == "stage1.init" else manifest.inputs.weights)
         return without_paths(wanted)[name] != without_paths(made)[name]  # the file is elsewhere, so its name must do
 
     return {name: made[name] for name in wanted if differs(name)}
@@ -137,10 +126,10 @@ class Lineage:
             return f"an earlier version of {manifest.stage} made it"
         if (key := current_key(manifest)) != result.key and key in self.keys:
             return f"it has been made again as {key}"
-        if "upstream" not in manifest.inputs:
+        if manifest.inputs.upstream is None:
             return None
         kind = KINDS[manifest.kind].upstream
-        upstream = self.by_digest.get(manifest.inputs["upstream"])
+        upstream = self.by_digest.get(manifest.inputs.upstream)
         if not upstream:
             return f"its {kind} {manifest.upstream} has been made again" if manifest.upstream in self.keys else None
         return f"its {kind} {upstream[0].key} is outdated" if all(map(self.outdated, upstream)) else None
@@ -150,7 +139,7 @@ def descends_from(bank: Manifest, earlier: Manifest) -> bool:
     """Whether `relabel` or `bank add` led from one to the other, though the banks between them may be gone."""
     if earlier.parent or not bank.parent:
         return earlier.key in bank.ancestors
-    has_same_inputs = all(bank.inputs.get(name) == digest for name, digest in earlier.inputs.items())
+    has_same_inputs = replace(bank.inputs, parent=None, change=None, added=None) == earlier.inputs
     return has_same_inputs and within(bank.settings, *BANK_SECTIONS) == within(earlier.settings, *BANK_SECTIONS)
 
 
@@ -172,4 +161,4 @@ def latest_of(banks: Iterable[Result], cached: Sequence[Result]) -> list[Result]
 def is_of_same_data(one: Manifest, other: Manifest) -> bool:
     """By content, or else as a file in one place that may have been edited since."""
     places = [(each.settings["data.name"], each.locations.get("data")) for each in (one, other)]
-    return one.inputs["data"] == other.inputs["data"] or (places[0] == places[1] and places[0][1] is not None)
+    return one.inputs.data == other.inputs.data or (places[0] == places[1] and places[0][1] is not None)

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 MODEL_SECTIONS = ("data", "model", "stage1")
 BANK_SECTIONS = (*MODEL_SECTIONS, "stage2")
+BACKBONE_SETTINGS = tuple(
+    f"model.{name}" for name in ("backbone", "pretrained", "height", "width", "pooling", "flip_average")
+)
 
 
 @dataclass(frozen=True)
@@ -17,12 +20,13 @@ class Kind:
 class Stage:
     kind: str
     folder: str  # within the cache
-    keyed_by: tuple[str, ...] = ()  # sections of the settings
+    keyed_by: tuple[str, ...] = ()  # sections of the settings, or single ones
     revision: int = 1  # raise it when the same settings and inputs would give another result
 
 
 KINDS = {
     "pixels": Kind(version=1, sections=("data",)),
+    "features": Kind(version=1, sections=("data.name",)),
     "model": Kind(version=3, sections=MODEL_SECTIONS),
     "bank": Kind(version=3, upstream="model", sections=BANK_SECTIONS),
     "head": Kind(version=3, upstream="bank", sections=BANK_SECTIONS),
@@ -31,6 +35,7 @@ KINDS = {
 }
 STAGES = {
     "pixels": Stage("pixels", "pixels"),
+    "features": Stage("features", "features", BACKBONE_SETTINGS),
     "stage1": Stage("model", "stage1", MODEL_SECTIONS, revision=2),
     "stage2": Stage("bank", "stage2", BANK_SECTIONS, revision=2),
     "bank import": Stage("bank", "bank-import", ("data", "stage2"), revision=2),

@@ -14,6 +14,7 @@ _LOCK_NAME = re.compile(r"\.(?P<result>.+?)\.(lock|[0-9a-f]{8}\.lease)")
 
 
 def lock_path(folder: Path) -> Path:
+    """Return the file that is locked while this result is built."""
     return folder.parent / f".{folder.name}.lock"
 
 
@@ -68,6 +69,7 @@ def lock_files(parent: Path) -> dict[Path, list[Path]]:
 
 
 def remove_if_free(path: Path) -> None:
+    """Delete a lock file, unless a process holds it."""
     from filelock import FileLock, Timeout
 
     # Windows refuses to delete a file that is open, and there filelock deletes it on release.
@@ -76,6 +78,7 @@ def remove_if_free(path: Path) -> None:
 
 
 def is_held(path: Path) -> bool:
+    """Return whether a process holds this lock file."""
     from filelock import FileLock, Timeout
 
     if not path.exists():

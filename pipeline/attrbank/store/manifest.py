@@ -1,6 +1,6 @@
 """The manifest: what a result is, what it was made from, and the digest of each of its files.
 
-That is kept beside its folder and not in it, so that a shared result gives away no path and can point at none.
+Where its inputs lay is noted beside its folder, so that a shared result gives away no path and can point at none.
 """
 
 import re
@@ -26,6 +26,7 @@ KEY_LENGTH = 12
 
 
 def hints_path(folder: Path) -> Path:
+    """Return the file beside a result that notes where its inputs lay."""
     return folder.parent / f".{folder.name}.paths.json"
 
 
@@ -40,6 +41,7 @@ def without_paths(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def write_hints(folder: Path, settings: dict[str, Any], locations: dict[str, str]) -> None:
+    """Note where a result's inputs lay."""
     if hints := locations | {name: settings[name] for name in PATH_SETTINGS if settings.get(name)}:
         write_json(hints_path(folder), hints)
 
@@ -57,6 +59,29 @@ class FileEntry(msgspec.Struct, frozen=True, array_like=True):
     sha256: str
 
 
+class Inputs(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Digests of all that a result depends on, but for its settings."""
+
+    upstream: str | None = None  # a bank's model, or a head's bank
+    data: str | None = None  # the data set: images, labels and splits
+    images: str | None = None  # its images alone
+    boxes: str | None = None
+    size: str | None = None  # of decoded images, as HEIGHTxWIDTH
+    weights: str | None = msgspec.field(default=None, name="model.weights")
+    init: str | None = msgspec.field(default=None, name="stage1.init")
+    parent: str | None = None  # the bank that `relabel` or `bank add` started from
+    change: str | None = None  # the labels that `relabel` gave it
+    added: str | None = None  # or the images that `bank add` did
+    loss: str | None = None  # a user's own
+    head: str | None = None
+    groups: str | None = None  # of a decorrelated head
+    labels: str | None = None  # of the attributes that `extend` adds
+    fit: str | None = None  # and the settings that it fits them with
+    table: str | None = None  # of a sweep
+    heads: list[str] = []  # of an export
+    request: str | None = None  # the options that asked for an export
+
+
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     kind: str
     version: int = 0  # of its format; set when it is written
@@ -65,12 +90,12 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     key: str
     created: str = ""
     settings: dict[str, Any] = {}
-    inputs: dict[str, str] = {}  # digests of all that the result depends on, but for settings
+    inputs: Inputs = Inputs()
     label_files: dict[str, str] = {}  # digests by path within the data folder, or by name if outside it
     upstream: str | None = None
     parent: str | None = None  # the key of the bank that this bank, or this head's, was derived from
     ancestors: list[str] = []  # the keys of all the banks that a bank was derived from
-    locations: dict[str, str] = {}  # where inputs lay; never stored here, see hints.py
+    locations: dict[str, str] = {}  # where inputs lay; kept beside the folder, by `write_hints`
     files: dict[str, FileEntry] = {}
 
     @property
@@ -83,7 +108,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         return sum(entry.size for entry in self.files.values())
 
 
-def result_key(stage: str, revision: int, settings: dict[str, Any], inputs: dict[str, str]) -> str:
+def result_key(stage: str, revision: int, settings: dict[str, Any], inputs: Inputs) -> str:
+    """Return the short digest that names a result."""
     return json_digest([stage, revision, settings, inputs])[:KEY_LENGTH]
 
 
@@ -102,6 +128,7 @@ def write_manifest(folder: Path, draft: Manifest, known: Mapping[str, FileEntry]
 
 
 def parse_manifest(text: bytes, where: str) -> Manifest:
+    """Check a manifest of any release, and return it in today's terms. `where` is for messages."""
     damaged = f"The {MANIFEST} of {where} is damaged or is not attrbank's"
     try:
         content = msgspec.json.decode(text, type=dict[str, Any])

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from attrbank.settings.values import within, without_removed
 from attrbank.store.kinds import STAGES, sections_of
 
 # What each setting was in effect before it existed. These never change, though the defaults may.
@@ -31,11 +32,13 @@ USERS_FORMATS = ("auto", "table", "list")
 def migrated(manifest: dict[str, Any]) -> dict[str, Any]:
     """The content of a manifest of any release, in today's terms."""
     stored, kind, stage = manifest.get("settings"), manifest.get("kind"), str(manifest.get("stage"))
+    if kind == "export" and isinstance(inputs := manifest.get("inputs"), dict) and "head0" in inputs:
+        return manifest | {"inputs": {"heads": list(inputs.values())}}
     if not (stored and isinstance(stored, dict) and stage in STAGES):
         return manifest
-    absent = {name: value for name, value in BEFORE_THEY_EXISTED.items() if name.split(".")[0] in sections_of(stage)}
-    lifted = manifest | {"settings": absent | stored}
-    if "data.protocol" in stored:  # as it is since version 0.2
+    stored = without_removed(stored)
+    lifted = manifest | {"settings": within(BEFORE_THEY_EXISTED, *sections_of(stage)) | stored}
+    if "data.protocol" in stored or kind == "features":  # as it is since version 0.2
         return lifted
     lifted["settings"] = BEFORE_THEY_EXISTED | stored  # 0.1 stored the settings of later stages whole
     if manifest.get("parent") and kind == "bank":

@@ -46,4 +46,5 @@ class HeadFigures(msgspec.Struct, frozen=True):
 
 
 def read_figures(result: Result) -> HeadFigures:
+    """Read a head's stored metrics."""
     return result.read_json(FIGURES, HeadFigures)

@@ -20,6 +20,8 @@ PASSING_STATUSES = (408, 429)  # beside those from 500
 
 
 def read_remote(url: str, name: str, size: int | None) -> bytes:
+    """Read the file `name` under `url`, trying again if it has fewer than `size` bytes."""
+
     def fetch() -> bytes:
         content = _reader(url)(name)
         if size is not None and len(content) < size:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import stat
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -104,6 +105,13 @@ class Result:
         self._check(name, file_digest(path))
         return path
 
+    def share(self, name: str, target: Path) -> None:
+        """Put a checked file at `target`, by hard link where that can be."""
+        if not is_url(self.location):
+            with suppress(OSError):  # another file system, or one without links
+                return os.link(self.checked_path(name), target)
+        target.write_bytes(self.read(name))
+
     def check_present(self) -> None:
         """A quick look at a local result's file sizes, before it is reported as reused."""
         for name, entry in self.manifest.files.items():
@@ -118,7 +126,7 @@ class Result:
 
     @property
     def remedy(self) -> str:
-        if self.manifest.kind == "pixels":
+        if self.manifest.kind in ("pixels", "features"):
             return "Delete that folder, and it will be made again."
         return f"Copy it again, or rebuild it by running `attrbank {self.manifest.stage}` with --force."
 

@@ -38,5 +38,6 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) 
 
 
 def write_records(path: Path, records: Sequence[Mapping[str, Any]]) -> None:
+    """Write a CSV file with a column for each key that any record has."""
     header = list(dict.fromkeys(name for record in records for name in record))
     write_csv(path, header, (map(record.get, header) for record in records))

@@ -26,7 +26,7 @@ from attrbank.settings.schema import RefitSettings, Settings
 from attrbank.settings.values import Flat, checked
 from attrbank.store.cache import Builder, Cache
 from attrbank.store.keys import head_draft
-from attrbank.store.manifest import Manifest
+from attrbank.store.manifest import Inputs, Manifest
 from attrbank.store.records import read_figures
 from attrbank.store.result import Result
 from attrbank.store.sweep_table import Sweep, SweepRow
@@ -59,13 +59,13 @@ def refit_all(
     losses = {**BUILT_IN, **own}
     for settings in wanted:
         check_refit(settings.refit, bank, losses)
-    digests = {name: {"loss": behaviour_digest(name, loss)} for name, loss in own.items()}
+    digests = {name: behaviour_digest(name, loss) for name, loss in own.items()}
     cache.hold_heads_of(bank.result)
     runs = []
     sharing: dict[tuple[Draws, tuple[int, ...], str, str], list[Run]] = {}
     for settings in wanted:
         refit = settings.refit
-        draft = head_draft("refit", bank.result, settings, digests.get(refit.loss, {}))
+        draft = head_draft("refit", bank.result, settings, Inputs(loss=digests.get(refit.loss)))
         result = None if force else cache.finished(draft)
         runs.append(Run(settings, draft, result, reused=result is not None))
         if result is None:

@@ -1,82 +1,55 @@
-"""From a data set to a model and a bank, each found in the cache or built.
+"""From a data set to features, a model and a bank. Each `obtain_` function returns one, and whether it was cached."""
 
-The first is a usual run on train alone, and all that is chosen is chosen on its validation images. The second goes on
-from its model with those images too, and takes those choices as they are.
-"""
-
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from msgspec.structs import replace as with_fields
 
-from attrbank.bank.reader import keep_first_round
+from attrbank.bank.builder import FeatureSource, build_bank
+from attrbank.bank.plan import planned_bytes
 from attrbank.core.errors import AttrbankError, needs_extra
 from attrbank.core.log import log
 from attrbank.data.dataset import Dataset, dataset_known
 from attrbank.data.pixels import decoded_pixels
+from attrbank.extraction.frozen import FrozenSource
 from attrbank.extraction.staging import Staging
 from attrbank.report.loggers.tracking import track
 from attrbank.resolve.request import Request
-from attrbank.resolve.resolver import (
-    already_made,
-    check_dataset_has_corrections,
-    obtain,
-)
-from attrbank.settings.schema import Settings, Stage1Settings
-from attrbank.settings.values import Flat, within
+from attrbank.resolve.resolver import already_made, check_dataset_has_corrections, obtain
+from attrbank.settings.schema import Settings
+from attrbank.settings.values import Flat, to_flat, to_settings, within
 from attrbank.store.cache import Builder
-from attrbank.store.keys import draft_manifest, weight_digests
-from attrbank.store.manifest import Manifest
+from attrbank.store.files import warn_if_disk_is_short
+from attrbank.store.keys import draft_manifest, first_weights
+from attrbank.store.manifest import Inputs, Manifest, write_manifest
+from attrbank.store.records import FEATURES
 from attrbank.store.result import Result
 from attrbank.training.checks import check_trainable
-
-RATE_SHARE = 0.4  # of the first round's rates: enough to learn new images, and too little to undo the old
-
-
-def first_round(settings: Settings) -> Settings:
-    return with_fields(
-        settings,
-        data=with_fields(settings.data, train_on="train"),
-        stage1=with_fields(settings.stage1, final_epochs=Stage1Settings().final_epochs),
-    )
-
-
-def going_on_from(model_folder: str, settings: Settings) -> Settings:
-    """What stage 1 does in the second round."""
-    recipe = settings.stage1
-    recipe = with_fields(
-        recipe,
-        init=model_folder,
-        epochs=recipe.final_epochs,
-        early_epochs=0,
-        early_size=None,
-        schedule="one-cycle",
-        lr=RATE_SHARE * recipe.lr,
-        backbone_lr=RATE_SHARE * (recipe.backbone_lr or recipe.lr),
-    )
-    return with_fields(settings, stage1=recipe)
+from attrbank.workflow.rounds import first_round, keep_first_round, second_round
 
 
 def obtain_model(request: Request, settings: Settings, dataset: Dataset) -> tuple[Result, bool]:
-    """The model, and whether it was reused."""
+    """Train a model, or return the cached one."""
     start = None
     if dataset.first_round:
         log.info("First round: on train alone, so that choices can be made on validation.")
         start = obtain_model(request, first_round(settings), dataset.first_round)[0].location
         log.info("Second round: on train and validation.")
-    return _obtain(request, settings, dataset, lambda *folders: _trainer(request, settings, dataset, start)(*folders))
+    return _obtain(request, settings, dataset, partial(_train, request, settings, dataset, start))
 
 
-def obtain_distributed(
-    request: Request, settings: Settings, dataset: Dataset, start: str | None
-) -> tuple[Result, bool]:
+def obtain_distributed(request: Request, settings: Settings, dataset: Dataset) -> tuple[Result, bool]:
+    """As `obtain_model`, in each process under torchrun."""
     with needs_extra("Stage 1"):
         from attrbank.training.distributed import obtain_together
+    start = None
+    if dataset.first_round:
+        start = obtain_distributed(request, first_round(settings), dataset.first_round)[0].location
     return obtain_together(
         partial(_obtain, request, settings, dataset),
         partial(decoded_pixels, dataset, settings, request.cache),
-        _trainer(request, settings, dataset, start),
+        partial(_train, request, settings, dataset, start),
         settings.run.device,
     )
 
@@ -96,32 +69,65 @@ def _obtain(request: Request, settings: Settings, dataset: Dataset, train: Build
     return model, reused
 
 
-def _trainer(request: Request, settings: Settings, dataset: Dataset, start: str | None) -> Builder:
+def _train(
+    request: Request, settings: Settings, dataset: Dataset, start: str | None, output: Path, scratch: Path
+) -> None:
     """`start` is the folder of the first round's model, if this is the second."""
     with needs_extra("Stage 1"):
         from attrbank.training.fit import train_model
-        from attrbank.training.frozen import fit_frozen
     if settings.stage1.method == "frozen":
-        return partial(fit_frozen, dataset, settings, request.cache)
+        return _fit_frozen(request, settings, dataset, output, scratch)
     is_chosen = bool(within(request.recipe, "model")) or "model.backbone" in request.assigned
-    settings = going_on_from(start, settings) if start else settings
-    return partial(train_model, dataset, settings, request.cache, is_chosen=is_chosen)
+    settings = second_round(start, settings) if start else settings
+    train_model(dataset, settings, request.cache, output, scratch, is_chosen=is_chosen)
+
+
+def _fit_frozen(request: Request, settings: Settings, dataset: Dataset, output: Path, scratch: Path) -> None:
+    from attrbank.extraction.features import copy_features, features_draft, write_features
+    from attrbank.extraction.goat import Extraction
+    from attrbank.network.factory import save_network
+    from attrbank.training.frozen import fit_frozen, frozen_backbone
+
+    network, draft = frozen_backbone(dataset, settings), features_draft(dataset, settings)
+
+    def build(folder: Path, work: Path) -> None:
+        log.info(f"Passing each image once through the frozen backbone, for {network.spec.pooled_dim:,} features.")
+        backbone = work / "backbone"  # from which each worker loads it
+        backbone.mkdir(exist_ok=True)
+        save_network(network, backbone)
+        write_manifest(backbone, draft)
+        extraction = Extraction(Result.open(backbone), decoded_pixels(dataset, settings, request.cache), settings)
+        with request.open_workers(default=1) as workers:
+            write_features(folder, dataset, extraction, Staging(work.absolute()), workers)
+
+    is_forced = request.force and not dataset.first_round  # whose features have just been made again
+    features, _ = obtain(replace(request, force=is_forced), draft, build)
+    pooled = copy_features(features, dataset, output / FEATURES, scratch)
+    fit_frozen(network, pooled, dataset, settings, output)
 
 
 def model_draft(dataset: Dataset, settings: Settings, recipe: Flat | None = None) -> Manifest:
-    inputs = {"data": dataset.fingerprint, **weight_digests(settings)}
-    return draft_manifest("stage1", settings, inputs, recipe, **provenance_of(dataset))
+    """The manifest of the model that these settings give."""
+    inputs = with_fields(first_weights(settings), data=dataset.fingerprint)
+    return _of_dataset(draft_manifest("stage1", settings, inputs, recipe), dataset)
 
 
-def provenance_of(dataset: Dataset) -> dict[str, Any]:
-    return {"label_files": dataset.label_file_digests(), "locations": {"data": str(dataset.root.absolute())}}
+def bank_draft(model: Manifest, settings: Settings, recipe: Flat | None = None) -> Manifest:
+    """The manifest of the bank that these settings extract from a model."""
+    draft = draft_manifest("stage2", settings, with_fields(model.inputs, upstream=model.digest), recipe)
+    return with_fields(draft, upstream=model.key)
+
+
+def _of_dataset(draft: Manifest, dataset: Dataset) -> Manifest:
+    locations = {"data": str(dataset.root.absolute())}
+    return with_fields(draft, label_files=dataset.label_file_digests(), locations=locations)
 
 
 def obtain_bank(
     request: Request, settings: Settings, dataset: Dataset, model: Result, recipe: Flat
 ) -> tuple[Result, bool]:
-    """The bank, and whether it was reused."""
-    draft = bank_draft(model.manifest, settings, recipe, **provenance_of(dataset))
+    """Extract a model's bank, or return the cached one."""
+    draft = _of_dataset(bank_draft(model.manifest, settings, recipe), dataset)
 
     def build(output: Path, scratch: Path) -> None:
         check_dataset_has_corrections(request, draft, dataset)
@@ -129,17 +135,31 @@ def obtain_bank(
             keep_first_round(_first_bank(request, first_round(settings), dataset.first_round, recipe), output)
         dataset_known(dataset).write(output)
         if settings.stage1.method == "frozen":
-            from attrbank.extraction.frozen_bank import write_frozen_bank
-
-            return write_frozen_bank(output, dataset, model, settings.stage2)
+            build_bank(output, dataset, FrozenSource(model), settings.stage2)
+            return
         with needs_extra("Stage 2"):
-            from attrbank.extraction.bank_build import BankBuild
+            from attrbank.extraction.fine_tuned import extract_bank
             from attrbank.extraction.goat import Extraction
         with request.open_workers(default=1) as workers:
             extraction = Extraction(model, decoded_pixels(dataset, settings, request.cache), settings)
-            BankBuild(dataset, extraction, Staging(scratch.absolute()), workers, output.absolute()).run()
+            extract_bank(output.absolute(), dataset, extraction, Staging(scratch.absolute()), workers)
 
     return obtain(request, draft, build)
+
+
+def obtain_bank_of(
+    request: Request, settings: Settings, dataset: Dataset, source: FeatureSource, inputs: Inputs
+) -> tuple[Result, bool]:
+    """Build the bank of a source that has no model, or return the cached one. `inputs.data` must identify both."""
+    settings = to_settings(to_flat(settings) | {"model.backbone": "imported", "stage2.passes": 0})
+
+    def build(output: Path, _scratch: Path) -> None:
+        assert dataset.split is not None
+        needed, _ = planned_bytes(dataset.labels, dataset.split, settings.stage2, source.dim, 0)
+        warn_if_disk_is_short(output, needed, "The bank", "Lower stage2.max_plain_rows.")
+        build_bank(output, dataset, source, settings.stage2)
+
+    return obtain(request, draft_manifest("bank import", settings, inputs, request.recipe), build)
 
 
 def _first_bank(request: Request, settings: Settings, dataset: Dataset, recipe: Flat) -> Result:
@@ -150,8 +170,3 @@ def _first_bank(request: Request, settings: Settings, dataset: Dataset, recipe: 
             f"Run `{request.command('stage1')}`."
         )
     return obtain_bank(request, settings, dataset, request.cache.hold(model), recipe)[0]
-
-
-def bank_draft(model: Manifest, settings: Settings, recipe: Flat | None = None, **provenance: Any) -> Manifest:
-    inputs = model.inputs | {"upstream": model.digest}
-    return draft_manifest("stage2", settings, inputs, recipe, upstream=model.key, **provenance)

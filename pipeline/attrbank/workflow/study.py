@@ -24,6 +24,7 @@ from attrbank.settings.conflicts import check_conflicts
 from attrbank.settings.values import Flat, find_toml, flatten, read_toml, to_flat, within
 from attrbank.store.keys import head_draft
 from attrbank.store.kinds import sections_of
+from attrbank.store.manifest import Inputs
 from attrbank.store.records import read_figures
 from attrbank.workflow.refit import refit_one
 from attrbank.workflow.stages import bank_draft, model_draft, obtain_bank, obtain_model
@@ -139,7 +140,7 @@ def _missing_stages(request: Request, dataset: Dataset) -> list[str]:
     settings = request.settings()
     model = already_made(request.cache, model_draft(dataset, settings))
     bank = model and already_made(request.cache, bank_draft(model.manifest, settings))
-    head = bank and request.cache.finished(head_draft("refit", bank, settings, {}))
+    head = bank and request.cache.finished(head_draft("refit", bank, settings, Inputs()))
     return [stage for stage, result in zip(STUDY_STAGES, (model, bank, head), strict=True) if result is None]
 
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from attrbank.bank.format import WindowMeta
 from attrbank.bank.plan import at_most
-from attrbank.bank.writer import write_array, write_group, write_halves
+from attrbank.bank.writer import ArrayWriter
 from attrbank.data.dataset import Dataset
 from attrbank.data.windows import CHANNELS, fit_codebooks, window_boxes, window_histograms
-from attrbank.extraction.staging import Arrays, Stage, Staging
+from attrbank.execution.workers import Workers
+from attrbank.extraction.staging import Arrays, Staging
 from attrbank.settings.schema import Stage2Settings
-from attrbank.store.files import writing_npy
 
 CODEBOOK_IMAGES, PCA_IMAGES = 500, 10_000
 CODEBOOKS = "codebooks"
@@ -27,53 +27,46 @@ class WindowBuild:
     def boxes_of(self, images: np.ndarray) -> np.ndarray:
         return np.broadcast_to(self.boxes, (self.count, len(self.names), 4))[images]
 
-    def write(self, bank: Path, shards: dict[str, np.ndarray], stage: Stage) -> WindowMeta:
+    def write(self, bank: ArrayWriter, shards: dict[str, np.ndarray], workers: Workers) -> WindowMeta:
         """`shards` names the staging files of the un-augmented pass, with their images."""
-        write_group(bank, "windows")
+        bank.group("windows")
         files = list(shards)
         if self.settings.window_features == "histograms":
-            files = self._stage_histograms(bank, shards, stage)
-        path = self.staging.folder / "windows.npy"
-        with writing_npy(path, (self.count, *self.staging.read(files[0], "windows").shape[1:]), "float32") as file:
-            for name in files:
-                file.write(self.staging.read(name, "windows").tobytes())
-        features = np.load(path, mmap_mode="r")
+            files = self._stage_histograms(bank, shards, workers)
+        features = np.load(self.staging.gather(files, "windows"), mmap_mode="r")
         mean, axes = self._principal_axes(bank, features) if self.settings.window_pca else (None, None)
 
         def rows(part: slice) -> np.ndarray:
             values = features[part]
             if axes is not None:
                 values = np.einsum("nwd,wkd->nwk", values - mean, axes, optimize=True)
-                values *= (self.boxes_of(np.arange(self.count)[part])[..., 2] > 0)[
-                    ..., None
-                ]  # empty windows stay empty
+                is_shown = self.boxes_of(np.arange(self.count)[part])[..., 2] > 0
+                values *= is_shown[..., None]  # empty windows stay empty
             return values.reshape(len(values), -1)
 
-        write_halves(bank, "images/windows", (self.count, rows(slice(0, 1)).shape[1]), rows)
+        bank.float16("images/windows", (self.count, rows(slice(0, 1)).shape[1]), rows)
         if self.boxes.ndim == 3:
-            write_array(bank, "windows/boxes", self.boxes)
+            bank.array("windows/boxes", self.boxes)
         boxes = self.boxes.tolist() if self.boxes.ndim == 2 else None
         return WindowMeta(
             source=self.settings.window_features, layer=self.settings.window_layer, names=self.names, boxes=boxes
         )
 
-    def _stage_histograms(self, bank: Path, shards: dict[str, np.ndarray], stage: Stage) -> list[str]:
+    def _stage_histograms(self, bank: ArrayWriter, shards: dict[str, np.ndarray], workers: Workers) -> list[str]:
         if not self.staging.has(CODEBOOKS):
-            pixels, sample = (
-                np.load(self.pixels, mmap_mode="r"),
-                at_most(self.train, CODEBOOK_IMAGES, [self.settings.seed]),
-            )
+            pixels = np.load(self.pixels, mmap_mode="r")
+            sample = at_most(self.train, CODEBOOK_IMAGES, [self.settings.seed])
             self.staging.write(CODEBOOKS, fit_codebooks(pixels[sample], self.settings.words, self.settings.seed))
         for channel in CHANNELS:
-            write_array(bank, f"windows/codebook_{channel}", self.staging.read(CODEBOOKS, channel))
+            bank.array(f"windows/codebook_{channel}", self.staging.read(CODEBOOKS, channel))
         tasks = {
             f"histograms-{name}": partial(_histograms, self.staging, self.pixels, images, self.boxes_of(images))
             for name, images in shards.items()
         }
-        stage(tasks, "Histograms", "parts")
+        self.staging.fill(tasks, workers, "Histograms", "parts")
         return list(tasks)
 
-    def _principal_axes(self, bank: Path, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _principal_axes(self, bank: ArrayWriter, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each window's mean (windows, D) and leading axes (windows, k, D), from the training images that show it."""
         sample = at_most(self.train, PCA_IMAGES, [self.settings.seed])
         means, axes = [], []
@@ -83,16 +76,14 @@ class WindowBuild:
             centred = values - means[-1]
             axes.append(np.linalg.eigh(centred.T @ centred)[1].T[::-1][: self.settings.window_pca])
         fitted = np.array(means, np.float32), np.array(axes, np.float32)
-        write_array(bank, "windows/pca_mean", fitted[0])
-        write_array(bank, "windows/pca_axes", fitted[1])
+        bank.array("windows/pca_mean", fitted[0])
+        bank.array("windows/pca_axes", fitted[1])
         return fitted
 
 
 def _histograms(staging: Staging, pixels: Path, images: np.ndarray, boxes: np.ndarray) -> Arrays:
-    decoded, codebooks = (
-        np.load(pixels, mmap_mode="r"),
-        {channel: staging.read(CODEBOOKS, channel) for channel in CHANNELS},
-    )
+    decoded = np.load(pixels, mmap_mode="r")
+    codebooks = {channel: staging.read(CODEBOOKS, channel) for channel in CHANNELS}
     described = [
         window_histograms(decoded[image], windows, codebooks) for image, windows in zip(images, boxes, strict=True)
     ]
