@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import zarr
 
 import attrbank
 from attrbank.network.backbone import freeze_layers
@@ -14,6 +15,7 @@ from attrbank.resolve.request import Request
 from attrbank.settings.values import to_flat, to_settings, within
 from attrbank.store.keys import differences
 from attrbank.store.kinds import KINDS
+from attrbank.store.known_images import KnownImages
 from attrbank.store.records import HISTORY, SPEC, Epoch, NetworkSpec
 from attrbank.store.result import Result
 from attrbank.training.checkpoint import restore_checkpoint
@@ -79,6 +81,13 @@ def test_a_head_with_an_evened_vote_predicts_as_recorded(figures):
     attrbank.export_model("again", from_key="cache/vote-head", with_memory=True, calibrate=False)
     found = attrbank.load_model("again", "cpu").predict(SPECIMEN_PIXELS)
     np.testing.assert_allclose(found.probabilities, figures["vote-head"], atol=1e-4)
+
+
+@only_in("3")
+def test_the_features_are_the_models(figures):
+    features, known = zarr.open_group("cache/features", mode="r"), KnownImages.read(Result.open("cache/model"))
+    rows = np.searchsorted(features["digests"][:].view("<u8").ravel(), known.digests)
+    assert np.array_equal(features["pooled"][:][rows], np.load("cache/model/features.npy"))
 
 
 @only_in("1")

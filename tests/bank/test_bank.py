@@ -10,9 +10,9 @@ from scipy.stats import chisquare
 import attrbank
 from attrbank import AttrbankError
 from attrbank.bank import format as arrays
-from attrbank.bank import writer
 from attrbank.bank.format import Quantiser
 from attrbank.bank.plan import plan_views, planned_bytes
+from attrbank.bank.writer import ArrayWriter
 from attrbank.core.labels import SIDES, TRAIN
 from attrbank.data.images import resized
 from attrbank.network.factory import load_network
@@ -158,7 +158,7 @@ def test_verify_names_every_damaged_file_and_broken_invariant(tiny):
     (tiny.bank / "attributes/.DS_Store").write_text("stray")
     assert cli_json("bank", "verify", "--bank", tiny.bank)["ok"]
     images = tiny.reader.read("attributes/2/positive_image")
-    writer.write_array(tiny.bank, "attributes/2/positive_image", np.full_like(images, 599))
+    ArrayWriter(tiny.bank).array("attributes/2/positive_image", np.full_like(images, 599))
     (tiny.bank / "images/name/c/0").unlink()
     assert [problem.split()[0] for problem in attrbank.verify_bank(bank=tiny.bank)["problems"]] == [
         "attributes/2/positive_image/c/0",
@@ -166,7 +166,7 @@ def test_verify_names_every_damaged_file_and_broken_invariant(tiny):
     ]
     write_manifest(tiny.bank, tiny.reader.result.manifest)  # as a faulty writer would
     assert attrbank.verify_bank(bank=tiny.bank)["problems"] == ["images/name/c/0 is missing"]
-    writer.write_array(tiny.bank, "images/name", np.array(tiny.dataset.images, object))
+    ArrayWriter(tiny.bank).array("images/name", np.array(tiny.dataset.images, object))
     write_manifest(tiny.bank, tiny.reader.result.manifest)
     text = cli("bank", "verify", "--bank", tiny.bank, status=1).stdout
     assert "attributes/2/positive holds a row that is no training image" in text and "attrbank stage2" in text

@@ -85,6 +85,7 @@ def make(out):
     )["stage2"]
     for name, result in results.items():
         shutil.copytree(result["path"], out / name)
+    shutil.copytree(next(Path("cache/features").glob("[!.]*")), out / "features")
     attrbank.name_result(head, "chosen")
     shutil.copytree("cache/.names", out / ".names")
     predictions = attrbank.load_model("export", "cpu").predict(SPECIMEN_PIXELS)

@@ -45,6 +45,14 @@ def test_a_key_holds_default_values_too(monkeypatch):
     assert draft_manifest("refit", changed, Inputs()).key != before
 
 
+def test_a_removed_setting_is_lifted_in_results_and_files(tiny):
+    key = as_of_0_1(tiny.bank, {"data.train_on_val": True})
+    assert attrbank.bank_info(from_key=key)["settings"]["data.train_on"] == "train+val-once"
+    Path("old.toml").write_text("[data]\ntrain_on_val = true\ndemo_images = 40\n")
+    assert not attrbank.check_data(dataset="demo", config="old.toml")["splits"].get("val")
+    assert "no setting data.train_on_val" in refusal("run", "--dataset", "demo", "--set", "data.train_on_val=true")
+
+
 def test_a_result_holds_no_default_of_a_later_stage(trained):
     stored = Result.open(trained.bank).manifest.settings
     assert stored["refit.steps"] == TINY["refit.steps"] and "refit.loss" not in stored
