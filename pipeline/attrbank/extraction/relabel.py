@@ -71,6 +71,7 @@ def _probe_again(child: ChildBank, features: np.ndarray, labels: np.ndarray, set
     bank = child.parent
     own = bank.stage1_logits if bank.stage1_weight is None else None
     arrays = probe_arrays(features.__getitem__, labels, bank.split, settings.seed, own)
+    del arrays["std"]  # which no label has a part in
     for name, values in arrays.items():
         child.replace(f"stage1/{name}", values)
     return arrays["logits"]
