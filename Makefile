@@ -7,6 +7,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := "$(BIN)/python" -m pip install --quiet
+COMPILE := "$(BIN)/python" -m compileall -q pipeline cli
 
 quote = '$(subst ','\'',$(1))'
 option = $(if $(2),$(1) $(call quote,$(2)))
@@ -45,18 +46,26 @@ lint: $(VENV)/.dev
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports" --no-logo
 
-$(VENV)/.refit $(VENV)/.predict: $(VENV)/.%: pyproject.toml
+$(VENV)/.pip:
 	$(PYTHON) -m venv "$(VENV)"
 	$(INSTALL) "pip>=25.1"
-	$(INSTALL) --group $*
+	@touch $@
+
+$(VENV)/.predict: pyproject.toml | $(VENV)/.pip
+	$(INSTALL) --group predict
 	$(INSTALL) --no-deps --editable .
-	"$(BIN)/python" -m compileall -q pipeline cli
+	$(COMPILE)
+	@touch $@
+
+$(VENV)/.refit: pyproject.toml | $(VENV)/.pip
+	$(INSTALL) --editable .
+	$(COMPILE)
 	@touch $@
 
 $(VENV)/.training: $(VENV)/.refit
-	$(INSTALL) --editable .
+	$(INSTALL) --editable ".[train,parquet]"
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.training
-	$(INSTALL) --editable ".[cluster,http,s3,onnx,video,histograms,tensorboard,mlflow]" --group dev
+	$(INSTALL) --editable ".[train,predict,parquet,cluster,http,s3,onnx,video,histograms,tensorboard,mlflow]" --group dev
 	@touch $@

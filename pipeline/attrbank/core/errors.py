@@ -12,27 +12,26 @@ class AttrbankError(Exception):
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that suggests the choice most like `word`, with a leading space; empty without choices."""
+    """Return a sentence that suggests the choice most like `word`, with a leading space; empty without choices."""
     by_lower_case = {choice.lower(): choice for choice in choices}
     match = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0)
     return f" Did you mean {by_lower_case[match[0]]}?" if match else ""
 
 
 def listing(heading: str, problems: Sequence[str], total: int | None = None) -> str:
-    """`heading` above the first few of `total` problems."""
+    """Return `heading` with the first few of `total` problems below it."""
     lines = [heading, *(f"  {problem}" for problem in problems[:SHOWN_PROBLEMS])]
     hidden = (total or len(problems)) - (len(lines) - 1)
     return "\n".join([*lines, f"  ... and {hidden:,} more"] if hidden > 0 else lines)
 
 
 @contextmanager
-def needs_extra(purpose: str, extra: str | None = None) -> Iterator[None]:
-    """Turn a failed import of an optional dependency into the command that installs it."""
+def needs_extra(purpose: str, extra: str = "train") -> Iterator[None]:
+    """Turn a failed import into an error that names the pip extra to install."""
     try:
         yield
     except ImportError as error:
-        target = f'".[{extra}]"' if extra else "."
         raise AttrbankError(
             f"{purpose} needs {error.name or 'a package'}, which is not installed. "
-            f"Run `pip install {target}` in attrbank's folder."
+            f'Run `pip install "attrbank[{extra}]"`.'
         ) from error

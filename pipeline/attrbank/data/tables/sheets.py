@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from attrbank.core.errors import SHOWN_PROBLEMS, AttrbankError, listing
+from attrbank.core.errors import SHOWN_PROBLEMS, AttrbankError, listing, needs_extra
 from attrbank.data.images import is_image_name
 from attrbank.data.tables.codings import as_number
 from attrbank.data.text import (
@@ -218,7 +218,8 @@ def _separated(file: Path, encoding: str) -> dict[str, Iterator[Row]]:
 
 
 def _parquet_rows(file: Path) -> Iterator[Row]:
-    from pyarrow.parquet import ParquetFile
+    with needs_extra(f"Reading {file.name}", "parquet"):
+        from pyarrow.parquet import ParquetFile
 
     with ParquetFile(file) as table:
         check_size(file, table.metadata.num_rows, 0)
