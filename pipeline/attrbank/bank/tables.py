@@ -19,13 +19,12 @@ from attrbank.core.labels import UNKNOWN
 from attrbank.core.log import log
 from attrbank.data.dataset import Dataset, people_digests, row_digests
 from attrbank.data.load import shaped
-from attrbank.data.paths import PathIndex, path_steps, without_extension
+from attrbank.data.paths import PathIndex, locate_images, path_steps, without_extension
 from attrbank.data.tables import reader as table
 from attrbank.data.tables.attributes import FoundLabels, LabelColumns
 from attrbank.data.tables.codings import UNKNOWN_WORDS, as_number, cell_label, coding_advice
 from attrbank.data.tables.columns import GROUP_MARK, ROLE_NAMES, category_key
 from attrbank.data.tables.formats.registry import read_rows
-from attrbank.data.tables.relocate import located
 from attrbank.data.tables.sheets import Column, Sheet
 from attrbank.settings.schema import DataSettings
 from attrbank.settings.values import Flat, to_settings
@@ -306,7 +305,7 @@ def _has_digest(path: Path, row: int, known: KnownImages | None, otherwise: bool
 
 def _by_digest(table: Dataset, known: KnownImages | None) -> list[list[int]]:
     file = table.label_files[0]
-    table = dataclasses.replace(table, images=located(table.root, table.images, file.parent))
+    table = dataclasses.replace(table, images=locate_images(table.root, table.images, file.parent))
     if known is None or not table.has_any_image():
         raise AttrbankError(
             f"The boxes of {file} are known by their frames, which are not at hand. Name their folder with --data, "

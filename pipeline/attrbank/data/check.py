@@ -14,8 +14,7 @@ import numpy as np
 from attrbank.core.labels import SPLITS, has_label, side_counts, split_counts
 from attrbank.data.dataset import ColumnRole, Dataset
 from attrbank.data.images import UnreadableImage, open_rgb
-from attrbank.data.paths import DEPTH
-from attrbank.data.tables.relocate import search_root
+from attrbank.data.paths import DEPTH, search_root
 from attrbank.execution.progress import Progress
 from attrbank.execution.workers import usable_cores
 

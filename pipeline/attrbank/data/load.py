@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -15,28 +14,28 @@ from attrbank.data.copies import copy_groups, with_hashes
 from attrbank.data.dataset import Dataset, row_digests
 from attrbank.data.partition import Content
 from attrbank.data.paths import MissingData, find_file
+from attrbank.data.published import demo, objects, pedestrians, pickles
 from attrbank.data.published.common import read_matlab
 from attrbank.data.splits import complete_splits
+from attrbank.data.tables import reader
 from attrbank.data.tables.columns import canonical_key
 from attrbank.data.tables.discovery import label_file_in, named_folder
 from attrbank.data.tables.formats.lists import is_list
+from attrbank.data.tables.formats.registry import LabelFile, find_format
 from attrbank.data.text import check_size, stream_lines
 from attrbank.settings.schema import DataSettings
 from attrbank.store.known_images import KnownImages
 
 
 @dataclass(frozen=True)
-class Format:
-    reader: str  # module.function within data/, imported on use
+class Layout:
+    """A value of `data.format`: the reader of a whole data set, and what to tell a user who lacks its files."""
+
+    read: Callable[[Path, DataSettings], Dataset]
     expected: str
     published: str = ""
     has_partitions: bool = False
-    has_protocol: bool = True  # under which figures are published, and which its splits therefore keep
-
-    @property
-    def read(self) -> Callable[[Path, DataSettings], Dataset]:
-        module, _, function = self.reader.rpartition(".")
-        return getattr(import_module(f"attrbank.data.{module}"), function)
+    has_protocol: bool = True  # under which metrics are published, and which its splits therefore keep
 
 
 _RAP_FILES = "RAP_annotation/RAP_annotation.mat and the images in RAP_dataset/"
@@ -46,62 +45,62 @@ _UPAR_FILES = (
 )
 _UPAR_HOME = "https://github.com/speckean/upar_dataset"
 
-FORMATS = {
-    "demo": Format("published.demo.read", "a folder that attrbank may write to"),
-    "peta": Format(
-        "published.peta.read",
+LAYOUTS = {
+    "demo": Layout(demo.read, "a folder that attrbank may write to"),
+    "peta": Layout(
+        pedestrians.read_peta,
         "PETA.mat and images/00001.png to 19000.png",
         "https://mmlab.ie.cuhk.edu.hk/projects/PETA.html, and in this form through "
         "https://github.com/dangweili/pedestrian-attribute-recognition-pytorch",
         has_partitions=True,
     ),
-    "rap": Format("published.rap.read_v1", _RAP_FILES, _RAP_HOME, has_partitions=True),
-    "rap2": Format("published.rap.read_v2", _RAP_FILES, _RAP_HOME, has_partitions=True),
-    "pa100k": Format(
-        "published.pa100k.read",
+    "rap": Layout(pedestrians.read_rap1, _RAP_FILES, _RAP_HOME, has_partitions=True),
+    "rap2": Layout(pedestrians.read_rap2, _RAP_FILES, _RAP_HOME, has_partitions=True),
+    "pa100k": Layout(
+        pedestrians.read_pa100k,
         "annotation.mat and the images in data/ or release_data/release_data/",
         "https://github.com/xh-liu/HydraPlus-Net",
     ),
-    "peta-original": Format(
-        "published.peta.read_original",
+    "peta-original": Layout(
+        pedestrians.read_peta_original,
         "ten folders such as 3DPeS/archive/, each with Label.txt and its images",
         "https://mmlab.ie.cuhk.edu.hk/projects/PETA.html",
     ),
-    "pickle": Format(
-        "published.pickles.read",
+    "pickle": Layout(
+        pickles.read,
         "a pickle such as dataset_all.pkl or dataset_zs_run0.pkl, and its images in a folder beside it",
         "https://github.com/valencebond/Rethinking_of_PAR (MSP60K: https://github.com/Event-AHU/OpenPAR)",
         has_partitions=True,
     ),
-    "upar": Format("published.upar.read", _UPAR_FILES, _UPAR_HOME, has_partitions=True),
-    "upar-star": Format("published.upar.read_star", _UPAR_FILES, _UPAR_HOME),
-    "market": Format(
-        "published.market.read",
+    "upar": Layout(pedestrians.read_upar, _UPAR_FILES, _UPAR_HOME, has_partitions=True),
+    "upar-star": Layout(pedestrians.read_upar_star, _UPAR_FILES, _UPAR_HOME),
+    "market": Layout(
+        pedestrians.read_market,
         "market_attribute.mat, bounding_box_train/ and bounding_box_test/",
         "https://github.com/vana77/Market-1501_Attribute",
     ),
-    "cub": Format(
-        "published.objects.read_cub",
+    "cub": Layout(
+        objects.read_cub,
         "images.txt, attributes.txt, bounding_boxes.txt, image_class_labels.txt, attributes/, parts/ and images/",
         "https://www.vision.caltech.edu/datasets/cub_200_2011/",
     ),
-    "awa": Format(
-        "published.objects.read_awa",
+    "awa": Layout(
+        objects.read_awa,
         "classes.txt, predicates.txt, predicate-matrix-binary.txt, and JPEGImages/ or AwA2-filenames.txt",
         "https://cvml.ista.ac.at/AwA2/",
     ),
-    "apy": Format(
-        "published.objects.read_apy",
+    "apy": Layout(
+        objects.read_apy,
         "attribute_data/, and the images of VOC2008/JPEGImages/ and ayahoo_test_images/",
         "https://vision.cs.uiuc.edu/attributes/",
     ),
-    "list": Format(
-        "tables.reader.read_lists",
+    "list": Layout(
+        reader.read_lists,
         "train_list.txt or train.txt, with val and test lists named alike, and their images",
         has_protocol=False,
     ),
-    "table": Format(
-        "tables.reader.read",
+    "table": Layout(
+        reader.read,
         "a table such as labels.csv, or the one that data.file names, and its images",
         has_protocol=False,
     ),
@@ -110,16 +109,8 @@ FORMATS = {
 _MATLAB_FORMATS = {"peta": "peta", "train_label": "pa100k", "market_attribute": "market", "RAP_annotation": "rap"}
 
 
-def choose_format(settings: DataSettings, root: Path) -> Format:
-    name = settings.format
-    if name == "auto":
-        name = _format_of(find_file(root, settings.file), settings) if settings.file else "table"
-    if name not in FORMATS:
-        raise AttrbankError(f"There is no data.format {name}.{nearest(name, FORMATS)}")
-    return FORMATS[name]
-
-
 def is_read_as_table(settings: DataSettings, file: Path) -> bool:
+    """Return whether `file` is read as a table, and not by the reader of a list or a published data set."""
     name = _format_of(file, settings) if settings.format == "auto" else settings.format
     return name in ("table", "demo")
 
@@ -132,25 +123,24 @@ def _format_of(file: Path, settings: DataSettings) -> str:
         fields = read_matlab(file)
         variable = next((name for name in _MATLAB_FORMATS if name in fields), None)
         if variable is None:
-            raise fields.fault(
-                "", f"has none of {', '.join(_MATLAB_FORMATS)}, so it is no label file that attrbank knows."
-            )
+            raise AttrbankError(f"{file} has none of {', '.join(_MATLAB_FORMATS)}, so it is no known label file.")
         is_rap2 = variable == "RAP_annotation" and "name" in fields.struct(variable)
         return "rap2" if is_rap2 else _MATLAB_FORMATS[variable]
     if suffix in (".txt", ".lst"):  # Excel saves tab-separated tables as .txt too; they start with a header
-        return "list" if is_list(stream_lines(file, settings.encoding)) else "table"
+        is_plain = find_format(LabelFile(file, settings.encoding)) is None
+        return "list" if is_plain and is_list(stream_lines(file, settings.encoding)) else "table"
     return "pickle" if suffix in (".pkl", ".pickle") else "table"
 
 
 def load_dataset(settings: DataSettings, root: Path, known: KnownImages | None = None) -> Dataset:
-    """`known` are the images of an earlier result, which need not be decoded again to find their copies."""
-    dataset, form = _read(settings, root)
+    """Read, check and split a data set. Images `known` from an earlier result are not decoded again."""
+    dataset, layout = _read(settings, root)
     if settings.metadata and not dataset.metadata:
         raise AttrbankError(f"data.metadata names columns of a table, and {settings.name} is not read from one.")
     if settings.unseen and dataset.classes is None and settings.format != "peta":
         raise AttrbankError("data.unseen needs labels with a class column, or the source sets of --dataset peta.")
     dataset = shaped(dataset, settings)
-    if settings.protocol == "published" or (settings.protocol == "auto" and form.has_protocol):
+    if settings.protocol == "published" or (settings.protocol == "auto" and layout.has_protocol):
         return finish_dataset(dataset, settings, None)
     check_labels(dataset, settings)
     dataset, files = with_hashes(dataset, known)
@@ -174,6 +164,7 @@ def check_labels(dataset: Dataset, settings: DataSettings) -> None:
 
 
 def finish_dataset(dataset: Dataset, settings: DataSettings, content: Content | None) -> Dataset:
+    """Complete the splits, and number the identities and classes."""
     dataset = complete_splits(dataset, settings, content)
     identities = None if dataset.identities is None else numbered_identities(dataset.identities)
     dataset = replace(dataset, identities=identities, people=_people(dataset), classes=_numbered(dataset.classes))
@@ -181,7 +172,7 @@ def finish_dataset(dataset: Dataset, settings: DataSettings, content: Content | 
 
 
 def shaped(dataset: Dataset, settings: DataSettings) -> Dataset:
-    """With the attributes and groups that the settings ask for."""
+    """Check the labels, and keep the attributes and groups that the settings ask for."""
     source = _source(dataset)
     if not len(dataset):
         raise AttrbankError(f"There are no images for the labels in {source}.")
@@ -202,20 +193,25 @@ def _source(dataset: Dataset) -> Path:
     return dataset.label_files[0] if dataset.label_files else dataset.root
 
 
-def _read(settings: DataSettings, root: Path) -> tuple[Dataset, Format]:
+def _read(settings: DataSettings, root: Path) -> tuple[Dataset, Layout]:
     if folder := named_folder(root, settings.file):
         is_own = settings.format in ("auto", "table", "list")  # other readers know their files by name
         settings = replace_settings(settings, file=str(label_file_in(folder, settings).absolute()) if is_own else None)
-    form = choose_format(settings, root)
-    if settings.partition and not form.has_partitions:
+    name = settings.format
+    if name == "auto":
+        name = _format_of(find_file(root, settings.file), settings) if settings.file else "table"
+    if name not in LAYOUTS:
+        raise AttrbankError(f"There is no data.format {name}.{nearest(name, LAYOUTS)}")
+    layout = LAYOUTS[name]
+    if settings.partition and not layout.has_partitions:
         raise AttrbankError(f"data.partition is {settings.partition}, but {settings.name} has only one partition, 0.")
     try:
-        return form.read(root, settings), form
+        return layout.read(root, settings), layout
     except MissingData as error:
-        published = f" It is published at {form.published}." if form.published else ""
+        published = f" It is published at {layout.published}." if layout.published else ""
         raise MissingData(
             f"Cannot find the {settings.name} data: {str(error) or f'there is no folder {root}'}. "
-            f"Expected {form.expected}.{published} Name its folder with --data (DATA= in make)."
+            f"Expected {layout.expected}.{published} Name its folder with --data (DATA= in make)."
         ) from None
 
 

@@ -1,10 +1,12 @@
 """Finding files: in folders, in the layouts that archives unpack to, and in another list of paths."""
 
 import os
+import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 
@@ -14,12 +16,18 @@ from attrbank.data.images import is_image_name, is_unread_image_name
 from attrbank.data.splits import split_in_name
 
 HIDDEN = (".", "__MACOSX")
+DEPTH = 4  # how far below a folder its files are sought
 
-DEPTH = 4
+# A label file in a folder of this kind has its images beside that folder.
+_LABEL_FOLDER = re.compile(r"anno(tations?)?|anns?|labels?|meta(data)?|splits?|lists?|csvs?", re.IGNORECASE)
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
+_NUMBERED = re.compile(r"(?:frame[_-]?)?0*(\d+)")
+
+Places = dict[Path, list[str]]  # by folder, the files that one name may mean
 
 
 def images_under(folder: Path) -> Iterator[Path]:
-    """The images among `files_under`. Those in formats that are not read are counted aloud."""
+    """Yield the images among `files_under`, and log those in formats that are not read."""
     unread = []
     for path in files_under(folder):
         if is_image_name(path.name):
@@ -30,13 +38,17 @@ def images_under(folder: Path) -> Iterator[Path]:
         log.warning(listing(f"Passing over {len(unread):,} images. Convert them to JPEG or PNG:", unread))
 
 
+def relative(path: Path, root: Path) -> str:
+    """Return `path` relative to `root`, with forward slashes. It may lead out of `root`."""
+    return Path(os.path.relpath(path, root)).as_posix()
+
+
 def files_under(folder: Path) -> Iterator[Path]:
-    """The files in a folder and below it, in order of name, without hidden ones. Linked folders are read once."""
+    """Yield the files at any depth in order of name, without hidden ones. Linked folders are read once."""
     trees = [folder.resolve()]
-    for parent, folders, names in os.walk(folder, onerror=_warn_of, followlinks=True):
-        shown = sorted(name for name in folders if not name.startswith(HIDDEN))
-        folders[:] = [name for name in shown if _is_new(Path(parent, name), trees)]
-        yield from (Path(parent, name) for name in sorted(names) if not name.startswith(HIDDEN))
+    for parent, folders, names in os.walk(folder, onerror=_warn_unreadable, followlinks=True):
+        folders[:] = [name for name in _visible(folders) if _is_new(Path(parent, name), trees)]
+        yield from (Path(parent, name) for name in _visible(names))
 
 
 def _is_new(folder: Path, trees: list[Path]) -> bool:
@@ -58,27 +70,29 @@ def _is_reached(folder: Path, tree: Path) -> bool:
     return folder.is_relative_to(tree) and not any(step.startswith(HIDDEN) for step in folder.relative_to(tree).parts)
 
 
-def _warn_of(error: OSError) -> None:
+def _warn_unreadable(error: OSError) -> None:
     if not isinstance(error, FileNotFoundError | NotADirectoryError):  # callers say so of a folder that is not there
         log.warning(f"Passing over the folder {error.filename}: {error.strerror}.")
 
 
-def folders_under(root: Path, depth: int = DEPTH) -> Iterator[Path]:
-    """`root` and the folders below it, shallowest first, without hidden ones and those that macOS adds."""
-    level = [root] if root.is_dir() else []
-    for _ in range(depth + 1):
-        yield from level
-        level = [child for folder in level for child in _subfolders(folder)]
+def walk(root: Path, enter: Callable[[Path], bool] = lambda _: True) -> Iterator[tuple[Path, list[str]]]:
+    """Yield `root` and the folders down to DEPTH, shallowest first, each with its files. Hidden names are skipped."""
+    queue = deque([(root, 0)] if root.is_dir() else [])
+    while queue:
+        folder, depth = queue.popleft()
+        _, folders, files = next(os.walk(folder), ("", [], []))
+        yield folder, _visible(files)
+        if depth < DEPTH:
+            queue.extend((folder / name, depth + 1) for name in _visible(folders) if enter(folder / name))
 
 
-def _subfolders(folder: Path) -> list[Path]:
-    _, names, _ = next(os.walk(folder), (None, [], None))
-    return [folder / name for name in sorted(names) if not name.startswith(HIDDEN)]
+def _visible(names: list[str]) -> list[str]:
+    return sorted(name for name in names if not name.startswith(HIDDEN))
 
 
 def search_file(root: Path, *names: str) -> Path | None:
-    """The shallowest file under `root` with one of these names, in any letter case."""
-    for folder in folders_under(root):
+    """Return the shallowest file under `root` with one of these names, in any letter case, or None."""
+    for folder, _ in walk(root):
         for spelt in map(Spelling(folder), names):
             if spelt and (folder / spelt).is_file():
                 return folder / spelt
@@ -86,7 +100,7 @@ def search_file(root: Path, *names: str) -> Path | None:
 
 
 def find_file(root: Path, stated: str | None, *names: str) -> Path:
-    """The file that `data.file` states, or else one with a usual name."""
+    """Return the file that `data.file` states, or else one with a usual name. Raise MissingData if there is none."""
     as_stated = [path for path in (root / stated, Path(stated)) if path.is_file()] if stated else []
     if as_stated:
         return as_stated[0]
@@ -99,7 +113,7 @@ def find_file(root: Path, stated: str | None, *names: str) -> Path:
 
 
 def image_paths(root: Path, names: Sequence[str], near: Path | None = None, split: int | None = None) -> list[str]:
-    """`names` as paths relative to `root`: under `near`, or if it holds none of a sample, under the folder that does.
+    """Return `names` relative to `root`: under `near`, or if it holds none of a sample, under the folder that does.
 
     Where no folder does, they are left under `near`, to be reported missing there. `split` is the names' own.
     """
@@ -110,8 +124,8 @@ def image_paths(root: Path, names: Sequence[str], near: Path | None = None, spli
         return sum(spelt is not None for spelt in map(Spelling(folder), sample))
 
     if not held(base):
-        counts = {folder: held(folder) for folder in folders_under(root)}
-        holders = of_split([folder for folder, count in counts.items() if count], root, split)
+        counts = {folder: held(folder) for folder, _ in walk(root)}
+        holders = _of_split([folder for folder, count in counts.items() if count], root, split)
         most = max((counts[folder] for folder in holders), default=0)
         best = [folder for folder in holders if counts[folder] == most]
         if len(best) > 1:
@@ -119,13 +133,111 @@ def image_paths(root: Path, names: Sequence[str], near: Path | None = None, spli
                 f"{sample[0]} and the other images are in both {best[0]} and {best[1]}. Name one with --data."
             )
         base = best[0] if best else base
-    prefix = Path(os.path.relpath(base, root)).as_posix()
+    prefix = relative(base, root)
     spelling = Spelling(base)
     spelt = (spelling(name) or name for name in names)
     return [name if prefix == "." or os.path.isabs(name) else f"{prefix}/{name}" for name in spelt]  # noqa: PTH117
 
 
-def of_split(folders: list[Path], root: Path, split: int | None) -> list[Path]:
+def locate_images(root: Path, names: Sequence[str], near: Path, split: int | None = None) -> list[str]:
+    """Return `names` as paths relative to `root`. One that is not found stays as written, to be reported missing.
+
+    Names may lack their extension, be paths of another machine or URLs, or have been changed by an upload.
+    """
+    paths = image_paths(root, names, near, split)
+    is_there = Spelling(root)
+    written = dict(zip(names, paths, strict=True))
+    missing = sum(is_there(path) is None for path in written.values())
+    if not missing or (missing < len(written) and any("/" in name for name in written)):
+        return paths
+    found = _relocated(list(written), search_root(root), split)
+    if len(found) <= len(written) - missing:
+        return paths
+    prefixes = {folder: relative(folder, root) + "/" for folder, _ in set(found.values())}
+    moved = {name: prefixes[folder].removeprefix("./") + file for name, (folder, file) in found.items()}
+    example = next(name for name in moved if moved[name] != written[name])
+    log.info(f"Found {len(moved):,} images by their file names, such as {example} at {root / moved[example]}.")
+    return [moved.get(name, path) for name, path in zip(names, paths, strict=True)]
+
+
+def search_root(root: Path) -> Path:
+    """Return the folder below which images are sought."""
+    return Path(os.path.normpath(root / "..")) if _LABEL_FOLDER.fullmatch(root.resolve().name) else root
+
+
+def _relocated(names: list[str], root: Path, split: int | None) -> dict[str, tuple[Path, str]]:
+    """The folder and file of each name. Names of one written folder are sought in one folder of the disk."""
+    index = _index(root)
+    by_folder: dict[str, dict[str, Places]] = defaultdict(dict)
+    for name in names if index else ():
+        written, _, last = _as_path(name).rpartition("/")
+        keys = (key := _folded(last), _UPLOAD_PREFIX.sub("", key), _number_key(key))
+        by_folder[written][name] = next(filter(None, map(index.get, keys)), {})
+    homes = {written: _home(written, places, root, split) for written, places in by_folder.items()}
+    claimed = {home for written, home in homes.items() if home and _shared_steps(written, home)}
+    found: dict[str, tuple[Path, str]] = {}
+    for written, places in by_folder.items():
+        home = homes[written]
+        if home is None or (home in claimed and not _shared_steps(written, home)):
+            continue  # cam1/7.jpg is missing, and cam2/7.jpg must not stand in for it
+        is_spread = len(by_folder) == 1 and all(len(where) <= 1 for where in places.values())
+        for name, where in places.items():
+            for folder in where if is_spread else where.keys() & {home}:
+                if len(where[folder]) > 1:
+                    raise AttrbankError(
+                        f"{name} could be {' or '.join(where[folder])} in {folder}. Give its full name."
+                    )
+                found[name] = (folder, where[folder][0])
+    _refuse_shared_files(found)
+    return found
+
+
+def _index(root: Path) -> dict[str, Places]:
+    index: dict[str, Places] = {}
+    for folder, files in walk(root):
+        for file in filter(is_image_name, files):
+            stem = _folded(file).rpartition(".")[0]
+            for key in {_folded(file), stem, _number_key(stem)}:
+                index.setdefault(key, {}).setdefault(folder, []).append(file)
+    return index
+
+
+def _as_path(name: str) -> str:
+    """The path within a URL, such as Label Studio's /data/local-files/?d=images/a.jpg."""
+    if "?d=" in name:
+        return unquote(name.partition("?d=")[2])
+    return unquote(name.partition("?")[0]) if "://" in name or name.startswith("/data/upload/") else name
+
+
+def _number_key(stem: str) -> str:
+    """Equal for 7, 007 and frame_000007, since spreadsheets drop zeros and videos give only numbers."""
+    return f"/{numbered[1]}" if (numbered := _NUMBERED.fullmatch(stem)) else stem
+
+
+def _home(written: str, places: dict[str, Places], root: Path, split: int | None) -> Path | None:
+    """The folder whose path ends most like the written one, and of those the one with most of its names."""
+    held = Counter(folder for where in places.values() for folder in where)
+    merits = {folder: (_shared_steps(written, folder), held[folder]) for folder in _of_split(list(held), root, split)}
+    most = max(merits.values(), default=None)
+    best = [folder for folder, merit in merits.items() if merit == most]
+    if len(best) > 1 and (name := next((n for n, where in places.items() if len(where.keys() & best) > 1), None)):
+        raise AttrbankError(f"{name} and other images are in both {best[0]} and {best[1]}. Name one with --data.")
+    return best[0] if best else None
+
+
+def _shared_steps(written: str, folder: Path) -> int:
+    endings = [_folded(written).split("/")[::-1], [_folded(step) for step in folder.absolute().parts[::-1]]]
+    return len(os.path.commonprefix(endings))  # noqa: RUF071
+
+
+def _refuse_shared_files(found: dict[str, tuple[Path, str]]) -> None:
+    first: dict[tuple[Path, str], str] = {}
+    for name, (folder, file) in found.items():
+        if first.setdefault((folder, file), name) != name:
+            raise AttrbankError(f"{first[folder, file]} and {name} would both be {folder / file}. Correct their paths.")
+
+
+def _of_split(folders: list[Path], root: Path, split: int | None) -> list[Path]:
     """Without the folders of other splits, if one is named for this split: train/ and test/ may each have a 1.jpg."""
     named = [split_in_name(os.path.relpath(folder, root)) for folder in folders]
     if split is None or split not in named:
@@ -137,7 +249,7 @@ class MissingData(AttrbankError):
     """A reader did not find its files. `load_dataset` adds what was expected and where it is published."""
 
 
-def folded(name: str) -> str:
+def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -161,8 +273,8 @@ class Spelling:
         if name in entries:
             return prefix + name
         if entries and not by_folded:
-            by_folded.update({folded(entry): entry for entry in sorted(entries)})
-        return prefix + by_folded[folded(name)] if folded(name) in by_folded else None
+            by_folded.update({_folded(entry): entry for entry in sorted(entries)})
+        return prefix + by_folded[_folded(name)] if _folded(name) in by_folded else None
 
 
 def _entries(folder: Path) -> list[str]:
@@ -173,6 +285,8 @@ def _entries(folder: Path) -> list[str]:
 
 
 class PathIndex:
+    """A list of paths in which others are looked up by how they end."""
+
     def __init__(self, known: Sequence[str]) -> None:
         self.whole: dict[str, list[int]] = defaultdict(list)
         self.endings: dict[str, list[int]] = defaultdict(list)
@@ -182,7 +296,7 @@ class PathIndex:
                 self.endings[ending].append(index)
 
     def find(self, path: str) -> list[int]:
-        """The known paths that equal `path`, or else end in it, or else are the longest ending of it."""
+        """Return the known paths that equal `path`, or else end in it, or else are its longest ending."""
         endings = _endings(path)
         candidates = [self.whole.get(endings[0]), self.endings.get(endings[0]), *map(self.whole.get, endings[1:])]
         return next(filter(None, candidates), [])
@@ -207,8 +321,8 @@ class PathIndex:
 
 
 def path_steps(path: str) -> list[str]:
-    """Its folders and name, as they compare."""
-    return [step for step in folded(path).replace("\\", "/").split("/") if step not in ("", ".", "..")]
+    """Return a path's folders and name, normalised for comparison."""
+    return [step for step in _folded(path).replace("\\", "/").split("/") if step not in ("", ".", "..")]
 
 
 def _endings(path: str) -> list[str]:
@@ -217,4 +331,5 @@ def _endings(path: str) -> list[str]:
 
 
 def without_extension(path: str) -> str:
+    """Return an image's path without its extension."""
     return path.rpartition(".")[0] if is_image_name(path) else path

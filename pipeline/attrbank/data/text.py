@@ -11,14 +11,13 @@ MAX_ROWS = 10_000_000
 MAX_ATTRIBUTES = 4096
 MAX_LABELS = 1_000_000_000
 MAX_FILE_BYTES = 2_000_000_000
-MAX_EXPANSION = 100  # real workbooks unpack to some ten times their size
-SMALL_UNPACKED_BYTES = 10_000_000  # below which any expansion is harmless
 
 USUAL_ENCODINGS = ["utf-8", "windows-1252"]  # the second is that of Excel's CSV in western languages
 DECODED_AT_ONCE, PIECE_LENGTH = 2**25, 2**20
 
 
 def check_size(file: Path, rows: int, attributes: int) -> None:
+    """Refuse a file with more rows, attributes or labels than the limits."""
     for count, limit, what in (
         (rows, MAX_ROWS, "rows"),
         (attributes, MAX_ATTRIBUTES, "attributes"),
@@ -29,11 +28,13 @@ def check_size(file: Path, rows: int, attributes: int) -> None:
 
 
 def check_file_size(file: Path) -> None:
+    """Refuse a label file of more bytes than the limit."""
     if (size := file.stat().st_size) > MAX_FILE_BYTES:
         raise AttrbankError(f"{file} has {size:,} bytes, and the limit for a label file is {MAX_FILE_BYTES:,}.")
 
 
 def read_text(file: Path, encoding: str = "utf-8") -> str:
+    """Read a whole text file within the limits."""
     check_file_size(file)
     text = _decoded(file.read_bytes(), file, encoding)
     check_size(file, text.count("\n") - 1, 0)
@@ -41,17 +42,18 @@ def read_text(file: Path, encoding: str = "utf-8") -> str:
 
 
 def numbered_lines(file: Path, encoding: str = "utf-8") -> list[tuple[int, str]]:
-    """The lines that are not blank, trimmed, with their numbers from 1."""
+    """Return the lines that are not blank, stripped, with their numbers from 1."""
     lines = enumerate(map(str.strip, io.StringIO(read_text(file, encoding), newline=None)), 1)
     return [(number, line) for number, line in lines if line]
 
 
 def read_lines(file: Path, encoding: str = "utf-8") -> list[str]:
+    """Return the lines that are not blank, stripped."""
     return [line for _, line in numbered_lines(file, encoding)]
 
 
 def stream_lines(file: Path, encoding: str = "utf-8") -> Iterator[str]:
-    """As `read_lines`, for a file of any length."""
+    """Yield the lines that are not blank, stripped, from a file of any length."""
     rest = ""
     for piece in text_pieces(file, encoding):
         *lines, rest = (rest + piece).replace("\r", "\n").split("\n")
@@ -61,7 +63,7 @@ def stream_lines(file: Path, encoding: str = "utf-8") -> Iterator[str]:
 
 
 def text_pieces(file: Path, encoding: str) -> Iterator[str]:
-    """The file's text, a little at a time."""
+    """Yield a file's text a piece at a time."""
     with file.open("rb") as stream:
         while content := stream.read(DECODED_AT_ONCE) + stream.readline():
             text = _decoded(content, file, encoding)

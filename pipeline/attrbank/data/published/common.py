@@ -60,14 +60,6 @@ def groups_in_names(attributes: Sequence[str]) -> dict[str, list[str]]:
     return groups_by_prefix(attributes, f".+?(?={GROUP_MARK})")
 
 
-def groups_by_count(attributes: Sequence[str], sizes: Mapping[str, int]) -> dict[str, list[str]]:
-    """Consecutive attributes as groups of these sizes; none if there are too few attributes."""
-    if len(attributes) < sum(sizes.values()):
-        return {}
-    names = iter(attributes)
-    return {group: [next(names) for _ in range(size)] for group, size in sizes.items()}
-
-
 @dataclass(frozen=True)
 class Fields:
     """A struct of a label file."""

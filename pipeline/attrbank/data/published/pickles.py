@@ -62,15 +62,10 @@ class _Unpickler(pickle.Unpickler):
         return _ALLOWED[key]
 
 
-def read(root: Path, settings: DataSettings) -> Dataset:
-    fields = load_pickle(find_file(root, settings.file, "dataset_all.pkl", "dataset.pkl"))
-    dataset = every_image(fields, root, settings)
-    return with_partition(dataset, _partition(fields.struct("partition"), len(dataset), settings.partition))
-
-
-def every_image(fields: Fields, root: Path, settings: DataSettings) -> Dataset:
-    """The pickle's images and labels, before any partition."""
-    file = fields.file
+def read(root: Path, settings: DataSettings, partitioned: bool = True) -> Dataset:
+    """Read the images of a pickle's partition, or all of them without splits."""
+    file = find_file(root, settings.file, "dataset_all.pkl", "dataset.pkl")
+    fields = _load_pickle(file)
     images = [name.replace("\\", "/") for name in fields.names("image_name")]
     names = fields.names("attributes" if "attributes" in fields and "attr_name" not in fields else "attr_name")
     values = fields.matrix("label", len(images), len(names))
@@ -79,10 +74,13 @@ def every_image(fields: Fields, root: Path, settings: DataSettings) -> Dataset:
         columns = fields.struct("label_idx").indices("eval", len(names), first=0).tolist()
     attributes = [names[column] for column in columns]
     labels = labels_with_uncertain(values[:, columns], attributes, file, settings)
-    return Dataset(root, image_paths(root, images, file.parent), labels, attributes, label_files=[file])
+    dataset = Dataset(root, image_paths(root, images, file.parent), labels, attributes, label_files=[file])
+    if not partitioned:
+        return dataset
+    return with_partition(dataset, _partition(fields.struct("partition"), len(dataset), settings.partition))
 
 
-def load_pickle(file: Path) -> Fields:
+def _load_pickle(file: Path) -> Fields:
     check_file_size(file)
     with file.open("rb") as stream:
         try:

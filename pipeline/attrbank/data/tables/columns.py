@@ -12,44 +12,18 @@ from attrbank.data.tables.codings import UNKNOWN_WORDS, WORDS, cell_label
 from attrbank.data.tables.sheets import Column, Sheet, plain_name
 from attrbank.settings.schema import DataSettings
 
-# As `plain_name` gives them, the likeliest first.
+# As `plain_name` returns them, the likeliest first.
 ROLE_NAMES = {
     "image": (
-        "image",
-        "imagepath",
-        "imagename",
-        "imagefile",
-        "imagefilename",
-        "images",
-        "img",
-        "imgpath",
-        "imgname",
-        "imgfile",
-        "filename",
-        "filepath",
-        "file",
-        "path",
-        "photo",
-        "picture",
-        "imageid",
-        "imgid",
-        "imageindex",
-        "imageurl",
-        "fname",
+        *("image", "imagepath", "imagename", "imagefile", "imagefilename", "images"),
+        *("img", "imgpath", "imgname", "imgfile"),
+        *("filename", "filepath", "file", "path", "photo", "picture"),
+        *("imageid", "imgid", "imageindex", "imageurl", "fname"),
     ),
     "split": ("split", "subset", "partition", "set", "phase", "datasplit", "datasetsplit"),
     "identity": (
-        "identity",
-        "identityid",
-        "personid",
-        "pid",
-        "pedestrianid",
-        "subjectid",
-        "trackid",
-        "track",
-        "person",
-        "subject",
-        "id",
+        *("identity", "identityid", "personid", "pid", "pedestrianid", "subjectid"),
+        *("trackid", "track", "person", "subject", "id"),
     ),
     "class": ("class", "classname", "classid"),
 }
@@ -61,6 +35,11 @@ EVERYDAY_WORDS = frozenset(
 GROUP_MARK = "::"
 STRAY_MARKS = " .,;:!*'\"`´‘’“”"
 _SPREADSHEET_ERROR = re.compile(r"#[a-z/0]+[!?]")
+
+
+def key_names(settings: DataSettings) -> frozenset[str]:
+    """Return the plain names of image and identity columns, by which a header is recognised."""
+    return KEY_NAMES | {plain_name(name) for name in (settings.image_column, settings.identity_column) if name}
 
 
 def named_column(sheet: Sheet, name: str, setting: str) -> Column:

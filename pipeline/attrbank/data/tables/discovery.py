@@ -15,10 +15,11 @@ from attrbank.core.labels import EXCLUDED, SPLITS, TEST, TRAIN, UNUSED, VAL
 from attrbank.core.log import log
 from attrbank.data.dataset import Dataset
 from attrbank.data.images import IMAGE_SUFFIXES
-from attrbank.data.paths import DEPTH, HIDDEN, PathIndex, Spelling, without_extension
+from attrbank.data.paths import DEPTH, PathIndex, Spelling, walk, without_extension
 from attrbank.data.splits import SPLIT_NAMES, flagged_splits, split_in_name
 from attrbank.data.tables.codings import cell_label
-from attrbank.data.tables.columns import KEY_NAMES, canonical_key, is_binary
+from attrbank.data.tables.columns import canonical_key, is_binary, key_names
+from attrbank.data.tables.formats.registry import formats_for
 from attrbank.data.tables.sheets import Column, Sheet, plain_name
 from attrbank.data.text import stream_lines
 from attrbank.settings.schema import DataSettings
@@ -28,7 +29,7 @@ NUMBERED = {str(code): code for code in range(len(SPLITS))}
 WAY_OUT = "To split by seed instead, set data.find_splits=false."
 
 BINARY_SUFFIXES = (".xlsx", ".xlsm", ".parquet", ".mat", ".pkl", ".pickle", ".xls", ".ods")
-TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".lst", ".json", ".jsonl", ".ndjson", ".xml")
+TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".lst")
 START_BYTES = 2**16
 _TRAIN = re.compile(r"train(ing|[_-]?val)?", re.IGNORECASE)
 _NO_LABELS = re.compile(r"readme|licen[cs]e|.*submission|.*prediction|~\$", re.IGNORECASE)
@@ -36,7 +37,7 @@ _JSON_KEYS = re.compile(r'"(annotations|images|categories|data_list|metainfo)"\s
 
 
 def flag_column(sheet: Sheet, settings: DataSettings) -> Column | None:
-    """A column of yes and no that marks a split, such as is_valid. `train` may also be a thing in the picture."""
+    """Find a yes/no column that marks a split, such as is_valid. `train` may also be a thing in the picture."""
     named = [*settings.ignore_columns, *settings.metadata, *settings.attribute_columns, *settings.categorical]
     named += settings.attributes if isinstance(settings.attributes, list) else []
     flags: list[Column] = []
@@ -57,7 +58,7 @@ def flag_column(sheet: Sheet, settings: DataSettings) -> Column | None:
 
 
 def split_of_column(sheet: Sheet, column: Column, stated: bool) -> np.ndarray:
-    """From names of splits, from 0, 1 and 2, or from yes and no under a name that says of which split."""
+    """Read splits from their names, from 0, 1 and 2, or from yes and no in a column named for a split."""
     advice = f"To split by seed instead, add {column.name!r} to data.ignore_columns."
     if (flagged := flagged_splits(column.name)) and is_binary(column):
         unknown = [cell_label(value, "0/1") not in (0, 1) for value in column.values]
@@ -78,8 +79,8 @@ def split_of_column(sheet: Sheet, column: Column, stated: bool) -> np.ndarray:
 
 
 def with_found_splits(dataset: Dataset, encoding: str) -> Dataset:
-    """With the splits that lists beside the label file give, or else the images' folders."""
-    lists = [file for file in sorted(dataset.label_files[0].parent.iterdir()) if is_split_list(file, encoding)]
+    """Add the splits that lists beside the label file define, or else those of the images' folders."""
+    lists = [file for file in sorted(dataset.label_files[0].parent.iterdir()) if _is_split_list(file, encoding)]
     lists = [file for file in lists if not any(file.samefile(own) for own in dataset.label_files)]
     if any(file.stem.casefold() == "train" for file in lists):
         lists = [file for file in lists if file.stem.casefold() != "trainval"]
@@ -90,7 +91,7 @@ def with_found_splits(dataset: Dataset, encoding: str) -> Dataset:
     return replace(dataset, split=_from_folders(dataset.images))
 
 
-def is_split_list(file: Path, encoding: str) -> bool:
+def _is_split_list(file: Path, encoding: str) -> bool:
     """Whether a file holds one split's images and no more, as train.txt may, or each image's split."""
     is_partition = bool(re.search("partition|split", file.stem, re.IGNORECASE))
     is_named = is_partition or file.stem.casefold().removesuffix("_list") in SPLIT_NAMES
@@ -150,7 +151,7 @@ def _answers(column: Column) -> np.ndarray:
 
 
 def named_folder(root: Path, stated: str | None) -> Path | None:
-    """The folder that `data.file` names, if it names one. A result from elsewhere keeps only the folder's name."""
+    """Return the folder that `data.file` names, if any. A result from elsewhere keeps only the folder's name."""
     if not stated or (root / stated).is_file():
         return None
     if (root / stated).is_dir():
@@ -159,13 +160,13 @@ def named_folder(root: Path, stated: str | None) -> Path | None:
 
 
 def has_label_file(folder: Path, settings: DataSettings) -> bool:
-    return any(_may_hold_labels(file, settings) for file in _files_under(folder))
+    """Return whether `folder` or one below it has a label file."""
+    return any(_label_files(folder, settings))
 
 
 def label_file_in(folder: Path, settings: DataSettings) -> Path:
-    """The one label file in `folder`, or the training split's where there is one for each split."""
-    files = [file for file in _files_under(folder) if _may_hold_labels(file, settings)]
-    files = [file for file in files if file.name not in (settings.image_list, settings.names_file)]
+    """Return the one label file in `folder`, or the training split's if each split has one."""
+    files = [f for f in _label_files(folder, settings) if f.name not in (settings.image_list, settings.names_file)]
     others = set()
     for file in files:
         by_split = split_files(file)
@@ -186,7 +187,7 @@ def label_file_in(folder: Path, settings: DataSettings) -> Path:
 
 
 def split_files(file: Path) -> dict[int, Path]:
-    """By split: the file, and those whose path is the same but for val or test in place of train."""
+    """Return by split the file and those whose path is the same but for val or test in place of train."""
     whole = Path(os.path.abspath(file))  # noqa: PTH100 (links stay as they are)
     for steps in range(1, min(len(whole.parts), 4)):
         base, ending = whole.parents[steps - 1], "/".join(whole.parts[-steps:])
@@ -206,19 +207,19 @@ def split_files(file: Path) -> dict[int, Path]:
     return {TRAIN: file}
 
 
-def _files_under(folder: Path) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder):
-        is_deepest = len(Path(parent).relative_to(folder).parts) == DEPTH
-        is_result = MANIFEST in names and Path(parent) != folder
-        kept = [name for name in sorted(folders) if not name.startswith(HIDDEN) and name != "cache"]
-        folders[:] = [] if is_deepest or is_result else kept
-        for name in () if is_result else sorted(names):
-            if name.lower().endswith(BINARY_SUFFIXES + TEXT_SUFFIXES) and not name.startswith(HIDDEN):
-                yield Path(parent, name)
+def _label_files(folder: Path, settings: DataSettings) -> Iterator[Path]:
+    def is_searched(below: Path) -> bool:
+        return not (below.is_symlink() or below.name == "cache" or os.path.isfile(below / MANIFEST))  # noqa: PTH113
+
+    for parent, names in walk(folder, is_searched):
+        for name in names:
+            is_readable = name.lower().endswith(BINARY_SUFFIXES + TEXT_SUFFIXES) or formats_for(name)
+            if is_readable and _may_hold_labels(parent / name, settings):
+                yield parent / name
 
 
 def _may_hold_labels(file: Path, settings: DataSettings) -> bool:
-    """By its start alone, since a folder may have a text file for each image."""
+    """Judge a file by its start alone, since a folder may have a text file for each image."""
     suffix = file.suffix.lower()
     if _NO_LABELS.match(file.name):
         return False
@@ -226,12 +227,13 @@ def _may_hold_labels(file: Path, settings: DataSettings) -> bool:
         return True
     with file.open("rb") as stream:
         start = stream.read(START_BYTES).replace(b"\0", b"").decode("latin-1").lower()  # only ASCII is sought
-    if suffix == ".xml":
-        return "<annotations" in start
+    markers = [form.marker for form in formats_for(file.name)]
+    is_marked = any(marker and marker in start for marker in markers)
+    if is_marked or (markers and all(markers)):
+        return is_marked
     names_images = any(ending in start for ending in IMAGE_SUFFIXES)
     if suffix == ".json":
         return names_images or len(start) == START_BYTES or len(set(_JSON_KEYS.findall(start))) > 1
-    keys = KEY_NAMES | {plain_name(name) for name in (settings.image_column, settings.identity_column) if name}
     cells = [*re.split(r'[,;\t|\r\n"]', start[:4096]), *start.split(maxsplit=1)[:1]]
-    has_header = not keys.isdisjoint(map(plain_name, cells))
-    return (names_images or has_header) and not is_split_list(file, settings.encoding)
+    has_header = not key_names(settings).isdisjoint(map(plain_name, cells))
+    return (names_images or has_header) and not _is_split_list(file, settings.encoding)

@@ -10,12 +10,11 @@ from msgspec.structs import replace as replace_settings
 from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.log import log
 from attrbank.data.dataset import Dataset
-from attrbank.data.paths import find_file, images_under
+from attrbank.data.paths import find_file, images_under, locate_images
 from attrbank.data.splits import split_in_name
 from attrbank.data.tables.columns import canonical_key, find_roles, image_names, keys_of
 from attrbank.data.tables.discovery import split_of_column
 from attrbank.data.tables.formats.registry import read_rows
-from attrbank.data.tables.relocate import located
 from attrbank.data.tables.sheets import Column, Sheet
 from attrbank.settings.schema import DataSettings
 
@@ -52,7 +51,7 @@ def _from_image_list(people: Dataset, row_of: dict[str, int], file: Path, settin
     wrong = [canonical_key(value) not in row_of for value in roles["identity"].values]
     listed.refuse(listed.problems(roles["identity"], wrong, f"an identity of {people.label_files[0].name}"))
     dataset = people.take_images(np.array([row_of[key] for key in keys_of(roles["identity"])]))
-    images = located(people.root, image_names(listed, roles["image"]), file.parent)
+    images = locate_images(people.root, image_names(listed, roles["image"]), file.parent)
     split = split_of_column(listed, roles["split"], bool(settings.split_column)) if "split" in roles else dataset.split
     return replace(dataset, images=images, split=split, label_files=[*people.label_files, file])
 

@@ -13,18 +13,17 @@ from attrbank.core.labels import SPLITS, TRAIN, has_label
 from attrbank.core.log import log
 from attrbank.data.copies import numbered
 from attrbank.data.dataset import Dataset
-from attrbank.data.paths import find_file
+from attrbank.data.paths import find_file, locate_images
 from attrbank.data.published.common import groups_in_names
 from attrbank.data.splits import split_in_name
 from attrbank.data.tables.attributes import FoundLabels, LabelColumns
 from attrbank.data.tables.columns import ROLE_NAMES, canonical_key, frame_column, frame_numbers, keys_of
 from attrbank.data.tables.columns import image_names as image_names
 from attrbank.data.tables.discovery import split_files, split_of_column, with_found_splits
-from attrbank.data.tables.formats import lists
 from attrbank.data.tables.formats.lists import listed_path as listed_path
+from attrbank.data.tables.formats.lists import read_list
 from attrbank.data.tables.formats.registry import read_rows
 from attrbank.data.tables.identities import spread_over_images
-from attrbank.data.tables.relocate import located
 from attrbank.data.tables.roles import Roles, assign_roles
 from attrbank.data.tables.sheets import Column, Sheet, plain_name
 from attrbank.data.text import read_lines
@@ -243,12 +242,12 @@ def _with_videos(dataset: Dataset, roles: Roles) -> Dataset:
 
 def _located(dataset: Dataset, sheet: Sheet, file_splits: list[int]) -> list[str]:
     if sheet.origins is None:
-        return located(dataset.root, dataset.images, sheet.file.parent, split_in_name(sheet.file.stem))
+        return locate_images(dataset.root, dataset.images, sheet.file.parent, split_in_name(sheet.file.stem))
     ends = np.cumsum(np.bincount(sheet.origins)).tolist()
     return [
         path
         for file, split, start, end in zip(sheet.parts, file_splits, [0, *ends], ends, strict=False)
-        for path in located(dataset.root, dataset.images[start:end], file.parent, split)
+        for path in locate_images(dataset.root, dataset.images[start:end], file.parent, split)
     ]
 
 
@@ -316,6 +315,6 @@ def read_lists(root: Path, settings: DataSettings) -> Dataset:
     file = find_file(root, settings.file, *USUAL_LISTS)
     names_files = [find_file(root, settings.names_file)] if settings.names_file else []
     names = read_lines(names_files[0], settings.encoding) if names_files else None
-    dataset = read_with_siblings(file, root, settings, lambda part: lists.read(part, settings.encoding, names))
+    dataset = read_with_siblings(file, root, settings, lambda part: read_list(part, settings.encoding, names))
     groups = {name: dataset.groups[name] for name in dataset.exclusive}
     return replace(dataset, groups=groups, label_files=dataset.label_files + names_files)

@@ -8,7 +8,7 @@ import warnings
 import zipfile
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, count, islice
 from pathlib import Path
@@ -19,19 +19,14 @@ import numpy as np
 from attrbank.core.errors import SHOWN_PROBLEMS, AttrbankError, listing, needs_extra
 from attrbank.data.images import is_image_name
 from attrbank.data.tables.codings import as_number
-from attrbank.data.text import (
-    MAX_EXPANSION,
-    MAX_FILE_BYTES,
-    SMALL_UNPACKED_BYTES,
-    check_file_size,
-    check_size,
-    read_text,
-)
+from attrbank.data.text import MAX_FILE_BYTES, check_file_size, check_size, read_text
 from attrbank.store.spreadsheet import from_text
 
+MAX_EXPANSION = 100  # real workbooks unpack to some ten times their size
+SMALL_UNPACKED_BYTES = 10_000_000  # below which any expansion is harmless
 EXCEL_ROWS = 1_048_576
 EXCEL_CELL_LENGTH = 32_767
-ADVICE = "If it is a real table, save it as CSV."
+SAVE_AS_CSV = "If it is a real table, save it as CSV."
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".xlsx", ".xlsm", ".parquet")
 SEPARATORS = ",;\t|"
@@ -41,87 +36,9 @@ CHECKED_EVERY = 1024  # rows
 Row = tuple[int, Sequence[str]]  # its number as the user's program shows it, and its cells
 
 
-def separated_rows(file: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row's line number and cells. A quote that would swallow the rows below it is refused."""
-    spanned: list[str] = []  # the lines of the row being read
-
-    def lines() -> Iterator[str]:
-        for line in re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text):
-            spanned.append(line[0])
-            if len(spanned) > 1 and _is_another_row(spanned[0], line[0], separator):
-                raise AttrbankError(
-                    f'{file}, row {reader.line_num - len(spanned) + 2}: a quote (") opens a cell and is not closed, '
-                    "so the rows below would become part of that cell. Remove it, or close it."
-                )
-            yield line[0]
-
-    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True)
-    for cells in reader:
-        yield reader.line_num, cells
-        spanned.clear()
-
-
-def _is_another_row(first: str, later: str, separator: str) -> bool:
-    """Whether a later line within a quoted cell has the shape of the first, unlike the second line of a remark."""
-    above, below = (re.sub(r'"[^"]*"', _as_one_cell(separator), line).split(separator) for line in (first, later))
-    if len(above) < 2 or len(below) < 2:
-        return False
-    if any(map(_names_an_image, above)):
-        return len(below) >= len(above) and any(map(_names_an_image, below))
-    return len(below) == len(above)
-
-
-def _as_one_cell(separator: str) -> Callable[[re.Match[str]], str]:
-    return lambda quoted: quoted[0].replace(separator, " ")
-
-
-def _names_an_image(cell: str) -> bool:
-    return is_image_name(cell.strip().strip('"'))
-
-
-def worksheets(file: Path, wanted: str | None) -> dict[str, Iterator[tuple[int, list[str]]]]:
-    """Each sheet's rows, or those of the `wanted` one, as their number and cells."""
-    from openpyxl import load_workbook  # which parses with defusedxml, and so refuses entities
-
-    most_cells = max(_unpacked_size(file), SMALL_UNPACKED_BYTES)
-    with warnings.catch_warnings(action="ignore"):  # about styles and validations, which are not read
-        book = load_workbook(io.BytesIO(file.read_bytes()), read_only=True, data_only=True)
-    if wanted is not None and wanted not in book.sheetnames:
-        raise AttrbankError(f"{file} has no sheet {wanted!r}. It has: {', '.join(book.sheetnames)}.")
-    sheets = book.worksheets if wanted is None else [book[wanted]]
-    return {sheet.title: _rows(file, sheet, most_cells // len(sheets)) for sheet in sheets}
-
-
-def _unpacked_size(file: Path) -> int:
-    """As the archive declares it. zipfile gives no more than that."""
-    with zipfile.ZipFile(file) as archive:
-        parts = archive.infolist()
-    inflated = sum(part.file_size for part in parts if part.file_size > MAX_EXPANSION * part.compress_size)
-    total = sum(part.file_size for part in parts)
-    if inflated > SMALL_UNPACKED_BYTES or total > MAX_FILE_BYTES:
-        raise AttrbankError(
-            f"{file} unpacks to {total:,} bytes. The limit is {MAX_EXPANSION} times its size, "
-            f"and {MAX_FILE_BYTES:,} bytes. {ADVICE}"
-        )
-    return total
-
-
-def _rows(file: Path, sheet: Any, most_cells: int) -> Iterator[tuple[int, list[str]]]:
-    """One far cell costs a few bytes, and makes openpyxl fill in every empty cell and row before it."""
-    sheet.reset_dimensions()  # some programs record a wrong size
-    for number, values in enumerate(sheet.values, 1):
-        most_cells -= len(values)
-        if most_cells < 0 or number > EXCEL_ROWS:
-            raise AttrbankError(f"{file} spans more cells than the limit for a workbook of its size. {ADVICE}")
-        cells = ["" if value is None else str(value) for value in values]
-        if max(map(len, cells), default=0) > EXCEL_CELL_LENGTH:
-            raise AttrbankError(f"{file}, row {number}: a cell is over the limit of {EXCEL_CELL_LENGTH:,} characters.")
-        yield number, cells
-
-
 @dataclass(frozen=True)
 class Column:
-    """Each distinct text once, so that a million rows are interpreted as a handful of values."""
+    """A column that stores each distinct text once, so that a million rows are interpreted as a few values."""
 
     name: str
     position: int
@@ -144,6 +61,8 @@ class Column:
 
 @dataclass(frozen=True)
 class Sheet:
+    """The cells of a label file as text, whatever its format."""
+
     file: Path
     columns: list[Column]
     row_numbers: np.ndarray
@@ -164,7 +83,7 @@ class Sheet:
         return replace(self, columns=columns, row_numbers=self.row_numbers[rows], origins=origins)
 
     def problems(self, column: Column, wrong: Sequence[bool], expected: str) -> list[str]:
-        """The first cells of `column` that hold one of the values marked `wrong`."""
+        """Describe the first cells of `column` that hold one of the values marked `wrong`."""
         rows = np.flatnonzero(np.array(wrong, bool)[column.codes])[:SHOWN_PROBLEMS]
         found = [column.values[column.codes[row]] for row in rows]
         return [
@@ -173,6 +92,7 @@ class Sheet:
         ]
 
     def refuse(self, problems: list[str], advice: str = "") -> None:
+        """Raise an error that lists `problems`, if there are any."""
         if problems:
             raise AttrbankError(listing(f"{self.file} cannot be read:", problems) + (f"\n{advice}" if advice else ""))
 
@@ -182,20 +102,24 @@ def _shown(text: str) -> str:
 
 
 def plain_name(name: str) -> str:
-    """A column's name without letter case, spaces and punctuation."""
+    """Return a column's name without letter case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", name.casefold())
 
 
 def read_sheet(file: Path, key_names: Collection[str], encoding: str = "utf-8", sheet: str | None = None) -> Sheet:
-    """The table in `file`. A header is told from a title by having a column with one of the plain `key_names`."""
+    """Read a table. Its header is told from a title by a column with one of the plain `key_names`."""
     check_file_size(file)
     suffix = file.suffix.lower()
     try:
         if suffix == ".parquet":
             rows = _parquet_rows(file)
-            return sheet_of_rows(file, next(rows)[1], rows, ragged=False)
+            return sheet_of_rows(file, next(rows)[1], rows)
         in_workbook = suffix in (".xlsx", ".xlsm")
-        readings = worksheets(file, sheet) if in_workbook else _separated(file, encoding)
+        if in_workbook:
+            readings = _worksheets(file, sheet)
+        else:
+            text = read_text(file, encoding)
+            readings = {separator: _separated_rows(file, text, separator) for separator in SEPARATORS}
         found = {name: _find_header(rows, key_names) for name, rows in readings.items()}
         best = max(found, key=lambda name: found[name][0])
         if in_workbook and len(tables := [name for name in found if found[name][0][0]]) > 1:
@@ -210,11 +134,6 @@ def read_sheet(file: Path, key_names: Collection[str], encoding: str = "utf-8", 
         raise
     except Exception as error:  # csv, openpyxl and pyarrow each fail on a damaged file in their own ways
         raise AttrbankError(f"{file} cannot be read as {suffix or 'a table'}: {error}") from error
-
-
-def _separated(file: Path, encoding: str) -> dict[str, Iterator[Row]]:
-    text = read_text(file, encoding)
-    return {separator: separated_rows(file, text, separator) for separator in SEPARATORS}
 
 
 def _parquet_rows(file: Path) -> Iterator[Row]:
@@ -236,6 +155,7 @@ def _text(value: Any) -> str:
 
 
 def cleaned(text: str) -> str:
+    """Strip a cell of blanks and of the apostrophe that guards a formula."""
     return from_text(text.strip(" \t\r\n\xa0\u200b\ufeff"))
 
 
@@ -259,8 +179,10 @@ def _find_header(
     return best, start[below - 1][1] if below else [], chain(start[below:], rows)
 
 
-def sheet_of_rows(file: Path, header: Sequence[str], rows: Iterator[Row], ragged: bool) -> Sheet:
-    """With `ragged`, cells keep their columns by themselves, so rows may be of any length."""
+def sheet_of_rows(
+    file: Path, header: Sequence[str], rows: Iterator[Row], ragged: bool = False, roles: Sequence[str] = ()
+) -> Sheet:
+    """Build a sheet from numbered rows, which may differ in length if `ragged`. `roles` are by position."""
     names = [unicodedata.normalize("NFC", cleaned(name)) for name in header]
     while names and not names[-1]:
         names.pop()
@@ -289,7 +211,8 @@ def sheet_of_rows(file: Path, header: Sequence[str], rows: Iterator[Row], ragged
     for position, name in enumerate(names):
         distinct, codes = np.unique(grid[:, position], return_inverse=True)
         values = [cleaned(words[word]) for word in distinct.tolist()]
-        columns.append(Column(name, position, values, codes.astype(np.min_scalar_type(len(values)))))
+        role = roles[position] if roles else ""
+        columns.append(Column(name, position, values, codes.astype(np.min_scalar_type(len(values))), role))
     return Sheet(file, columns, np.array(numbers))
 
 
@@ -313,3 +236,78 @@ def _regular_rows(
             problems.append(f"row {number}: found {len(cells)} cells, expected {width}; it starts {cells[0][:60]!r}")
         else:
             yield number, [*cells[:width], *[""] * (width - len(cells))]
+
+
+def _separated_rows(file: Path, text: str, separator: str) -> Iterator[Row]:
+    """Each row's line number and cells. A quote that would swallow the rows below it is refused."""
+    spanned: list[str] = []  # the lines of the row being read
+
+    def lines() -> Iterator[str]:
+        for line in re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text):
+            spanned.append(line[0])
+            if len(spanned) > 1 and _is_another_row(spanned[0], line[0], separator):
+                raise AttrbankError(
+                    f'{file}, row {reader.line_num - len(spanned) + 2}: a quote (") opens a cell and is not closed, '
+                    "so the rows below would become part of that cell. Remove it, or close it."
+                )
+            yield line[0]
+
+    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True)
+    for cells in reader:
+        yield reader.line_num, cells
+        spanned.clear()
+
+
+def _is_another_row(first: str, later: str, separator: str) -> bool:
+    """Whether a later line within a quoted cell has the shape of the first, unlike the second line of a remark."""
+    unquoted = (re.sub(r'"[^"]*"', lambda cell: cell[0].replace(separator, " "), line) for line in (first, later))
+    above, below = (line.split(separator) for line in unquoted)
+    if len(above) < 2 or len(below) < 2:
+        return False
+    if any(map(_names_an_image, above)):
+        return len(below) >= len(above) and any(map(_names_an_image, below))
+    return len(below) == len(above)
+
+
+def _names_an_image(cell: str) -> bool:
+    return is_image_name(cell.strip().strip('"'))
+
+
+def _worksheets(file: Path, wanted: str | None) -> dict[str, Iterator[Row]]:
+    """Each sheet's rows, or those of the `wanted` one, as their number and cells."""
+    from openpyxl import load_workbook  # which parses with defusedxml, and so refuses entities
+
+    most_cells = max(_unpacked_size(file), SMALL_UNPACKED_BYTES)
+    with warnings.catch_warnings(action="ignore"):  # about styles and validations, which are not read
+        book = load_workbook(io.BytesIO(file.read_bytes()), read_only=True, data_only=True)
+    if wanted is not None and wanted not in book.sheetnames:
+        raise AttrbankError(f"{file} has no sheet {wanted!r}. It has: {', '.join(book.sheetnames)}.")
+    sheets = book.worksheets if wanted is None else [book[wanted]]
+    return {sheet.title: _worksheet_rows(file, sheet, most_cells // len(sheets)) for sheet in sheets}
+
+
+def _unpacked_size(file: Path) -> int:
+    """Return the size that the archive declares, which is all that zipfile will unpack."""
+    with zipfile.ZipFile(file) as archive:
+        parts = archive.infolist()
+    inflated = sum(part.file_size for part in parts if part.file_size > MAX_EXPANSION * part.compress_size)
+    total = sum(part.file_size for part in parts)
+    if inflated > SMALL_UNPACKED_BYTES or total > MAX_FILE_BYTES:
+        raise AttrbankError(
+            f"{file} unpacks to {total:,} bytes. The limit is {MAX_EXPANSION} times its size, "
+            f"and {MAX_FILE_BYTES:,} bytes. {SAVE_AS_CSV}"
+        )
+    return total
+
+
+def _worksheet_rows(file: Path, sheet: Any, most_cells: int) -> Iterator[Row]:
+    """One far cell costs a few bytes, and makes openpyxl fill in every empty cell and row before it."""
+    sheet.reset_dimensions()  # some programs record a wrong size
+    for number, values in enumerate(sheet.values, 1):
+        most_cells -= len(values)
+        if most_cells < 0 or number > EXCEL_ROWS:
+            raise AttrbankError(f"{file} spans more cells than the limit for a workbook of its size. {SAVE_AS_CSV}")
+        cells = list(map(_text, values))
+        if max(map(len, cells), default=0) > EXCEL_CELL_LENGTH:
+            raise AttrbankError(f"{file}, row {number}: a cell is over the limit of {EXCEL_CELL_LENGTH:,} characters.")
+        yield number, cells

@@ -1,1 +1,7 @@
-"""Label and box files of every format as one `Sheet` of plain rows. A format is one file."""
+"""Formats of label and box files. Every module here is imported, so a new format is one file that calls `register`."""
+
+import pkgutil
+from importlib import import_module
+
+for _module in pkgutil.iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")

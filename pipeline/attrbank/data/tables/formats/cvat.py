@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from xml.etree.ElementTree import Element, ParseError
+from xml.etree.ElementTree import Element
 
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import iterparse
@@ -11,34 +11,39 @@ from defusedxml.ElementTree import iterparse
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
 from attrbank.data.splits import SPLIT_NAMES
-from attrbank.data.tables.formats.records import BOX_ROLES, Record, corners, sheet_of_records, with_attributes
+from attrbank.data.tables.formats.registry import (
+    BOX_ROLES,
+    LabelFile,
+    Record,
+    corners,
+    register,
+    sheet_of_records,
+    with_attributes,
+)
 from attrbank.data.tables.sheets import Sheet
 from attrbank.data.text import check_file_size
 
 ROLES = BOX_ROLES | {"subset": "split", "occluded": "ignored", "tags": "tags"}
 
 
-def read(file: Path) -> Sheet:
+@register("CVAT's XML", ".xml", marker="<annotations")
+def _read(source: LabelFile) -> Sheet:
+    file = source.path
     check_file_size(file)
     try:
         shapes = Counter(shape.tag for owner in _owners(file) for shape in owner)
-        has_boxes = "box" in shapes or "tag" not in shapes
-        if others := sorted(shapes.keys() - {"attribute", "box" if has_boxes else "tag"}):
-            log.warning(f"Leaving out these shapes of {file.name}: {', '.join(f'{shapes[n]:,} {n}' for n in others)}.")
-        if has_boxes:
-            return sheet_of_records(file, _boxes(file), "box", ROLES)
-        return sheet_of_records(file, _tagged_images(file), "image", ROLES)
     except DefusedXmlException as error:
-        raise AttrbankError(
-            f"{file} declares XML entities, which can expand past any limit and are refused."
-        ) from error
-    except (ParseError, ValueError, LookupError) as error:
-        cause = f"an element has no {error}" if isinstance(error, KeyError) else error
-        raise AttrbankError(f"{file} cannot be read as CVAT's XML: {cause}") from error
+        raise AttrbankError(f"{file} declares XML entities, which can expand without limit and are refused.") from error
+    has_boxes = "box" in shapes or "tag" not in shapes
+    if others := sorted(shapes.keys() - {"attribute", "box" if has_boxes else "tag"}):
+        log.warning(f"Leaving out these shapes of {file.name}: {', '.join(f'{shapes[n]:,} {n}' for n in others)}.")
+    if has_boxes:
+        return sheet_of_records(file, _boxes(file), "box", ROLES)
+    return sheet_of_records(file, _tagged_images(file), "image", ROLES)
 
 
 def _owners(file: Path) -> Iterator[Element]:
-    """The images and tracks, one in memory at a time."""
+    """Yield the images and tracks, with one in memory at a time."""
     with file.open("rb") as stream:
         events = iterparse(stream, ("start", "end"))
         _, root = next(events)

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
@@ -18,8 +17,8 @@ from attrbank.data.text import check_size, numbered_lines
 _LINE = re.compile(r"(?P<path>.+\.[A-Za-z]\w*|[^\s,;]+)[\s,;]+(?P<labels>[^\s,;].*)")
 
 
-def read(file: Path, encoding: str, names: list[str] | None = None) -> Sheet:
-    """`names` are those of the labels, and take the place of any in the file."""
+def read_list(file: Path, encoding: str, names: list[str] | None = None) -> Sheet:
+    """Read a list file. `names`, if given, replace the attribute names in it."""
     lines = [(number, _unquoted(line)) for number, line in numbered_lines(file, encoding) if line.strip(',;" \t')]
     start = _first_row([line for _, line in lines])
     rows = [(number, _row(line)) for number, line in lines[start:]]
@@ -32,13 +31,11 @@ def read(file: Path, encoding: str, names: list[str] | None = None) -> Sheet:
     own_names = None if names else _names(file, [line for _, line in lines[:start]], width, len(rows))
     _check_rows(file, rows, width, numbers_only=own_names is None)
     header = ["image", *(names or own_names or (f"attribute_{index}" for index in range(width)))]
-    sheet = sheet_of_rows(file, header, iter(rows), ragged=False)
-    roles = ["image", *["" if own_names else "attribute"] * width]
-    return replace(sheet, columns=[replace(column, role=roles[column.position]) for column in sheet.columns])
+    return sheet_of_rows(file, header, iter(rows), roles=["image", *["" if own_names else "attribute"] * width])
 
 
 def is_list(lines: Iterable[str]) -> bool:
-    """Whether a text file is a list, and not a table: no line above its first image could be a header."""
+    """Return whether a text file is a list and not a table: no line above its first image could be a header."""
     widest = 0
     for line in islice(lines, HEADER_WITHIN):
         if (match := _LINE.fullmatch(_unquoted(line))) and is_image_name(match["path"]):
@@ -51,7 +48,7 @@ def is_list(lines: Iterable[str]) -> bool:
 
 
 def listed_path(line: str) -> str:
-    """The path on a line of a list file, with or without labels after it."""
+    """Return the path on a line of a list file, with or without labels after it."""
     line = _unquoted(line)
     match = None if is_image_name(line) else _LINE.fullmatch(line)
     return (match["path"] if match else line).replace("\\", "/")

@@ -1,66 +1,166 @@
-"""Which format a file is in."""
+"""The registry of label formats, each of which reads a file as a `Sheet`, and the helpers that formats share."""
 
 import json
+import math
+from array import array
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from attrbank.core.errors import AttrbankError
-from attrbank.data.tables.columns import FRAME_NAMES, KEY_NAMES
-from attrbank.data.tables.formats import coco, cvat, label_studio, mmpretrain, mot, plain_json
-from attrbank.data.tables.sheets import Sheet, plain_name, read_sheet
-from attrbank.data.text import read_text, stream_lines
+from attrbank.data.tables.columns import FRAME_NAMES, key_names
+from attrbank.data.tables.sheets import CHECKED_EVERY, Column, Sheet, cleaned, read_sheet
+from attrbank.data.text import check_size, read_text
 from attrbank.settings.schema import DataSettings
 
-JSON_FORMATS = {"COCO": coco, "MMPreTrain": mmpretrain, "Label Studio": label_studio, "records": plain_json}
-JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
+Record = dict[str, Any]
+CORNERS = ("x1", "y1", "x2", "y2")
+BOX_ROLES = dict.fromkeys(CORNERS, "box") | {"image": "image", "frame": "frame", "track": "identity", "label": "class"}
 
 
-def read_rows(file: Path, settings: DataSettings) -> Sheet:
-    """The rows of a table, or of a JSON, XML or MOTChallenge file, with every cell as text."""
-    suffix = file.suffix.lower()
-    if suffix == ".xml":
-        return cvat.read(file)
-    if suffix == ".json" or suffix in JSON_LINES_SUFFIXES:
-        return _read_json(file, settings.encoding)
-    if suffix in (".txt", ".csv") and mot.fits(next(stream_lines(file, settings.encoding), "")):
-        return mot.read(file, settings.encoding)
-    stated = {plain_name(name) for name in (settings.image_column, settings.identity_column) if name}
-    return read_sheet(file, KEY_NAMES | FRAME_NAMES | stated, settings.encoding, settings.sheet)
+@dataclass(frozen=True)
+class LabelFile:
+    """The file that a format is asked to read."""
+
+    path: Path
+    encoding: str
+
+    @cached_property
+    def json(self) -> Any:
+        """The file's JSON, parsed once for all the formats that look at it."""
+        return STRICT_JSON.decode(read_text(self.path, self.encoding))
 
 
-def _read_json(file: Path, encoding: str) -> Sheet:
-    name = "JSON"
+Reader = Callable[[LabelFile], Sheet]
+
+
+@dataclass(frozen=True)
+class LabelFormat:
+    name: str
+    suffixes: tuple[str, ...]
+    read: Reader
+    fits: Callable[[LabelFile], bool] | None
+    marker: str
+
+
+_FORMATS: list[LabelFormat] = []  # the latest first
+
+
+def register(
+    name: str, *suffixes: str, fits: Callable[[LabelFile], bool] | None = None, marker: str = ""
+) -> Callable[[Reader], Reader]:
+    """Register the decorated function as the reader of files that end in one of `suffixes`.
+
+    `fits` tells the format from others with the same suffix; without it, the format reads the files that no other
+    fits. A search of a folder finds the file by `marker`, a text near its start, or else by the images it names.
+    """
+
+    def decorate(read: Reader) -> Reader:
+        _FORMATS.insert(0, LabelFormat(name, tuple(map(str.lower, suffixes)), read, fits, marker.lower()))
+        return read
+
+    return decorate
+
+
+def formats_for(name: str) -> list[LabelFormat]:
+    """Return the formats that may read a file of this name, in the order in which they are tried."""
+    return sorted((form for form in _FORMATS if name.lower().endswith(form.suffixes)), key=lambda form: not form.fits)
+
+
+def find_format(file: LabelFile) -> LabelFormat | None:
+    """Return the format of a file, or None if it is a plain table or list."""
+    return next((form for form in formats_for(file.path.name) if form.fits is None or form.fits(file)), None)
+
+
+def read_rows(path: Path, settings: DataSettings) -> Sheet:
+    """Read a file of a registered format, or else a table, with every cell as text."""
+    file, form = LabelFile(path, settings.encoding), None
     try:
-        if file.suffix.lower() in JSON_LINES_SUFFIXES:
-            return plain_json.read(file, _json_lines(file, encoding))
-        content = json.loads(read_text(file, encoding), object_pairs_hook=_without_repeats)
-        for name, form in JSON_FORMATS.items():  # noqa: B007
-            if form.fits(content):
-                return form.read(file, content)
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        if form := find_format(file):
+            return form.read(file)
+    except (ValueError, TypeError, LookupError, AttributeError, SyntaxError, RecursionError) as error:
         cause = f"it has no entry {error}" if isinstance(error, KeyError) else error
-        raise AttrbankError(f"{file} cannot be read as {name}: {cause}.") from error
-    raise AttrbankError(f"{file} is in none of the forms of JSON that are read: {', '.join(JSON_FORMATS)}.")
-
-
-def _json_lines(file: Path, encoding: str) -> Iterator[Any]:
-    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
-    for number, line in enumerate(stream_lines(file, encoding), 1):
-        try:
-            record = decoder.decode(line)
-        except ValueError as error:
-            raise ValueError(f"record {number}: {getattr(error, 'msg', error)}") from error
-        if not isinstance(record, dict):
-            raise ValueError(f"record {number} is no object")
-        yield record
+        name = form.name if form else path.suffix[1:].upper()
+        raise AttrbankError(f"{path} cannot be read as {name}: {cause}.") from error
+    return read_sheet(path, key_names(settings) | FRAME_NAMES, settings.encoding, settings.sheet)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """json alone would keep the last of two equal keys in silence."""
+    """Refuse a repeated key, of which `json` would silently keep the last value."""
     content = dict(pairs)
     if len(content) < len(pairs):
         repeated = next(key for key, count in Counter(key for key, _ in pairs).items() if count > 1)
         raise ValueError(f"an object has the key {repeated!r} twice")
     return content
+
+
+STRICT_JSON = json.JSONDecoder(object_pairs_hook=_without_repeats)
+
+
+def sheet_of_records(
+    file: Path,
+    records: Iterable[Record],
+    unit: str,
+    roles: Mapping[str, str] | None = None,
+    declared_tags: Mapping[str, Sequence[str]] | None = None,
+) -> Sheet:
+    """Build a sheet with a row for each record and a column for each key.
+
+    `unit` is what messages call a record. `roles` holds the columns whose role the format fixes: image, box, frame,
+    identity, class, split, attribute, tags or ignored. The roles of the others are guessed, as in any table.
+    """
+    found: dict[str, tuple[dict[str, int], array[int], array[int]]] = {}  # texts, and the rows and codes that have them
+    count = 0
+    for count, record in enumerate(records, 1):
+        for name, value in record.items():
+            if name not in found:
+                found[name] = ({"": 0}, array("i"), array("i"))
+                check_size(file, count, len(found) - 8)
+            texts, rows, codes = found[name]
+            rows.append(count - 1)
+            codes.append(texts.setdefault(_text(value), len(texts)))
+        if not count % CHECKED_EVERY:
+            check_size(file, count, len(found) - 8)
+    if not count:
+        raise AttrbankError(f"{file} holds no {unit}.")
+    columns = []
+    for position, (name, (texts, rows, codes)) in enumerate(found.items()):
+        every = np.zeros(count, np.min_scalar_type(len(texts)))
+        every[np.frombuffer(rows, np.intc)] = np.frombuffer(codes, np.intc)
+        role, tags = (roles or {}).get(name, ""), tuple((declared_tags or {}).get(name, ()))
+        column = Column(cleaned(name), position, list(map(cleaned, texts)), every, role, tags)
+        columns.append(column.take(np.arange(count)))
+    return Sheet(file, columns, np.arange(1, count + 1), unit)
+
+
+def with_attributes(record: Record, attributes: Mapping[str, Any]) -> Record:
+    """Add a user's attributes to a record, renaming those that clash with the format's own, such as `label`."""
+    return record | {
+        f"attribute {name}" if name in record or name in BOX_ROLES else name: value
+        for name, value in attributes.items()
+    }
+
+
+def corners(left: float, top: float, right: float, bottom: float, degrees: float = 0) -> Record:
+    """Return the columns of a box, or of the upright box around one that is rotated about its centre."""
+    if not all(map(math.isfinite, (left, top, right, bottom, degrees))):
+        raise ValueError(f"the box {left, top, right, bottom}, turned by {degrees} degrees, is not finite")
+    if degrees:
+        cosine, sine = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
+        width, height = right - left, bottom - top
+        wider, taller = (width * cosine + height * sine - width) / 2, (width * sine + height * cosine - height) / 2
+        left, top, right, bottom = (
+            round(edge, 2) for edge in (left - wider, top - taller, right + wider, bottom + taller)
+        )
+    return dict(zip(CORNERS, (left, top, right, bottom), strict=True))
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False)
+    return "" if value is None else str(value)
