@@ -247,4 +247,4 @@ def test_data_check_has_its_widths_from_timm(tmp_path):
     check = ["data", "check", "--dataset", "labels.csv", *sets({"model.backbone": "efficientnet_b0"})]
     assert cli_json(*check)["disk"]["feature_dim"] == 1280
     done = without_torch(*check)
-    assert done.returncode == 0 and "is taken to give 1,024" in done.stderr
+    assert done.returncode == 0 and "is assumed to have 1,024" in done.stderr

@@ -36,7 +36,7 @@ ASSUMED_WIDTH = 1024
 
 @takes_options
 def check_data(**options: Unpack[DataOptions]) -> dict[str, Any]:
-    """Count splits and labels, give each column's role, and find rare attributes, bad images and leaks.
+    """Count splits and labels, report each column's role, and find rare attributes, bad images and leaks.
 
     Findings are returned, not raised: `blockers` lists those that would keep training from starting. Each list of
     images has a `count` and at most 100 `examples`.
@@ -77,7 +77,7 @@ def _pooled_width(model: ModelSettings, attributes: list[str]) -> int:
         from attrbank.network.factory import describe_network
         from attrbank.training.feasibility import check_input_sizes
     except ImportError:
-        log.warning(f"timm is not installed, so {model.backbone} is taken to give {ASSUMED_WIDTH:,} features.")
+        log.warning(f"timm is not installed, so {model.backbone} is assumed to have {ASSUMED_WIDTH:,} features.")
         return ASSUMED_WIDTH
     spec = describe_network(model, attributes)
     check_input_sizes(spec, Stage1Settings())
@@ -88,10 +88,9 @@ def _disk(dataset: Dataset, settings: Settings, pooled: int) -> dict[str, int]:
     assert dataset.split is not None
     model = settings.model
     bank, staging = planned_bytes(dataset.labels, dataset.split, settings.stage2, model.feature_dim or pooled, pooled)
-    pixels = len(dataset) * model.height * model.width * 3
     return {
         "feature_dim": model.feature_dim or pooled,
         "bank_bytes": bank,
         "staging_bytes": staging,
-        "pixel_bytes": pixels,
+        "pixel_bytes": len(dataset) * model.height * model.width * 3,
     }

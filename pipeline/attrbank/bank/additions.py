@@ -1,6 +1,5 @@
 """New images for a bank: from a table or a folder, without those that it has, and each in its split."""
 
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,10 +10,10 @@ from attrbank.bank.tables import NOT_GIVEN, corrected, read_known_attributes
 from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.labels import SPLITS, TRAIN, UNKNOWN, numbered_identities
 from attrbank.core.log import log
-from attrbank.data.copies import copy_groups, linked, numbered, with_hashes
+from attrbank.data.copies import copy_groups, first_places, linked, numbered, with_hashes
 from attrbank.data.dataset import Dataset, dataset_known
 from attrbank.data.partition import without_copies
-from attrbank.data.paths import images_under
+from attrbank.data.paths import images_under, relative
 from attrbank.data.splits import inseparable
 from attrbank.data.tables.discovery import has_label_file, label_file_in
 from attrbank.settings.values import Flat, to_settings
@@ -29,9 +28,10 @@ class Addition:
 
 
 def read_new_images(bank: BankReader, source: Path, stated: Flat) -> Dataset:
+    """Read a table, or a folder with or without one, as images with the bank's attributes."""
     if source.is_file():
         return read_known_attributes(bank, source, source.parent, stated, needs_images=True)
-    names = [Path(os.path.relpath(path, source)).as_posix() for path in images_under(source)]
+    names = [relative(path, source) for path in images_under(source)]
     settings = to_settings(stated).data
     if has_label_file(source, settings):
         listed = read_known_attributes(bank, label_file_in(source, settings), source, stated, needs_images=True)
@@ -45,13 +45,15 @@ def read_new_images(bank: BankReader, source: Path, stated: Flat) -> Dataset:
 
 
 def plan_addition(bank: BankReader, known: KnownImages, offered: Dataset) -> Addition:
+    """Drop the images that the bank has, and give each of the others its split and identity."""
     stated = np.full(len(offered), TRAIN, np.int8) if offered.split is None else offered.split
     theirs = dataset_known(replace(offered if known.hashes is None else with_hashes(offered)[0], split=stated))
-    people = np.zeros(len(offered), np.uint64) if theirs.people is None else theirs.people
-    same_image, same_person = _first_places(known.digests, theirs.digests), _people_places(known, people)
+    same_image, same_person = first_places(known.digests, theirs.digests), np.full(len(offered), -1)
+    if known.people is not None and theirs.people is not None:
+        same_person = np.where(theirs.people == 0, -1, first_places(known.people, theirs.people))
     labels = corrected(np.full_like(offered.labels, UNKNOWN), offered.labels, bank.meta, offered.images)
     _check_same_labels(bank, offered.images, labels, same_image)
-    is_first = _first_places(theirs.digests, theirs.digests) == np.arange(len(offered))
+    is_first = first_places(theirs.digests, theirs.digests) == np.arange(len(offered))
     rows = np.flatnonzero((same_image < 0) & is_first)
     split = _splits(offered, known, theirs)
     if offered.split is not None and (moved := np.count_nonzero((split != stated)[rows])):
@@ -59,19 +61,6 @@ def plan_addition(bank: BankReader, known: KnownImages, offered: Dataset) -> Add
     identities = _identities(bank, offered, np.where(same_image < 0, same_person, same_image))
     new = _named_apart(replace(offered, labels=labels, split=split, identities=identities).take_images(rows), bank)
     return Addition(new, known.joined(replace(theirs, split=split), rows), len(offered) - len(rows))
-
-
-def _first_places(known: np.ndarray, sought: np.ndarray) -> np.ndarray:
-    """Where each of `sought` first stands in `known`, or -1."""
-    values, first = np.unique(known, return_index=True)
-    places = np.searchsorted(values, sought).clip(max=len(values) - 1)
-    return np.where(values[places] == sought, first[places], -1)
-
-
-def _people_places(known: KnownImages, people: np.ndarray) -> np.ndarray:
-    if known.people is None:
-        return np.full(len(people), -1)
-    return np.where(people == 0, -1, _first_places(known.people, people))
 
 
 def _splits(offered: Dataset, known: KnownImages, theirs: KnownImages) -> np.ndarray:
@@ -113,4 +102,4 @@ def _named_apart(new: Dataset, bank: BankReader) -> Dataset:
     """Named from the bank's data folder if they lie in it, and else with their own folder's name in front."""
     root, home = new.root.resolve(), Path(bank.result.manifest.locations.get("data", new.root.resolve().parent))
     base = home if root.is_relative_to(home) else root.parent
-    return replace(new, root=base, images=[Path(os.path.relpath(root / name, base)).as_posix() for name in new.images])
+    return replace(new, root=base, images=[relative(root / name, base) for name in new.images])

@@ -13,7 +13,7 @@ from attrbank.store.known_images import KnownImages
 
 
 def has_labels_of(bank: BankReader, dataset: Dataset, by_digest: bool) -> bool:
-    """Whether the bank's attributes, labels and splits are the data set's. An imported one may lack some images.
+    """Return whether the bank has the data set's attributes, labels and splits. An imported one may lack images.
 
     Images are paired by digest if that is asked for and the bank has them, and else by name.
     """
@@ -22,7 +22,7 @@ def has_labels_of(bank: BankReader, dataset: Dataset, by_digest: bool) -> bool:
     known = KnownImages.read(bank.result) if by_digest else None
     labels, split = bank.labels, bank.split
     if known or bank.names is not None:
-        rows = paired(known.digests.tolist(), dataset.row_digests().tolist()) if known else _rows_in(dataset, bank)
+        rows = _paired(known.digests.tolist(), dataset.row_digests().tolist()) if known else _rows_in(dataset, bank)
         own = np.flatnonzero((rows >= 0) | (np.arange(len(rows)) < bank.first_added))  # added images need not be listed
         if (rows[own] < 0).any() or (len(own) < len(dataset) and bank.meta.feature != "external"):
             return False
@@ -36,7 +36,7 @@ def has_labels_of(bank: BankReader, dataset: Dataset, by_digest: bool) -> bool:
     return dataset.split_is_drawn or bool(is_same.all())
 
 
-def paired(keys: Iterable[Hashable], others: Iterable[Hashable]) -> np.ndarray:
+def _paired(keys: Iterable[Hashable], others: Iterable[Hashable]) -> np.ndarray:
     """Where each key stands among `others`, or -1. Keys that occur again are paired in their order."""
     places: dict[Hashable, deque[int]] = defaultdict(deque)
     for place, key in enumerate(others):
@@ -47,6 +47,5 @@ def paired(keys: Iterable[Hashable], others: Iterable[Hashable]) -> np.ndarray:
 def _rows_in(dataset: Dataset, bank: BankReader) -> np.ndarray:
     assert bank.names is not None
     index = PathIndex(dataset.images)
-    return paired(
-        (dataset.images[found[0]] if found else None for found in map(index.find, bank.names)), dataset.images
-    )
+    names = (dataset.images[found[0]] if found else None for found in map(index.find, bank.names))
+    return _paired(names, dataset.images)

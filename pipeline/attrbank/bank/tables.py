@@ -1,16 +1,16 @@
 """A user's table as labels of a bank's images and attributes."""
 
-import dataclasses
-import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from os.path import isfile  # Path.is_file raises on a URL that is too long for a name
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace as replace_settings
 
 from attrbank.bank.format import BankMeta
 from attrbank.bank.reader import BankReader, distinct_names
@@ -20,11 +20,11 @@ from attrbank.core.log import log
 from attrbank.data.dataset import Dataset, people_digests, row_digests
 from attrbank.data.load import shaped
 from attrbank.data.paths import PathIndex, locate_images, path_steps, without_extension
-from attrbank.data.tables import reader as table
 from attrbank.data.tables.attributes import FoundLabels, LabelColumns
 from attrbank.data.tables.codings import UNKNOWN_WORDS, as_number, cell_label, coding_advice
 from attrbank.data.tables.columns import GROUP_MARK, ROLE_NAMES, category_key
 from attrbank.data.tables.formats.registry import read_rows
+from attrbank.data.tables.reader import to_dataset
 from attrbank.data.tables.sheets import Column, Sheet
 from attrbank.settings.schema import DataSettings
 from attrbank.settings.values import Flat, to_settings
@@ -45,7 +45,9 @@ OUTSIDERS = "Images from outside join a bank with `attrbank bank add`."
 
 
 @dataclass
-class BankColumns:
+class _BankColumns:
+    """Reads a table's columns as labels of the attributes that a bank has."""
+
     meta: BankMeta
     sheet: Sheet
     settings: DataSettings
@@ -123,9 +125,8 @@ class BankColumns:
                 if number is None:
                     raise self._stranger(name)
                 numbers.append(number)
-            self._set(
-                column, numbers, found.labels, BLANKS - {""} if self.is_own and found.labels.min() >= 0 else BLANKS
-            )
+            is_empty_no = self.is_own and found.labels.min() >= 0
+            self._set(column, numbers, found.labels, BLANKS - {""} if is_empty_no else BLANKS)
         if unnamed := np.array(self.meta.attributes)[(self.labels == NOT_GIVEN).all(axis=0)].tolist():
             log.info(f"{self.sheet.file.name} never names these, and so gives no label for them: {', '.join(unnamed)}.")
 
@@ -142,6 +143,7 @@ class BankColumns:
 
 
 def corrected(labels: np.ndarray, given: np.ndarray, meta: BankMeta, names: list[str]) -> np.ndarray:
+    """Apply the `given` labels, and those that follow from them in exclusive groups."""
     stated = np.where(given == NOT_GIVEN, labels, given)
     new = stated.copy()
     for group in meta.exclusive:
@@ -167,26 +169,24 @@ def _with_one_positive(old: np.ndarray, new: np.ndarray, is_given: np.ndarray, i
 
 
 def is_own_file(bank: BankReader, file: Path) -> bool:
+    """Return whether `file` has the name of one of the bank's label files."""
     return file.name in {Path(name).name for name in bank.result.manifest.label_files}
 
 
 def read_known_attributes(bank: BankReader, file: Path, root: Path, stated: Flat, needs_images: bool) -> Dataset:
-    """With the bank's attributes, whose labels are NOT_GIVEN where a cell is empty or a column is absent."""
+    """Read labels of the bank's attributes, which are NOT_GIVEN where a cell is empty or a column is absent."""
     made, own = to_settings(bank.result.manifest.settings).data, to_settings(stated).data
     told = {name.removeprefix("data."): getattr(own, name.removeprefix("data.")) for name in stated}
-    is_in_doubt = False
     if is_own_file(bank, file):
         told = {name: getattr(made, name) for name in OF_THE_FILE} | told
-    elif made.coding != own.coding and "coding" not in told:
-        is_in_doubt = True
-    sheet = read_rows(file, replace(own, **told))
-    settings = replace(_inherited(made, sheet, KEY_COLUMNS + COLUMN_LISTS), **told)
+    sheet = read_rows(file, replace_settings(own, **told))
+    settings = DataSettings(**_inherited(made, sheet, KEY_COLUMNS + COLUMN_LISTS) | told)
     learnt = _present(sheet, [*bank.meta.attributes, *bank.meta.exclusive])
-    if is_in_doubt:
+    if made.coding != own.coding and "coding" not in told:
         _check_codings_agree(sheet, learnt, made.coding, own.coding)
-    settings = replace(settings, attribute_columns=[*settings.attribute_columns, *learnt])
-    columns = BankColumns(bank.meta, sheet, settings, is_own_file(bank, file))
-    return table.read_sheet(sheet, root, settings, needs_images, columns.gather)
+    settings = replace_settings(settings, attribute_columns=[*settings.attribute_columns, *learnt])
+    columns = _BankColumns(bank.meta, sheet, settings, is_own_file(bank, file))
+    return to_dataset(sheet, root, settings, needs_images, columns.gather)
 
 
 def _check_codings_agree(sheet: Sheet, learnt: list[str], of_the_bank: str, usual: str) -> None:
@@ -203,20 +203,22 @@ def _check_codings_agree(sheet: Sheet, learnt: list[str], of_the_bank: str, usua
 
 
 def read_new_attributes(bank: BankReader, file: Path, stated: Flat) -> Dataset:
+    """Read labels of attributes that the bank lacks, for its images or identities."""
     settings = to_settings(stated).data
     sheet = read_rows(file, settings)
     named = _inherited(to_settings(bank.result.manifest.settings).data, sheet, ("identity_column",))
-    settings = replace(settings, identity_column=named.identity_column)
-    return shaped(table.read_sheet(sheet, file.parent, settings, needs_images=False), settings)
+    settings = replace_settings(settings, identity_column=named.get("identity_column"))
+    return shaped(to_dataset(sheet, file.parent, settings, needs_images=False), settings)
 
 
-def _inherited(made: DataSettings, sheet: Sheet, names: tuple[str, ...]) -> DataSettings:
-    """Those of the settings `names` that speak of columns which this table has."""
-    settings = DataSettings()
-    for name, value in asdict(made).items():
-        if name in names and value and (present := _present(sheet, value if isinstance(value, list) else [value])):
-            settings = replace(settings, **{name: present if isinstance(value, list) else value})
-    return settings
+def _inherited(made: DataSettings, sheet: Sheet, names: tuple[str, ...]) -> dict[str, Any]:
+    """Return those of the bank's settings `names` that name columns which this table has."""
+    found = {}
+    for name in names:
+        value = getattr(made, name)
+        if value and (present := _present(sheet, value if isinstance(value, list) else [value])):
+            found[name] = present if isinstance(value, list) else value
+    return found
 
 
 def _present(sheet: Sheet, names: list[str]) -> list[str]:
@@ -225,7 +227,7 @@ def _present(sheet: Sheet, names: list[str]) -> list[str]:
 
 
 def labels_by_image(bank: BankReader, table: Dataset, known: Known, absent: int) -> np.ndarray:
-    """The table's labels with a row for each image of the bank, and `absent` where it gives none."""
+    """Return the table's labels with a row for each image of the bank, and `absent` where it has none."""
     if not len(table):
         raise AttrbankError(f"{table.label_files[0]} has no rows.")
     if not table.images[0]:
@@ -278,22 +280,16 @@ def _check_same_files(bank: BankReader, table: Dataset, matches: list[list[int]]
     for name, (row,) in zip(table.images, matches, strict=True):
         own, written = bank.names[row], re.sub(r"#\d+$", "", name)
         extra = path_steps(written)[: -len(path_steps(own))]
-        path = next(
-            (folder / written for folder in (folders if extra else [file.parent]) if _is_file(folder / written)), None
-        )
+        path = next(filter(isfile, (folder / written for folder in (folders if extra else [file.parent]))), None)
         if path is None:
             is_same = not extra or is_own_file(bank, file) or extra[-1:] == path_steps(home or "")[-1:]
         else:
-            is_same = bool(home and _is_file(Path(home, own)) and path.samefile(Path(home, own)))
+            is_same = bool(home and isfile(Path(home, own)) and path.samefile(Path(home, own)))  # noqa: PTH113
             is_same = is_same or _has_digest(path, row, images(), otherwise=not extra)
         if not is_same:
             problems.append(f"{name} is not the bank's {own}" if path else f"{name} only ends like the bank's {own}")
     if problems:
         raise AttrbankError(f"{listing('These rows may speak of other images:', problems)}\n{OUTSIDERS}")
-
-
-def _is_file(path: Path) -> bool:
-    return os.path.isfile(path)  # noqa: PTH113 (Path.is_file raises on a URL that is too long for a name)
 
 
 def _has_digest(path: Path, row: int, known: KnownImages | None, otherwise: bool) -> bool:
@@ -305,10 +301,10 @@ def _has_digest(path: Path, row: int, known: KnownImages | None, otherwise: bool
 
 def _by_digest(table: Dataset, known: KnownImages | None) -> list[list[int]]:
     file = table.label_files[0]
-    table = dataclasses.replace(table, images=locate_images(table.root, table.images, file.parent))
+    table = replace(table, images=locate_images(table.root, table.images, file.parent))
     if known is None or not table.has_any_image():
         raise AttrbankError(
-            f"The boxes of {file} are known by their frames, which are not at hand. Name their folder with --data, "
+            f"The boxes of {file} are known by their frames, which are not available. Name their folder with --data, "
             "or name each box as `audit` does, such as frame.jpg#2, in a table without box columns."
         )
     matches = _places(known.digests, table.row_digests())
@@ -329,8 +325,7 @@ def _by_identity(table: Dataset, known: KnownImages | None) -> list[list[int]]:
     if "" in table.people:
         raise AttrbankError(f"{file} has no image column, and a row with no identity.")
     matches = _places(known.people, people_digests(table.people))
-    strays = [person for person, found in zip(table.people, matches, strict=True) if not found]
-    if strays:
+    if strays := [person for person, found in zip(table.people, matches, strict=True) if not found]:
         raise AttrbankError(f"{listing('The bank has no image of these identities:', strays)}\n{OUTSIDERS}")
     log.info(f"Giving the labels of {len(table):,} identities to their {sum(map(len, matches)):,} images.")
     return matches

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from attrbank.core.errors import AttrbankError, listing, nearest
+from attrbank.core.errors import SHOWN_PROBLEMS, AttrbankError, listing, nearest
 
 UNKNOWN = -1
 SIDES = ("negative", "positive")  # indexed by label
@@ -15,33 +15,33 @@ EXCLUDED = 3  # neither trained on nor scored, as a copy of a training image is
 UNUSED = -1
 SPLIT_LABELS = (*SPLITS, "excluded")  # by code
 
-LEAST_LABELS = 10  # on each side of an attribute, for anything to be fitted or chosen on them
+LEAST_LABELS = 10  # positives and negatives each, for anything to be fitted or chosen on them
 
 
 def split_counts(split: np.ndarray) -> dict[str, int]:
-    """The number of images in each split, and of excluded ones if there are any."""
+    """Count the images in each split, and the excluded ones if there are any."""
     counts = np.bincount(split, minlength=len(SPLITS)).tolist()
     return dict(zip(SPLIT_LABELS, counts, strict=False))
 
 
 def has_label(labels: np.ndarray) -> np.ndarray:
-    """Whether each image has any known label."""
+    """Return whether each image has any known label."""
     return labels.max(axis=1, initial=UNKNOWN) >= 0
 
 
 def side_counts(labels: np.ndarray) -> np.ndarray:
-    """Negatives and positives of each attribute, shape (attributes, 2)."""
+    """Count the negatives and positives of each attribute, shape (attributes, 2)."""
     return np.stack([(labels == 0).sum(axis=0), (labels == 1).sum(axis=0)], axis=1)
 
 
 def positive_rates(labels: np.ndarray) -> np.ndarray:
-    """Each attribute's share of positives among its known labels; 0 where none is known."""
+    """Return each attribute's share of positives among its known labels; 0 where none is known."""
     counts = side_counts(labels)
     return counts[:, 1] / np.maximum(counts.sum(axis=1), 1)
 
 
 def numbered_identities(identities: np.ndarray) -> np.ndarray:
-    """People numbered from 0. An image of no known person, given as -1, gets a negative number of its own."""
+    """Number people from 0. An image of no known person, given as -1, gets a negative number of its own."""
     is_known = identities >= 0 if identities.dtype.kind in "if" else np.ones(len(identities), bool)
     numbers = -np.cumsum(~is_known, dtype=np.int32)
     numbers[is_known] = np.unique(identities[is_known], return_inverse=True)[1]
@@ -49,49 +49,49 @@ def numbered_identities(identities: np.ndarray) -> np.ndarray:
 
 
 def seen_identities(identities: np.ndarray, split: np.ndarray) -> np.ndarray:
-    """Whether each image is a test image of a person whom train or validation has."""
+    """Return whether each image is a test image of a person whom train or validation has."""
     return (split == TEST) & np.isin(identities, identities[split < TEST])
 
 
 def unseen_identities(identities: np.ndarray, split: np.ndarray) -> np.ndarray:
-    """Whether each image is a test image of a known person whom neither train nor validation has."""
+    """Return whether each image is a test image of a known person whom neither train nor validation has."""
     return (split == TEST) & (identities >= 0) & ~np.isin(identities, identities[split < TEST])
 
 
 def one_sided(labels: np.ndarray) -> np.ndarray:
-    """Whether each attribute lacks positives or lacks negatives."""
+    """Return whether each attribute lacks positives or lacks negatives."""
     return side_counts(labels).min(axis=1) == 0
 
 
 def can_choose_on(labels: np.ndarray, least: int = LEAST_LABELS) -> bool:
-    """Whether these validation labels are enough to choose on: some attribute has `least` on each side."""
+    """Return whether some attribute has `least` positives and negatives, enough to select a model on."""
     return bool((labels >= 0).any() and (side_counts(labels).min(axis=1) >= least).any())
 
 
 def check_names(names: Iterable[str], known: Sequence[str], where: str, what: str = "attribute") -> None:
+    """Refuse names that are not `known`, and suggest the nearest."""
     present = set(known)
     unknown = [name for name in names if name not in present]
     if unknown:
-        problems = [f"There is no {what} {name!r}.{nearest(name, known)}" for name in unknown[:10]]
+        problems = [f"There is no {what} {name!r}.{nearest(name, known)}" for name in unknown[:SHOWN_PROBLEMS]]
         raise AttrbankError(listing(f"In {where}:", problems, len(unknown)))
 
 
 def check_groups(groups: Mapping[str, Sequence[str]], attributes: Sequence[str], where: str) -> None:
+    """Refuse groups with an unknown attribute, or with one that another group has."""
     check_names((name for members in groups.values() for name in members), attributes, where)
     owner: dict[str, str] = {}
     for group, members in groups.items():
         for name in members:
             if name in owner:
-                raise AttrbankError(
-                    f"In {where}, {name!r} is in both {owner[name]} and {group}. It may be in one only."
-                )
+                raise AttrbankError(f"In {where}, {name!r} is in both {owner[name]} and {group}. Keep it in one.")
             owner[name] = group
 
 
 def restricted(
     groups: Mapping[str, list[str]], exclusive: Sequence[str], attributes: Iterable[str]
 ) -> tuple[dict[str, list[str]], list[str]]:
-    """The groups among these attributes alone. One that loses a member no longer has exactly one answer."""
+    """Restrict groups to these attributes. One that loses a member is no longer exclusive."""
     kept = set(attributes)
     remaining = {group: [name for name in members if name in kept] for group, members in groups.items()}
     whole = [group for group in exclusive if remaining[group] == groups[group]]

@@ -5,33 +5,33 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
-
 CREDENTIALS = re.compile(r"(?<=://)(?:(?P<user>[^/:@\s]*):(?P<secret>[^@\s]*)|[^/:@\s]*)@")
 _QUERY = re.compile(r"(://[^\s?]*)\?\S*")
 
-
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX |= {sign: f"\\{sign}" for sign in "&%$#_{}"}
 
 
 def markdown_text(value: Any) -> str:
+    """Escape a value for Markdown, with floats to two decimals."""
     return re.sub(r"([\\`*_\[\]|~$])", r"\\\1", html.escape(_plain(value), quote=False))
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    """Format a Markdown table, with every cell escaped."""
     lines = [map(markdown_text, header), ["---"] * len(header), *(map(markdown_text, row) for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def latex_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    """Format a LaTeX tabular, with every cell escaped."""
+
     def line(cells: Sequence[Any]) -> str:
         return " & ".join(_plain(cell).translate(str.maketrans(_LATEX)) for cell in cells) + r" \\"
 
-    body = [line(header), r"\hline", *map(line, rows)]
-    return "\n".join(
-        [rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}", r"\hline", *body, r"\hline", r"\end{tabular}"]
-    )
+    begin = rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}"
+    return "\n".join([begin, r"\hline", line(header), r"\hline", *map(line, rows), r"\hline", r"\end{tabular}"])
 
 
 def _plain(value: Any) -> str:
@@ -39,9 +39,10 @@ def _plain(value: Any) -> str:
 
 
 def is_url(location: str) -> bool:
+    """Return whether a location is a URL and not a local path."""
     return "://" in location
 
 
 def redacted(text: str) -> str:
-    """`text` without the user, password and query of any URL in it."""
+    """Return `text` without the user, password and query of any URL in it."""
     return _QUERY.sub(r"\1", CREDENTIALS.sub("", text))

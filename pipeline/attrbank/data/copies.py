@@ -1,18 +1,15 @@
 """Copies of an image: the same bytes, or the same picture saved again, resized, brightened, nudged or mirrored."""
 
 import hashlib
-import io
 from collections.abc import Hashable, Iterable
-from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
+from PIL import Image
 
 from attrbank.data.dataset import Dataset, row_digests
-from attrbank.data.images import UnreadableImage, open_rgb, resized
-from attrbank.execution.progress import Progress
-from attrbank.execution.threads import in_order
+from attrbank.data.images import UnreadableImage, resized
 from attrbank.execution.workers import usable_cores
 from attrbank.store.known_images import KnownImages
 
@@ -21,68 +18,60 @@ HASH_BYTES = 64
 NEAR_BITS = 36  # of 512, which is a correlation of about 0.975; no two of PETA's people come as close
 LEAST_CONTRAST = 1.0  # in grey levels; a flatter thumbnail says nothing about its image
 NEIGHBOURS = 8
-FILES_AT_ONCE = 64
 # More images than both of these are no copies of one picture: they only have one look, as drawings do.
 MOST_COPIES, MOST_COPIES_SHARE = 30, 0.1
 
 
 def with_hashes(dataset: Dataset, known: KnownImages | None = None) -> tuple[Dataset, list[bytes]]:
-    """The data set with its perceptual hashes, and a digest for each row's file: of its name if it cannot be read.
+    """Add the perceptual hashes, and return too a digest for each row's file: of its name if it cannot be read.
 
     Images that are `known` are not decoded again.
     """
-    hashed = (
-        {} if known is None or known.hashes is None else dict(zip(known.digests.tolist(), known.hashes, strict=True))
-    )
-    digests, hashes = [b""] * len(dataset), np.zeros((len(dataset), 2, HASH_BYTES), np.uint8)
-
-    def read(rows: list[int]) -> None:
-        content = dataset.path(rows[0]).read_bytes()
-        digest, frame = hashlib.sha256(content).digest(), cache(partial(open_rgb, io.BytesIO(content)))
-        crops = row_digests([digest] * len(rows), None if dataset.boxes is None else dataset.boxes[rows])
-        for row, crop in zip(rows, crops.tolist(), strict=True):
-            digests[row] = digest
-            with suppress(UnreadableImage):  # reported by whoever needs its pixels
-                hashes[row] = hashed[crop] if crop in hashed else _hash(resized(dataset.crop(frame(), row), *THUMBNAIL))
-
-    def read_all(files: list[list[int]]) -> int:
-        for rows in files:
-            with suppress(OSError, ValueError):
-                read(rows)
-        return len(files)
-
-    files = dataset.rows_by_file(range(len(dataset)))
-    blocks = (files[start : start + FILES_AT_ONCE] for start in range(0, len(files), FILES_AT_ONCE))
-    with Progress("Looking for copies", len(files), "images") as bar:
-        for count in in_order(read_all, blocks, usable_cores()):
-            bar.update(count)
+    digests, _ = dataset.read_files(usable_cores())
     stand_ins = [digest or name_digest(name) for digest, name in zip(digests, dataset.images, strict=True)]
+    hashes, is_new = np.zeros((len(dataset), 2, HASH_BYTES), np.uint8), np.array(list(map(bool, digests)), bool)
+    if known is not None and known.hashes is not None:
+        places = first_places(known.digests, row_digests(stand_ins, dataset.boxes))
+        hashes[places >= 0] = known.hashes[places[places >= 0]]
+        is_new &= places < 0
+    rows = sorted(np.flatnonzero(is_new).tolist(), key=dataset.images.__getitem__)
+    for row, found in dataset.map_images(_hash, rows, "Looking for copies"):
+        if not isinstance(found, UnreadableImage):  # which is reported by whoever needs its pixels
+            hashes[row] = found
     return replace(dataset, hashes=hashes, digests=digests if all(digests) else []), stand_ins
 
 
 def name_digest(name: str) -> bytes:
+    """Return the digest that stands in for a file known only by its name."""
     return hashlib.sha256(name.encode(errors="surrogatepass")).digest()
 
 
 def copy_groups(digests: np.ndarray, hashes: np.ndarray) -> np.ndarray:
-    """A number for each image, equal for copies of one picture."""
+    """Return a number for each image, equal for copies of one picture."""
     return linked(numbered(digests.tolist()), without_look_alikes(_near_groups(hashes)))
 
 
 def without_look_alikes(groups: np.ndarray) -> np.ndarray:
-    """These groups of near-copies, with -1 for those in a group that is too large to be one."""
+    """Return these groups of near-copies, with -1 for the rows of a group that is too large to be one."""
     sizes = np.bincount(groups)[groups]
     return np.where(sizes > max(MOST_COPIES, MOST_COPIES_SHARE * len(groups)), -1, groups)
 
 
 def numbered(keys: Iterable[Hashable]) -> np.ndarray:
-    """Equal numbers for equal keys, and -1 for an empty text."""
+    """Return equal numbers for equal keys, in order of appearance, and -1 for an empty text."""
     numbers: dict[Hashable, int] = {"": -1}
     return np.array([numbers.setdefault(key, len(numbers) - 1) for key in keys], np.int64)
 
 
+def first_places(known: np.ndarray, sought: np.ndarray) -> np.ndarray:
+    """Return the first index in `known` of each of `sought`, or -1."""
+    values, first = np.unique(known, return_index=True)
+    places = np.searchsorted(values, sought).clip(max=len(values) - 1)
+    return np.where(values[places] == sought, first[places], -1)
+
+
 def linked(*groupings: np.ndarray) -> np.ndarray:
-    """A number for each row, equal for rows that any chain of these groupings joins. A negative number joins none."""
+    """Return a number for each row, equal for rows that a chain of groupings joins. Negative numbers join none."""
     pairs = []
     for groups in groupings:
         rows = np.flatnonzero(groups >= 0)
@@ -107,8 +96,9 @@ def _planes() -> np.ndarray:
     return 2.0 * bits.reshape(size, -1) - 1
 
 
-def _hash(thumbnail: np.ndarray) -> np.ndarray:
-    """The sides of random planes on which it and its mirror image lie (Charikar, 2002). Zeros if it is flat."""
+def _hash(image: Image.Image) -> np.ndarray:
+    """Hash an image and its mirror image by the signs of random projections (Charikar, 2002). Zeros if it is flat."""
+    thumbnail = resized(image, *THUMBNAIL)
     centred = thumbnail - thumbnail.mean(axis=(0, 1))
     if centred.std() < LEAST_CONTRAST:
         return np.zeros((2, HASH_BYTES), np.uint8)

@@ -2,20 +2,26 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from PIL import Image
 
 from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.labels import SPLITS, TRAIN, VAL, restricted
-from attrbank.data.images import cropped, open_rgb
+from attrbank.data.images import UnreadableImage, cropped, open_rgb
 from attrbank.execution.progress import Progress
+from attrbank.execution.threads import in_order
+from attrbank.execution.workers import usable_cores
 from attrbank.store.files import file_digest, json_digest, leaves_folder
 from attrbank.store.known_images import KnownImages
+
+R = TypeVar("R")
+BLOCK = 128  # rows that one thread reads at a time
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ class Dataset:
     metadata: dict[str, np.ndarray] = field(default_factory=dict)  # by column, texts (N,) of dtype object
     people: list[str] = field(default_factory=list)  # the name of each image's identity, where they have names
     sources: list[str] = field(default_factory=list)  # the source set of each image, where there are several
-    benchmark: list[str] | None = None  # the attributes of published figures, in their order
+    benchmark: list[str] | None = None  # the attributes of published metrics, in their order
     split_is_drawn: bool = False  # the labels came with no splits
     val_is_drawn: bool = False  # or with no validation split
     label_files: list[Path] = field(default_factory=list)
@@ -64,24 +70,55 @@ class Dataset:
     def path(self, index: int) -> Path:
         return self.root / self.images[index]
 
-    def image(self, index: int) -> Image.Image:
-        """What the network is shown: the image, or its box. Raises UnreadableImage."""
-        return self.crop(open_rgb(self.path(index)), index)
-
-    def crop(self, frame: Image.Image, index: int) -> Image.Image:
+    def image(self, index: int, open_frame: Callable[[Path], Image.Image] = open_rgb) -> Image.Image:
+        """Return the image, or its box, as the network is shown it. Raises UnreadableImage."""
+        frame = open_frame(self.path(index))
         return frame if self.boxes is None or np.isnan(self.boxes[index]).any() else cropped(frame, self.boxes[index])
 
-    def rows_by_file(self, indices: Iterable[int]) -> list[list[int]]:
-        """So that a frame with many boxes is decoded once."""
-        rows: dict[str, list[int]] = {}
-        for index in indices:
-            rows.setdefault(self.images[index], []).append(index)
-        return list(rows.values())
+    def map_images(
+        self, work: Callable[[Image.Image], R], rows: Sequence[int], description: str
+    ) -> Iterator[tuple[int, R | UnreadableImage]]:
+        """Apply `work` to the images of `rows` on threads. Yield each row in order, with its result or its error."""
+
+        def run(start: int) -> list[tuple[int, R | UnreadableImage]]:
+            block, results = rows[start : start + BLOCK], dict[int, R | UnreadableImage]()
+            open_frame = lru_cache(1)(open_rgb)  # so that a frame with many boxes is decoded once
+            for row in sorted(block, key=self.images.__getitem__):
+                try:
+                    results[row] = work(self.image(row, open_frame))
+                except UnreadableImage as error:
+                    results[row] = UnreadableImage(str(error))  # without the traceback, which holds the frame
+            return [(row, results[row]) for row in block]
+
+        with Progress(description, len(rows), "images") as bar:
+            for results in in_order(run, range(0, len(rows), BLOCK), usable_cores()):
+                yield from results
+                bar.update(len(results))
+
+    def read_files(self, threads: int = 0) -> tuple[list[bytes], list[str]]:
+        """Return the SHA-256 of each row's file, which is empty if that cannot be opened, and the reasons for those."""
+        digests, problems = dict.fromkeys(self.images, b""), []
+        names = list(digests)
+
+        def read(block: list[str]) -> int:
+            for name in block:
+                try:
+                    digests[name] = hashlib.sha256((self.root / name).read_bytes()).digest()
+                except (OSError, ValueError) as error:
+                    problems.append(f"{self.root / name}: {getattr(error, 'strerror', error)}")
+            return len(block)
+
+        with Progress("Checking images", len(names), "images") as bar:
+            for count in in_order(read, (names[at : at + BLOCK] for at in range(0, len(names), BLOCK)), threads):
+                bar.update(count)
+        return [digests[name] for name in self.images], problems
 
     def indices(self, split: str) -> np.ndarray:
+        """Return the rows of a split."""
         return np.flatnonzero(self.split == SPLITS.index(split))
 
     def take_images(self, indices: np.ndarray) -> "Dataset":
+        """Return a data set of these rows."""
         arrays = {name: value[indices] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
         metadata = {name: texts[indices] for name, texts in self.metadata.items()}
         texts = {
@@ -92,6 +129,7 @@ class Dataset:
         return replace(self, metadata=metadata, **arrays, **texts)  # type: ignore[arg-type]
 
     def take_attributes(self, names: list[str]) -> "Dataset":
+        """Return a data set of these attributes, in this order."""
         column = {name: index for index, name in enumerate(self.attributes)}
         groups, exclusive = restricted(self.groups, self.exclusive, names)
         labels = self.labels[:, [column[name] for name in names]]
@@ -113,21 +151,12 @@ class Dataset:
 
     @cached_property
     def file_digests(self) -> list[bytes]:
-        """The SHA-256 of each image's file. A frame with many boxes is read once."""
-        if self.digests:
-            return self.digests
-        digests, problems = {}, []
-        names = dict.fromkeys(self.images)
-        with Progress("Checking images", len(names), "images") as bar:
-            for name in names:
-                try:
-                    digests[name] = hashlib.sha256((self.root / name).read_bytes()).digest()
-                except (OSError, ValueError) as error:
-                    problems.append(f"{self.root / name}: {getattr(error, 'strerror', error)}")
-                bar.update()
+        """The SHA-256 of each image's file."""
+        digests, problems = (self.digests, []) if self.digests else self.read_files()
         if problems:
-            raise AttrbankError(listing(f"{len(problems):,} of {len(names):,} images cannot be opened:", problems))
-        return [digests[name] for name in self.images]
+            heading = f"{len(problems):,} of {len(set(self.images)):,} images cannot be opened:"
+            raise AttrbankError(listing(heading, problems))
+        return digests
 
     @property
     def image_digest(self) -> str:
@@ -135,7 +164,7 @@ class Dataset:
         return hashlib.sha256(b"".join(self.file_digests)).hexdigest()
 
     def row_digests(self) -> np.ndarray:
-        """A uint64 for each row, by which its image and box are known under any name."""
+        """Return a uint64 for each row, which identifies its image and box under any name."""
         return row_digests(self.file_digests, self.boxes)
 
     @cached_property
@@ -144,6 +173,7 @@ class Dataset:
         return self.digest_with(self.image_digest)
 
     def digest_with(self, content_digest: str) -> str:
+        """Return the fingerprint, with `content_digest` in place of the digest of the images."""
         arrays = {
             name: hashlib.sha256(value.tobytes()).hexdigest()
             for name, value in vars(self).items()
@@ -153,7 +183,7 @@ class Dataset:
         return json_digest([content_digest, self.attributes, self.groups, self.exclusive, arrays])
 
     def label_file_digests(self) -> dict[str, str]:
-        """By each file's path within the data folder, or by its name if it lies outside."""
+        """Return each label file's digest by its path within the data folder, or by its name if it lies outside."""
         digests = {}
         for file in self.label_files:
             place = os.path.relpath(file, self.root)
@@ -162,7 +192,7 @@ class Dataset:
 
 
 def row_digests(file_digests: list[bytes], boxes: np.ndarray | None) -> np.ndarray:
-    """A uint64 for each of these files, or for the box in it."""
+    """Return a uint64 for each of these files, or for the box in it."""
     digests = file_digests
     if boxes is not None:
         digests = [
@@ -173,6 +203,7 @@ def row_digests(file_digests: list[bytes], boxes: np.ndarray | None) -> np.ndarr
 
 
 def dataset_known(dataset: Dataset) -> KnownImages:
+    """Return the digests by which a result recognises this data set's images later."""
     assert dataset.split is not None
     return KnownImages(
         digests=dataset.row_digests(),
@@ -186,6 +217,6 @@ def dataset_known(dataset: Dataset) -> KnownImages:
 
 
 def people_digests(names: Iterable[str]) -> np.ndarray:
-    """A uint64 for each identity's name, and 0 for an empty one."""
+    """Return a uint64 for each identity's name, and 0 for an empty one."""
     digests = (hashlib.sha256(name.encode()).digest()[:8] if name else bytes(8) for name in names)
     return np.frombuffer(b"".join(digests), "<u8")

@@ -30,20 +30,22 @@ class UnreadableImage(ValueError):
 
 
 def is_image_name(name: str) -> bool:
+    """Return whether the name ends as that of an image in a format that is read."""
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
 def is_unread_image_name(name: str) -> bool:
+    """Return whether the name ends as that of an image in a format that is not read, such as HEIC."""
     return name.lower().endswith(UNREAD_SUFFIXES)
 
 
 def open_rgb(source: ImageSource) -> Image.Image:
-    """An upright 8-bit RGB image, whatever the mode, EXIF rotation or extension of `source`."""
+    """Open an upright 8-bit RGB image, whatever the mode, EXIF rotation or extension of `source`."""
     return open_first_frame(source)[0]
 
 
 def open_first_frame(source: ImageSource) -> tuple[Image.Image, bool]:
-    """As `open_rgb`, and whether the file is an animation or has more pages."""
+    """Open an image as `open_rgb` does, and return too whether the file has more frames or pages."""
     if isinstance(source, bytes | bytearray | memoryview):
         source = io.BytesIO(source)
     try:
@@ -67,24 +69,19 @@ def open_first_frame(source: ImageSource) -> tuple[Image.Image, bool]:
 
 
 def cropped(image: Image.Image, box: Iterable[float]) -> Image.Image:
-    """The part of a box (left, top, right, bottom) that lies within the image."""
+    """Return the part of a box (left, top, right, bottom) that lies within the image."""
     left, top, right, bottom = edges = tuple(map(float, box))
     if not (all(map(math.isfinite, edges)) and left < right and top < bottom):
         raise UnreadableImage(f"the box {edges} is empty; expected left < right and top < bottom")
     if right <= 0 or bottom <= 0 or left >= image.width or top >= image.height:
         raise UnreadableImage(f"the box {edges} lies outside its frame of {image.width} × {image.height}")
-    return image.crop(
-        (
-            max(math.floor(left), 0),
-            max(math.floor(top), 0),
-            min(math.ceil(right), image.width),
-            min(math.ceil(bottom), image.height),
-        )
-    )
+    left, top = max(math.floor(left), 0), max(math.floor(top), 0)
+    right, bottom = min(math.ceil(right), image.width), min(math.ceil(bottom), image.height)
+    return image.crop((left, top, right, bottom))
 
 
 def resized(image: Image.Image, height: int, width: int) -> np.ndarray:
-    """uint8 pixels of shape (height, width, 3)."""
+    """Return uint8 pixels of shape (height, width, 3)."""
     return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
 
 

@@ -1,7 +1,7 @@
 """Splits for users' data that do not leak, and that follow from its content and not from the order of its rows.
 
 What belongs together is one unit: copies of a picture, the boxes of a frame, a person or track, and a video. A unit's
-split comes from a hash of its name or bytes, so other rows have no say in it.
+split comes from a hash of its name or bytes, so other rows do not affect it.
 """
 
 import hashlib
@@ -31,7 +31,7 @@ class Content:
 
 
 def split_by_content(dataset: Dataset, content: Content, val_share: float, test_share: float, seed: int) -> np.ndarray:
-    """The split of each row. Units with no label go to train, where they can be suggested for labelling."""
+    """Return the split of each row. Units with no label go to train, where they can be suggested for labelling."""
     nothing, is_labelled = [""] * len(dataset), has_label(dataset.labels)
     videos, names = dataset.videos or nothing, dataset.tracks or dataset.people or nothing
     people = numbered(nothing) if dataset.identities is None else numbered_identities(dataset.identities)
@@ -69,7 +69,7 @@ def split_by_content(dataset: Dataset, content: Content, val_share: float, test_
 
 
 def without_copies(split: np.ndarray, copies: np.ndarray) -> np.ndarray:
-    """With the held-out copies of an earlier split's images excluded."""
+    """Exclude the held-out copies of an earlier split's images."""
     split = split.copy()
     for held_out in (VAL, TEST):
         split[(split == held_out) & np.isin(copies, copies[(split >= TRAIN) & (split < held_out)])] = EXCLUDED
@@ -84,7 +84,7 @@ def _in_majority(units: np.ndarray, is_labelled: np.ndarray) -> np.ndarray:
 def _hashed(videos: list[str], names: list[str], files: list[bytes], seed: int) -> tuple[np.ndarray, ...]:
     """The rank of what names each row (its video 0, its person 1, its file 3), and two hashes of that from 0 to 1.
 
-    One picks the row that speaks for a unit. Were it also that row's place, large units would lean to train.
+    One picks the row that represents a unit. Were it also that row's place, large units would lean to train.
     """
     ranks, digests = [], []
     for video, name, file in zip(videos, names, files, strict=True):

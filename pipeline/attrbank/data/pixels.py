@@ -1,59 +1,39 @@
 """Every image of a data set decoded and resized once, into one uint8 array in the cache."""
 
-import functools
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from attrbank.core.errors import AttrbankError, listing
 from attrbank.data.dataset import Dataset
-from attrbank.data.images import UnreadableImage, open_rgb, resized
-from attrbank.execution.progress import Progress
+from attrbank.data.images import UnreadableImage, resized
 from attrbank.settings.schema import Settings
 from attrbank.store.cache import Cache
 from attrbank.store.files import json_digest, warn_if_disk_is_short, writing_npy
 from attrbank.store.keys import draft_manifest
 
 PIXELS = "pixels.npy"
-BLOCK = 256
 
 
 def decoded_pixels(dataset: Dataset, settings: Settings, cache: Cache) -> Path:
-    """The .npy file of shape (images, height, width, 3). Unreadable images are named here, before any training."""
+    """Return the .npy file of shape (images, height, width, 3). Unreadable images are refused, before training."""
     height, width = settings.model.height, settings.model.width
     inputs = {"images": dataset.image_digest, "size": f"{height}x{width}"}
     if dataset.boxes is not None:
         inputs["boxes"] = json_digest(dataset.boxes.tolist())
 
-    def decode(rows: list[int]) -> dict[int, np.ndarray | str]:
-        frame = functools.cache(functools.partial(open_rgb, dataset.path(rows[0])))
-        decoded: dict[int, np.ndarray | str] = {}
-        for row in rows:
-            try:
-                decoded[row] = resized(dataset.crop(frame(), row), height, width)
-            except UnreadableImage as error:
-                decoded[row] = f"{dataset.path(row)}: {error}"
-        return decoded
-
     def build(output: Path, _scratch: Path) -> None:
         shape = (len(dataset), height, width, 3)
         warn_if_disk_is_short(output, int(np.prod(shape)), "The decoded images", "Use --cache on a larger disk.")
         problems = []
-        with (
-            writing_npy(output / PIXELS, shape, "uint8") as file,
-            ThreadPoolExecutor() as pool,
-            Progress("Decoding", len(dataset), "images") as bar,
-        ):
-            for start in range(0, len(dataset), BLOCK):
-                rows = range(start, min(start + BLOCK, len(dataset)))
-                block = {row: one for some in pool.map(decode, dataset.rows_by_file(rows)) for row, one in some.items()}
-                for decoded in map(block.__getitem__, rows):
-                    if isinstance(decoded, str):
-                        problems.append(decoded)
-                    else:
-                        file.write(decoded.tobytes())
-                    bar.update()
+        resize = partial(resized, height=height, width=width)
+        with writing_npy(output / PIXELS, shape, "uint8") as file:
+            for row, pixels in dataset.map_images(resize, range(len(dataset)), "Decoding"):
+                if isinstance(pixels, UnreadableImage):
+                    problems.append(f"{dataset.path(row)}: {pixels}")
+                else:
+                    file.write(pixels.tobytes())
         if problems:
             raise AttrbankError(listing(f"{len(problems):,} images cannot be read. Replace or remove them:", problems))
 

@@ -22,21 +22,21 @@ SPLIT_NAMES = {
 
 
 def split_in_name(name: str) -> int | None:
-    """The one split that a name such as train_images, val2017 or TestLabels.csv speaks of."""
+    """Return the one split that a name such as train_images, val2017 or TestLabels.csv mentions, or None."""
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
     splits = {SPLIT_NAMES[word] for word in map(str.lower, words) if word in SPLIT_NAMES}
     return splits.pop() if len(splits) == 1 else None
 
 
 def flagged_splits(name: str) -> tuple[int, int] | None:
-    """The splits that false and true stand for under a name such as is_train or is_valid."""
+    """Return the splits that false and true stand for under a name such as is_train or is_valid, or None."""
     flag = re.fullmatch(r"(?:is|in|for)?([a-z]+?)(?:img|image|set|mask|split)?", re.sub(r"[\W_]", "", name.casefold()))
     split = SPLIT_NAMES.get(flag[1]) if flag else None
     return None if split is None else (TEST if split == TRAIN else TRAIN, split)
 
 
 def parse_splits(values: list[Any], source: str) -> np.ndarray:
-    """Names of splits, or their numbers 0, 1 and 2."""
+    """Convert names of splits, or their numbers 0, 1 and 2, to codes."""
     known: dict[Any, int] = SPLIT_NAMES | {key: code for code in range(3) for key in (code, str(code))}
     codes = [known.get(value.strip().casefold() if isinstance(value, str) else value) for value in values]
     wrong = [f"row {row} (from 0): found {values[row]!r}" for row, code in enumerate(codes) if code is None]
@@ -81,7 +81,7 @@ def complete_splits(dataset: Dataset, settings: DataSettings, content: Content |
 
 
 def inseparable(dataset: Dataset) -> np.ndarray:
-    """A number that is equal for rows that must stay in one split: those of a person, a track or a file."""
+    """Return a number that is equal for rows that must stay in one split: those of a person, a track or a file."""
     if dataset.identities is not None and dataset.boxes is None:
         return numbered_identities(dataset.identities)
     files = numbered(dataset.images)
@@ -97,16 +97,12 @@ def hold_out(dataset: Dataset, kinds: np.ndarray, unseen: list[str | int]) -> Da
         check_names(wanted, np.unique(kinds).tolist(), "data.unseen", "class or source set")
     elif absent := [kind for kind in wanted if kind not in kinds]:
         log.warning(f"data.unseen names these, which have no image: {', '.join(absent)}.")
-    split = (
-        np.full(len(dataset), TRAIN)
-        if dataset.split is None
-        else np.where(dataset.split == TEST, UNUSED, dataset.split)
-    )
+    split = TRAIN if dataset.split is None else np.where(dataset.split == TEST, UNUSED, dataset.split)
     return replace(dataset, split=np.where(np.isin(kinds, wanted), TEST, split).astype(np.int8))
 
 
 def draw_split(labels: np.ndarray, identities: np.ndarray, shares: list[float], seed: int) -> np.ndarray:
-    """The part (an index into `shares`) of each image.
+    """Draw the part (an index into `shares`) of each image.
 
     An identity stays in one part. Rarest attribute first, each part gets a positive while they last,
     in the order of `shares`; the other identities then fill the parts in random order.

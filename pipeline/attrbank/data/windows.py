@@ -18,7 +18,7 @@ SAMPLES_PER_IMAGE = 64
 
 
 def window_boxes(settings: Stage2Settings, dataset: Dataset) -> tuple[list[str], np.ndarray]:
-    """The windows' names and boxes (windows, 4). At parts they are (images, windows, 4), and empty if not visible."""
+    """Return the windows' names and boxes (windows, 4). At parts: (images, windows, 4), empty if not visible."""
     if settings.windows == "parts":
         if dataset.parts is None:
             raise AttrbankError("stage2.windows=parts needs annotated parts, as CUB has. Use stripes, grid or pyramid.")
@@ -41,7 +41,7 @@ def _name(rows: int, columns: int, row: int, column: int) -> str:
 
 
 def window_weights(boxes: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Weights (..., windows, height × width) that average a map over each box by area. An empty box gives zeros."""
+    """Return weights (..., windows, height × width) that average a map over each box. An empty box has zeros."""
 
     def overlap(low: np.ndarray, high: np.ndarray, cells: int) -> np.ndarray:
         edges = np.linspace(0, 1, cells + 1, dtype=np.float32)
@@ -52,7 +52,7 @@ def window_weights(boxes: np.ndarray, height: int, width: int) -> np.ndarray:
     return areas / np.maximum(areas.sum(axis=-1, keepdims=True), 1e-12)
 
 
-def local_descriptors(pixels: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
+def _local_descriptors(pixels: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Maps (h, w, dimensions) by channel, and the map of edge bins."""
     with needs_extra("stage2.window_features=histograms", "histograms"):
         from skimage.color import rgb2lab
@@ -63,9 +63,8 @@ def local_descriptors(pixels: np.ndarray) -> tuple[dict[str, np.ndarray], np.nda
     grey = lab[..., 0] / 100
     orders = ((1, 0), (0, 1), (2, 0), (1, 1), (0, 2))
     responses = [gaussian_filter(grey, scale, order) * scale ** sum(order) for scale in (1, 2, 4) for order in orders]
-    orientation = (np.arctan2(responses[0], responses[1]) % np.pi / np.pi * (EDGE_BINS - 1)).astype(np.intp) % (
-        EDGE_BINS - 1
-    )
+    half_turns = np.arctan2(responses[0], responses[1]) % np.pi / np.pi
+    orientation = (half_turns * (EDGE_BINS - 1)).astype(np.intp) % (EDGE_BINS - 1)
     blocks = hog(grey, pixels_per_cell=(HOG_CELL, HOG_CELL), cells_per_block=(2, 2), feature_vector=False)
     maps = {
         "colour": lab[::STRIDE, ::STRIDE],
@@ -76,14 +75,14 @@ def local_descriptors(pixels: np.ndarray) -> tuple[dict[str, np.ndarray], np.nda
 
 
 def fit_codebooks(images: Iterable[np.ndarray], words: Iterable[int], seed: int) -> dict[str, np.ndarray]:
-    """k-means centres (words, dimensions) for each channel, from a sample of these images' descriptors."""
+    """Fit k-means centres (words, dimensions) for each channel to a sample of these images' descriptors."""
     with needs_extra("stage2.window_features=histograms", "histograms"):
         from sklearn.cluster import MiniBatchKMeans
 
     rng = np.random.default_rng(seed)
     samples: dict[str, list[np.ndarray]] = {channel: [] for channel in CHANNELS}
     for pixels in images:
-        for channel, descriptors in local_descriptors(pixels)[0].items():
+        for channel, descriptors in _local_descriptors(pixels)[0].items():
             samples[channel].append(rng.permutation(descriptors.reshape(-1, descriptors.shape[2]))[:SAMPLES_PER_IMAGE])
     codebooks = {}
     for channel, count in zip(CHANNELS, words, strict=True):
@@ -95,8 +94,8 @@ def fit_codebooks(images: Iterable[np.ndarray], words: Iterable[int], seed: int)
 
 
 def window_histograms(pixels: np.ndarray, boxes: np.ndarray, codebooks: Mapping[str, np.ndarray]) -> np.ndarray:
-    """Shape (windows, words + EDGE_BINS). Each of the four histograms sums to 1, or to 0 in an empty window."""
-    maps, edges = local_descriptors(pixels)
+    """Return shape (windows, words + EDGE_BINS). Each of four histograms sums to 1, or to 0 in an empty window."""
+    maps, edges = _local_descriptors(pixels)
     word_maps = [(edges, EDGE_BINS)]
     for channel in CHANNELS:
         centres = codebooks[channel]

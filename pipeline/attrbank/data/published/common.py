@@ -1,4 +1,4 @@
-"""What the readers of published data sets share: partitions, groups, and MATLAB and numbered text files."""
+"""What the readers of published data sets share: partitions, groups, and the structs of MATLAB files."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -13,14 +13,14 @@ from attrbank.core.labels import SPLITS
 from attrbank.data.dataset import Dataset
 from attrbank.data.tables.codings import numeric_labels
 from attrbank.data.tables.columns import GROUP_MARK
-from attrbank.data.text import check_file_size, numbered_lines
+from attrbank.data.text import check_file_size
 from attrbank.settings.schema import DataSettings
 
 
 def labels_with_uncertain(
     values: np.ndarray, attributes: Sequence[str], file: Path, settings: DataSettings
 ) -> np.ndarray:
-    """Labels in RAP's coding, where 2 is uncertain and means what `data.uncertain` says."""
+    """Convert labels in RAP's coding, where 2 is uncertain and means what `data.uncertain` says."""
     if settings.coding != "0/1":
         return numeric_labels(values, attributes, file, settings.coding)
     meaning = np.nan if settings.uncertain == "unknown" else 0
@@ -28,11 +28,12 @@ def labels_with_uncertain(
 
 
 def numbered_attributes(count: int) -> list[str]:
+    """Return names for attributes that have none."""
     return [f"attribute_{index}" for index in range(count)]
 
 
 def with_partition(dataset: Dataset, parts: Mapping[str, np.ndarray]) -> Dataset:
-    """The images that `parts` lists for each split, in its order."""
+    """Keep the images that `parts` lists for each split, in its order."""
     order = np.concatenate(list(parts.values()))
     repeated = np.flatnonzero(np.bincount(order) > 1)
     if len(repeated):
@@ -43,11 +44,12 @@ def with_partition(dataset: Dataset, parts: Mapping[str, np.ndarray]) -> Dataset
 
 
 def split_codes(counts: Mapping[str, int]) -> np.ndarray:
+    """Return the split of each row, for consecutive splits of these sizes."""
     return np.repeat([SPLITS.index(name) for name in counts], list(counts.values())).astype(np.int8)
 
 
 def groups_by_prefix(attributes: Sequence[str], pattern: str) -> dict[str, list[str]]:
-    """Attributes grouped by what `pattern` matches at the start of their names."""
+    """Group attributes by what `pattern` matches at the start of their names."""
     groups: dict[str, list[str]] = {}
     for name in attributes:
         if match := re.match(pattern, name):
@@ -56,13 +58,13 @@ def groups_by_prefix(attributes: Sequence[str], pattern: str) -> dict[str, list[
 
 
 def groups_in_names(attributes: Sequence[str]) -> dict[str, list[str]]:
-    """Attributes such as colour::blue, grouped by the part before the mark."""
+    """Group attributes such as colour::blue by the part before the mark."""
     return groups_by_prefix(attributes, f".+?(?={GROUP_MARK})")
 
 
 @dataclass(frozen=True)
 class Fields:
-    """A struct of a label file."""
+    """A struct of a MATLAB file or a pickle, whose accessors check what they return and name the field at fault."""
 
     file: Path
     content: Mapping[str, Any]
@@ -117,10 +119,8 @@ class Fields:
         if array.ndim < 2 and (columns == 1 or array.size == columns):  # a single row or column loses its axis
             array = array.reshape(-1, columns)
         if array.ndim != 2 or array.shape[1] != columns or rows not in (None, len(array)):
-            expected = f"a column for each of {columns} names" + (
-                f" and a row for each of {rows} images" if rows else ""
-            )
-            raise self.fault(name, f"has shape {array.shape}, expected {expected}.")
+            and_rows = f" and a row for each of {rows} images" if rows else ""
+            raise self.fault(name, f"has shape {array.shape}, expected a column for each of {columns} names{and_rows}.")
         return array
 
     def indices(self, name: str, count: int, first: int = 1) -> np.ndarray:
@@ -133,6 +133,7 @@ class Fields:
 
 
 def read_matlab(file: Path) -> Fields:
+    """Read a MATLAB file of version 5 to 7."""
     from scipy.io import loadmat
 
     check_file_size(file)
@@ -140,34 +141,3 @@ def read_matlab(file: Path) -> Fields:
         return Fields(file, loadmat(file, simplify_cells=True))
     except Exception as error:  # SciPy fails on a damaged file in many ways
         raise AttrbankError(f"{file} cannot be read as a MATLAB file of version 5 to 7: {error}") from error
-
-
-def names_by_number(file: Path) -> dict[int, str]:
-    """Lines of a number and then a name."""
-    lines = [(number, line.split(maxsplit=1)) for number, line in numbered_lines(file)]
-    wrong = [
-        f"row {number}: found {' '.join(words)[:60]!r}"
-        for number, words in lines
-        if len(words) < 2 or not words[0].isdecimal()
-    ]
-    if wrong or not lines:
-        raise AttrbankError(listing(f"{file} must have a number and then a name on each line.", wrong))
-    return {int(words[0]): words[1] for _, words in lines}
-
-
-def number_table(file: Path, columns: int | None = None) -> np.ndarray:
-    """Rows of numbers. With `columns`, any further fields are ignored: a few of CUB's lines have one too many."""
-    check_file_size(file)
-    try:
-        return np.loadtxt(file, usecols=range(columns) if columns else None, ndmin=2, encoding="utf-8-sig")
-    except ValueError as error:
-        raise AttrbankError(f"{file} must hold rows of numbers: {error}") from error
-
-
-def positions(numbers: np.ndarray, known: dict[int, str], file: Path) -> np.ndarray:
-    """Where each of `numbers` stands among the keys of `known`."""
-    distinct, places = np.unique(numbers, return_inverse=True)
-    position = {number: index for index, number in enumerate(known)}
-    if strangers := [f"{number:g}" for number in distinct.tolist() if number not in position]:
-        raise AttrbankError(listing(f"{file} uses numbers that are not defined:", strangers))
-    return np.array([position[number] for number in distinct.tolist()], np.intp)[places]

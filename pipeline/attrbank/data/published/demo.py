@@ -25,12 +25,11 @@ GROUPS = {
 }
 ATTRIBUTES = [name for members in GROUPS.values() for name in members]
 WIDTH, HEIGHT = 48, 96
+SHARES = (0.6, 0.15, 0.25)  # of the splits
 VIEWS_PER_IDENTITY = 2
 HIDDEN_SHARE = 0.15  # of true attributes that a picture does not show, so that no classifier can be certain
 
 Colour = tuple[int, ...]
-
-SHARES = (0.6, 0.15, 0.25)
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,8 @@ class Person:
 
 
 def invent_person(rng: np.random.Generator) -> Person:
+    """Sample a synthetic person's attributes and colours."""
+
     def chance(probability: float) -> bool:
         return bool(rng.random() < probability)
 
@@ -67,6 +68,7 @@ def invent_person(rng: np.random.Generator) -> Person:
 
 
 def draw_person(person: Person, rng: np.random.Generator) -> Image.Image:
+    """Draw one view of a synthetic person."""
     shown = {name: has and rng.random() >= HIDDEN_SHARE for name, has in person.has.items()}
     image = Image.new("RGB", (WIDTH, HEIGHT), _colour(rng, (110, 110, 110), (190, 190, 190)))
     pen, colours = ImageDraw.Draw(image), person.colours
@@ -112,6 +114,7 @@ def _colour(rng: np.random.Generator, low: Colour, high: Colour) -> Colour:
 
 
 def read(root: Path, settings: DataSettings) -> Dataset:
+    """Return the synthetic data set, and draw its images in `root` if they are not there yet."""
     rng, count = np.random.default_rng(settings.seed), settings.demo_images
     people = [invent_person(rng) for _ in range(count // VIEWS_PER_IDENTITY)]
     identities = rng.integers(len(people), size=count)

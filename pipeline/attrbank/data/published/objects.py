@@ -8,32 +8,33 @@ from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.labels import TEST, TRAIN, UNKNOWN, VAL
 from attrbank.data.dataset import Dataset
 from attrbank.data.paths import MissingData, find_file, image_paths, images_under, search_file
-from attrbank.data.published.common import groups_in_names, names_by_number, number_table, positions, split_codes
+from attrbank.data.published.common import groups_in_names, split_codes
 from attrbank.data.tables.codings import as_number, numeric_labels
-from attrbank.data.text import numbered_lines, read_lines
+from attrbank.data.text import check_file_size, numbered_lines, read_lines
 from attrbank.settings.schema import DataSettings
 
 NOT_VISIBLE = 1  # the certainty with which a labeller says that the part cannot be seen
 UNSEEN_EVERY = 4
 
-LISTS = {"train": "apascal_train.txt", "val": "apascal_test.txt", "test": "ayahoo_test.txt"}
+APY_LISTS = {"train": "apascal_train.txt", "val": "apascal_test.txt", "test": "ayahoo_test.txt"}
 
 
 def read_cub(root: Path, settings: DataSettings) -> Dataset:
+    """Read CUB-200-2011, with its boxes and parts."""
     listed = find_file(root, settings.file, "images.txt")
-    folder, images = listed.parent, names_by_number(listed)
+    folder, images = listed.parent, _names_by_number(listed)
     # The archive puts attributes.txt beside its folder, not in it.
     beside = folder.resolve().parent / "attributes.txt"
     names_file = search_file(root, "attributes.txt") or (
         beside if beside.is_file() else find_file(root, None, "attributes.txt")
     )
-    names, files = names_by_number(names_file), [listed, names_file]
+    names, files = _names_by_number(names_file), [listed, names_file]
 
     def table(name: str, columns: int) -> tuple[np.ndarray, np.ndarray]:
         """The image of each row, and the row's other fields."""
         files.append(find_file(folder, None, name))
-        rows = number_table(files[-1], columns)
-        return positions(rows[:, 0], images, files[-1]), rows[:, 1:]
+        rows = _number_table(files[-1], columns)
+        return _positions(rows[:, 0], images, files[-1]), rows[:, 1:]
 
     def per_image(name: str, columns: int) -> np.ndarray:
         owners, rows = table(name, columns)
@@ -48,15 +49,15 @@ def read_cub(root: Path, settings: DataSettings) -> Dataset:
     if settings.uncertain == "unknown":
         present[rows[:, 2] == NOT_VISIBLE] = UNKNOWN
     labels = np.full((len(images), len(names)), UNKNOWN, np.int8)
-    labels[owners, positions(rows[:, 0], names, files[-1])] = present
+    labels[owners, _positions(rows[:, 0], names, files[-1])] = present
 
     corner, size = np.split(per_image("bounding_boxes.txt", 5), 2, axis=1)
     owners, rows = table("part_locs.txt", 5)
     named = search_file(folder, "parts.txt")
-    part_names = names_by_number(named) if named else {int(n): f"part {n:g}" for n in np.unique(rows[:, 0])}
+    part_names = _names_by_number(named) if named else {int(n): f"part {n:g}" for n in np.unique(rows[:, 0])}
     parts = np.full((len(images), len(part_names), 2), np.nan, np.float32)
     within_box = (rows[:, 1:3] - corner[owners]) / np.maximum(size[owners], 1)
-    parts[owners, positions(rows[:, 0], part_names, files[-1])] = np.where(rows[:, 3:] == 1, within_box, np.nan)
+    parts[owners, _positions(rows[:, 0], part_names, files[-1])] = np.where(rows[:, 3:] == 1, within_box, np.nan)
 
     classes = per_image("image_class_labels.txt", 2)[:, 0].astype(int)
     split = np.full(len(images), TRAIN, np.int8)
@@ -80,10 +81,11 @@ def read_cub(root: Path, settings: DataSettings) -> Dataset:
 
 
 def read_awa(root: Path, settings: DataSettings) -> Dataset:
+    """Read Animals with Attributes, in which each image has its class's labels."""
     matrix_file = find_file(root, settings.file, "predicate-matrix-binary.txt")
     files = [matrix_file, *(find_file(matrix_file.parent, None, name) for name in ("classes.txt", "predicates.txt"))]
-    classes, attributes = (list(names_by_number(file).values()) for file in files[1:])
-    matrix = number_table(matrix_file)
+    classes, attributes = (list(_names_by_number(file).values()) for file in files[1:])
+    matrix = _number_table(matrix_file)
     if matrix.shape != (len(classes), len(attributes)):
         raise AttrbankError(
             f"{matrix_file} has shape {matrix.shape}, expected {len(classes)} classes by {len(attributes)} predicates."
@@ -100,9 +102,10 @@ def read_awa(root: Path, settings: DataSettings) -> Dataset:
 
 
 def read_apy(root: Path, settings: DataSettings) -> Dataset:
+    """Read aPascal as train and validation, and aYahoo as test."""
     names_file = find_file(root, settings.names_file, "attribute_names.txt")
     attributes = read_lines(names_file)
-    files = {split: find_file(names_file.parent, None, name) for split, name in LISTS.items()}
+    files = {split: find_file(names_file.parent, None, name) for split, name in APY_LISTS.items()}
     parsed = {split: _objects(file, attributes) for split, file in files.items()}
     images, classes, boxes, labels = zip(*parsed.values(), strict=True)
     edges = np.concatenate(boxes) - [1, 1, 0, 0]  # from pixels counted from 1, both ends included
@@ -134,3 +137,34 @@ def _objects(file: Path, attributes: list[str]) -> tuple[list[str], list[str], n
     values = np.array(numbers, float).reshape(-1, width)
     labels = numeric_labels(values[:, 4:], attributes, file, None, [number for number, _ in lines])
     return [words[0] for words in rows], [" ".join(words[1:-width]) for words in rows], values[:, :4], labels
+
+
+def _names_by_number(file: Path) -> dict[int, str]:
+    """Lines of a number and then a name."""
+    lines = [(number, line.split(maxsplit=1)) for number, line in numbered_lines(file)]
+    wrong = [
+        f"row {number}: found {' '.join(words)[:60]!r}"
+        for number, words in lines
+        if len(words) < 2 or not words[0].isdecimal()
+    ]
+    if wrong or not lines:
+        raise AttrbankError(listing(f"{file} must have a number and then a name on each line.", wrong))
+    return {int(words[0]): words[1] for _, words in lines}
+
+
+def _number_table(file: Path, columns: int | None = None) -> np.ndarray:
+    """Rows of numbers. With `columns`, any further fields are ignored: a few of CUB's lines have one too many."""
+    check_file_size(file)
+    try:
+        return np.loadtxt(file, usecols=range(columns) if columns else None, ndmin=2, encoding="utf-8-sig")
+    except ValueError as error:
+        raise AttrbankError(f"{file} must hold rows of numbers: {error}") from error
+
+
+def _positions(numbers: np.ndarray, known: dict[int, str], file: Path) -> np.ndarray:
+    """Where each of `numbers` stands among the keys of `known`."""
+    distinct, places = np.unique(numbers, return_inverse=True)
+    position = {number: index for index, number in enumerate(known)}
+    if strangers := [f"{number:g}" for number in distinct.tolist() if number not in position]:
+        raise AttrbankError(listing(f"{file} uses numbers that are not defined:", strangers))
+    return np.array([position[number] for number in distinct.tolist()], np.intp)[places]

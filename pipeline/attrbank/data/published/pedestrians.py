@@ -49,7 +49,7 @@ RAP2_GROUP_PREFIX = r"Age|Body|[a-z]+(?=-)"
 
 PA100K_GROUP_SIZES = {"gender": 1, "age": 3, "view": 3, "head": 2, "carried": 4, "upper": 6, "lower": 6, "shoes": 1}
 
-MARKET_AGES = ("young", "teenager", "adult", "old")
+AGES = ("young", "teenager", "adult", "old")  # Market-1501's
 MARKET_UNLABELLED = ("0000", "-1")  # distractors and junk
 
 UPAR_PICKLE = "dataset_all.pkl"
@@ -225,7 +225,7 @@ def read_market(root: Path, settings: DataSettings) -> Dataset:
         labels += [people[owner] for owner in owners.values()]
         identities += owners.values()
         counts[split] = len(owners)
-    attributes = [f"age::{age}" for age in MARKET_AGES] + fields
+    attributes = [f"age::{age}" for age in AGES] + fields
     return Dataset(
         root=root,
         images=images,
@@ -247,7 +247,7 @@ def _market_labels(table: Fields, fields: list[str]) -> dict[str, np.ndarray]:
         return table.indices(name, top)
 
     columns = [
-        np.eye(len(MARKET_AGES))[values("age", len(MARKET_AGES))],
+        np.eye(len(AGES))[values("age", len(AGES))],
         *(values(name, 2)[:, None] for name in fields),
     ]
     return dict(zip(people, np.hstack(columns), strict=True))
@@ -274,9 +274,7 @@ def _upar_file(root: Path, settings: DataSettings) -> Path:
 
 def _read_upar_tables(train: Path, root: Path, settings: DataSettings) -> Dataset:
     if settings.partition:
-        raise AttrbankError(
-            f"data.partition is {settings.partition}, but only {UPAR_PICKLE} has more than partition 0."
-        )
+        raise AttrbankError(f"data.partition is {settings.partition}, but only {UPAR_PICKLE} has more than one.")
     files = {"train": train}
     for split in ("val", "test"):
         if file := search_file(train.parent, f"{split}.csv") or search_file(root, f"{split}.csv"):

@@ -23,6 +23,7 @@ from attrbank.settings.values import set_options
 SURE_SEPARATORS = ("|", ";", "\n")
 USUAL_SEPARATORS = (",", " ")  # which a category's name may hold too
 RARE_SEPARATORS = ("+", "/", "&")  # never guessed
+MAX_CATEGORIES = 64
 MOST_GUESSED_TAGS = 256  # past this, a column with no telling name is more likely prose
 _TAGS_NAME = re.compile(r".*(tags?|labels?|attributes?|attrs|attributeids|choices?)|classes|categories|targets?")
 _LIST = re.compile(r"\[.*\]|\{.*\}|\(\s*(['\"].*|[\d\s,]*)\)", re.DOTALL)
@@ -31,11 +32,9 @@ _ITEM = re.compile(rf"(?:np\.str_\()?(?:{_QUOTED})\)?|([^,'\"\s][^,]*)")
 
 Cells = list[tuple[str, ...] | None]  # the tags in each distinct cell; None where they are unknown
 
-MAX_CATEGORIES = 64
-
 
 @dataclass(frozen=True)
-class Tags:
+class _Tags:
     column: Column
     cells: Cells
     reason: str
@@ -77,20 +76,20 @@ class Tags:
         return [unicodedata.normalize("NFC", by_key[key]) for key in keys], {t: places[_key(t)] for t in spellings}
 
 
-def find_tags(sheet: Sheet, column: Column, stated: bool, separator: str | None) -> Tags | None:
+def _find_tags(sheet: Sheet, column: Column, stated: bool, separator: str | None) -> _Tags | None:
     """None if the column holds something else. Refuses one that may as well hold categories of several words."""
     if any(map(_LIST.fullmatch, column.values)) or column.role == "tags":
         # Label Studio writes no list for one choice or none.
         empty = () if any('"choices"' in value for value in column.values) else None
         cells = [_listed(value) if _LIST.fullmatch(value) else _split(value, None, empty) for value in column.values]
-        return Tags(column, cells, "tags, written as lists")
+        return _Tags(column, cells, "tags, written as lists")
     if not (separator and (stated or any(separator in value for value in column.values))):
         separator = _separator(sheet, column, stated)
     if separator is None and not stated:
         return None
     reason = f"tags, split at {separator!r}" if separator else "tags, one in each cell"
     reason += "; an empty cell has none" if "" in column.values else ""
-    return Tags(column, [_split(value, separator, ()) for value in column.values], reason)
+    return _Tags(column, [_split(value, separator, ()) for value in column.values], reason)
 
 
 def _separator(sheet: Sheet, column: Column, stated: bool) -> str | None:
@@ -190,6 +189,8 @@ def _key(tag: str) -> str:
 
 @dataclass(frozen=True)
 class FoundLabels:
+    """The attributes that some columns hold, with the reason why each column was read so."""
+
     names: list[str]
     labels: np.ndarray  # (rows, attributes)
     exclusive: dict[str, list[str]]
@@ -207,9 +208,10 @@ class LabelColumns:
     exclusive: dict[str, list[str]] = field(default_factory=dict)
     reasons: dict[int, str] = field(default_factory=dict)  # by the column's position
     problems: list[str] = field(default_factory=list)
-    advice: dict[str, None] = field(default_factory=dict)
+    advice: list[str] = field(default_factory=list)
 
     def gather(self, columns: list[Column]) -> FoundLabels:
+        """Read these columns as labels, or refuse with the problems of all of them."""
         sheet, settings = self.sheet, self.settings
         categorical = {named_column(sheet, name, "data.categorical").position for name in settings.categorical}
         tagged = {named_column(sheet, name, "data.tags").position for name in settings.tags}
@@ -227,7 +229,7 @@ class LabelColumns:
                 self._add_group(column, stated=column.position in categorical)
             else:
                 self._add_attribute(column)
-        sheet.refuse(self.problems, "\n".join(filter(None, self.advice)))
+        sheet.refuse(self.problems, "\n".join(filter(None, dict.fromkeys(self.advice))))
         if not self.names:
             raise AttrbankError(
                 f"{sheet.file} has no column of labels. Columns are separated by , ; | or a tab. "
@@ -240,11 +242,11 @@ class LabelColumns:
         """The label of an empty cell."""
         return 0 if self.settings.empty == "no" else UNKNOWN
 
-    def _tags_in(self, column: Column, stated: bool) -> Tags | None:
+    def _tags_in(self, column: Column, stated: bool) -> _Tags | None:
         if not stated and column.role != "tags" and holds_answers(column, self.settings.coding):
             return None
         separator = self.settings.tag_separator if stated or not self.settings.tags else None
-        return find_tags(self.sheet, column, stated, separator)
+        return _find_tags(self.sheet, column, stated, separator)
 
     def _is_categorical(self, column: Column) -> bool:
         """All text. A column that mixes text with numbers, or with yes and no, is more likely to hold a slip."""
@@ -256,7 +258,7 @@ class LabelColumns:
         self.labels.append(labels)
         self.reasons[column.position] = reason
 
-    def _add_tags(self, tags: Tags, alone: bool) -> None:
+    def _add_tags(self, tags: _Tags, alone: bool) -> None:
         names, labels = tags.attributes(self.sheet, alone)
         self._add(tags.column, names, labels, f"{len(names):,} {tags.reason}")
         if tags.column.role != "tags":
@@ -270,16 +272,15 @@ class LabelColumns:
             expected = f"{expected_values(coding)}, yes or no, true or false, or an empty cell"
             self.problems += self.sheet.problems(column, [label is None for label in labels], expected)[:3]
             odd = {as_number(value) for value, label in zip(column.values, labels, strict=True) if label is None}
-            self.advice[coding_advice(odd) if odd <= {-1, 2} else ""] = None
-            self.advice[
+            self.advice.append(coding_advice(odd) if odd <= {-1, 2} else "")
+            self.advice.append(
                 "A column of categories goes in data.categorical, one of tags in data.tags, one to keep unlearnt in "
                 "data.metadata, and one to leave out in data.ignore_columns."
-            ] = None
+            )
         elif any(dashes) and 1 in labels and 0 not in labels:
-            self.problems += self.sheet.problems(column, dashes, "no or unknown: it is the column's only other answer")[
-                :1
-            ]
-            self.advice["Write 0 for no, and leave a cell empty for unknown."] = None
+            expected = "no or unknown: it is the column's only other answer"
+            self.problems += self.sheet.problems(column, dashes, expected)[:1]
+            self.advice.append("Write 0 for no, and leave a cell empty for unknown.")
         else:
             unknown = [repr(v) for v, label in zip(column.values, labels, strict=True) if label == UNKNOWN and v]
             reason = "yes and no" + (f"; {', '.join(unknown)} taken as unknown" if unknown else "")
@@ -290,7 +291,7 @@ class LabelColumns:
         is_minus_one = [as_number(key) == -1 for key in keys]
         if any(is_minus_one) and self.settings.coding == "0/1":
             self.problems += self.sheet.problems(column, is_minus_one, "a category")[:1]
-            self.advice["If -1 means unknown, say so with --set data.coding=0/1/-1."] = None
+            self.advice.append("If -1 means unknown, say so with --set data.coding=0/1/-1.")
             return
         if self.settings.coding == "0/1/-1":
             keys = ["" if unknown else key for key, unknown in zip(keys, is_minus_one, strict=True)]
@@ -315,10 +316,10 @@ class LabelColumns:
             f"{column.title}: found {len(categories):,} different texts, such as {categories[0][:60]!r}, "
             f"expected 0 and 1, or 2 to {MAX_CATEGORIES} categories that repeat"
         )
-        self.advice[
+        self.advice.append(
             "Leave a column out with data.ignore_columns, keep it unlearnt with data.metadata, "
             "or confirm it with data.categorical or data.tags."
-        ] = None
+        )
         return False
 
 

@@ -25,9 +25,9 @@ class BoxRows:
 
 
 def read_box_rows(file: Path, settings: DataSettings | None = None) -> BoxRows:
-    """The boxes of a table, of CVAT's images or video tracks, of COCO or of MOTChallenge.
+    """Read the boxes of a table, of CVAT's images or video tracks, of COCO or of MOTChallenge.
 
-    The formats are those of `data/rows/registry.py`, so one that is added there serves labels and boxes alike.
+    A format that is registered in `formats/` serves labels and boxes alike.
     CVAT's and COCO's own columns are `label`, `frame` and `track`. Boxes that are `outside` or crowds are left out.
     """
     settings = settings or DataSettings()

@@ -39,7 +39,7 @@ class BoxColumns:
     form: str  # a key of MEANINGS
 
     def edges(self, sheet: Sheet) -> np.ndarray:
-        """Shape (rows, 4). NaN where a row leaves its box empty."""
+        """Return left, top, right and bottom, shape (rows, 4). NaN where a row leaves its box empty."""
         edges = _numbers(sheet, self.columns if len(self.columns) == 4 else _four_from_one(sheet, self.columns[0]))
         empty = np.isnan(edges)
         partial = np.flatnonzero(empty.any(axis=1) & ~empty.all(axis=1)).tolist()
@@ -57,6 +57,7 @@ class BoxColumns:
 
 
 def find_box_columns(sheet: Sheet, settings: DataSettings) -> BoxColumns | None:
+    """Find the columns that hold a box, by the settings or by their names."""
     if settings.box_columns:
         columns = [named_column(sheet, name, "data.box_columns") for name in settings.box_columns]
         if len(columns) not in (1, 4):

@@ -22,8 +22,6 @@ CODINGS: dict[str, dict[float, int]] = {
 }
 # Spreadsheets write true and false in their own language.
 WORDS = dict.fromkeys(("true", "yes", "wahr", "vrai", "verdadero", "vero", "verdadeiro", "waar"), 1)
-
-
 WORDS |= dict.fromkeys(("false", "no", "falsch", "faux", "falso", "onwaar"), 0)
 LETTERS = {"y": 1, "n": 0, "t": 1, "f": 0}  # but f may as well stand for female
 DASHES = frozenset({"-", "--", "\u2013", "\u2014"})
@@ -33,13 +31,13 @@ _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d{1,3})?", re.IGNOREC
 
 
 def as_number(text: str) -> float | None:
-    """The number in a cell, written with a decimal point or comma."""
+    """Return the number in a cell, written with a decimal point or comma, or None."""
     text = unicodedata.normalize("NFKC", text).replace("\u2212", "-")
     return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
 
 
 def cell_label(text: str, coding: str) -> int | None:
-    """1, 0 or UNKNOWN; None for a cell that is no label."""
+    """Return 1, 0 or UNKNOWN, or None for a cell that is no label."""
     word = text.casefold()
     if word in UNKNOWN_WORDS or word == "none":
         return UNKNOWN
@@ -48,11 +46,12 @@ def cell_label(text: str, coding: str) -> int | None:
 
 
 def expected_values(coding: str) -> str:
+    """Return a coding's numbers for a message, such as "0 or 1"."""
     return " or ".join(f"{value:g}" for value in CODINGS[coding])
 
 
 def coding_advice(found: set[float | None]) -> str:
-    """For numbers that another coding would explain: the setting that settles their meaning."""
+    """Return advice on `data.coding` if another coding would explain the numbers `found`."""
     if -1 in found:
         return (
             "-1 may mean no or unknown. Say which with data.coding, written no/yes/unknown: "
@@ -69,7 +68,7 @@ def coding_advice(found: set[float | None]) -> str:
 def numeric_labels(
     values: np.ndarray, attributes: Sequence[str], file: Path, coding: str | None, row_numbers: Sequence[int] = ()
 ) -> np.ndarray:
-    """Numbers as int8 labels, NaN being unknown. `coding` is None where the format fixes it as 0/1."""
+    """Convert numbers to int8 labels, NaN being unknown. `coding` is None where the format fixes it as 0/1."""
     labels = np.full(values.shape, UNKNOWN, np.int8)
     wrong = ~np.isnan(values) if values.dtype.kind == "f" else np.ones(values.shape, bool)
     for number, label in CODINGS[coding or "0/1"].items():

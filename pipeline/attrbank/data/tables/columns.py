@@ -43,6 +43,7 @@ def key_names(settings: DataSettings) -> frozenset[str]:
 
 
 def named_column(sheet: Sheet, name: str, setting: str) -> Column:
+    """Return the column that a setting names, in any letter case."""
     matches = [column for column in sheet.columns if column.name == name]
     matches = matches or [column for column in sheet.columns if column.name.casefold() == name.casefold()]
     if not matches:
@@ -52,7 +53,7 @@ def named_column(sheet: Sheet, name: str, setting: str) -> Column:
 
 
 def find_roles(sheet: Sheet, settings: DataSettings, wanted: Iterable[str] = ROLE_NAMES) -> dict[str, Column]:
-    """The image, split, identity and class columns, where there are any."""
+    """Find the image, split, identity and class columns, where there are any."""
     roles: dict[str, Column] = {}
     for role in wanted:
         setting = f"data.{role}_column"
@@ -91,13 +92,14 @@ def _is_an_attribute(column: Column, coding: str) -> bool:
 
 
 def image_names(sheet: Sheet, column: Column) -> list[str]:
+    """Return each row's image path, with forward slashes."""
     wrong = [not value or "\n" in value for value in column.values]
     sheet.refuse(sheet.problems(column, wrong, "an image's path"))
     return [name.replace("\\", "/").removeprefix("./") for name in column.texts()]
 
 
 def frame_column(sheet: Sheet) -> Column | None:
-    """The column with the numbers of a video's frames."""
+    """Find the column with the numbers of a video's frames."""
     for column in sheet.columns:
         if column.role.startswith("frame"):
             return column
@@ -107,6 +109,7 @@ def frame_column(sheet: Sheet) -> Column | None:
 
 
 def frame_numbers(sheet: Sheet, column: Column) -> np.ndarray:
+    """Return each row's frame number, less one where the format counts from 1."""
     first = int(column.role == "frame from 1")
     numbers = [
         int(key) - first if re.fullmatch("[0-9]{1,15}", key) else -1 for key in map(canonical_key, column.values)
@@ -116,12 +119,13 @@ def frame_numbers(sheet: Sheet, column: Column) -> np.ndarray:
 
 
 def keys_of(column: Column) -> list[str]:
-    """Each row's identity or class, spelt alike whether a spreadsheet wrote 7, 007 or 7.0. Empty if there is none."""
+    """Return the `canonical_key` of each row's cell."""
     keys = [canonical_key(value) for value in column.values]
     return [keys[code] for code in column.codes.tolist()]
 
 
 def canonical_key(text: str) -> str:
+    """Normalise an identity or class, so that 7, 007 and 7.0 are equal. Return "" for an unknown one."""
     key = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
     if key in UNKNOWN_WORDS or _SPREADSHEET_ERROR.fullmatch(key):
         return ""
@@ -129,7 +133,7 @@ def canonical_key(text: str) -> str:
 
 
 def category_key(text: str) -> str:
-    """Equal for `red` and `red.`, and for `dark blue` and `dark-blue`. Signs that mean something stay, as in `B+`."""
+    """Normalise a category, so that `dark blue.` equals `dark-blue`. Signs that mean something stay, as in `B+`."""
     key = canonical_key(text)
     if not any(map(str.isalpha, key)):
         return key
@@ -137,11 +141,12 @@ def category_key(text: str) -> str:
 
 
 def is_binary(column: Column, coding: str = "0/1") -> bool:
+    """Return whether every cell is a yes, a no or unknown."""
     return all(cell_label(value, coding) is not None for value in column.values)
 
 
 def holds_answers(column: Column, coding: str) -> bool:
-    """Whether a column is meant as yes and no, even with a slip or in a coding that is still to be stated."""
+    """Return whether a column is meant as yes and no, even with a typo or in a coding yet to be stated."""
     words = {value.casefold() for value in column.values}
     has_words = not words.isdisjoint(WORDS) or ({"y", "n"} <= words and len(words) <= 5)
     return has_words or is_binary(column, coding) or is_binary(column, "0/1/-1")

@@ -4,48 +4,108 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
+from msgspec.structs import replace as replace_settings
 
 from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.labels import SPLITS, TRAIN, has_label
 from attrbank.core.log import log
 from attrbank.data.copies import numbered
 from attrbank.data.dataset import Dataset
-from attrbank.data.paths import find_file, locate_images
+from attrbank.data.paths import find_file, images_under, locate_images, relative
 from attrbank.data.published.common import groups_in_names
 from attrbank.data.splits import split_in_name
 from attrbank.data.tables.attributes import FoundLabels, LabelColumns
-from attrbank.data.tables.columns import ROLE_NAMES, canonical_key, frame_column, frame_numbers, keys_of
-from attrbank.data.tables.columns import image_names as image_names
+from attrbank.data.tables.columns import (
+    ROLE_NAMES,
+    canonical_key,
+    find_roles,
+    frame_column,
+    frame_numbers,
+    image_names,
+    keys_of,
+)
 from attrbank.data.tables.discovery import split_files, split_of_column, with_found_splits
 from attrbank.data.tables.formats.lists import listed_path as listed_path
 from attrbank.data.tables.formats.lists import read_list
 from attrbank.data.tables.formats.registry import read_rows
-from attrbank.data.tables.identities import spread_over_images
 from attrbank.data.tables.roles import Roles, assign_roles
 from attrbank.data.tables.sheets import Column, Sheet, plain_name
 from attrbank.data.text import read_lines
 from attrbank.settings.schema import DataSettings
 
-USUAL = ("labels.csv", "labels.tsv", "labels.xlsx", "labels.parquet")
+USUAL_TABLES = ("labels.csv", "labels.tsv", "labels.xlsx", "labels.parquet")
+USUAL_LISTS = ("train_list.txt", "train.txt", "PETA_train_list.txt", "train_val.txt")
 VIDEO_NAME = re.compile(r"(video|clip|sequence|seq)(id|no|num|number|idx|index|name)?")
 CAMERA_NAME = re.compile(r"(camera|cam)(id|no|num|number|idx|index|name)?")
+NOBODY = ("-1", "-1.0")  # as an identity or a track
 
 Gather = Callable[[list[Column]], FoundLabels]
 
-USUAL_LISTS = ("train_list.txt", "train.txt", "PETA_train_list.txt", "train_val.txt")
+
+def read(root: Path, settings: DataSettings) -> Dataset:
+    """Read a table, or a file of a registered format, with the splits that the user made."""
+    file = find_file(root, settings.file, *USUAL_TABLES)
+    return _read_with_siblings(file, root, settings, lambda part: read_rows(part, settings))
 
 
-def has_labels(part: Sheet, learnt: list[Column]) -> bool:
-    """Whether a further split's file labels its images."""
-    own = {column.name.casefold(): column for column in part.columns}
-    shared = [own[column.name.casefold()] for column in learnt if column.name.casefold() in own]
-    return any(any(column.values) for column in shared)
+def read_lists(root: Path, settings: DataSettings) -> Dataset:
+    """Read a list file and those of the other splits."""
+    file = find_file(root, settings.file, *USUAL_LISTS)
+    names_files = [find_file(root, settings.names_file)] if settings.names_file else []
+    names = read_lines(names_files[0], settings.encoding) if names_files else None
+    dataset = _read_with_siblings(file, root, settings, lambda part: read_list(part, settings.encoding, names))
+    groups = {name: dataset.groups[name] for name in dataset.exclusive}
+    return replace(dataset, groups=groups, label_files=dataset.label_files + names_files)
 
 
-def joined(parts: list[Sheet]) -> Sheet:
+def read_file(file: Path, root: Path, settings: DataSettings, needs_images: bool = True) -> Dataset:
+    """Read this file alone. Without `needs_images`, image names stay as written, and are empty if it has none."""
+    return to_dataset(read_rows(file, settings), root, settings, needs_images)
+
+
+def to_dataset(
+    sheet: Sheet, root: Path, settings: DataSettings, needs_images: bool, gather: Gather | None = None
+) -> Dataset:
+    """Interpret a sheet as `read_file` does. `gather` reads the labels where the attributes are known already."""
+    return _dataset(assign_roles(sheet, settings), root, settings, [], needs_images, gather)
+
+
+def _read_with_siblings(file: Path, root: Path, settings: DataSettings, rows_of: Callable[[Path], Sheet]) -> Dataset:
+    """Read a file with the splits that the user made, be they other files, lists of images, or folders."""
+    files = split_files(file) if settings.find_splits else {TRAIN: file}
+    parts = {split: rows_of(part) for split, part in files.items()}
+    roles = assign_roles(_joined(list(parts.values())), settings)
+    if len(parts) > 1 and len(usable := _usable(parts, roles, settings)) < len(parts):
+        parts, roles = usable, assign_roles(_joined(list(usable.values())), settings)
+    if len(parts) > 1:
+        _check_same_labels(list(parts.values()), roles.learnt)
+        log.info(f"Taking the splits from {', '.join(f'{part.file} ({SPLITS[s]})' for s, part in parts.items())}.")
+    dataset = _dataset(roles, root, settings, list(parts), needs_images=True)
+    if dataset.split is None and settings.find_splits:
+        return with_found_splits(dataset, settings.encoding)
+    return dataset
+
+
+def _usable(parts: dict[int, Sheet], roles: Roles, settings: DataSettings) -> dict[int, Sheet]:
+    """Without files that have no labels, as a competition's test file, or whose split the training file marks."""
+    given, usable = _split(roles, settings, list(parts)), {}
+    assert given is not None
+    learnt = {column.name.casefold() for column in roles.learnt}
+    for split, part in parts.items():
+        has_labels = any(any(column.values) for column in part.columns if column.name.casefold() in learnt)
+        if split != TRAIN and split in given[: len(parts[TRAIN])]:
+            log.warning(f"Leaving out {part.file}, since {roles.sheet.file.name} has its own {SPLITS[split]} split.")
+        elif split != TRAIN and not has_labels:
+            log.warning(f"Leaving out {part.file}, which has none of the labels of {roles.sheet.file.name}.")
+        else:
+            usable[split] = part
+    return usable
+
+
+def _joined(parts: list[Sheet]) -> Sheet:
     """Columns are matched by name, in any order and letter case. Where a file lacks one, its cells are empty."""
     if len(parts) == 1:
         return parts[0]
@@ -69,17 +129,6 @@ def joined(parts: list[Sheet]) -> Sheet:
     )
 
 
-def check_same_labels(parts: list[Sheet], learnt: list[Column]) -> None:
-    """A column that one table lacks may mean no or unknown. A tool's export names only the attributes in use."""
-    for part in parts if parts[0].unit == "row" else ():
-        own = {column.name.casefold() for column in part.columns}
-        if lacking := [column.name for column in learnt if column.name.casefold() not in own]:
-            raise AttrbankError(
-                f"{part.file} lacks these columns of the other splits: {', '.join(lacking)}. Add them, with 0 for no "
-                "or empty for unknown, or list them in data.ignore_columns."
-            )
-
-
 def _by_key(sheet: Sheet) -> dict[tuple[str, int], Column]:
     seen: Counter[str] = Counter()
     keyed = {}
@@ -90,76 +139,15 @@ def _by_key(sheet: Sheet) -> dict[tuple[str, int], Column]:
     return keyed
 
 
-def with_repeats_settled(dataset: Dataset, learnt: list[Column], settings: DataSettings) -> Dataset:
-    """Join the rows of a table that has one for each image and tag, and warn of other rows that disagree."""
-    files = numbered(dataset.images)
-    _, firsts = np.unique(files, return_index=True)
-    if len(firsts) == len(dataset):
-        return dataset
-    if dataset.boxes is not None:
-        return dataset
-    differing = np.unique(files[(dataset.labels != dataset.labels[firsts][files]).any(axis=1)])
-    names = [dataset.images[row] for row in firsts[differing]]
-    if names and len(learnt) == 1 and settings.tags and dataset.labels.clip(0).sum(axis=1).max() == 1:
-        labels = dataset.labels[firsts]
-        np.maximum.at(labels, files, dataset.labels)
-        log.info(f"Joining the tags of {len(dataset):,} rows into those of {len(firsts):,} images.")
-        return replace(dataset.take_images(firsts), labels=labels)
-    if names and len(learnt) == 1 and dataset.exclusive and not settings.categorical:
-        raise AttrbankError(
-            f"{dataset.label_files[0]} has {names[0]} in several rows, each with another {learnt[0].name}. If each row "
-            "gives one tag, name the column in data.tags. If they are opinions of one category, in data.categorical."
-        )
-    if names:
-        log.warning(listing("These images have several rows with different labels, and each row is used:", names))
-    return dataset
-
-
-def read(root: Path, settings: DataSettings) -> Dataset:
-    file = find_file(root, settings.file, *USUAL)
-    return read_with_siblings(file, root, settings, lambda part: read_rows(part, settings))
-
-
-def read_file(file: Path, root: Path, settings: DataSettings, needs_images: bool = True) -> Dataset:
-    """This file alone. Without `needs_images`, names of images stay as written, and are empty if it has none."""
-    return read_sheet(read_rows(file, settings), root, settings, needs_images)
-
-
-def read_sheet(
-    sheet: Sheet, root: Path, settings: DataSettings, needs_images: bool, gather: Gather | None = None
-) -> Dataset:
-    """`gather` reads the columns of labels, where their attributes are known beforehand."""
-    return _dataset(assign_roles(sheet, settings), root, settings, [], needs_images, gather)
-
-
-def read_with_siblings(file: Path, root: Path, settings: DataSettings, rows_of: Callable[[Path], Sheet]) -> Dataset:
-    """With the splits that the user made, be they other files, lists of images, or folders."""
-    files = split_files(file) if settings.find_splits else {TRAIN: file}
-    parts = {split: rows_of(part) for split, part in files.items()}
-    roles = assign_roles(joined(list(parts.values())), settings)
-    if len(parts) > 1 and len(usable := _usable(parts, roles, settings)) < len(parts):
-        parts, roles = usable, assign_roles(joined(list(usable.values())), settings)
-    if len(parts) > 1:
-        check_same_labels(list(parts.values()), roles.learnt)
-        log.info(f"Taking the splits from {', '.join(f'{part.file} ({SPLITS[s]})' for s, part in parts.items())}.")
-    dataset = _dataset(roles, root, settings, list(parts), needs_images=True)
-    if dataset.split is None and settings.find_splits:
-        return with_found_splits(dataset, settings.encoding)
-    return dataset
-
-
-def _usable(parts: dict[int, Sheet], roles: Roles, settings: DataSettings) -> dict[int, Sheet]:
-    """Without files that have no labels, as a competition's test file, or whose split the training file marks."""
-    given, usable = _split(roles, settings, list(parts)), {}
-    assert given is not None
-    for split, part in parts.items():
-        if split != TRAIN and split in given[: len(parts[TRAIN])]:
-            log.warning(f"Leaving out {part.file}, since {roles.sheet.file.name} has its own {SPLITS[split]} split.")
-        elif split != TRAIN and not has_labels(part, roles.learnt):
-            log.warning(f"Leaving out {part.file}, which has none of the labels of {roles.sheet.file.name}.")
-        else:
-            usable[split] = part
-    return usable
+def _check_same_labels(parts: list[Sheet], learnt: list[Column]) -> None:
+    """A column that one table lacks may mean no or unknown. A tool's export names only the attributes in use."""
+    for part in parts if parts[0].unit == "row" else ():
+        own = {column.name.casefold() for column in part.columns}
+        if lacking := [column.name for column in learnt if column.name.casefold() not in own]:
+            raise AttrbankError(
+                f"{part.file} lacks these columns of the other splits: {', '.join(lacking)}. Add them, with 0 for no "
+                "or empty for unknown, or list them in data.ignore_columns."
+            )
 
 
 def _dataset(
@@ -176,8 +164,9 @@ def _dataset(
             f"{sheet.file} has no image column among: {', '.join(column.name for column in sheet.columns[:12])}. "
             f"Call it {', '.join(ROLE_NAMES['image'][:3])} or filename, or name it with data.image_column."
         )
-    roles.announce()
+    roles.log_unlearnt()
     found = (gather or LabelColumns(sheet, settings).gather)(roles.learnt)
+    identities, people = _identities(roles) if "identity" in keys else (None, [])
     dataset = Dataset(
         root=root,
         images=_image_names(roles),
@@ -186,24 +175,24 @@ def _dataset(
         split=_split(roles, settings, file_splits),
         groups=groups_in_names(found.names) | found.exclusive,
         exclusive=list(found.exclusive),
-        identities=_identities(roles) if "identity" in keys else None,
-        people=_people(roles) if "identity" in keys else [],
+        identities=identities,
+        people=people,
         classes=np.array(keys_of(keys["class"]), object) if "class" in keys else None,
         boxes=_boxes(roles),
         metadata={column.name: np.array(column.values, object)[column.codes] for column in roles.metadata},
         label_files=list(sheet.parts or [sheet.file]),
-        columns=roles.described(found.reasons),
+        columns=roles.describe(found.reasons),
     )
     if not needs_images:
         return _with_videos(dataset, roles)
     if not keys.keys() & {"image", "frame"}:
-        return spread_over_images(dataset, sheet, keys["identity"], settings)
+        return _spread_over_images(dataset, sheet, keys["identity"], settings)
     dataset = _with_videos(replace(dataset, images=_located(dataset, sheet, file_splits)), roles)
     if "frame" in keys:
         log.info(f"Taking frame {keys['frame'].texts()[0]} to be {dataset.path(0)}. CVAT counts frames from 0.")
     if "class" in keys and keys["class"].role:
         dataset = _without_bare_classes(dataset, roles.learnt)
-    return with_repeats_settled(dataset, roles.learnt, settings)
+    return _merge_repeated_rows(dataset, roles.learnt, settings)
 
 
 def _image_names(roles: Roles) -> list[str]:
@@ -234,8 +223,8 @@ def _with_videos(dataset: Dataset, roles: Roles) -> Dataset:
         cameras = _videos(roles, CAMERA_NAME)
         videos = [f"{camera}/{name.rpartition('/')[0]}" for camera, name in zip(cameras, dataset.images, strict=True)]
     tracks = []
-    if identity and plain_name(identity.name).startswith("track"):
-        keys = ["" if key in ("-1", "-1.0") else key for key in keys_of(identity)]
+    if identity and _holds_tracks(identity):
+        keys = ["" if key in NOBODY else key for key in keys_of(identity)]
         tracks = [key and f"{video}/{key}" for video, key in zip(videos, keys, strict=True)]
     return replace(dataset, videos=videos if any(videos) else [], frames=frames, tracks=tracks)
 
@@ -262,26 +251,24 @@ def _split(roles: Roles, settings: DataSettings, file_splits: list[int]) -> np.n
     return split
 
 
-def _identities(roles: Roles) -> np.ndarray:
-    """Numbered in order of appearance. An image with none is a person of its own, and -1 is no known person."""
+def _identities(roles: Roles) -> tuple[np.ndarray, list[str]]:
+    """Return each row's identity as a number, and as a name that means the same in another table.
+
+    An image with none is a person of its own, and -1 is no known person.
+    """
     column, origins = roles.keys["identity"], roles.sheet.origins
-    keys: list[str] = keys_of(column)
-    if plain_name(column.name).startswith("track"):  # trackers count anew in each video
-        files = [0] * len(keys) if origins is None else origins.tolist()
-        keys = [key and f"{file}/{video}/{key}" for file, video, key in zip(files, _videos(roles), keys, strict=True)]
-    numbers: dict[str | int, int] = {}
-    people = np.array([numbers.setdefault(key or row, len(numbers)) for row, key in enumerate(keys)], np.int32)
-    people[np.array([canonical_key(value) in ("-1", "-1.0") for value in column.values])[column.codes]] = -1
-    return people
+    keys = keys_of(column)
+    names, is_nobody = ["" if key in NOBODY else key for key in keys], [key in NOBODY for key in keys]
+    if _holds_tracks(column):  # trackers count anew in each video
+        files, videos = [0] * len(keys) if origins is None else origins.tolist(), _videos(roles)
+        keys = [key and f"{file}/{video}/{key}" for file, video, key in zip(files, videos, keys, strict=True)]
+        names = [name and video and f"{video}/{name}" for video, name in zip(videos, names, strict=True)]
+    numbers = numbered(key or row for row, key in enumerate(keys))
+    return np.where(is_nobody, -1, numbers).astype(np.int32), names
 
 
-def _people(roles: Roles) -> list[str]:
-    """Names that mean the same in another table, as a track's number does only with its video."""
-    column = roles.keys["identity"]
-    keys = ["" if key in ("-1", "-1.0") else key for key in keys_of(column)]
-    if not plain_name(column.name).startswith("track"):
-        return keys
-    return [key and video and f"{video}/{key}" for video, key in zip(_videos(roles), keys, strict=True)]
+def _holds_tracks(column: Column) -> bool:
+    return plain_name(column.name).startswith("track")
 
 
 def _boxes(roles: Roles) -> np.ndarray | None:
@@ -311,10 +298,100 @@ def _without_bare_classes(dataset: Dataset, learnt: list[Column]) -> Dataset:
     return dataset.take_images(np.flatnonzero(kept))
 
 
-def read_lists(root: Path, settings: DataSettings) -> Dataset:
-    file = find_file(root, settings.file, *USUAL_LISTS)
-    names_files = [find_file(root, settings.names_file)] if settings.names_file else []
-    names = read_lines(names_files[0], settings.encoding) if names_files else None
-    dataset = read_with_siblings(file, root, settings, lambda part: read_list(part, settings.encoding, names))
-    groups = {name: dataset.groups[name] for name in dataset.exclusive}
-    return replace(dataset, groups=groups, label_files=dataset.label_files + names_files)
+def _merge_repeated_rows(dataset: Dataset, learnt: list[Column], settings: DataSettings) -> Dataset:
+    """Join the rows of a table that has one for each image and tag, and warn of other rows that disagree."""
+    files = numbered(dataset.images)
+    _, firsts = np.unique(files, return_index=True)
+    if len(firsts) == len(dataset) or dataset.boxes is not None:
+        return dataset
+    differing = np.unique(files[(dataset.labels != dataset.labels[firsts][files]).any(axis=1)])
+    names = [dataset.images[row] for row in firsts[differing]]
+    if names and len(learnt) == 1 and settings.tags and dataset.labels.clip(0).sum(axis=1).max() == 1:
+        labels = dataset.labels[firsts]
+        np.maximum.at(labels, files, dataset.labels)
+        log.info(f"Joining the tags of {len(dataset):,} rows into those of {len(firsts):,} images.")
+        return replace(dataset.take_images(firsts), labels=labels)
+    if names and len(learnt) == 1 and dataset.exclusive and not settings.categorical:
+        raise AttrbankError(
+            f"{dataset.label_files[0]} has {names[0]} in several rows, each with another {learnt[0].name}. If each row "
+            "gives one tag, name the column in data.tags. If they are opinions of one category, in data.categorical."
+        )
+    if names:
+        log.warning(listing("These images have several rows with different labels, and each row is used:", names))
+    return dataset
+
+
+def _spread_over_images(people: Dataset, sheet: Sheet, identity: Column, settings: DataSettings) -> Dataset:
+    """Give the labels of a table with a row for each identity to each of that person's images."""
+    keys, row_of = keys_of(identity), dict[str, int]()
+    problems = sheet.problems(identity, [not canonical_key(value) for value in identity.values], "an identity")
+    for row, key in enumerate(keys):
+        if row_of.setdefault(key, row) != row and key:
+            problems.append(f"{sheet.place(row)}, {identity.title}: {key!r} repeats {sheet.place(row_of[key])}")
+    sheet.refuse(problems, "With no image column, each row must be one identity's labels. Or set data.image_column.")
+    if settings.image_list:
+        return _from_image_list(people, row_of, find_file(people.root, settings.image_list), settings)
+    names = [relative(path, people.root) for path in images_under(people.root)]
+    rows = _owners(names, row_of, split_in_name(sheet.file.stem))
+    if not rows:
+        raise AttrbankError(
+            f"{sheet.file} has no image column, so its rows were taken as identities, but no image under {people.root} "
+            f"is in a folder named {keys[0]} or is named {keys[0]}_*.jpg. Set data.image_column or data.image_list."
+        )
+    if strays := [name for name in names if name not in rows]:
+        log.warning(listing("These images belong to no identity of the table:", strays))
+    if unseen := [keys[row] for row in sorted(set(row_of.values()) - set(rows.values()))]:
+        log.warning(listing("These identities of the table have no image:", unseen))
+    return replace(people.take_images(np.array(list(rows.values()))), images=list(rows))
+
+
+def _from_image_list(people: Dataset, row_of: dict[str, int], file: Path, settings: DataSettings) -> Dataset:
+    reading = replace_settings(settings, sheet=None, ignore_columns=[], categorical=[])
+    listed = read_rows(file, reading)
+    roles = find_roles(listed, reading)
+    if not {"image", "identity"} <= roles.keys():
+        raise AttrbankError(f"data.image_list: {file} must have an image column and an identity column.")
+    wrong = [canonical_key(value) not in row_of for value in roles["identity"].values]
+    listed.refuse(listed.problems(roles["identity"], wrong, f"an identity of {people.label_files[0].name}"))
+    dataset = people.take_images(np.array([row_of[key] for key in keys_of(roles["identity"])]))
+    images = locate_images(people.root, image_names(listed, roles["image"]), file.parent)
+    split = split_of_column(listed, roles["split"], bool(settings.split_column)) if "split" in roles else dataset.split
+    return replace(dataset, images=images, split=split, label_files=[*people.label_files, file])
+
+
+def _owners(names: list[str], row_of: dict[str, int], split: int | None) -> dict[str, int]:
+    """The row of each image that has one, by its folder or the start of its name.
+
+    A whole name such as 17.jpg is as likely a running number. It counts where no image is known otherwise, and for a
+    person with no other image if it lies among the others.
+    """
+    sure, by_stem = {}, {}
+    for name in names:
+        path = PurePosixPath(name)
+        folder, stem = canonical_key(path.parent.name), canonical_key(path.stem)
+        starts = [canonical_key(start) for start in (path.stem.rpartition("_")[0], path.stem.partition("_")[0])]
+        if folder not in row_of and stem in row_of:
+            by_stem[name] = row_of[stem]
+        elif key := next((key for key in (folder, *starts) if key in row_of), None):
+            sure[name] = row_of[key]
+    folders, shown = {name.rpartition("/")[0] for name in sure}, set(sure.values())
+    if sure:
+        by_stem = {n: row for n, row in by_stem.items() if row not in shown and n.rpartition("/")[0] in folders}
+    elif len(set(by_stem.values())) < len(by_stem):
+        by_stem = _of_one_split(by_stem, split)
+    owners = sure | by_stem
+    return {name: owners[name] for name in names if name in owners}
+
+
+def _of_one_split(owners: dict[str, int], split: int | None) -> dict[str, int]:
+    """cam_a/7.jpg and cam_b/7.jpg may be one person, but train/7.jpg and test/7.jpg only share a number."""
+    named = {name: split_in_name(name.rpartition("/")[0]) for name in owners}
+    if len(set(named.values())) == 1:
+        log.warning("Images in several folders have the same name, and each is taken to show that identity.")
+        return owners
+    if split is None or split not in named.values():
+        raise AttrbankError(
+            "Images in the folders of several splits have the same names, and the table does not say which it labels. "
+            "Name their folder with --data."
+        )
+    return {name: row for name, row in owners.items() if named[name] == split}

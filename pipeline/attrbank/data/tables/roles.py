@@ -33,6 +33,8 @@ _MOMENT_OR_ADDRESS = re.compile(
 
 @dataclass
 class Roles:
+    """The columns of a sheet, sorted by what they are for."""
+
     sheet: Sheet
     keys: dict[str, Column]  # image, split, identity and class; frame where it stands for the image
     box: BoxColumns | None
@@ -40,13 +42,14 @@ class Roles:
     learnt: list[Column] = field(default_factory=list)
     decided: dict[int, tuple[str, str]] = field(default_factory=dict)  # role and reason, by the column's position
 
-    def described(self, reasons_to_learn: dict[int, str]) -> list[ColumnRole]:
+    def describe(self, reasons_to_learn: dict[int, str]) -> list[ColumnRole]:
+        """Return each column's role and the reason for it."""
         decided = self.decided | {position: ("attribute", reason) for position, reason in reasons_to_learn.items()}
         shown = [column for column in self.sheet.columns if column.name or any(column.values)]
         return [ColumnRole(column.name or column.title, *decided[column.position]) for column in shown]
 
-    def announce(self) -> None:
-        """Say what is not learnt though no setting asked for that."""
+    def log_unlearnt(self) -> None:
+        """Log the columns that are not learnt though no setting asked for that."""
         unstated = {position: role for position, (role, why) in self.decided.items() if not why.startswith("data.")}
         for role, doing in (("metadata", "Keeping as metadata"), ("ignored", "Leaving out")):
             columns = [column for column in self.sheet.columns if unstated.get(column.position) == role]
@@ -55,6 +58,7 @@ class Roles:
 
 
 def assign_roles(sheet: Sheet, settings: DataSettings) -> Roles:
+    """Decide each column's role from the settings, the format, its name and its values."""
     box = find_box_columns(sheet, settings)
     roles = Roles(sheet, _key_columns(sheet, settings, box), box)
     for role, column in roles.keys.items():
