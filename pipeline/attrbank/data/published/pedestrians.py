@@ -76,8 +76,7 @@ def read_peta(root: Path, settings: DataSettings) -> Dataset:
         label_files=[file],
     )
     partition = peta.struct("partion_attribute", settings.partition)
-    parts = {split: partition.indices(split, len(data)) for split in SPLITS}
-    dataset = with_partition(dataset, parts)
+    dataset = with_partition(dataset, {split: partition.indices(split, len(data)) for split in SPLITS})
     return hold_out(dataset, np.array(dataset.sources), settings.unseen) if settings.unseen else dataset
 
 

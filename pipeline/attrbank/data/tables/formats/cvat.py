@@ -37,9 +37,11 @@ def _read(source: LabelFile) -> Sheet:
     has_boxes = "box" in shapes or "tag" not in shapes
     if others := sorted(shapes.keys() - {"attribute", "box" if has_boxes else "tag"}):
         log.warning(f"Leaving out these shapes of {file.name}: {', '.join(f'{shapes[n]:,} {n}' for n in others)}.")
-    if has_boxes:
-        return sheet_of_records(file, _boxes(file), "box", ROLES)
-    return sheet_of_records(file, _tagged_images(file), "image", ROLES)
+    records, unit = (_boxes(file), "box") if has_boxes else (_tagged_images(file), "image")
+    try:
+        return sheet_of_records(file, records, unit, ROLES)
+    except KeyError as error:
+        raise ValueError(f"an element has no {error}") from error
 
 
 def _owners(file: Path) -> Iterator[Element]:
