@@ -64,7 +64,7 @@ def plan_addition(bank: BankReader, known: KnownImages, offered: Dataset) -> Add
 
 
 def _splits(offered: Dataset, known: KnownImages, theirs: KnownImages) -> np.ndarray:
-    """As stated, or else train. A person, video, frame or picture that the bank has stays in a split that has it."""
+    """Return the stated splits, or train. A person, video, frame or picture that the bank has keeps its split."""
     count, everyone = len(known.split), known.joined(theirs, np.arange(len(offered)))
     copies = everyone.digests if everyone.hashes is None else copy_groups(everyone.digests, everyone.hashes) + 1
     units = linked(inseparable(offered), numbered(copies[count:].tolist()))
@@ -80,7 +80,7 @@ def _splits(offered: Dataset, known: KnownImages, theirs: KnownImages) -> np.nda
 
 
 def _identities(bank: BankReader, offered: Dataset, places: np.ndarray) -> np.ndarray:
-    """The bank's number for a person whom it has, and fresh ones for the rest. `places` are their rows in the bank."""
+    """Number people as the bank does, with new numbers for the rest. `places` are their rows in the bank."""
     own = numbered_identities(np.full(len(offered), -1) if offered.identities is None else offered.identities)
     if bank.identities is None:
         return own
@@ -99,7 +99,7 @@ def _check_same_labels(bank: BankReader, names: list[str], labels: np.ndarray, s
 
 
 def _named_apart(new: Dataset, bank: BankReader) -> Dataset:
-    """Named from the bank's data folder if they lie in it, and else with their own folder's name in front."""
+    """Name images from the bank's data folder if they lie in it, and else with their own folder's name in front."""
     root, home = new.root.resolve(), Path(bank.result.manifest.locations.get("data", new.root.resolve().parent))
     base = home if root.is_relative_to(home) else root.parent
     return replace(new, root=base, images=[relative(root / name, base) for name in new.images])

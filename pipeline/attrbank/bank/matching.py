@@ -37,7 +37,7 @@ def has_labels_of(bank: BankReader, dataset: Dataset, by_digest: bool) -> bool:
 
 
 def _paired(keys: Iterable[Hashable], others: Iterable[Hashable]) -> np.ndarray:
-    """Where each key stands among `others`, or -1. Keys that occur again are paired in their order."""
+    """Return the index of each key among `others`, or -1. Keys that occur again are paired in their order."""
     places: dict[Hashable, deque[int]] = defaultdict(deque)
     for place, key in enumerate(others):
         places[key].append(place)

@@ -74,7 +74,7 @@ class _BankColumns:
         return alike[0] if len(alike) == 1 else None
 
     def _take(self, column: Column) -> bool:
-        """False for a column that is neither an attribute nor an exclusive group."""
+        """Read a column that is an attribute or an exclusive group, and return whether it was one."""
         groups = {group.casefold(): group for group in self.meta.exclusive}
         if (number := self._number(column.name)) is not None:
             self._set(column, [number], self._answers(column)[:, None], blanks=set())
@@ -117,13 +117,13 @@ class _BankColumns:
             try:
                 found = LabelColumns(self.sheet, self.settings).gather([column])
             except AttrbankError as error:
-                raise self._stranger(column.name or column.title) from error
+                raise self._unknown_attribute(column.name or column.title) from error
             numbers = []
             for name in found.names:
                 number = self._number(name)
                 number = self._number(f"{column.name}{GROUP_MARK}{name}") if number is None else number
                 if number is None:
-                    raise self._stranger(name)
+                    raise self._unknown_attribute(name)
                 numbers.append(number)
             is_empty_no = self.is_own and found.labels.min() >= 0
             self._set(column, numbers, found.labels, BLANKS - {""} if is_empty_no else BLANKS)
@@ -135,7 +135,7 @@ class _BankColumns:
         self.sheet.refuse(self.sheet.problems(attribute, [n is None for n in numbers], "an attribute of the bank"))
         self.labels[np.arange(len(self.sheet)), np.array(numbers)[attribute.codes]] = self._answers(label)
 
-    def _stranger(self, name: str) -> AttrbankError:
+    def _unknown_attribute(self, name: str) -> AttrbankError:
         return AttrbankError(
             f"{self.sheet.file} has {name}, which is no attribute of the bank.{nearest(name, self.meta.attributes)} "
             "Fit new attributes with `attrbank extend`, or leave a column out with data.ignore_columns."

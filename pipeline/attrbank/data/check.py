@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from attrbank.core.labels import SPLITS, TEST, VAL, has_label, positive_rates, side_counts, split_counts
+from attrbank.data.copies import numbered
 from attrbank.data.dataset import ColumnRole, Dataset
 from attrbank.data.paths import DEPTH, search_root
 from attrbank.execution.workers import usable_cores
@@ -75,7 +76,7 @@ def examine(dataset: Dataset) -> Findings:
 
 
 def _seen_identities(dataset: Dataset) -> dict[str, int] | None:
-    """How many images of val and of test show an identity that an earlier split has."""
+    """Count the images of val and of test that show an identity of an earlier split."""
     if dataset.identities is None or dataset.split is None:
         return None
     people, split = dataset.identities, dataset.split
@@ -89,14 +90,14 @@ def _image_findings(dataset: Dataset) -> dict[str, ImageList]:
     missing = list(dict.fromkeys(name for name, there in zip(dataset.images, exists, strict=True) if not there))
     present = dataset.take_images(np.flatnonzero(exists))
     assert present.split is not None
-    rows = sorted(range(len(present)), key=present.images.__getitem__)
-    errors = dict(present.map_images(lambda _: None, rows, "Reading images"))
+    rows = np.argsort(numbered(present.images), kind="stable").tolist()  # with the boxes of a frame together
+    digests, _ = present.read_files(usable_cores())
     unreadable, copies = [], defaultdict(list)
-    for row, digest in enumerate(present.read_files(usable_cores())[0]):
-        if errors[row]:
-            unreadable.append(f"{present.images[row]}: {errors[row]}")
+    for row, error in present.map_images(lambda _: None, rows, "Reading images"):
+        if error:
+            unreadable.append(f"{present.images[row]}: {error}")
         else:
-            copies[digest, None if present.boxes is None else present.boxes[row].tobytes()].append(row)
+            copies[digests[row], None if present.boxes is None else present.boxes[row].tobytes()].append(row)
     duplicates = [rows for rows in copies.values() if len(rows) > 1]
     leaking = [rows for rows in duplicates if len(set(present.split[rows].tolist())) > 1]
     findings: dict[str, list[Any]] = {"missing": missing, "unreadable": unreadable}

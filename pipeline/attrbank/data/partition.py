@@ -59,7 +59,7 @@ def split_by_content(dataset: Dataset, content: Content, val_share: float, test_
     leaders = _first_of_each(units, by_rank)
     labelled_leaders = np.unique(leaders[is_labelled])
     of_leaders = np.full(len(dataset), TRAIN, np.int8)
-    of_leaders[labelled_leaders] = _evened(own[labelled_leaders], places[labelled_leaders], bool(test_share))
+    of_leaders[labelled_leaders] = _rebalance(own[labelled_leaders], places[labelled_leaders], bool(test_share))
     split = of_leaders[leaders]
     if is_chained.any():  # a track that runs on into the next stretch shares its frames with the people there
         of_the_frame = np.where(is_timed, own, split[_first_of_each(files, by_rank)])
@@ -102,7 +102,7 @@ def _first_of_each(groups: np.ndarray, order: np.ndarray) -> np.ndarray:
 
 
 def _times(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
-    """From 0: the frames' numbers, or else the order of the images' names."""
+    """Return each row's time from 0: its frame number, or else its place in the order of names."""
     frames = np.array([dataset.frames[row] for row in rows] if dataset.frames else [])
     if len(np.unique(frames)) >= LEAST_FRAMES:
         return frames - frames.min()
@@ -122,8 +122,8 @@ def _stretches(times: np.ndarray, edges: np.ndarray, with_gaps: bool) -> np.ndar
     return split
 
 
-def _evened(split: np.ndarray, places: np.ndarray, has_test: bool) -> np.ndarray:
-    """The splits of units, of which a few may miss a split or starve train by chance. The nearest ones then move."""
+def _rebalance(split: np.ndarray, places: np.ndarray, has_test: bool) -> np.ndarray:
+    """Move the nearest units where chance has left a split empty or train too small."""
     split, by_place = split.copy(), np.argsort(places, kind="stable")
     held_out = by_place[np.isin(split[by_place], (VAL, TEST))]
     split[held_out[: max(len(held_out) - len(split) // 2, 0)]] = TRAIN

@@ -166,7 +166,7 @@ def search_root(root: Path) -> Path:
 
 
 def _relocated(names: list[str], root: Path, split: int | None) -> dict[str, tuple[Path, str]]:
-    """The folder and file of each name. Names of one written folder are sought in one folder of the disk."""
+    """Find the folder and file of each name. Names of one written folder are sought in one folder on disk."""
     index = _index(root)
     by_folder: dict[str, dict[str, Places]] = defaultdict(dict)
     for name in names if index else ():
@@ -203,19 +203,19 @@ def _index(root: Path) -> dict[str, Places]:
 
 
 def _as_path(name: str) -> str:
-    """The path within a URL, such as Label Studio's /data/local-files/?d=images/a.jpg."""
+    """Return the path within a URL, such as Label Studio's /data/local-files/?d=images/a.jpg."""
     if "?d=" in name:
         return unquote(name.partition("?d=")[2])
     return unquote(name.partition("?")[0]) if "://" in name or name.startswith("/data/upload/") else name
 
 
 def _number_key(stem: str) -> str:
-    """Equal for 7, 007 and frame_000007, since spreadsheets drop zeros and videos give only numbers."""
+    """Return one key for 7, 007 and frame_000007, since spreadsheets drop zeros and videos have only numbers."""
     return f"/{numbered[1]}" if (numbered := _NUMBERED.fullmatch(stem)) else stem
 
 
 def _home(written: str, places: dict[str, Places], root: Path, split: int | None) -> Path | None:
-    """The folder whose path ends most like the written one, and of those the one with most of its names."""
+    """Choose the folder whose path ends most like the written one, and of those the one with most of its names."""
     held = Counter(folder for where in places.values() for folder in where)
     merits = {folder: (_shared_steps(written, folder), held[folder]) for folder in _of_split(list(held), root, split)}
     most = max(merits.values(), default=None)
@@ -238,7 +238,7 @@ def _refuse_shared_files(found: dict[str, tuple[Path, str]]) -> None:
 
 
 def _of_split(folders: list[Path], root: Path, split: int | None) -> list[Path]:
-    """Without the folders of other splits, if one is named for this split: train/ and test/ may each have a 1.jpg."""
+    """Drop the folders of other splits, if one is named for this split: train/ and test/ may each have a 1.jpg."""
     named = [split_in_name(os.path.relpath(folder, root)) for folder in folders]
     if split is None or split not in named:
         return folders
@@ -302,7 +302,7 @@ class PathIndex:
         return next(filter(None, candidates), [])
 
     def find_all(self, paths: Sequence[str], among: str) -> np.ndarray:
-        """The index of each path, which must match exactly one known path that no other matches."""
+        """Return the index of each path, which must match exactly one known path that no other matches."""
         first: dict[int, str] = {}
         problems = []
         for path in paths:

@@ -123,7 +123,7 @@ def read_apy(root: Path, settings: DataSettings) -> Dataset:
 
 
 def _objects(file: Path, attributes: list[str]) -> tuple[list[str], list[str], np.ndarray, np.ndarray]:
-    """Each line's image, class, box and labels."""
+    """Read each line's image, class, box and labels."""
     width, lines = 4 + len(attributes), numbered_lines(file)
     rows = [line.split() for _, line in lines]
     numbers = [list(map(as_number, words[-width:])) for words in rows]
@@ -140,7 +140,7 @@ def _objects(file: Path, attributes: list[str]) -> tuple[list[str], list[str], n
 
 
 def _names_by_number(file: Path) -> dict[int, str]:
-    """Lines of a number and then a name."""
+    """Read lines of a number and then a name."""
     lines = [(number, line.split(maxsplit=1)) for number, line in numbered_lines(file)]
     wrong = [
         f"row {number}: found {' '.join(words)[:60]!r}"
@@ -162,7 +162,7 @@ def _number_table(file: Path, columns: int | None = None) -> np.ndarray:
 
 
 def _positions(numbers: np.ndarray, known: dict[int, str], file: Path) -> np.ndarray:
-    """Where each of `numbers` stands among the keys of `known`."""
+    """Return the index of each of `numbers` among the keys of `known`."""
     distinct, places = np.unique(numbers, return_inverse=True)
     position = {number: index for index, number in enumerate(known)}
     if strangers := [f"{number:g}" for number in distinct.tolist() if number not in position]:

@@ -119,7 +119,7 @@ def read_peta_original(root: Path, settings: DataSettings) -> Dataset:
 
 
 def _renamed_images(root: Path) -> dict[str, dict[str, str]]:
-    """Where UPAR's script has moved the images: by source set, each first name and its path now."""
+    """Return, by source set, each image's original name and the path to which UPAR's script moved it."""
     if not (mapping := search_file(root, "file_mapping.txt", "peta_file_mapping.txt")):
         return {}
     pairs = [[PurePosixPath(path) for path in line.split(",")] for line in read_lines(mapping)]
@@ -245,10 +245,7 @@ def _market_labels(table: Fields, fields: list[str]) -> dict[str, np.ndarray]:
         table.matrix(name, len(people), 1)
         return table.indices(name, top)
 
-    columns = [
-        np.eye(len(AGES))[values("age", len(AGES))],
-        *(values(name, 2)[:, None] for name in fields),
-    ]
+    columns = [np.eye(len(AGES))[values("age", len(AGES))], *(values(name, 2)[:, None] for name in fields)]
     return dict(zip(people, np.hstack(columns), strict=True))
 
 

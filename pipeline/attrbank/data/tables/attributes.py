@@ -62,14 +62,14 @@ class _Tags:
         """The tags' names in order, and the place among them of each spelling."""
         if declared := self.column.declared_tags:
             places = {name.strip(): place for place, name in enumerate(declared)}
-            if strangers := [tag for tag in spellings if tag not in places]:
-                raise AttrbankError(f"{sheet.file} uses the attribute {strangers[0]!r}, and does not declare it.")
+            if undeclared := [tag for tag in spellings if tag not in places]:
+                raise AttrbankError(f"{sheet.file} uses the attribute {undeclared[0]!r}, and does not declare it.")
             return list(declared), places
         by_key = {_key(tag): tag for tag, _ in reversed(spellings.most_common())}  # the commonest spelling stands
         for key, tag in by_key.items():
             if (bare := key.strip(".,;:'\"[]")) != key and (bare in by_key or tag.startswith("[")):
                 raise AttrbankError(
-                    f"In {sheet.file}, {self.column.title} has the tag {tag!r}, which looks like a slip."
+                    f"In {sheet.file}, {self.column.title} has the tag {tag!r}, which looks like a typo."
                 )
         keys = sorted(by_key, key=lambda key: (as_number(key) or 0, key))
         places = {key: place for place, key in enumerate(keys)}
@@ -77,11 +77,13 @@ class _Tags:
 
 
 def _find_tags(sheet: Sheet, column: Column, stated: bool, separator: str | None) -> _Tags | None:
-    """None if the column holds something else. Refuses one that may as well hold categories of several words."""
+    """Parse a column of tags, or return None. Refuse one that may as well hold categories of several words."""
     if any(map(_LIST.fullmatch, column.values)) or column.role == "tags":
         # Label Studio writes no list for one choice or none.
         empty = () if any('"choices"' in value for value in column.values) else None
-        cells = [_listed(value) if _LIST.fullmatch(value) else _split(value, None, empty) for value in column.values]
+        cells = [
+            _parse_list(value) if _LIST.fullmatch(value) else _split(value, None, empty) for value in column.values
+        ]
         return _Tags(column, cells, "tags, written as lists")
     if not (separator and (stated or any(separator in value for value in column.values))):
         separator = _separator(sheet, column, stated)
@@ -118,7 +120,7 @@ def _separator(sheet: Sheet, column: Column, stated: bool) -> str | None:
 
 
 def _look_like_tags(cells: set[tuple[str, ...]], column: Column, separator: str) -> bool | None:
-    """None where it cannot be told. Tags stand alone and in any place, while `dark` in `dark blue` does neither."""
+    """Return None if unsure. Tags occur alone and in any place, while `dark` in `dark blue` does neither."""
     named, plural = _is_named_as_tags(column), plain_name(column.name).endswith("s")
     several = [cell for cell in cells if len(cell) > 1]
     words, alone = set(chain.from_iterable(several)), {cell[0] for cell in cells if len(cell) == 1}
@@ -158,8 +160,8 @@ def _split(cell: str, separator: str | None, empty: tuple[()] | None) -> tuple[s
     return tuple(filter(None, map(str.strip, cell.split(None if separator == " " else separator))))
 
 
-def _listed(cell: str) -> tuple[str, ...]:
-    """The items of a list as JSON, Python or NumPy writes it."""
+def _parse_list(cell: str) -> tuple[str, ...]:
+    """Parse a list as JSON, Python or NumPy writes it."""
     inner = cell[1:-1]
     if re.fullmatch(r"[-\d.\s,]*", inner):
         return tuple(inner.replace(",", " ").split())
@@ -249,7 +251,7 @@ class LabelColumns:
         return _find_tags(self.sheet, column, stated, separator)
 
     def _is_categorical(self, column: Column) -> bool:
-        """All text. A column that mixes text with numbers, or with yes and no, is more likely to hold a slip."""
+        """Accept only text: a mix with numbers, or with yes and no, more likely holds a typo."""
         allowed = (None, -1) if self.settings.coding == "0/1/-1" else (None,)
         return not holds_answers(column, self.settings.coding) and all(as_number(v) in allowed for v in column.values)
 
@@ -287,7 +289,7 @@ class LabelColumns:
             self._add(column, [column.name], np.array(labels, np.int8)[column.codes, None], reason)
 
     def _add_group(self, column: Column, stated: bool) -> None:
-        keys = _categories([canonical_key(value) for value in column.values])
+        keys = _unify_spellings([canonical_key(value) for value in column.values])
         is_minus_one = [as_number(key) == -1 for key in keys]
         if any(is_minus_one) and self.settings.coding == "0/1":
             self.problems += self.sheet.problems(column, is_minus_one, "a category")[:1]
@@ -323,7 +325,7 @@ class LabelColumns:
         return False
 
 
-def _categories(keys: list[str]) -> list[str]:
-    """Each in the plainest of the spellings that differ from it in stray punctuation alone."""
+def _unify_spellings(keys: list[str]) -> list[str]:
+    """Replace each key with the plainest of the spellings that differ from it only in stray punctuation."""
     plainest = {category_key(key): key for key in sorted(set(keys), key=lambda key: (len(key), key), reverse=True)}
     return [plainest[category_key(key)] for key in keys]

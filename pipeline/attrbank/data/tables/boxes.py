@@ -121,7 +121,7 @@ def _four_from_one(sheet: Sheet, column: Column) -> list[Column]:
 
 
 def _numbers(sheet: Sheet, columns: list[Column]) -> np.ndarray:
-    """Shape (rows, columns). A mark before three digits is a decimal mark only if the other cells bear that out."""
+    """Parse to shape (rows, columns). A mark before three digits is a decimal mark only if other cells agree."""
     texts = [text for column in columns for text in column.values]
     decimal_marks = {mark for text in texts for mark in ".," if mark in text and not _GROUPED.fullmatch(text)} or {"."}
     problems, numbers = [], []

@@ -77,20 +77,20 @@ def _read_with_siblings(file: Path, root: Path, settings: DataSettings, rows_of:
     """Read a file with the splits that the user made, be they other files, lists of images, or folders."""
     files = split_files(file) if settings.find_splits else {TRAIN: file}
     parts = {split: rows_of(part) for split, part in files.items()}
-    roles = assign_roles(_joined(list(parts.values())), settings)
-    if len(parts) > 1 and len(usable := _usable(parts, roles, settings)) < len(parts):
-        parts, roles = usable, assign_roles(_joined(list(usable.values())), settings)
+    roles = assign_roles(_concatenate(list(parts.values())), settings)
+    if len(parts) > 1 and len(usable := _usable_parts(parts, roles, settings)) < len(parts):
+        parts, roles = usable, assign_roles(_concatenate(list(usable.values())), settings)
     if len(parts) > 1:
         _check_same_labels(list(parts.values()), roles.learnt)
         log.info(f"Taking the splits from {', '.join(f'{part.file} ({SPLITS[s]})' for s, part in parts.items())}.")
-    dataset = _dataset(roles, root, settings, list(parts), needs_images=True)
+    dataset = _dataset(roles, root, settings, list(parts), needs_images=True, gather=None)
     if dataset.split is None and settings.find_splits:
         return with_found_splits(dataset, settings.encoding)
     return dataset
 
 
-def _usable(parts: dict[int, Sheet], roles: Roles, settings: DataSettings) -> dict[int, Sheet]:
-    """Without files that have no labels, as a competition's test file, or whose split the training file marks."""
+def _usable_parts(parts: dict[int, Sheet], roles: Roles, settings: DataSettings) -> dict[int, Sheet]:
+    """Drop files that have no labels, as a competition's test file, or whose split the training file marks."""
     given, usable = _split(roles, settings, list(parts)), {}
     assert given is not None
     learnt = {column.name.casefold() for column in roles.learnt}
@@ -105,8 +105,8 @@ def _usable(parts: dict[int, Sheet], roles: Roles, settings: DataSettings) -> di
     return usable
 
 
-def _joined(parts: list[Sheet]) -> Sheet:
-    """Columns are matched by name, in any order and letter case. Where a file lacks one, its cells are empty."""
+def _concatenate(parts: list[Sheet]) -> Sheet:
+    """Match columns by name, in any order and letter case. Where a file lacks one, its cells are empty."""
     if len(parts) == 1:
         return parts[0]
     keyed = list(map(_by_key, parts))
@@ -151,12 +151,7 @@ def _check_same_labels(parts: list[Sheet], learnt: list[Column]) -> None:
 
 
 def _dataset(
-    roles: Roles,
-    root: Path,
-    settings: DataSettings,
-    file_splits: list[int],
-    needs_images: bool,
-    gather: Gather | None = None,
+    roles: Roles, root: Path, settings: DataSettings, file_splits: list[int], needs_images: bool, gather: Gather | None
 ) -> Dataset:
     sheet, keys = roles.sheet, roles.keys
     if needs_images and not keys.keys() & {"image", "frame", "identity"}:
@@ -187,7 +182,7 @@ def _dataset(
         return _with_videos(dataset, roles)
     if not keys.keys() & {"image", "frame"}:
         return _spread_over_images(dataset, sheet, keys["identity"], settings)
-    dataset = _with_videos(replace(dataset, images=_located(dataset, sheet, file_splits)), roles)
+    dataset = _with_videos(replace(dataset, images=_locate(dataset, sheet, file_splits)), roles)
     if "frame" in keys:
         log.info(f"Taking frame {keys['frame'].texts()[0]} to be {dataset.path(0)}. CVAT counts frames from 0.")
     if "class" in keys and keys["class"].role:
@@ -206,7 +201,7 @@ def _image_names(roles: Roles) -> list[str]:
 
 
 def _videos(roles: Roles, name: re.Pattern[str] = VIDEO_NAME) -> list[str]:
-    """From a column that is not learnt, whether or not it is kept as metadata."""
+    """Return each row's video, from a column that is not learnt, whether or not it is kept as metadata."""
     learnt = {column.position for column in roles.learnt}
     unlearnt = (column for column in roles.sheet.columns if column.position not in learnt)
     column = next((column for column in unlearnt if name.fullmatch(plain_name(column.name))), None)
@@ -214,7 +209,7 @@ def _videos(roles: Roles, name: re.Pattern[str] = VIDEO_NAME) -> list[str]:
 
 
 def _with_videos(dataset: Dataset, roles: Roles) -> Dataset:
-    """With each row's video, frame and track, by which splits keep rows together."""
+    """Add each row's video, frame and track, by which splits keep rows together."""
     frame, identity = frame_column(roles.sheet), roles.keys.get("identity")
     is_learnt = frame is not None and frame.position in {column.position for column in roles.learnt}
     frames = frame_numbers(roles.sheet, frame).tolist() if frame and not is_learnt else []
@@ -229,7 +224,7 @@ def _with_videos(dataset: Dataset, roles: Roles) -> Dataset:
     return replace(dataset, videos=videos if any(videos) else [], frames=frames, tracks=tracks)
 
 
-def _located(dataset: Dataset, sheet: Sheet, file_splits: list[int]) -> list[str]:
+def _locate(dataset: Dataset, sheet: Sheet, file_splits: list[int]) -> list[str]:
     if sheet.origins is None:
         return locate_images(dataset.root, dataset.images, sheet.file.parent, split_in_name(sheet.file.stem))
     ends = np.cumsum(np.bincount(sheet.origins)).tolist()
@@ -286,7 +281,7 @@ def _boxes(roles: Roles) -> np.ndarray | None:
 
 
 def _without_bare_classes(dataset: Dataset, learnt: list[Column]) -> Dataset:
-    """Without boxes of a kind that has no attributes at all, as cars may be in a file of people."""
+    """Drop boxes of a kind that has no attributes at all, as cars may be in a file of people."""
     assert dataset.classes is not None
     has_cell = np.any([np.array(list(map(bool, column.values)))[column.codes] for column in learnt], axis=0)
     labelled = set(dataset.classes[has_label(dataset.labels) & has_cell].tolist())
@@ -360,7 +355,7 @@ def _from_image_list(people: Dataset, row_of: dict[str, int], file: Path, settin
 
 
 def _owners(names: list[str], row_of: dict[str, int], split: int | None) -> dict[str, int]:
-    """The row of each image that has one, by its folder or the start of its name.
+    """Find the row of each image that has one, by its folder or the start of its name.
 
     A whole name such as 17.jpg is as likely a running number. It counts where no image is known otherwise, and for a
     person with no other image if it lies among the others.

@@ -14,7 +14,7 @@ from attrbank.data.tables.discovery import flag_column
 from attrbank.data.tables.sheets import Column, Sheet, plain_name
 from attrbank.settings.schema import DataSettings
 
-# These match names as `plain_name` gives them.
+# These match names as `plain_name` returns them.
 _ROW_INDEX = re.compile(r"|unnamed\d+|index|indexlevel\d+|level0|row|id|imageid|idx|no|nr|rowid")
 _REMARKS = re.compile(r"notes?|comments?|remarks?|description|caption")
 _OF_A_TOOL = re.compile(r"(annotation|task|job|project)id|(created|updated|modified)(at|on)|leadtime|zorder|agreement")

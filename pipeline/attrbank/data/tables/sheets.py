@@ -162,7 +162,7 @@ def cleaned(text: str) -> str:
 def _find_header(
     rows: Iterator[Row], key_names: Collection[str]
 ) -> tuple[tuple[bool, int], Sequence[str], Iterator[Row]]:
-    """How much the best of the first rows looks like a header, that row, and the rows below it."""
+    """Return how much the best of the first rows looks like a header, that row, and the rows below it."""
     rows = (row for row in rows if any(map(str.strip, row[1])))
     start = list(islice(rows, HEADER_WITHIN))
     best, below = (False, 0), 0
@@ -239,7 +239,7 @@ def _regular_rows(
 
 
 def _separated_rows(file: Path, text: str, separator: str) -> Iterator[Row]:
-    """Each row's line number and cells. A quote that would swallow the rows below it is refused."""
+    """Yield each row's line number and cells. A quote that would swallow the rows below it is refused."""
     spanned: list[str] = []  # the lines of the row being read
 
     def lines() -> Iterator[str]:
@@ -274,7 +274,7 @@ def _names_an_image(cell: str) -> bool:
 
 
 def _worksheets(file: Path, wanted: str | None) -> dict[str, Iterator[Row]]:
-    """Each sheet's rows, or those of the `wanted` one, as their number and cells."""
+    """Return each sheet's rows, or those of the `wanted` one, as their number and cells."""
     from openpyxl import load_workbook  # which parses with defusedxml, and so refuses entities
 
     most_cells = max(_unpacked_size(file), SMALL_UNPACKED_BYTES)

@@ -68,14 +68,14 @@ def _row(line: str) -> list[str]:
 
 
 def _first_row(lines: list[str]) -> int:
-    """The first line that names an image, or where names have no extension, the one below the header."""
+    """Find the first line that names an image, or where names have no extension, the one below the header."""
     with_image = (index for index, line in enumerate(lines) if any(end in line.lower() for end in IMAGE_SUFFIXES))
     below_header = (index for index, line in enumerate(lines, 1) if plain_name(line.split()[0]) in KEY_NAMES)
     return next(chain(with_image, below_header), len(lines))
 
 
 def _names(file: Path, above: list[str], width: int, rows: int) -> list[str] | None:
-    """The labels' names, if the line above the rows gives them and is no title."""
+    """Return the attribute names, if the line above the rows has them and is no title."""
     if not above:
         return None
     words = _cells(above[-1].lstrip("# "))
