@@ -96,8 +96,8 @@ def test_one_label_of_several_words_is_a_category():
         ("wears", ["hat", "bag", "hat+bag"], "data.tag_separator"),
         ("labels", ["hat|bag", "hat,coat", "coat"], "Use one separator"),
         ("labels", ['[{"x": 1}]', "[]"], "no plain list"),
-        ("labels", ["hat|bag", "hat."], "'hat.', which looks like a slip"),
-        ("labels", ["['hat']", "['hat', 'ba"], "looks like a slip"),
+        ("labels", ["hat|bag", "hat."], "'hat.', which looks like a typo"),
+        ("labels", ["['hat']", "['hat', 'ba"], "looks like a typo"),
         ("hat", ["Y", "N", "maybe"], "found 'maybe'"),
         ("hat", ["Y", "-", "Y"], "found '-', expected no or unknown"),
         ("person", ["yes", "no", "maybe"], "found 'maybe'"),
@@ -247,4 +247,4 @@ def test_data_check_has_its_widths_from_timm(tmp_path):
     check = ["data", "check", "--dataset", "labels.csv", *sets({"model.backbone": "efficientnet_b0"})]
     assert cli_json(*check)["disk"]["feature_dim"] == 1280
     done = without_torch(*check)
-    assert done.returncode == 0 and "is taken to give 1,024" in done.stderr
+    assert done.returncode == 0 and "is assumed to have 1,024" in done.stderr

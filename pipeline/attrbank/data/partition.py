@@ -1,7 +1,7 @@
 """Splits for users' data that do not leak, and that follow from its content and not from the order of its rows.
 
 What belongs together is one unit: copies of a picture, the boxes of a frame, a person or track, and a video. A unit's
-split comes from a hash of its name or bytes, so other rows have no say in it.
+split comes from a hash of its name or bytes, so other rows do not affect it.
 """
 
 import hashlib
@@ -31,7 +31,7 @@ class Content:
 
 
 def split_by_content(dataset: Dataset, content: Content, val_share: float, test_share: float, seed: int) -> np.ndarray:
-    """The split of each row. Units with no label go to train, where they can be suggested for labelling."""
+    """Return the split of each row. Units with no label go to train, where they can be suggested for labelling."""
     nothing, is_labelled = [""] * len(dataset), has_label(dataset.labels)
     videos, names = dataset.videos or nothing, dataset.tracks or dataset.people or nothing
     people = numbered(nothing) if dataset.identities is None else numbered_identities(dataset.identities)
@@ -59,7 +59,7 @@ def split_by_content(dataset: Dataset, content: Content, val_share: float, test_
     leaders = _first_of_each(units, by_rank)
     labelled_leaders = np.unique(leaders[is_labelled])
     of_leaders = np.full(len(dataset), TRAIN, np.int8)
-    of_leaders[labelled_leaders] = _evened(own[labelled_leaders], places[labelled_leaders], bool(test_share))
+    of_leaders[labelled_leaders] = _rebalance(own[labelled_leaders], places[labelled_leaders], bool(test_share))
     split = of_leaders[leaders]
     if is_chained.any():  # a track that runs on into the next stretch shares its frames with the people there
         of_the_frame = np.where(is_timed, own, split[_first_of_each(files, by_rank)])
@@ -69,7 +69,7 @@ def split_by_content(dataset: Dataset, content: Content, val_share: float, test_
 
 
 def without_copies(split: np.ndarray, copies: np.ndarray) -> np.ndarray:
-    """With the held-out copies of an earlier split's images excluded."""
+    """Exclude the held-out copies of an earlier split's images."""
     split = split.copy()
     for held_out in (VAL, TEST):
         split[(split == held_out) & np.isin(copies, copies[(split >= TRAIN) & (split < held_out)])] = EXCLUDED
@@ -84,7 +84,7 @@ def _in_majority(units: np.ndarray, is_labelled: np.ndarray) -> np.ndarray:
 def _hashed(videos: list[str], names: list[str], files: list[bytes], seed: int) -> tuple[np.ndarray, ...]:
     """The rank of what names each row (its video 0, its person 1, its file 3), and two hashes of that from 0 to 1.
 
-    One picks the row that speaks for a unit. Were it also that row's place, large units would lean to train.
+    One picks the row that represents a unit. Were it also that row's place, large units would lean to train.
     """
     ranks, digests = [], []
     for video, name, file in zip(videos, names, files, strict=True):
@@ -102,7 +102,7 @@ def _first_of_each(groups: np.ndarray, order: np.ndarray) -> np.ndarray:
 
 
 def _times(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
-    """From 0: the frames' numbers, or else the order of the images' names."""
+    """Return each row's time from 0: its frame number, or else its place in the order of names."""
     frames = np.array([dataset.frames[row] for row in rows] if dataset.frames else [])
     if len(np.unique(frames)) >= LEAST_FRAMES:
         return frames - frames.min()
@@ -122,8 +122,8 @@ def _stretches(times: np.ndarray, edges: np.ndarray, with_gaps: bool) -> np.ndar
     return split
 
 
-def _evened(split: np.ndarray, places: np.ndarray, has_test: bool) -> np.ndarray:
-    """The splits of units, of which a few may miss a split or starve train by chance. The nearest ones then move."""
+def _rebalance(split: np.ndarray, places: np.ndarray, has_test: bool) -> np.ndarray:
+    """Move the nearest units where chance has left a split empty or train too small."""
     split, by_place = split.copy(), np.argsort(places, kind="stable")
     held_out = by_place[np.isin(split[by_place], (VAL, TEST))]
     split[held_out[: max(len(held_out) - len(split) // 2, 0)]] = TRAIN

@@ -23,6 +23,7 @@ from attrbank.settings.values import set_options
 SURE_SEPARATORS = ("|", ";", "\n")
 USUAL_SEPARATORS = (",", " ")  # which a category's name may hold too
 RARE_SEPARATORS = ("+", "/", "&")  # never guessed
+MAX_CATEGORIES = 64
 MOST_GUESSED_TAGS = 256  # past this, a column with no telling name is more likely prose
 _TAGS_NAME = re.compile(r".*(tags?|labels?|attributes?|attrs|attributeids|choices?)|classes|categories|targets?")
 _LIST = re.compile(r"\[.*\]|\{.*\}|\(\s*(['\"].*|[\d\s,]*)\)", re.DOTALL)
@@ -31,11 +32,9 @@ _ITEM = re.compile(rf"(?:np\.str_\()?(?:{_QUOTED})\)?|([^,'\"\s][^,]*)")
 
 Cells = list[tuple[str, ...] | None]  # the tags in each distinct cell; None where they are unknown
 
-MAX_CATEGORIES = 64
-
 
 @dataclass(frozen=True)
-class Tags:
+class _Tags:
     column: Column
     cells: Cells
     reason: str
@@ -63,34 +62,36 @@ class Tags:
         """The tags' names in order, and the place among them of each spelling."""
         if declared := self.column.declared_tags:
             places = {name.strip(): place for place, name in enumerate(declared)}
-            if strangers := [tag for tag in spellings if tag not in places]:
-                raise AttrbankError(f"{sheet.file} uses the attribute {strangers[0]!r}, and does not declare it.")
+            if undeclared := [tag for tag in spellings if tag not in places]:
+                raise AttrbankError(f"{sheet.file} uses the attribute {undeclared[0]!r}, and does not declare it.")
             return list(declared), places
         by_key = {_key(tag): tag for tag, _ in reversed(spellings.most_common())}  # the commonest spelling stands
         for key, tag in by_key.items():
             if (bare := key.strip(".,;:'\"[]")) != key and (bare in by_key or tag.startswith("[")):
                 raise AttrbankError(
-                    f"In {sheet.file}, {self.column.title} has the tag {tag!r}, which looks like a slip."
+                    f"In {sheet.file}, {self.column.title} has the tag {tag!r}, which looks like a typo."
                 )
         keys = sorted(by_key, key=lambda key: (as_number(key) or 0, key))
         places = {key: place for place, key in enumerate(keys)}
         return [unicodedata.normalize("NFC", by_key[key]) for key in keys], {t: places[_key(t)] for t in spellings}
 
 
-def find_tags(sheet: Sheet, column: Column, stated: bool, separator: str | None) -> Tags | None:
-    """None if the column holds something else. Refuses one that may as well hold categories of several words."""
+def _find_tags(sheet: Sheet, column: Column, stated: bool, separator: str | None) -> _Tags | None:
+    """Parse a column of tags, or return None. Refuse one that may as well hold categories of several words."""
     if any(map(_LIST.fullmatch, column.values)) or column.role == "tags":
         # Label Studio writes no list for one choice or none.
         empty = () if any('"choices"' in value for value in column.values) else None
-        cells = [_listed(value) if _LIST.fullmatch(value) else _split(value, None, empty) for value in column.values]
-        return Tags(column, cells, "tags, written as lists")
+        cells = [
+            _parse_list(value) if _LIST.fullmatch(value) else _split(value, None, empty) for value in column.values
+        ]
+        return _Tags(column, cells, "tags, written as lists")
     if not (separator and (stated or any(separator in value for value in column.values))):
         separator = _separator(sheet, column, stated)
     if separator is None and not stated:
         return None
     reason = f"tags, split at {separator!r}" if separator else "tags, one in each cell"
     reason += "; an empty cell has none" if "" in column.values else ""
-    return Tags(column, [_split(value, separator, ()) for value in column.values], reason)
+    return _Tags(column, [_split(value, separator, ()) for value in column.values], reason)
 
 
 def _separator(sheet: Sheet, column: Column, stated: bool) -> str | None:
@@ -119,7 +120,7 @@ def _separator(sheet: Sheet, column: Column, stated: bool) -> str | None:
 
 
 def _look_like_tags(cells: set[tuple[str, ...]], column: Column, separator: str) -> bool | None:
-    """None where it cannot be told. Tags stand alone and in any place, while `dark` in `dark blue` does neither."""
+    """Return None if unsure. Tags occur alone and in any place, while `dark` in `dark blue` does neither."""
     named, plural = _is_named_as_tags(column), plain_name(column.name).endswith("s")
     several = [cell for cell in cells if len(cell) > 1]
     words, alone = set(chain.from_iterable(several)), {cell[0] for cell in cells if len(cell) == 1}
@@ -159,8 +160,8 @@ def _split(cell: str, separator: str | None, empty: tuple[()] | None) -> tuple[s
     return tuple(filter(None, map(str.strip, cell.split(None if separator == " " else separator))))
 
 
-def _listed(cell: str) -> tuple[str, ...]:
-    """The items of a list as JSON, Python or NumPy writes it."""
+def _parse_list(cell: str) -> tuple[str, ...]:
+    """Parse a list as JSON, Python or NumPy writes it."""
     inner = cell[1:-1]
     if re.fullmatch(r"[-\d.\s,]*", inner):
         return tuple(inner.replace(",", " ").split())
@@ -190,6 +191,8 @@ def _key(tag: str) -> str:
 
 @dataclass(frozen=True)
 class FoundLabels:
+    """The attributes that some columns hold, with the reason why each column was read so."""
+
     names: list[str]
     labels: np.ndarray  # (rows, attributes)
     exclusive: dict[str, list[str]]
@@ -207,9 +210,10 @@ class LabelColumns:
     exclusive: dict[str, list[str]] = field(default_factory=dict)
     reasons: dict[int, str] = field(default_factory=dict)  # by the column's position
     problems: list[str] = field(default_factory=list)
-    advice: dict[str, None] = field(default_factory=dict)
+    advice: list[str] = field(default_factory=list)
 
     def gather(self, columns: list[Column]) -> FoundLabels:
+        """Read these columns as labels, or refuse with the problems of all of them."""
         sheet, settings = self.sheet, self.settings
         categorical = {named_column(sheet, name, "data.categorical").position for name in settings.categorical}
         tagged = {named_column(sheet, name, "data.tags").position for name in settings.tags}
@@ -227,7 +231,7 @@ class LabelColumns:
                 self._add_group(column, stated=column.position in categorical)
             else:
                 self._add_attribute(column)
-        sheet.refuse(self.problems, "\n".join(filter(None, self.advice)))
+        sheet.refuse(self.problems, "\n".join(filter(None, dict.fromkeys(self.advice))))
         if not self.names:
             raise AttrbankError(
                 f"{sheet.file} has no column of labels. Columns are separated by , ; | or a tab. "
@@ -240,14 +244,14 @@ class LabelColumns:
         """The label of an empty cell."""
         return 0 if self.settings.empty == "no" else UNKNOWN
 
-    def _tags_in(self, column: Column, stated: bool) -> Tags | None:
+    def _tags_in(self, column: Column, stated: bool) -> _Tags | None:
         if not stated and column.role != "tags" and holds_answers(column, self.settings.coding):
             return None
         separator = self.settings.tag_separator if stated or not self.settings.tags else None
-        return find_tags(self.sheet, column, stated, separator)
+        return _find_tags(self.sheet, column, stated, separator)
 
     def _is_categorical(self, column: Column) -> bool:
-        """All text. A column that mixes text with numbers, or with yes and no, is more likely to hold a slip."""
+        """Accept only text: a mix with numbers, or with yes and no, more likely holds a typo."""
         allowed = (None, -1) if self.settings.coding == "0/1/-1" else (None,)
         return not holds_answers(column, self.settings.coding) and all(as_number(v) in allowed for v in column.values)
 
@@ -256,7 +260,7 @@ class LabelColumns:
         self.labels.append(labels)
         self.reasons[column.position] = reason
 
-    def _add_tags(self, tags: Tags, alone: bool) -> None:
+    def _add_tags(self, tags: _Tags, alone: bool) -> None:
         names, labels = tags.attributes(self.sheet, alone)
         self._add(tags.column, names, labels, f"{len(names):,} {tags.reason}")
         if tags.column.role != "tags":
@@ -270,27 +274,26 @@ class LabelColumns:
             expected = f"{expected_values(coding)}, yes or no, true or false, or an empty cell"
             self.problems += self.sheet.problems(column, [label is None for label in labels], expected)[:3]
             odd = {as_number(value) for value, label in zip(column.values, labels, strict=True) if label is None}
-            self.advice[coding_advice(odd) if odd <= {-1, 2} else ""] = None
-            self.advice[
+            self.advice.append(coding_advice(odd) if odd <= {-1, 2} else "")
+            self.advice.append(
                 "A column of categories goes in data.categorical, one of tags in data.tags, one to keep unlearnt in "
                 "data.metadata, and one to leave out in data.ignore_columns."
-            ] = None
+            )
         elif any(dashes) and 1 in labels and 0 not in labels:
-            self.problems += self.sheet.problems(column, dashes, "no or unknown: it is the column's only other answer")[
-                :1
-            ]
-            self.advice["Write 0 for no, and leave a cell empty for unknown."] = None
+            expected = "no or unknown: it is the column's only other answer"
+            self.problems += self.sheet.problems(column, dashes, expected)[:1]
+            self.advice.append("Write 0 for no, and leave a cell empty for unknown.")
         else:
             unknown = [repr(v) for v, label in zip(column.values, labels, strict=True) if label == UNKNOWN and v]
             reason = "yes and no" + (f"; {', '.join(unknown)} taken as unknown" if unknown else "")
             self._add(column, [column.name], np.array(labels, np.int8)[column.codes, None], reason)
 
     def _add_group(self, column: Column, stated: bool) -> None:
-        keys = _categories([canonical_key(value) for value in column.values])
+        keys = _unify_spellings([canonical_key(value) for value in column.values])
         is_minus_one = [as_number(key) == -1 for key in keys]
         if any(is_minus_one) and self.settings.coding == "0/1":
             self.problems += self.sheet.problems(column, is_minus_one, "a category")[:1]
-            self.advice["If -1 means unknown, say so with --set data.coding=0/1/-1."] = None
+            self.advice.append("If -1 means unknown, say so with --set data.coding=0/1/-1.")
             return
         if self.settings.coding == "0/1/-1":
             keys = ["" if unknown else key for key, unknown in zip(keys, is_minus_one, strict=True)]
@@ -315,14 +318,14 @@ class LabelColumns:
             f"{column.title}: found {len(categories):,} different texts, such as {categories[0][:60]!r}, "
             f"expected 0 and 1, or 2 to {MAX_CATEGORIES} categories that repeat"
         )
-        self.advice[
+        self.advice.append(
             "Leave a column out with data.ignore_columns, keep it unlearnt with data.metadata, "
             "or confirm it with data.categorical or data.tags."
-        ] = None
+        )
         return False
 
 
-def _categories(keys: list[str]) -> list[str]:
-    """Each in the plainest of the spellings that differ from it in stray punctuation alone."""
+def _unify_spellings(keys: list[str]) -> list[str]:
+    """Replace each key with the plainest of the spellings that differ from it only in stray punctuation."""
     plainest = {category_key(key): key for key in sorted(set(keys), key=lambda key: (len(key), key), reverse=True)}
     return [plainest[category_key(key)] for key in keys]
