@@ -8,8 +8,7 @@ from torch.nn.functional import grid_sample
 
 from attrbank.core.errors import AttrbankError
 from attrbank.network import device as devices
-from attrbank.training import augment as distort
-from attrbank.training import fit as optimiser
+from attrbank.training import augment, fit
 from helpers import TINY, refusal, sets
 
 
@@ -42,15 +41,15 @@ def test_other_errors_are_not_taken_for_full_memory():
 
 def test_warping_pads_with_the_border_without_asking_torch_to(monkeypatch):
     pixels = torch.rand(4, 20, 10, 3) * 255
-    found = distort.warped(pixels, 0.3, np.random.default_rng(0))
+    found = augment.warped(pixels, 0.3, np.random.default_rng(0))
     monkeypatch.setattr(torch.Tensor, "clamp", lambda grid, *_: grid)
     monkeypatch.setattr(
-        distort, "grid_sample", lambda *given, **more: grid_sample(*given, "bilinear", "border", **more)
+        augment, "grid_sample", lambda *given, **more: grid_sample(*given, "bilinear", "border", **more)
     )
-    torch.testing.assert_close(found, distort.warped(pixels, 0.3, np.random.default_rng(0)), atol=0.01, rtol=0)
+    torch.testing.assert_close(found, augment.warped(pixels, 0.3, np.random.default_rng(0)), atol=0.01, rtol=0)
 
 
 def test_layer_decay_on_a_single_layer_is_refused(tiny, monkeypatch):
-    monkeypatch.setattr(optimiser, "layers_of", lambda backbone: [list(backbone.parameters())])
+    monkeypatch.setattr(fit, "layers_of", lambda backbone: [list(backbone.parameters())])
     settings = sets(TINY | {"stage1.layer_decay": 0.8})
     assert "can do nothing" in refusal("stage1", "--dataset", "demo", "--cache", tiny.cache, *settings)

@@ -16,11 +16,11 @@ from safetensors.torch import load_file
 
 import attrbank
 from attrbank.bank.format import Quantiser
+from attrbank.execution.threads import batched
 from attrbank.extraction.goat import DeviceQuantiser
 from attrbank.extraction.staging import Staging
-from attrbank.network import device as cpu_precision
 from attrbank.network import device as devices
-from attrbank.network.batches import in_batches, prefetched
+from attrbank.network.batches import prefetched
 from attrbank.network.factory import blank_network, describe_network, load_network
 from attrbank.settings.schema import ModelSettings, RunSettings
 from attrbank.store.result import Result
@@ -48,8 +48,8 @@ def test_auto_precision_follows_the_card(monkeypatch):
 @pytest.mark.parametrize(("bfloat16_seconds", "expected"), [(0.5, "bfloat16"), (1.6, "float32"), (0.97, "float32")])
 def test_the_fastest_precision_is_timed_printed_and_kept_on_resuming(tiny, monkeypatch, bfloat16_seconds, expected):
     used, seconds = [], {None: 1.0, torch.bfloat16: bfloat16_seconds}
-    monkeypatch.setattr(cpu_precision, "has_bfloat16_kernels", lambda: True)
-    monkeypatch.setattr(cpu_precision, "step_seconds", lambda _network, half_type, _training: seconds[half_type])
+    monkeypatch.setattr(devices, "_has_bfloat16_kernels", lambda: True)
+    monkeypatch.setattr(devices, "_step_seconds", lambda _network, half_type, _training: seconds[half_type])
 
     def interrupted(trainer, *_):
         used.append(trainer.network.half_type)
@@ -60,14 +60,14 @@ def test_the_fastest_precision_is_timed_printed_and_kept_on_resuming(tiny, monke
     command = ["stage1", "--dataset", "demo", "--cache", tiny.cache, *sets(fastest), "--force"]
     assert f"Computing in {expected}: in a short timing" in cli(*command, status=130).stderr
     seconds[torch.bfloat16] = 1 / bfloat16_seconds**9
-    assert f"Going on in {expected}" in cli(*command, status=130).stderr
+    assert f"Resuming in {expected}" in cli(*command, status=130).stderr
     assert used == [torch.bfloat16 if expected == "bfloat16" else None] * 2
 
 
 def test_timing_a_step_leaves_the_network_as_it_was(trained):
     network = load_network(Result.open(trained.model))
     before, stream = {name: tensor.clone() for name, tensor in network.state_dict().items()}, torch.get_rng_state()
-    assert cpu_precision.step_seconds(network, torch.bfloat16, training=True) > 0
+    assert devices.step_seconds(network, torch.bfloat16, training=True) > 0
     assert all(torch.equal(tensor, before[name]) for name, tensor in network.state_dict().items())
     assert torch.equal(stream, torch.get_rng_state()) and network.half_type is network.weight.grad is None
 
@@ -125,7 +125,7 @@ def test_quantising_on_the_device_gives_the_banks_codes(device, dtype):
 @pytest.mark.parametrize("device", ["cpu", CUDA])
 @pytest.mark.parametrize("count", [0, 1, 23])
 def test_prefetched_batches_come_whole_and_in_order(device, count):
-    array, batches = np.arange(100).reshape(50, 2), in_batches(np.random.default_rng(0).permutation(count), 4)
+    array, batches = np.arange(100).reshape(50, 2), batched(np.random.default_rng(0).permutation(count), 4)
     assert [rows.tolist() for rows in prefetched(array, batches, torch.device(device))] == [
         array[b].tolist() for b in batches
     ]

@@ -9,12 +9,13 @@ DELAY_SECONDS = 2
 
 
 def under_torchrun() -> bool:
+    """Return whether this is one of several processes that torchrun started."""
     # WORLD_SIZE alone may come from a cluster's scheduler, which starts independent commands.
     return "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
 
 
 def is_follower() -> bool:
-    """Only the first process prints and writes."""
+    """Return whether this is a torchrun process other than the first, which alone prints and writes."""
     return under_torchrun() and os.environ.get("RANK") != "0"
 
 
@@ -34,6 +35,7 @@ class Progress:
             self.bar.close()
 
     def update(self, count: int = 1) -> None:
+        """Count finished work, and show the bar once the delay has passed."""
         self.done += count
         if self.bar is not None:
             self.bar.update(count)

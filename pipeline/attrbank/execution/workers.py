@@ -8,15 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import (
-    FIRST_COMPLETED,
-    CancelledError,
-    Executor,
-    Future,
-    ProcessPoolExecutor,
-    ThreadPoolExecutor,
-    wait,
-)
+from concurrent import futures
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
@@ -30,57 +22,56 @@ from attrbank.core.log import log
 from attrbank.core.text import redacted
 from attrbank.execution.progress import Progress
 
+T = TypeVar("T")
 Tasks = dict[int, Callable[[], Any]]
+
+CLUSTER_TIMEOUT_SECONDS = 15
+POLL_SECONDS = 0.05
+POOL_RESTARTS = 3
+MAX_WORKERS = 512
 
 # In a worker process: its number and how many there are, so that each takes its own device or cores.
 worker_slot: tuple[int, int] | None = None
 _inherited: Tasks = {}
 
-CLUSTER_TIMEOUT_SECONDS = 15
-POLL_SECONDS = 0.05
-
-T = TypeVar("T")
-Report = Callable[[int, Any], None]
-
-POOL_RESTARTS = 3
-MAX_WORKERS = 512
-
 
 @dataclass(frozen=True)
-class Pool:
+class _Pool:
     width: int  # how many tasks to hand out at once
     submit: Callable[[int], Any]  # from a task's number to its future
-    finished: Callable[[list[Any]], Iterable[tuple[Any, Any]]]  # waits for some futures, and gives their results
+    finished: Callable[[list[Any]], Iterable[tuple[Any, Any]]]  # waits for some futures, and returns their results
+
+    def results(self, indices: Iterator[int]) -> Iterator[tuple[int, Any]]:
+        """Yield each task's number and result. Few are handed out ahead, so that few are held pickled at once."""
+        running: dict[Any, int] = {}
+        while running := running | {self.submit(index): index for index in islice(indices, self.width - len(running))}:
+            for future, result in self.finished(list(running)):
+                yield running.pop(future), result
 
 
 @contextmanager
-def local_pool(count: int, tasks: Tasks, fresh: bool) -> Iterator[Pool]:
-    """`fresh` gives each worker a new interpreter, as torch needs."""
+def _local_pool(count: int, tasks: Tasks, fresh: bool) -> Iterator[_Pool]:
     if count < 2:
-        yield Pool(1, lambda index: index, lambda indices: [(index, tasks[index]()) for index in indices])
+        yield _Pool(1, lambda index: index, lambda indices: [(index, tasks[index]()) for index in indices])
         return
     forks = not fresh and sys.platform == "linux" and threading.active_count() == 1
-    executor: Executor
+    executor: futures.Executor
     if fresh or forks:
         context = multiprocessing.get_context("fork" if forks else "spawn")
         # A fork inherits its tasks, so that neither a researcher's loss nor the bank's arrays need be pickled.
-        executor = ProcessPoolExecutor(
+        executor = futures.ProcessPoolExecutor(
             count, context, partial(_start_worker, context.Value("i", 0), count, tasks if forks else {})
         )
     else:  # Forking is not safe here. Threads share the interpreter's lock, and so gain less.
-        executor = ThreadPoolExecutor(count)
+        executor = futures.ThreadPoolExecutor(count)
     try:
-        yield Pool(
-            2 * count,
-            lambda index: executor.submit(partial(_run_inherited, index) if forks else tasks[index]),
-            _finished,
-        )
+        yield _Pool(2 * count, lambda n: executor.submit(partial(_run_inherited, n) if forks else tasks[n]), _finished)
     finally:
         executor.shutdown(cancel_futures=True)
 
 
-def _finished(futures: list[Future[Any]]) -> Iterator[tuple[Future[Any], Any]]:
-    return ((future, future.result()) for future in wait(futures, return_when=FIRST_COMPLETED).done)
+def _finished(running: list[Any]) -> Iterator[tuple[Any, Any]]:
+    return ((future, future.result()) for future in futures.wait(running, return_when=futures.FIRST_COMPLETED).done)
 
 
 def _run_inherited(index: int) -> Any:
@@ -104,8 +95,85 @@ def _start_worker(counter: Any, count: int, tasks: Tasks) -> None:
     threading.Thread(target=leave_with_parent, daemon=True).start()
 
 
+def _wait_for_worker(client: Any) -> None:
+    try:
+        client.wait_for_workers(1, timeout=CLUSTER_TIMEOUT_SECONDS)
+    except (TimeoutError, OSError) as error:
+        raise AttrbankError("The Dask scheduler has no worker. Start one with `dask worker ADDRESS`.") from error
+
+
 @contextmanager
-def connected(address: str) -> Iterator[Any]:
+def _cluster_pool(client: Any, tasks: Tasks) -> Iterator[_Pool]:
+    from distributed import KilledWorker
+
+    def finished(running: list[Any]) -> Iterator[tuple[Any, Any]]:
+        done = [future for future in running if future.done()]
+        for future in done:
+            with suppress(TimeoutError):  # its worker died holding the result, which is being made again
+                yield future, future.result(timeout=CLUSTER_TIMEOUT_SECONDS)
+        if not done:
+            time.sleep(POLL_SECONDS)
+            _wait_for_worker(client)
+
+    try:
+        yield _Pool(len(tasks), lambda index: client.submit(tasks[index], pure=False), finished)
+    except (KilledWorker, futures.CancelledError) as error:
+        raise AttrbankError(
+            f"The cluster gave up a task: {redacted(str(error))} Finished work is kept; run the command again."
+        ) from error
+    except (FileNotFoundError, ImportError) as error:
+        raise AttrbankError(
+            f"A worker failed: {error}. Each worker needs attrbank installed, and the cache at the same path."
+        ) from error
+
+
+def usable_cores() -> int:
+    """Return the number of cores that this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def has_nvidia_card() -> bool:
+    """Return whether an NVIDIA driver is installed, whether or not torch can use it."""
+    return Path("/dev/nvidiactl").exists() or shutil.which("nvidia-smi") is not None
+
+
+@dataclass(frozen=True)
+class Workers:
+    count: int  # on a cluster, the most tasks that one of its workers runs at once
+    client: Any = None
+
+    def run(self, tasks: Sequence[Callable[[], T]], description: str, unit: str, fresh: bool = False) -> list[T]:
+        """Run tasks and return their results in order. `fresh` starts a new interpreter a worker, as torch needs."""
+        results: dict[int, T] = {}
+        with Progress(description, len(tasks), unit) as bar:
+            for _ in range(POOL_RESTARTS + 1):
+                left = {index: task for index, task in enumerate(tasks) if index not in results}
+                count = min(self.count, len(left))
+                try:
+                    with _cluster_pool(self.client, left) if self.client else _local_pool(count, left, fresh) as pool:
+                        for index, result in pool.results(iter(left)):
+                            results[index] = result
+                            bar.update()
+                    return [results[index] for index in range(len(tasks))]
+                except BrokenProcessPool:
+                    log.warning("A worker process died. The tasks that were under way will run again.")
+        raise AttrbankError(
+            "Worker processes keep dying. If memory is short, lower --workers. "
+            'A script that runs stage 2 with several workers needs an `if __name__ == "__main__":` guard.'
+        )
+
+
+OpenWorkers = Callable[[], AbstractContextManager[Workers]]  # so that cached work reaches for no cluster
+
+
+@contextmanager
+def open_workers(count: int | None, address: str | None, default: int) -> Iterator[Workers]:
+    """Open `count` local workers (or else `default`), or those of the Dask scheduler at `address`."""
+    if count is not None and not 1 <= count <= MAX_WORKERS:
+        raise AttrbankError(f"--workers is {count}, expected 1 to {MAX_WORKERS}.")
+    if not address:
+        yield Workers(count or default)
+        return
     with needs_extra("--scheduler", "cluster"):
         from distributed import Client
     try:
@@ -117,106 +185,4 @@ def connected(address: str) -> Iterator[Any]:
         ) from None
     with client:
         _wait_for_worker(client)
-        yield client
-
-
-def _wait_for_worker(client: Any) -> None:
-    try:
-        client.wait_for_workers(1, timeout=CLUSTER_TIMEOUT_SECONDS)
-    except (TimeoutError, OSError) as error:
-        raise AttrbankError("The Dask scheduler has no worker. Start one with `dask worker ADDRESS`.") from error
-
-
-@contextmanager
-def cluster_pool(client: Any, tasks: Tasks) -> Iterator[Pool]:
-    from distributed import KilledWorker
-
-    def finished(futures: list[Any]) -> Iterator[tuple[Any, Any]]:
-        done = [future for future in futures if future.done()]
-        for future in done:
-            with suppress(TimeoutError):  # its worker died holding the result, which is being made again
-                yield future, future.result(timeout=CLUSTER_TIMEOUT_SECONDS)
-        if not done:
-            time.sleep(POLL_SECONDS)
-            _wait_for_worker(client)
-
-    try:
-        yield Pool(len(tasks), lambda index: client.submit(tasks[index], pure=False), finished)
-    except (KilledWorker, CancelledError) as error:
-        raise AttrbankError(
-            f"The cluster gave up a task: {redacted(str(error))} Finished work is kept; run the command again."
-        ) from error
-    except (FileNotFoundError, ImportError) as error:
-        raise AttrbankError(
-            f"A worker failed: {error}. Each worker needs attrbank installed, and the cache at the same path."
-        ) from error
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def has_nvidia_card() -> bool:
-    """Going by its driver, whether or not torch can use it."""
-    return Path("/dev/nvidiactl").exists() or shutil.which("nvidia-smi") is not None
-
-
-@dataclass(frozen=True)
-class Workers:
-    count: int  # on a cluster, the most tasks that one of its workers runs at once
-    client: Any = None
-
-    def run(self, tasks: Sequence[Callable[[], T]], description: str, unit: str, fresh: bool = False) -> list[T]:
-        """The results of `tasks`, in order. `fresh` gives each worker a new interpreter, as torch needs."""
-        pending = dict(enumerate(tasks))
-        results: dict[int, T] = {}
-        with Progress(description, len(tasks), unit) as bar:
-
-            def report(index: int, result: T) -> None:
-                results[index] = result
-                del pending[index]
-                bar.update()
-
-            for _ in range(POOL_RESTARTS + 1):
-                try:
-                    with self._pool(pending, fresh) as pool:
-                        _drain(pool, pending, report)
-                    break
-                except BrokenProcessPool:
-                    log.warning("A worker process died. The tasks that were under way will run again.")
-            else:
-                raise AttrbankError(
-                    "Worker processes keep dying. If memory is short, lower --workers. "
-                    'A script that runs stage 2 with several workers needs an `if __name__ == "__main__":` guard.'
-                )
-        return [results[index] for index in range(len(tasks))]
-
-    def _pool(self, tasks: Tasks, fresh: bool) -> AbstractContextManager[Pool]:
-        return (
-            cluster_pool(self.client, tasks) if self.client else local_pool(min(self.count, len(tasks)), tasks, fresh)
-        )
-
-
-def _drain(pool: Pool, pending: Tasks, report: Report) -> None:
-    """The one loop for every kind of pool. Few tasks are handed out ahead, so that few are held pickled at once."""
-    waiting = iter(list(pending))
-    running: dict[Any, int] = {}
-    while pending:
-        running |= {pool.submit(index): index for index in islice(waiting, pool.width - len(running))}
-        for future, result in pool.finished(list(running)):
-            report(running.pop(future), result)
-
-
-OpenWorkers = Callable[[], AbstractContextManager[Workers]]  # so that cached work reaches for no cluster
-
-
-@contextmanager
-def open_workers(count: int | None, address: str | None, default: int) -> Iterator[Workers]:
-    """`count` local workers, or else `default`; or those of the Dask scheduler at `address`."""
-    if count is not None and not 1 <= count <= MAX_WORKERS:
-        raise AttrbankError(f"--workers is {count}, expected 1 to {MAX_WORKERS}.")
-    if address:
-        with connected(address) as client:
-            yield Workers(max(client.nthreads().values(), default=1), client)
-    else:
-        yield Workers(count or default)
+        yield Workers(max(client.nthreads().values(), default=1), client)

@@ -1,7 +1,4 @@
-"""What attrbank asks of timm: a backbone by name, its layers in order, and its stripes.
-
-Stripes tell a hat from shoes, and the earlier layer still has the colours and textures that the last one drops.
-"""
+"""What attrbank asks of timm: a backbone by name, its layers in order, and its features by stripe."""
 
 from typing import Any
 
@@ -21,7 +18,7 @@ FEW_MAPS = 6  # a convolutional network has a map for each stage, and a transfor
 def create_backbone(
     name: str, height: int, width: int, device: str = "cpu", any_size: bool = False, **options: Any
 ) -> nn.Module:
-    """`any_size` lets a vision transformer take other sizes too, by resampling its position embedding."""
+    """Create a timm model without a classifier. `any_size` lets a ViT resample its position embedding."""
     # Only timm's own architectures: a name such as hf-hub:... in a stranger's export must not fetch anything.
     if ":" in name or not timm.is_model(name):
         raise AttrbankError(f"model.backbone: timm has no {name}.{nearest(name, timm.list_models())}")
@@ -48,7 +45,7 @@ def create_backbone(
 
 
 def patch_size(backbone: nn.Module) -> tuple[int, int]:
-    """The height and width of the patches that its first convolution cuts, or 1 and 1 if that pads or overlaps."""
+    """Return the size of the patches that the first convolution cuts, or (1, 1) if it pads or overlaps."""
     first = next((module for module in backbone.modules() if isinstance(module, nn.Conv2d)), None)
     if type(first) is not nn.Conv2d or first.kernel_size != first.stride or any(first.padding):
         return 1, 1
@@ -56,7 +53,7 @@ def patch_size(backbone: nn.Module) -> tuple[int, int]:
 
 
 def layers_of(backbone: nn.Module) -> list[list[nn.Parameter]]:
-    """The parameters by depth, as timm groups them: the stem, then each block."""
+    """Return the parameters by depth, as timm groups them: the stem, then each block."""
     matcher = getattr(backbone, "group_matcher", None)
     if matcher is None:
         return [list(backbone.parameters())]
@@ -65,7 +62,7 @@ def layers_of(backbone: nn.Module) -> list[list[nn.Parameter]]:
 
 
 def freeze_layers(backbone: nn.Module, count: int) -> str:
-    """Stop the gradient of these first layers, which saves two thirds of their cost. Gives what they are, in words."""
+    """Freeze the first layers, which saves two thirds of their cost, and return a description of them."""
     layers = layers_of(backbone)
     if count > len(layers):
         raise AttrbankError(f"stage1.frozen_layers is {count}, but this backbone has {len(layers)} layers.")
@@ -82,7 +79,7 @@ def freeze_layers(backbone: nn.Module, count: int) -> str:
 
 
 def hold_frozen_norms(backbone: nn.Module) -> None:
-    """Call after `train()`: a batch norm's running statistics move without any gradient."""
+    """Put frozen batch norms back in eval mode after `train()`: their statistics move without a gradient."""
     for norm in _frozen_norms(backbone):
         norm.eval()
 
@@ -93,15 +90,17 @@ def _frozen_norms(backbone: nn.Module) -> list[nn.Module]:
 
 
 def striped_features(backbone: Any, images: Tensor) -> Tensor:
+    """Return the pooled feature, followed by the means of two feature maps over horizontal stripes."""
     if not hasattr(backbone, "forward_intermediates"):
         return backbone(images).float()
     last, maps = backbone.forward_intermediates(images, norm=True, output_fmt="NCHW")
+    # Stripes tell a hat from shoes, and the earlier map has colours and textures that the last one drops.
     earlier = maps[len(maps) // 2 - 1] if len(maps) > FEW_MAPS else maps[-min(2, len(maps))]
     return torch.cat([backbone.forward_head(last).float(), _stripes(earlier), _stripes(maps[-1])], dim=1)
 
 
 def _stripes(feature_map: Tensor) -> Tensor:
-    """A map (B, D, h, w) averaged over each stripe by area, to shape (B, stripes × D)."""
+    """Average a map (B, D, h, w) over each stripe by area, to shape (B, stripes × D)."""
     boxes = np.array([(0, row / STRIPES, 1, (row + 1) / STRIPES) for row in range(STRIPES)], np.float32)
     weights = upload(window_weights(boxes, feature_map.shape[2], 1), feature_map.device)
     with torch.autocast(feature_map.device.type, enabled=False):

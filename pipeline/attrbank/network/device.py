@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import torch
@@ -18,17 +17,18 @@ from attrbank.bank.format import FLOAT16_MAX
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
 from attrbank.execution.progress import Progress
+from attrbank.execution.threads import batched
 from attrbank.execution.workers import has_nvidia_card
-from attrbank.network.batches import in_batches, prefetched
+from attrbank.network.batches import prefetched
 from attrbank.network.network import Network
 from attrbank.settings.schema import RunSettings
 from attrbank.settings.values import checked
 from attrbank.store.files import replacing
 from attrbank.store.locks import locked
 
+BATCH_SIZE = 32
 TIMED_IMAGES, TIMED_ROUNDS = 16, 3
 LEAST_GAIN = 1.1  # below it, the lost precision buys nothing
-
 # Far below torch's 65,536, which would overflow and skip the first steps of every short trajectory.
 FIRST_LOSS_SCALE = 1024.0
 INSTALL_STEP = (
@@ -36,44 +36,42 @@ INSTALL_STEP = (
     "--force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/cu126`."
 )
 
-BATCH_SIZE = 32
-
 
 def settled(run: RunSettings, network: Network, device: torch.device, training: bool, scratch: Path) -> RunSettings:
-    """`run` with its precision chosen. The choice is noted in `scratch`, so that a resumed run keeps it."""
+    """Return `run` with its precision chosen. The choice is noted in `scratch`, so that a resumed run keeps it."""
     if run.precision != "fastest" or device.type != "cpu":
         return run
     note = scratch / "precision.txt"
     with locked(note):  # under torchrun, the first process to get here chooses for all
         if note.exists():
-            log.info(f"Going on in {note.read_text('utf-8')}, as this run began.")
+            log.info(f"Resuming in {note.read_text('utf-8')}, as this run began.")
         else:
             with replacing(note) as temporary:
-                temporary.write_text(fastest_on_cpu(network, training), "utf-8")
+                temporary.write_text(_fastest_on_cpu(network, training), "utf-8")
         return with_fields(run, precision=checked("run.precision", note.read_text("utf-8")))
 
 
-def fastest_on_cpu(network: Network, training: bool) -> Literal["float32", "bfloat16"]:
-    if not has_bfloat16_kernels():
+def _fastest_on_cpu(network: Network, training: bool) -> str:
+    if not _has_bfloat16_kernels():
         log.info("Computing in float32: this CPU has no kernels for bfloat16.")
         return "float32"
-    gain = step_seconds(network, None, training) / step_seconds(network, torch.bfloat16, training)
-    choice: Literal["float32", "bfloat16"] = "bfloat16" if gain >= LEAST_GAIN else "float32"
+    gain = _step_seconds(network, None, training) / _step_seconds(network, torch.bfloat16, training)
+    choice = "bfloat16" if gain >= LEAST_GAIN else "float32"
     log.info(f"Computing in {choice}: in a short timing, bfloat16 ran at {gain:.2f} times float32's rate.")
     return choice
 
 
-def has_bfloat16_kernels() -> bool:
+def _has_bfloat16_kernels() -> bool:
     """Without them torch falls back on plain loops, so slow that even timing them would take minutes."""
     return torch.backends.mkldnn.is_available() and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
-def step_seconds(network: Network, half_type: torch.dtype | None, training: bool) -> float:
-    """The best of a few steps on a copy, which leaves the weights and the random stream as they were."""
+def _step_seconds(network: Network, half_type: torch.dtype | None, training: bool) -> float:
+    """Time the best of a few steps on a copy, which leaves the weights and the random stream as they were."""
     trial = copy.deepcopy(network).eval().to(memory_format=torch.channels_last)
     trial.half_type = half_type
     if half_type:
-        unfuse_attention(trial.backbone)
+        _unfuse_attention(trial.backbone)
     pixels = torch.linspace(0, 255, TIMED_IMAGES * trial.spec.height * trial.spec.width * 3)
     pixels = pixels.reshape(TIMED_IMAGES, trial.spec.height, trial.spec.width, 3)
     seconds = []
@@ -87,7 +85,7 @@ def step_seconds(network: Network, half_type: torch.dtype | None, training: bool
     return min(seconds)
 
 
-def unfuse_attention(backbone: torch.nn.Module) -> None:
+def _unfuse_attention(backbone: torch.nn.Module) -> None:
     """In 16 bits, torch's fused attention for the CPU is several times slower than plain matrix products."""
     for module in backbone.modules():
         if hasattr(module, "fused_attn"):  # timm's switch
@@ -95,7 +93,7 @@ def unfuse_attention(backbone: torch.nn.Module) -> None:
 
 
 def choose_device(name: str, own_gpu: int | None = None) -> torch.device:
-    """`own_gpu` is this process's among several, which must not claim memory on the others' by trying them."""
+    """Return the named device once it has computed something. `own_gpu` is this process's among several."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
         warn_of_unusable_card()
@@ -107,14 +105,14 @@ def choose_device(name: str, own_gpu: int | None = None) -> torch.device:
         (torch.ones(1, device=device) + 1).item()  # a card that this torch has no kernels for still allocates
     except (RuntimeError, AssertionError, AttributeError, NotImplementedError) as error:
         reason = str(error).splitlines()[0]
-        advice = (
-            INSTALL_STEP if name.startswith("cuda") and has_nvidia_card() else "Use auto, cpu, cuda, cuda:1 or mps."
-        )
+        has_card = name.startswith("cuda") and has_nvidia_card()
+        advice = INSTALL_STEP if has_card else "Use auto, cpu, cuda, cuda:1 or mps."
         raise AttrbankError(f"run.device: cannot use {name} ({reason}). {advice}") from error
     return device
 
 
 def warn_of_unusable_card() -> None:
+    """Warn if the machine has an NVIDIA card that this build of torch cannot use."""
     is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     if has_nvidia_card() and not is_hidden and not torch.cuda.is_available():
         build = f"built for CUDA {torch.version.cuda}" if torch.version.cuda else "built without CUDA"
@@ -124,57 +122,56 @@ def warn_of_unusable_card() -> None:
 
 
 def describe_device(device: torch.device, half: torch.dtype | None) -> str:
-    """Such as `cuda (NVIDIA L4), in bfloat16`."""
+    """Return a description such as `cuda (NVIDIA L4), in bfloat16`."""
     card = f" ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else ""
     return f"{device}{card}, in {str(half or torch.float32).removeprefix('torch.')}"
 
 
 def log_device(network: Network) -> None:
+    """Log where and in which precision a network runs."""
     log.info(f"Running on {describe_device(network.device, network.half_type)}.")
 
 
 def half_type(precision: str, device: torch.device) -> torch.dtype | None:
-    """The type that the backbone computes in, or None for float32."""
+    """Return the type that the backbone computes in, or None for float32."""
     if precision in ("auto", "fastest") and device.type == "cuda":
         return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
     return {"bfloat16": torch.bfloat16, "float16": torch.float16}.get(precision)
 
 
 def accelerated(network: Network, device: torch.device, run: RunSettings) -> Network:
-    """`network` itself, moved to the device, channels-last, and in the precision and compilation asked for."""
+    """Move a network to the device in place, channels-last, with the precision and compilation of `run`."""
     # On MPS, older torch fails in the backward pass of a channels-last batch norm.
     layout = torch.contiguous_format if device.type == "mps" else torch.channels_last
     network.to(device, memory_format=layout)  # type: ignore[call-overload]
-    if run.precision == "fastest" and device.type == "cpu":
-        run = with_fields(run, precision=fastest_on_cpu(network, training=False))
-    network.half_type = half_type(run.precision, device)
+    is_timed = run.precision == "fastest" and device.type == "cpu"
+    network.half_type = half_type(_fastest_on_cpu(network, training=False) if is_timed else run.precision, device)
     if device.type == "cuda":
         torch.backends.cudnn.benchmark = True  # input sizes hardly vary
     if device.type == "cpu" and network.half_type:
-        unfuse_attention(network.backbone)
+        _unfuse_attention(network.backbone)
     if run.compile:
         network.backbone.forward_features = torch.compile(network.backbone.forward_features)
     return network
 
 
 def loss_scaler(network: Network) -> torch.amp.GradScaler:
-    """Keeps float16 gradients from vanishing, and does nothing in other precisions."""
+    """Return a scaler that keeps float16 gradients from vanishing, and does nothing in other precisions."""
     return torch.amp.GradScaler(network.device.type, FIRST_LOSS_SCALE, enabled=network.half_type == torch.float16)
 
 
 @contextmanager
 def device_advice(on_full_memory: str) -> Iterator[None]:
+    """Turn torch's out-of-memory and compilation errors into ones that name the way out."""
     try:
         yield
-    except torch.OutOfMemoryError as error:
-        raise AttrbankError(f"The device ran out of memory. {on_full_memory}") from error
     except TorchDynamoException as error:  # a missing Triton or C++ compiler too
         reason = str(error).strip()[:400]
         raise AttrbankError(f"torch cannot compile this backbone here: {reason}\nSet run.compile=false.") from error
     except RuntimeError as error:
-        if "MPS backend out of memory" not in str(error):
-            raise
-        raise AttrbankError(f"The device ran out of memory. {on_full_memory}") from error
+        if isinstance(error, torch.OutOfMemoryError) or "MPS backend out of memory" in str(error):
+            raise AttrbankError(f"The device ran out of memory. {on_full_memory}") from error
+        raise
 
 
 def release_memory() -> None:
@@ -189,13 +186,13 @@ def release_memory() -> None:
 
 @torch.inference_mode()
 def pooled_features(network: Network, pixels: np.ndarray, images: np.ndarray, bar: Progress) -> np.ndarray:
-    """These rows of `pixels` as the float16 pooled features that a bank holds."""
+    """Return the float16 pooled features of these rows of `pixels`, as a bank holds them."""
     parts = []
     with device_advice("Use a smaller backbone or smaller images."):
-        for batch in prefetched(pixels, in_batches(images, BATCH_SIZE), network.device):
+        for batch in prefetched(pixels, batched(images, BATCH_SIZE), network.device):
             parts.append(network.pooled_and_maps(batch, [])[0])
             bar.update(len(batch))
     pooled = torch.cat(parts).cpu().numpy()
     if not np.isfinite(pooled).all():
-        raise AttrbankError("The backbone gives NaN or infinity. Check model.weights, or set run.precision=float32.")
+        raise AttrbankError("The backbone returns NaN or infinity. Check model.weights, or set run.precision=float32.")
     return pooled.clip(-FLOAT16_MAX, FLOAT16_MAX).astype(np.float16)

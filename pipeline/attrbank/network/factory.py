@@ -1,24 +1,36 @@
-"""Describing, creating, saving and loading a network."""
+"""Describing, creating, saving and loading a network, from a stored model or from a user's file of weights."""
 
-import pickle
+import inspect
+import sys
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import timm
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load, save
+from safetensors.torch import load, load_file, save
 from torch import Tensor
 
-from attrbank.core.errors import AttrbankError
+from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.log import log
 from attrbank.network.backbone import create_backbone, striped_features
 from attrbank.network.network import Network
-from attrbank.network.weights import load_backbone_weights
 from attrbank.settings.schema import ModelSettings
 from attrbank.store.files import write_json
 from attrbank.store.records import SPEC, WEIGHTS, NetworkSpec
 from attrbank.store.result import Result
+
+LEAST_SHARE = 0.95  # of the backbone's tensors that must be found, and of the file's that must be used
+WRAPPERS = ("state_dict_ema", "model_ema", "state_dict", "model_state_dict", "model")
+COUNTER = "num_batches_tracked"
+_UNREADABLE = (SafetensorError, UnpicklingError, RuntimeError, EOFError, AttributeError, KeyError, IsADirectoryError)
+FOREIGN_NAMES = {
+    "Hugging Face transformers": ("embeddings.", "embedder."),
+    "torchvision": ("features.0.", "encoder.layers.encoder_layer_"),
+}
 
 
 def describe_network(settings: ModelSettings, attributes: list[str]) -> NetworkSpec:
@@ -55,9 +67,7 @@ def _striped_width(settings: ModelSettings) -> int:
     with torch.random.fork_rng(devices=[]):
         backbone = create_backbone(settings.backbone, settings.height, settings.width).eval()
     if not hasattr(backbone, "forward_intermediates"):
-        log.warning(
-            f"timm gives no feature maps for {settings.backbone}, so its pooled feature stands without stripes."
-        )
+        log.warning(f"timm has no feature maps for {settings.backbone}, so its pooled feature stands without stripes.")
     try:
         return striped_features(backbone, torch.zeros(1, 3, settings.height, settings.width)).shape[1]
     except (RuntimeError, AssertionError, ValueError) as error:
@@ -68,22 +78,22 @@ def _striped_width(settings: ModelSettings) -> int:
 
 
 def blank_network(spec: NetworkSpec, device: str = "cpu", any_size: bool = False) -> Network:
-    """A network with random weights."""
+    """Create a network with random weights."""
     backbone = create_backbone(spec.backbone, spec.height, spec.width, device, any_size)
     with torch.device(device):
         return Network(spec, backbone)
 
 
 def pretrained_network(spec: NetworkSpec, settings: ModelSettings, any_size: bool = False) -> Network:
-    """A network whose backbone starts as the settings say: from a local file, timm's download or random weights."""
+    """Create a network whose backbone starts from a local file, timm's download or random weights."""
     if settings.weights or not settings.pretrained:
         network = blank_network(spec, any_size=any_size)
         if settings.weights:
-            load_backbone_weights(network.backbone, spec.backbone, Path(settings.weights).expanduser())
+            _load_backbone_weights(network.backbone, spec.backbone, Path(settings.weights).expanduser())
         return network
     try:
         backbone = create_backbone(spec.backbone, spec.height, spec.width, any_size=any_size, pretrained=True)
-    except (OSError, RuntimeError, ValueError, KeyError, SafetensorError, pickle.UnpicklingError, EOFError) as error:
+    except (OSError, RuntimeError, ValueError, KeyError, SafetensorError, UnpicklingError, EOFError) as error:
         reason = str(error).strip()[:600]
         raise AttrbankError(
             f"Cannot download the pretrained weights of {spec.backbone}: {reason}\n"
@@ -93,11 +103,13 @@ def pretrained_network(spec: NetworkSpec, settings: ModelSettings, any_size: boo
 
 
 def save_network(network: Network, folder: Path) -> None:
+    """Write a network's weights and description to a folder."""
     (folder / WEIGHTS).write_bytes(tensor_bytes(network.state_dict()))
     write_json(folder / SPEC, network.spec)
 
 
 def load_network(model: Result) -> Network:
+    """Load the network of a model or an export, in eval mode."""
     spec = model.read_json(SPEC, NetworkSpec)
     try:
         network = blank_network(spec)
@@ -108,5 +120,88 @@ def load_network(model: Result) -> Network:
 
 
 def tensor_bytes(tensors: dict[str, Tensor]) -> bytes:
-    # Copies, since safetensors refuses channels-last and tied tensors.
+    """Serialise tensors as safetensors. They are copied, since it refuses channels-last and tied ones."""
     return save({name: t.detach().to("cpu", copy=True).contiguous() for name, t in tensors.items()})
+
+
+def read_weights(path: Path, setting: str, wrappers: Sequence[str] = WRAPPERS) -> dict[str, Tensor]:
+    """Read a safetensors file or a torch state dict, which may lie under one of the keys in `wrappers`."""
+    try:
+        content: Any = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
+        inner = next((content[key] for key in wrappers if isinstance(content.get(key), Mapping)), content)
+        return {name.removeprefix("module."): value for name, value in inner.items() if isinstance(value, Tensor)}
+    except _UNREADABLE as error:
+        raise AttrbankError(f"{setting}: {path} is not a safetensors file or a plain torch state dict.") from error
+
+
+def _load_backbone_weights(backbone: Any, name: str, path: Path) -> None:
+    """Load a user's weights, or refuse with what did not fit. timm's own loader skips unknown names in silence."""
+    if path.suffix == ".npz" and hasattr(backbone, "load_pretrained"):  # Google's form, which timm reads strictly
+        try:
+            backbone.load_pretrained(str(path))
+        except (KeyError, RuntimeError, ValueError) as error:
+            raise AttrbankError(f"model.weights: {path} does not fit {name}: {error}") from error
+        return
+    own = {key: tensor for key, tensor in backbone.state_dict().items() if not key.endswith(COUNTER)}
+    found = _convert_names(_without_prefix(read_weights(path, "model.weights"), own.keys(), path), backbone)
+    fitting = {key: found[key] for key in own if key in found and found[key].shape == own[key].shape}
+    lacking = [tensor_mismatch(key, own[key].shape, found.get(key)) for key in own if key not in fitting]
+    classifier = backbone.pretrained_cfg.get("classifier") or "head"
+    classifiers = tuple(f"{each}." for each in ([classifier] if isinstance(classifier, str) else classifier))
+    unused = [
+        f"{key}: not in this backbone"
+        for key in found
+        if key not in own and not key.endswith(COUNTER) and not key.startswith(classifiers)
+    ]
+    if len(fitting) < LEAST_SHARE * len(own) or len(fitting) < LEAST_SHARE * (len(fitting) + len(unused)):
+        heading = f"model.weights: {path} does not fit {name}: {len(fitting)} of its {len(own)} tensors were found."
+        raise AttrbankError(listing(heading + _foreign_hint(found), lacking or unused))
+    if lacking or unused:
+        log.warning(listing(f"model.weights: {path} was loaded, but for these:", lacking + unused))
+    backbone.load_state_dict(fitting | {key: found[key] for key in found if key.endswith(COUNTER)}, strict=False)
+
+
+def _without_prefix(tensors: dict[str, Tensor], own: Collection[str], path: Path) -> dict[str, Tensor]:
+    """Return the tensors under the prefix, such as `model.backbone.`, that most of the backbone's names follow."""
+    votes: Counter[str] = Counter()
+    for name in tensors:
+        starts = [0, *(place + 1 for place, letter in enumerate(name) if letter == ".")]
+        votes.update([name[:start] for start in starts if name[start:] in own])
+    if not votes:
+        return tensors
+    (prefix, count), *others = votes.most_common(2)
+    if count < len(own) / 2:
+        return tensors
+    if others and others[0][1] == count:
+        raise AttrbankError(
+            f"model.weights: {path} holds two backbones, {prefix}* and {others[0][0]}*. Save one alone."
+        )
+    if prefix:
+        log.info(f"model.weights: taking the tensors under {prefix}*")
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+
+def _convert_names(tensors: dict[str, Tensor], backbone: Any) -> dict[str, Tensor]:
+    """Apply timm's filter for this family, which knows its authors' names and resizes position embeddings."""
+    family = sys.modules[type(backbone).__module__]
+    convert = getattr(family, "checkpoint_filter_fn", None) or getattr(family, "_filter_fn", None)
+    if convert is None:
+        return tensors
+    arguments = [dict(tensors), backbone][: len(inspect.signature(convert).parameters)]
+    try:
+        return convert(*arguments)
+    except (AssertionError, AttributeError, KeyError, RuntimeError, ValueError):
+        return tensors  # they are of another network, which the comparison will show
+
+
+def tensor_mismatch(name: str, expected: Sequence[int], found: Tensor | None) -> str:
+    """Describe a tensor that is missing or has another shape."""
+    fault = "missing" if found is None else f"found shape {tuple(found.shape)}, expected {tuple(expected)}"
+    return f"{name}: {fault}"
+
+
+def _foreign_hint(names: Iterable[str]) -> str:
+    for library, marks in FOREIGN_NAMES.items():
+        if example := next((name for name in names if any(mark in name for mark in marks)), None):
+            return f" Its names, such as {example}, are those of {library}. Use timm's copy of these weights."
+    return ""

@@ -36,19 +36,19 @@ class Network(nn.Module):
         self.register_buffer("std", 255 * torch.tensor(spec.std), persistent=False)
 
     def normalised(self, pixels: Tensor) -> Tensor:
-        """Pixels of shape (B, H, W, 3) in 0 to 255 as the backbone's input, channels-last but on MPS."""
+        """Normalise pixels (B, H, W, 3) in 0 to 255 to the backbone's input, channels-last but on MPS."""
         planes = ((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2)
         return planes.contiguous() if planes.device.type == "mps" else planes
 
     def pooled(self, pixels: Tensor) -> Tensor:
-        """The pooled feature of each image as it is given, which is what training sees."""
+        """Return the pooled feature of each image as it is, which is what training sees."""
         with self._autocast():
             if self.spec.pooling == "stripes":
                 return striped_features(self.backbone, self.normalised(pixels))
             return self._pool(self.backbone.forward_features(self.normalised(pixels))).float()
 
     def pooled_and_maps(self, pixels: Tensor, layers: Sequence[int]) -> tuple[Tensor, dict[int, Tensor]]:
-        """What inference sees: the pooled feature, and the maps (B, D, h, w) of these layers, counted back from -1."""
+        """Return what inference sees: the pooled feature, and the maps (B, D, h, w) of layers counted from -1."""
         pooled, maps = self._one_view(pixels, layers)
         if self.spec.flip_average:
             pooled = (pooled + self.pooled(pixels.flip(2))) / 2
@@ -60,7 +60,7 @@ class Network(nn.Module):
         backbone = self.backbone
         if not hasattr(backbone, "forward_intermediates"):
             raise AttrbankError(
-                f"timm gives no feature maps for {self.spec.backbone}. Use stage2.window_features=histograms."
+                f"timm has no feature maps for {self.spec.backbone}. Use stage2.window_features=histograms."
             )
         with self._autocast():
             last, maps = backbone.forward_intermediates(self.normalised(pixels), output_fmt="NCHW")
@@ -80,12 +80,13 @@ class Network(nn.Module):
         return torch.cat([last[:, 0], last[:, self.backbone.num_prefix_tokens :].mean(dim=1)], dim=1)
 
     def features(self, pooled: Tensor) -> Tensor:
-        """One feature per attribute, shape (B, C, M)."""
+        """Project pooled features to one feature per attribute, shape (B, C, M)."""
         if self.spec.projection == "shared":
             return self.projection(pooled)[:, None].expand(-1, len(self.weight), -1)
         return self.activation(self.projection(pooled)).unflatten(1, self.weight.shape)
 
     def logits(self, features: Tensor) -> Tensor:
+        """Classify features (B, C, M), to shape (B, C)."""
         return (features * self.weight).sum(dim=2) + self.bias
 
     def forward(self, pixels: Tensor) -> Tensor:
@@ -97,7 +98,7 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def folded_projection(self) -> tuple[Tensor, Tensor]:
-        """The projection in eval mode as one affine map before any ReLU: weight (C, M, pooled) and bias (C, M)."""
+        """Return the eval-mode projection as one affine map before any ReLU: weight (C, M, pooled), bias (C, M)."""
         weight, bias = self.projection.weight, self.projection.bias
         if self.spec.projection == "shared":
             return weight.detach().expand(len(self.weight), -1, -1), bias.detach().expand(len(self.weight), -1)
@@ -110,19 +111,19 @@ class Network(nn.Module):
 
 
 def pooled_windows(feature_map: Tensor, boxes: np.ndarray) -> Tensor:
-    """A map (B, D, h, w) averaged over boxes (windows, 4) or (B, windows, 4), to shape (B, windows, D)."""
+    """Average a map (B, D, h, w) over boxes (windows, 4) or (B, windows, 4), to shape (B, windows, D)."""
     weights = upload(window_weights(boxes, *feature_map.shape[2:]), feature_map.device)
     return weights @ feature_map.flatten(2).transpose(1, 2)
 
 
 def label_losses(logits: Tensor, labels: Tensor) -> Tensor:
-    """The BCE of each label."""
+    """Return the BCE of each label, and 0 for an unknown one."""
     losses = binary_cross_entropy_with_logits(logits.float(), (labels == 1).float(), reduction="none")
     return losses * (labels >= 0)
 
 
 def smoothed_targets(rates: np.ndarray, smoothing: float) -> np.ndarray:
-    """What a negative and a positive are trained towards, (C, 2).
+    """Return the targets of a negative and a positive, shape (C, 2).
 
     They move towards the attribute's rate: towards one half, a rare attribute's negatives would outweigh its positives.
     """
@@ -130,13 +131,13 @@ def smoothed_targets(rates: np.ndarray, smoothing: float) -> np.ndarray:
 
 
 def weighted_bce(logits: Tensor, labels: Tensor, weights: Tensor, targets: Tensor) -> Tensor:
-    """BCE against `targets` under `weights`, both (C, 2), summed over attributes and averaged over images."""
+    """Return the BCE against `targets` under `weights`, both (C, 2), summed over attributes, averaged over images."""
     losses = binary_cross_entropy_with_logits(logits.float(), _by_label(targets, labels), reduction="none")
     return (losses * (labels >= 0) * _by_label(weights, labels)).sum(dim=1).mean()
 
 
 def goat_loss(logits: Tensor, labels: Tensor, centroids: Tensor) -> Tensor:
-    """Eq. 4: the distance of each label's BCE from its entry in `centroids` (C, 2)."""
+    """Return the paper's Eq. 4: the distance of each label's BCE from its entry in `centroids` (C, 2)."""
     distances = (label_losses(logits, labels) - _by_label(centroids, labels)).abs()
     return (distances * (labels >= 0)).sum(dim=1).mean()
 

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import affine_grid, grid_sample
+from torch.nn.functional import affine_grid, grid_sample, interpolate
 from torchvision.transforms import v2
 
 from attrbank.network.batches import upload
@@ -14,7 +14,7 @@ GREY = 128
 
 
 def per_image(pixels: Tensor, kind: str) -> Tensor:
-    """uint8 images (B, H, W, 3) under AutoAugment's ImageNet policies or Cutout, drawn from torch's generator."""
+    """Apply AutoAugment's ImageNet policies or Cutout to uint8 images (B, H, W, 3), with torch's generator."""
     if kind == "autoaugment":
         transform = v2.AutoAugment(v2.AutoAugmentPolicy.IMAGENET, fill=GREY)
     elif kind == "cutout":
@@ -25,7 +25,7 @@ def per_image(pixels: Tensor, kind: str) -> Tensor:
 
 
 def mixup(pixels: Tensor, labels: Tensor, rng: np.random.Generator) -> tuple[Tensor, list[tuple[float, Tensor]]]:
-    """Each image blended with its neighbour, and both sets of labels with their shares of the loss.
+    """Blend each image with its neighbour, and return both sets of labels with their shares of the loss.
 
     The Mixup of torchvision and of timm takes one class an image, and has no place for an unknown label.
     """
@@ -35,7 +35,7 @@ def mixup(pixels: Tensor, labels: Tensor, rng: np.random.Generator) -> tuple[Ten
 
 
 def warped(pixels: Tensor, amount: float, rng: np.random.Generator) -> Tensor:
-    """Each side scaled by up to ±`amount`, and the image turned by up to as many radians."""
+    """Scale each side by up to ±`amount`, and rotate the image by up to as many radians."""
     if not amount:
         return pixels
     count, height, width, _ = pixels.shape
@@ -52,7 +52,7 @@ def warped(pixels: Tensor, amount: float, rng: np.random.Generator) -> Tensor:
 
 
 def jittered(pixels: Tensor, amount: float, rng: np.random.Generator) -> Tensor:
-    """Saturation, contrast and brightness each scaled by up to ±`amount`."""
+    """Scale saturation, contrast and brightness, each by up to ±`amount`."""
     if not amount:
         return pixels
     factors = rng.uniform(1 - amount, 1 + amount, size=(3, len(pixels), 1, 1, 1)).astype(np.float32)
@@ -61,3 +61,12 @@ def jittered(pixels: Tensor, amount: float, rng: np.random.Generator) -> Tensor:
     pixels = torch.lerp(pixels.mean(dim=3, keepdim=True), pixels, saturation)
     pixels = torch.lerp(pixels.mean(dim=(1, 2, 3), keepdim=True), pixels, contrast)
     return (pixels * brightness).clamp(0, 255)
+
+
+def rescaled(pixels: Tensor, size: list[int]) -> Tensor:
+    """Resize images (B, H, W, 3) to another height and width."""
+    planes = pixels.permute(0, 3, 1, 2).float()
+    if planes.device.type == "mps":  # where older torch cannot antialias
+        planes = planes.cpu()
+    smaller = interpolate(planes, size, mode="bilinear", antialias=True)
+    return smaller.to(pixels.device).permute(0, 2, 3, 1)

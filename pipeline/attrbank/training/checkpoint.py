@@ -1,6 +1,7 @@
 """Where stage 1 starts from: a checkpoint after an epoch, another model, or local weights."""
 
 import zlib
+from itertools import product
 from pathlib import Path
 
 import msgspec
@@ -10,9 +11,8 @@ from safetensors.torch import load
 
 from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.log import log
-from attrbank.network.factory import tensor_bytes
+from attrbank.network.factory import COUNTER, read_weights, tensor_bytes, tensor_mismatch
 from attrbank.network.network import Network
-from attrbank.network.weights import read_weights
 from attrbank.store.files import replacing
 from attrbank.store.records import SPEC, WEIGHTS, Epoch, NetworkSpec
 from attrbank.store.result import Result
@@ -21,6 +21,7 @@ VERSION = 1
 
 
 def save_checkpoint(path: Path, network: Network, optimiser: torch.optim.Optimizer, history: list[Epoch]) -> None:
+    """Write the network, the optimiser's state and the history to one file, with a checksum."""
     tensors = {f"network/{name}": tensor for name, tensor in network.state_dict().items()}
     for index, state in optimiser.state_dict()["state"].items():
         tensors |= {f"optimiser/{index}/{name}": tensor for name, tensor in state.items()}
@@ -31,6 +32,7 @@ def save_checkpoint(path: Path, network: Network, optimiser: torch.optim.Optimiz
 
 
 def restore_checkpoint(path: Path, network: Network, optimiser: torch.optim.Optimizer) -> list[Epoch]:
+    """Load a checkpoint into the network and the optimiser, and return the epochs done."""
     try:
         tensors = load(path.read_bytes())
     except SafetensorError as error:
@@ -82,28 +84,19 @@ def start_from(network: Network, source: str) -> None:
 
     own, count = network.state_dict(), len(network.spec.attributes)
     shared = [name for name in network.spec.attributes if name in attributes]
-    per_attribute = (
-        [name for name, tensor in own.items() if not name.startswith("backbone.") and tensor.ndim] if shared else []
-    )
-    problems = []
-    for name in [name for name in own if name.startswith("backbone.")] + per_attribute:
-        expected = tuple(own[name].shape)
-        if name in per_attribute:
-            expected = (expected[0] // count * len(attributes), *expected[1:])
-        if name in tensors and tuple(tensors[name].shape) != expected:
-            problems.append(f"{name}: found shape {tuple(tensors[name].shape)}, expected {expected}")
-        elif name not in tensors and not name.endswith("num_batches_tracked"):
-            problems.append(f"{name}: missing")
-    if problems:
-        problems.sort(key=lambda problem: problem.endswith("missing"))
-        raise AttrbankError(
-            listing(f"stage1.init: {source} does not fit this network. Match its model.* settings:", problems)
-        )
-    for name, tensor in own.items():
-        if name in per_attribute:
-            blocks, given = tensor.view(count, -1), tensors[name].reshape(len(attributes), -1)
-            for attribute in shared:
-                blocks[network.spec.attributes.index(attribute)] = given[attributes.index(attribute)]
-        elif name.startswith("backbone.") and name in tensors:
-            tensor.copy_(tensors[name])
+    backbone = [name for name in own if name.startswith("backbone.")]
+    per_attribute = [name for name in own if shared and name not in backbone and own[name].ndim]
+    shapes = {name: tuple(own[name].shape) for name in backbone if name in tensors or not name.endswith(COUNTER)}
+    shapes |= {name: (len(own[name]) // count * len(attributes), *own[name].shape[1:]) for name in per_attribute}
+    unfit = [name for name in shapes if name not in tensors or tensors[name].shape != shapes[name]]
+    if unfit:
+        unfit.sort(key=lambda name: name not in tensors)
+        problems = [tensor_mismatch(name, shapes[name], tensors.get(name)) for name in unfit]
+        heading = f"stage1.init: {source} does not fit this network. Match its model.* settings:"
+        raise AttrbankError(listing(heading, problems))
+    for name in tensors.keys() & backbone:
+        own[name].copy_(tensors[name])
+    for name, attribute in product(per_attribute, shared):
+        block = tensors[name].reshape(len(attributes), -1)[attributes.index(attribute)]
+        own[name].view(count, -1)[network.spec.attributes.index(attribute)] = block
     log.info(f"Starting from {source}: its backbone, and {len(shared)} of the {count} attributes.")

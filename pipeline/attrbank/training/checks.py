@@ -1,4 +1,4 @@
-"""What is wrong with a data set for training, said before any of it. No torch."""
+"""Checks of a data set and an input size before any training. They need no torch."""
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from attrbank.store.known_images import KnownImages
 
 
 def check_trainable(dataset: Dataset, known: KnownImages, settings: Settings) -> None:
+    """Refuse a data set that stage 1 cannot train on, and log what will distort its metrics."""
     train = dataset.indices("train")
     if len(train) < 2:
         raise AttrbankError(f"The train split has {len(train)} images, and stage 1 needs at least 2.")

@@ -34,7 +34,7 @@ class _Folders(NamedTuple):
 def obtain_together(
     obtain: Callable[[Builder], T], prepare: Callable[[], object], train: Builder, device_name: str
 ) -> T:
-    """The first process runs `obtain`. If it comes to training, it calls `prepare`, then all `train`."""
+    """Run `obtain` in the first process. If it comes to training, that calls `prepare`, and then all `train`."""
     backend = "cpu:gloo,cuda:nccl" if own_device(device_name).type == "cuda" else "gloo"
     if not _together():  # a script may train several models, and a group does not start twice reliably
         distributed.init_process_group(backend, timeout=PATIENCE)
@@ -63,25 +63,27 @@ def obtain_together(
 
 
 def own_device(name: str) -> torch.device:
+    """Return this process's device."""
     if not under_torchrun():
         return choose_device(name)
     if name not in ("auto", "cpu", "cuda"):
         raise AttrbankError("Under torchrun, each process takes its own device. Set run.device to cuda or cpu.")
-    return choose_device(
-        "cpu" if name == "auto" and not torch.cuda.is_available() else name, int(os.environ["LOCAL_RANK"])
-    )
+    kind = "cpu" if name == "auto" and not torch.cuda.is_available() else name
+    return choose_device(kind, int(os.environ["LOCAL_RANK"]))
 
 
 def rank() -> int:
+    """Return this process's number, from 0."""
     return distributed.get_rank() if _together() else 0
 
 
 def process_count() -> int:
+    """Return the number of processes that train together."""
     return distributed.get_world_size() if _together() else 1
 
 
 def summed(value: Tensor) -> float:
-    """The sum over all processes."""
+    """Sum a value over all processes."""
     total = value.detach().to("cpu", copy=True)
     if _together():
         distributed.all_reduce(total)
@@ -89,7 +91,7 @@ def summed(value: Tensor) -> float:
 
 
 def replicated(network: Network) -> nn.Module:
-    """What to call in training, so that gradients are averaged over the processes."""
+    """Return the module to call in training, so that gradients are averaged over the processes."""
     if not _together():
         return network
     if network.device.type == "cuda":  # torch has no such layer for the CPU
@@ -98,7 +100,7 @@ def replicated(network: Network) -> nn.Module:
 
 
 def keeping_gradients(replica: nn.Module) -> AbstractContextManager[Any]:
-    """For all but the last part of a batch, whose gradients need not be exchanged yet."""
+    """Put off the exchange of gradients, for all but the last part of a batch."""
     return replica.no_sync() if isinstance(replica, DistributedDataParallel) else nullcontext()
 
 

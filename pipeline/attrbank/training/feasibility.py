@@ -40,16 +40,15 @@ def check_feasible(
     backbone_weights = sum(parameter.numel() for parameter in skeleton.backbone.parameters())
     if device.type == "cpu" and backbone_weights * spec.height * spec.width > HEAVY_WORK:
         hours = _seconds_per_image(spec) * train_images / 3600
-        estimate = (
-            f"On this CPU, stage 1 would take about {_duration(hours * epochs)} and stage 2 about "
-            f"{_duration(hours * passes)}."
-        )
+        stage1, stage2 = _duration(hours * epochs), _duration(hours * passes)
+        estimate = f"On this CPU, stage 1 would take about {stage1} and stage 2 about {stage2}."
         if not is_chosen and hours * (epochs + passes) > MOST_HOURS:
             raise AttrbankError(f"{estimate} Name a recipe: {RECIPES}")
         log.warning(f"{estimate} This recipe is meant for a GPU. Of the others, {RECIPES}")
 
 
 def check_input_sizes(spec: NetworkSpec, recipe: Stage1Settings) -> None:
+    """Refuse an input size that the backbone cannot take, without allocating its weights."""
     sizes = {"model.height and model.width": (spec.height, spec.width)}
     if recipe.early_size:
         sizes["stage1.early_size"] = (recipe.early_size[0], recipe.early_size[1])
@@ -77,6 +76,6 @@ def _seconds_per_image(spec: NetworkSpec) -> float:
 
 
 def _duration(hours: float) -> str:
-    return (
-        f"{hours / 24:.0f} days" if hours > 72 else f"{hours:.0f} hours" if hours > 2 else f"{hours * 60:.0f} minutes"
-    )
+    if hours > 72:
+        return f"{hours / 24:.0f} days"
+    return f"{hours:.0f} hours" if hours > 2 else f"{hours * 60:.0f} minutes"

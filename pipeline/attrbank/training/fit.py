@@ -3,6 +3,7 @@
 import math
 import warnings
 from contextlib import nullcontext
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +18,10 @@ from attrbank.data.dataset import Dataset
 from attrbank.data.pixels import decoded_pixels
 from attrbank.evaluation.metrics import log_odds
 from attrbank.execution.progress import Progress
+from attrbank.execution.threads import batched
 from attrbank.heads.logistic import side_weights
 from attrbank.network.backbone import freeze_layers, hold_frozen_norms, layers_of
-from attrbank.network.batches import flip_and_crop, in_batches, prefetched, rescaled, upload
+from attrbank.network.batches import flip_and_crop, prefetched, upload
 from attrbank.network.device import accelerated, device_advice, log_device, loss_scaler, release_memory, settled
 from attrbank.network.factory import blank_network, describe_network, pretrained_network, save_network
 from attrbank.network.network import Network, label_losses, smoothed_targets, weighted_bce
@@ -28,19 +30,20 @@ from attrbank.store.cache import Cache
 from attrbank.store.files import write_json
 from attrbank.store.records import HISTORY, Epoch, NetworkSpec
 from attrbank.training import distributed
-from attrbank.training.augment import jittered, mixup, per_image, warped
+from attrbank.training.augment import jittered, mixup, per_image, rescaled, warped
 from attrbank.training.checkpoint import restore_checkpoint, save_checkpoint, start_from
 from attrbank.training.feasibility import check_feasible, check_input_sizes
 
-STEPS_PER_LOOK = 20  # reading the loss makes the host wait for the device
+STEPS_PER_CHECK = 20  # reading the loss makes the host wait for the device
 
 
 def make_optimiser(network: Network, recipe: Stage1Settings) -> torch.optim.Optimizer:
+    """Create Adam or AdamW over the unfrozen parameters, with a learning rate for each layer."""
     rates: dict[torch.nn.Parameter, float] = {}
     layers = layers_of(network.backbone)
     if recipe.layer_decay != 1 and len(layers) < 2:
         raise AttrbankError(
-            f"timm gives {network.spec.backbone} one layer, so stage1.layer_decay can do nothing. Set it to 1."
+            f"To timm, {network.spec.backbone} is one layer, so stage1.layer_decay can do nothing. Set it to 1."
         )
     for depth, layer in enumerate(reversed(layers)):
         rates |= dict.fromkeys(layer, (recipe.backbone_lr or recipe.lr) * recipe.layer_decay**depth)
@@ -59,6 +62,7 @@ def make_optimiser(network: Network, recipe: Stage1Settings) -> torch.optim.Opti
 def make_schedule(
     optimiser: torch.optim.Optimizer, recipe: Stage1Settings, steps_per_epoch: int, epochs_done: int
 ) -> lr_scheduler.LRScheduler:
+    """Create the learning-rate schedule, advanced past the epochs that are done."""
     schedule: lr_scheduler.LRScheduler
     if recipe.schedule == "one-cycle":
         peaks = [group["lr"] for group in optimiser.param_groups]
@@ -76,7 +80,7 @@ def make_schedule(
 def train_model(
     dataset: Dataset, settings: Settings, cache: Cache, output: Path, scratch: Path, is_chosen: bool = True
 ) -> None:
-    """Train into `output`, going on from the checkpoint in `scratch` if there is one.
+    """Train into `output`, resuming from the checkpoint in `scratch` if there is one.
 
     A recipe that the user has not chosen is refused if it would take over a day.
     """
@@ -87,7 +91,7 @@ def train_model(
     check_feasible(spec, device, len(dataset.indices("train")), recipe.epochs, settings.stage2.passes, is_chosen)
     network = first_network(spec, settings, dataset, resuming=checkpoint.exists())
     if frozen := freeze_layers(network.backbone, recipe.frozen_layers):
-        log.info(f"Holding still {frozen}.")
+        log.info(f"Freezing {frozen}.")
     run = settled(settings.run, network, device, True, scratch)
     pixels = np.load(decoded_pixels(dataset, settings, cache), mmap_mode="r")
     with device_advice("Raise stage1.accumulate, which takes a batch in parts, or lower stage1.batch_size."):
@@ -101,13 +105,15 @@ def train_model(
 
 
 def first_network(spec: NetworkSpec, settings: Settings, dataset: Dataset, resuming: bool) -> Network:
+    """Create the network that stage 1 starts from. When resuming, the checkpoint will fill it."""
     recipe, any_size = settings.stage1, bool(settings.stage1.early_size)
     torch.manual_seed(recipe.seed)
     if resuming:
         return blank_network(spec, any_size=any_size)
-    network = (
-        blank_network(spec, any_size=any_size) if recipe.init else pretrained_network(spec, settings.model, any_size)
-    )
+    if recipe.init:
+        network = blank_network(spec, any_size=any_size)
+    else:
+        network = pretrained_network(spec, settings.model, any_size)
     if recipe.first_bias == "prior":
         network.bias.data[:] = torch.from_numpy(log_odds(positive_rates(dataset.labels[dataset.indices("train")])))
     if recipe.init:
@@ -131,20 +137,23 @@ class Trainer:
         self.optimiser, self.scaler = make_optimiser(network, recipe), loss_scaler(network)
 
     def run(self, checkpoint: Path) -> list[Epoch]:
+        """Train the remaining epochs with a checkpoint after each, and return the losses of all."""
         history = restore_checkpoint(checkpoint, self.network, self.optimiser) if checkpoint.exists() else []
         if history:
             log.info(f"Resuming after epoch {len(history)}.")
         schedule = make_schedule(self.optimiser, self.recipe, self.steps, len(history))
         with Progress("Stage 1", self.recipe.epochs * self.steps, "steps", len(history) * self.steps) as bar:
             for epoch in range(len(history), self.recipe.epochs):
-                history.append(Epoch(self.train_epoch(epoch, schedule, bar), self._val_loss(epoch)))
+                train_loss, val_loss = self.train_epoch(epoch, schedule, bar), self._val_loss(epoch)
+                history.append(Epoch(train_loss, val_loss))
                 if distributed.rank() == 0:
                     save_checkpoint(checkpoint, self.network, self.optimiser, history)
-                _log_epoch(history, self.recipe.epochs)
+                validation = "" if val_loss is None else f", validation {val_loss:.4f}"
+                log.info(f"Epoch {epoch + 1} of {self.recipe.epochs}: training loss {train_loss:.4f}{validation}")
         return history
 
     def train_epoch(self, epoch: int, schedule: torch.optim.lr_scheduler.LRScheduler, bar: Progress) -> float:
-        """Gives the mean plain BCE."""
+        """Train one epoch, and return its mean unweighted BCE."""
         # All that is random or adapts starts afresh, so that a resumed run equals an uninterrupted one.
         rng = np.random.default_rng([self.recipe.seed, epoch])
         torch.manual_seed(int(rng.integers(2**63)) + distributed.rank())
@@ -157,7 +166,7 @@ class Trainer:
             total += self.step(*self._augmented(pixels, labels[step], rng, epoch))
             schedule.step()
             bar.update()
-            if (step + 1) % STEPS_PER_LOOK == 0:
+            if (step + 1) % STEPS_PER_CHECK == 0:
                 _finite(distributed.summed(total), epoch)
         return _finite(distributed.summed(total), epoch) / max(int((labels >= 0).sum()), 1)
 
@@ -175,7 +184,7 @@ class Trainer:
         return rescaled(pixels, size) if size and epoch < self.recipe.early_epochs else pixels
 
     def step(self, pixels: Tensor, targets: list[tuple[float, Tensor]]) -> Tensor:
-        """One step on a batch and its shares of labels. Gives the summed plain BCE of this process's images."""
+        """Take one step on a batch and its shares of labels, and return this process's summed unweighted BCE."""
         self.optimiser.zero_grad()
         total = torch.zeros((), device=self.device)
         for part in self.parts:
@@ -198,7 +207,7 @@ class Trainer:
             return None
         self.network.eval()
         size = self.parts[0].stop - self.parts[0].start
-        batches = in_batches(self.val[distributed.rank() :: distributed.process_count()], size)
+        batches = list(batched(self.val[distributed.rank() :: distributed.process_count()], size))
         total = torch.zeros((), device=self.device)
         for batch, pixels in zip(batches, prefetched(self.pixels, batches, self.device), strict=True):
             logits = self.network(self._at_size(pixels, epoch))
@@ -207,7 +216,7 @@ class Trainer:
 
 
 def _own_parts(batch_size: int, accumulate: int) -> list[slice]:
-    """The slices of each batch that this process takes, one after another."""
+    """Return the slices of each batch that this process takes, one after another."""
     count = accumulate * distributed.process_count()
     if batch_size < 2 * count:
         raise AttrbankError(
@@ -215,18 +224,11 @@ def _own_parts(batch_size: int, accumulate: int) -> list[slice]:
             "Raise stage1.batch_size, or lower those."
         )
     first = distributed.rank() * accumulate
-    return [
-        slice(part * batch_size // count, (part + 1) * batch_size // count) for part in range(first, first + accumulate)
-    ]
+    edges = [part * batch_size // count for part in range(first, first + accumulate + 1)]
+    return [slice(start, stop) for start, stop in pairwise(edges)]
 
 
 def _finite(loss: float, epoch: int) -> float:
     if not math.isfinite(loss):
         raise AttrbankError(f"The loss became {loss} in epoch {epoch + 1}, so stage 1 stopped. Lower stage1.lr.")
     return loss
-
-
-def _log_epoch(history: list[Epoch], epochs: int) -> None:
-    last = history[-1]
-    validation = "" if last.val_loss is None else f", validation {last.val_loss:.4f}"
-    log.info(f"Epoch {len(history)} of {epochs}: training loss {last.train_loss:.4f}{validation}")
