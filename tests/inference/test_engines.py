@@ -12,14 +12,12 @@ from msgspec.structs import replace as with_fields
 
 import attrbank
 from attrbank.evaluation.operating import fit_operating_point, no_better_than_chance
-from attrbank.execution.threads import in_order
-from attrbank.inference import graph as trace
-from attrbank.inference import quantise as sensitivity
+from attrbank.execution.threads import batched, in_order
+from attrbank.inference import graph, quantise
 from attrbank.inference.bundle import Bundle
 from attrbank.inference.graph import write_float32
-from attrbank.inference.int8 import Int8Report
 from attrbank.inference.model import open_export
-from attrbank.inference.quantise import fold_transposes, layers_of
+from attrbank.inference.scoring import Int8Report
 from attrbank.network.factory import blank_network
 from attrbank.store.manifest import write_manifest
 from helpers import cli, cli_json, head_of, refusal, without_torch
@@ -29,7 +27,7 @@ from helpers import cli, cli_json, head_of, refusal, without_torch
 def graphed(trained, tmp_path_factory):
     """An export whose graph counts as too large for one file."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(trace, "LARGEST_SINGLE_FILE", 0)
+        patch.setattr(graph, "LARGEST_SINGLE_FILE", 0)
         return Path(attrbank.export_model(tmp_path_factory.mktemp("onnx") / "m", onnx=True, **trained.options)["path"])
 
 
@@ -49,9 +47,9 @@ def test_the_graph_predicts_and_evaluates_as_torch_does_and_without_it(trained, 
     assert (found["engine"], expected["engine"]) == ("onnx", "torch")
     assert probabilities(found) == pytest.approx(probabilities(expected), abs=1e-4)
     data = ["--dataset", trained.dataset.root / "labels.csv", "--split", "all", "--resamples", 0]
-    figures = json.loads(without_torch("evaluate", graphed, *data, "--json").stdout)["metrics"]
+    metrics = json.loads(without_torch("evaluate", graphed, *data, "--json").stdout)["metrics"]
     for head, by_split in cli_json("evaluate", exported, *data)["metrics"].items():
-        assert figures[head]["all"] == pytest.approx(by_split["all"], abs=0.05)
+        assert metrics[head]["all"] == pytest.approx(by_split["all"], abs=0.05)
 
 
 def test_an_engine_that_cannot_do_what_is_asked_says_why(trained, graphed, exported):
@@ -66,7 +64,7 @@ def test_an_engine_that_cannot_do_what_is_asked_says_why(trained, graphed, expor
     assert "is damaged" in refusal("predict", "damaged", path, "--device", "cpu")
 
 
-def test_a_graph_of_the_first_release_predicts_but_gives_no_figures(trained, graphed):
+def test_a_graph_of_the_first_release_predicts_but_needs_torch_to_evaluate(trained, graphed):
     old = shutil.copytree(graphed, Path("old"))
     model = onnx.load(old / "model.onnx")
     del model.graph.output[2:]
@@ -105,8 +103,8 @@ def test_int8_is_measured_on_validation_and_does_not_depend_on_the_batch(trained
     assert compared["int8"] != compared["float32"] and compared["int8"]["mAP"] > compared["float32"]["mAP"] - 5
     data = ["--dataset", trained.dataset.root / "labels.csv", "--split", "val"]
     data += ["--set", "run.device=cpu", "--set", "data.protocol=published"]
-    figures = cli_json("evaluate", "small", *data, "--resamples", 0)["metrics"]["refit"]["val"]
-    assert figures == pytest.approx(compared["int8"], abs=0.05)
+    metrics = cli_json("evaluate", "small", *data, "--resamples", 0)["metrics"]["refit"]["val"]
+    assert metrics == pytest.approx(compared["int8"], abs=0.05)
     assert f"| val | int8 | {compared['int8']['mA']:.2f} |" in Path("small/README.md").read_text("utf-8")
     types = {tensor.name: tensor.data_type for tensor in onnx.load("small/model.onnx").graph.initializer}
     assert types["predictor.heads.0.weight"] == onnx.TensorProto.FLOAT and onnx.TensorProto.INT8 in types.values()
@@ -130,10 +128,10 @@ def test_large_weights_are_found_for_quantising():
             return self.predictor.network.backbone(tokens)
 
     module, tokens = Wide().eval(), torch.rand(1, 2, 1024)
-    with trace.quiet("torch.onnx"):
+    with graph.quiet("torch.onnx"):
         model = torch.onnx.export(module, (tokens,), dynamo=True, verbose=False).model_proto
-    fold_transposes(model)
-    assert list(layers_of(model).values()) == ["0"]
+    quantise._fold_transposes(model)
+    assert list(quantise._layers_by_node(model).values()) == ["0"]
     (found,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"tokens": tokens.numpy()})
     assert found == pytest.approx(module(tokens).detach().numpy(), abs=1e-4)
 
@@ -158,9 +156,9 @@ def test_an_uneven_layer_is_equalised_or_else_stays_float(exported, monkeypatch)
     pixels = np.random.default_rng(0).integers(256, size=(8, 32, 16, 3), dtype=np.uint8)
     before = network(torch.from_numpy(pixels))
     with monkeypatch.context() as patch:
-        patch.setattr(sensitivity, "WORTH_EQUALISING", np.inf)
-        assert not sensitivity.prepare_for_int8(network, pixels)["blocks.0.mlp.fc1"]
-    assert sensitivity.prepare_for_int8(network, pixels)["blocks.0.mlp.fc1"]
+        patch.setattr(quantise, "WORTH_EQUALISING", np.inf)
+        assert not quantise._prepare_for_int8(network, pixels)["blocks.0.mlp.fc1"]
+    assert quantise._prepare_for_int8(network, pixels)["blocks.0.mlp.fc1"]
     torch.testing.assert_close(network(torch.from_numpy(pixels)), before, atol=1e-4, rtol=0)
 
 
@@ -177,6 +175,13 @@ def test_attributes_that_are_no_better_than_chance_are_named(trained):
     assert all(name in done.stderr for name in named)
 
 
+def test_batches_are_slices_of_an_array_and_lists_of_a_stream():
+    assert list(batched(iter("abcde"), 2)) == [["a", "b"], ["c", "d"], ["e"]]
+    assert [batch.tolist() for batch in batched(np.arange(3), 2)] == [[0, 1], [2]]
+    with pytest.raises(attrbank.AttrbankError, match="expected 1 or more"):
+        batched([1], 0)
+
+
 def test_threads_keep_the_order_and_read_only_a_little_ahead():
     source = iter(range(1000))
     results = in_order(lambda number: -number, source, threads=2)
@@ -184,6 +189,6 @@ def test_threads_keep_the_order_and_read_only_a_little_ahead():
 
 
 def test_a_graph_that_disagrees_with_torch_is_not_written(trained, monkeypatch):
-    monkeypatch.setattr(trace, "TOLERANCE", -1)
+    monkeypatch.setattr(graph, "TOLERANCE", -1)
     command = ["export", "--from", trained.result["key"], "--cache", trained.cache, "--out", "model", "--onnx"]
     assert "differ from torch's" in refusal(*command) and not Path("model").exists()

@@ -38,7 +38,7 @@ def test_rows_are_ranked_by_the_likelihood_of_the_query():
     assert [(match["image"], match["score"]) for match in found["matches"]] == [
         ("b.png", 0.54),
         ("a.png", 0.18),
-        ("d.png", 4.5e-7),  # a probability of 0 leaves the other terms their say
+        ("d.png", 4.5e-7),  # a probability of 0 still lets the other terms count
     ]
     assert (found["matches"][1]["track"], found["matches"][1]["p(hat)"]) == ("007", 0.9)
     first = read_csv("found.csv")[0]

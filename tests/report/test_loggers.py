@@ -15,7 +15,7 @@ def logged(tiny, logger):
     return head, [epoch.train_loss for epoch in Result.open(tiny.model).read_json(HISTORY, list[Epoch])]
 
 
-def test_tensorboard_reads_our_figures_back(tiny):
+def test_tensorboard_reads_our_metrics_back(tiny):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     def values(run, tag):
@@ -28,7 +28,7 @@ def test_tensorboard_reads_our_figures_back(tiny):
     assert values(f"refit-{head['key']}", "refit/test/mA") == pytest.approx([head["metrics"]["refit"]["test"]["mA"]])
 
 
-def test_mlflow_reads_our_figures_back(tiny, monkeypatch):
+def test_mlflow_reads_our_metrics_back(tiny, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{Path('runs.db').absolute()}")
     from mlflow import MlflowClient

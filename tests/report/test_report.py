@@ -39,7 +39,7 @@ def test_a_sweeps_report_from_a_bank_alone(tiny):
     sweep = attrbank.run_sweep({"refit.lr": [0.001, 0.03, 1e30], "refit.seed": [0, 1]}, bank="bank")
     cli("report", "--from", sweep["key"], "--out", "sweep.html", "--data", "absent")
     text = Path("sweep.html").read_text("utf-8")
-    assert all(words in text for words in ("lr=0.001", "lr=0.03", "diverged", "±", "not at hand", "GOAT diagnostics"))
+    assert all(words in text for words in ("lr=0.001", "lr=0.03", "diverged", "±", "not available", "GOAT diagnostics"))
     assert "http" not in text.replace("http-equiv", "")
 
 

@@ -25,7 +25,7 @@ from attrbank.resolve.resolver import Choice, Resolved, bank_behind, by_key, cho
 from attrbank.store.known_images import KnownImages
 from attrbank.store.result import Result
 from attrbank.workflow.images import bundle_of, known_images
-from attrbank.workflow.slicing import Columns, dataset_columns, head_columns, values_by
+from attrbank.workflow.slicing import dataset_columns, head_columns, values_by
 
 MAX_RESAMPLES = 100_000
 
@@ -93,19 +93,14 @@ def evaluate(
         "resolved": choice.resolved if choice else {"settings": {}},
     }
     if by:
-        data = choice.data if choice else DataMatcher(request)
-        columns = (
-            dataset_columns(dataset, contenders[0].scores.images)
-            if dataset
-            else _columns(request, results[0], contenders[0], data)
-        )
+        if dataset:
+            columns = dataset_columns(dataset, contenders[0].scores.images)
+        else:
+            head = replace(Head.read(results[0]), scores=contenders[0].scores)
+            data = choice.data if choice else DataMatcher(request)
+            columns = head_columns(head, results[0], bank_behind(request, results[0].manifest), data)
         answer |= msgspec.to_builtins(sliced(contenders, rows, by, values_by(by, columns), resamples))
     return cast(Evaluation, answer | msgspec.to_builtins(compare(contenders, rows, resamples)))
-
-
-def _columns(request: Request, result: Result, contender: Contender, data: DataMatcher) -> Columns:
-    head = replace(Head.read(result), scores=contender.scores)
-    return head_columns(head, result, bank_behind(request, result.manifest), data)
 
 
 def _remarks(result: Result) -> list[str]:
@@ -117,7 +112,7 @@ def _remarks(result: Result) -> list[str]:
 def _dataset_to_run_on(
     request: Request, choice: Choice | None, results: list[Result], splits: list[str]
 ) -> Dataset | None:
-    """None where the heads' stored scores will do."""
+    """Return the data set whose images the models must see, or None where the heads' stored scores will do."""
     needs_train = not set(splits).isdisjoint(UNFILTERED)
     has_export = any(result.manifest.kind == "export" for result in results)
     if not request.dataset or (choice and not has_export and not needs_train):
@@ -156,8 +151,7 @@ class _Scorer:
     def on_images(
         self, results: list[Result], dataset: Dataset, splits: list[str]
     ) -> tuple[list[Contender], dict[str, np.ndarray]]:
-        bundles = [self._bundle(result) for result in results]
-        known = [self._known(result, bundle) for result, bundle in zip(results, bundles, strict=True)]
+        bundles, known = zip(*map(self._load, results), strict=True)
         if not all(known) and (not splits or (dataset.split_is_drawn and splits != ["all"])):
             raise AttrbankError(
                 "This model does not know its training images, which would be scored with the rest. Export it again "
@@ -169,28 +163,25 @@ class _Scorer:
         contenders = [run_on_images(Runner.of(bundle, run), dataset, images) for bundle in bundles]
         return contenders, {name: np.searchsorted(images, indices) for name, indices in rows.items()}
 
-    def _known(self, result: Result, bundle: Bundle) -> KnownImages | None:
-        is_head = result.manifest.kind == "head"
-        return known_images(self.request, result, bundle.model) if is_head else KnownImages.read(result)
-
     def _head(self, result: Result) -> Head:
-        if result.manifest.kind == "export":
+        kind = result.manifest.kind
+        if kind == "export":
             raise AttrbankError("An export holds no labelled images. Name a data set to evaluate it on with --dataset.")
-        if result.manifest.kind != "head":
-            raise AttrbankError(
-                f"{result.key} is a {result.manifest.kind}, not a head. `attrbank status` lists the keys."
-            )
+        if kind != "head":
+            raise AttrbankError(f"{result.key} is a {kind}, not a head. `attrbank status` lists the keys.")
         return Head.read(result)
 
     def _point(self, head: Head) -> OperatingPoint:
         return point_of([head], head.scores, self.operating_point or "default", self.calibrate)
 
-    def _bundle(self, result: Result) -> Bundle:
+    def _load(self, result: Result) -> tuple[Bundle, KnownImages | None]:
+        """Return a head or an export as a bundle, and the images that it has seen."""
         if result.manifest.kind != "export":
             head = self._head(result)
-            return bundle_of(self.request, [head], self._point(head))
+            bundle = bundle_of(self.request, [head], self._point(head))
+            return bundle, known_images(self.request, result, bundle.model)
         if self.operating_point or self.calibrate:
             raise AttrbankError(
                 "An export's operating point and calibration are fixed. Evaluate its head, or export again."
             )
-        return Bundle.of_export(result)
+        return Bundle.of_export(result), KnownImages.read(result)

@@ -14,12 +14,13 @@ from attrbank.api.options import BankOptions, PathLike, takes_options
 from attrbank.api.outputs import check_output_beside
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
+from attrbank.data.images import UnreadableImage
 from attrbank.evaluation.operating import no_better_than_chance, parse_point
 from attrbank.evaluation.scores import Scores
 from attrbank.heads.head import Head, point_of
 from attrbank.inference.bundle import ONNX, joined_scores
 from attrbank.inference.export import check_holds_only_an_export, unedited_export, write_export
-from attrbank.inference.int8 import OwnImages
+from attrbank.inference.scoring import OwnImages
 from attrbank.report.pictures import Pictures
 from attrbank.resolve.resolver import Resolved, bank_behind, by_key, choose_head, parse_request
 from attrbank.store.manifest import MANIFEST, Manifest, result_key
@@ -55,7 +56,7 @@ def export_model(
     """Write a head, the heads whose keys are in `add`, and their backbone to the folder `out`.
 
     `operating_point` and `calibrate` are fitted on validation; the default point is the head's own.
-    `onnx` adds model.onnx. `int8` quantises its backbone on training images, and gives what that cost on validation.
+    `onnx` adds model.onnx. `int8` quantises its backbone on training images, and returns what that cost on validation.
     `with_memory` allows a head that holds rows of training images. `overwrite` replaces an export of another model.
     """
     request, target = parse_request(options), Path(out).expanduser().resolve()
@@ -108,7 +109,7 @@ def export_model(
 
 
 def _check_is_same_model(target: Path, heads: dict[str, str], asked_for: str) -> None:
-    """An export gives way to one of the same heads, or to what the same options mean after a correction."""
+    """Refuse to replace an export, unless by the same heads or by what the same options mean after a correction."""
     if not (target / MANIFEST).is_file():
         return
     earlier = unedited_export(target)
@@ -121,14 +122,18 @@ def _check_is_same_model(target: Path, heads: dict[str, str], asked_for: str) ->
 
 def _own_images(pictures: Pictures | None, scores: Scores) -> OwnImages:
     missing = AttrbankError(
-        "--int8 is calibrated and measured on the head's own images, which are not at hand or have changed. "
+        "--int8 is calibrated and measured on the head's own images, which are missing or have changed. "
         "Name their folder with --data."
     )
     if pictures is None:
         raise missing
 
     def open_image(row: int) -> Image.Image:
-        if (image := pictures.open(row)) is None:
+        try:
+            image = pictures.open(row)
+        except UnreadableImage as error:
+            raise AttrbankError(f"An image cannot be read: {error}. `attrbank data check` lists such.") from error
+        if image is None:
             raise missing
         return image
 

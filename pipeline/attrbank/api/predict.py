@@ -16,7 +16,7 @@ from attrbank.inference.engines.choose import Needs
 from attrbank.inference.model import BATCH_SIZE, Runner, open_export, run_settings
 from attrbank.inference.predict import Stream
 from attrbank.inference.records import Layout, Pool, Record
-from attrbank.inference.search import Query, rank, read_predictions
+from attrbank.inference.search import rank_file
 from attrbank.inference.sources.files import Frame
 from attrbank.inference.sources.inputs import open_inputs
 from attrbank.inference.sources.video import VideoFrame
@@ -28,7 +28,6 @@ TABLE_SETTINGS = tuple(
     f"data.{name}" for name in ("encoding", "sheet", "image_column", "box_columns", "box_format", "metadata")
 )
 DIGEST_LENGTH = 16
-
 MOST_PICTURES = 2000
 
 
@@ -66,8 +65,8 @@ def predict_files(
     `by` is a column of the boxes or a table, such as "track": each of its values gets one record, from pooled logits.
     `settings` say how to read tables, as in {"data.box_format": "size"}. `engine` is as in `load_model`.
     Records go to `out` (.csv or .jsonl), or else to `on_record`, or else into the result's `predictions`.
-    Gives the numbers of crops `predicted` and `failed`, and the first 100 `failures`. If a video or a sequence lost
-    frames, `cut_short` gives the cause, as does a column of that name in `out`.
+    Returns the numbers of crops `predicted` and `failed`, and the first 100 `failures`. If a video or a sequence lost
+    frames, `cut_short` holds the cause, as does a column of that name in `out`.
     """
     paths = _paths(inputs)
     if first_frame not in (None, 0, 1):
@@ -89,7 +88,7 @@ def predict_files(
         records = layout.of_crops(stream.batches(frames))
     kept: list[Record] = []
     if output:
-        layout.write(output.path, records, stream.tally)
+        layout.write(output.path, records, stream)
         output.record(digests)
     else:
         for record in records:
@@ -97,12 +96,12 @@ def predict_files(
     answer: PredictAnswer = {
         "path": str(Path(out)) if out else None,
         "predicted": stream.predicted,
-        "failed": stream.tally.failed,
-        "failures": stream.tally.failures,
+        "failed": stream.failed,
+        "failures": stream.failures,
         "engine": runner.engine.name,
     }
-    if stream.tally.cut_short:
-        answer["cut_short"] = stream.tally.cut_short
+    if stream.cut_short:
+        answer["cut_short"] = stream.cut_short
     if pool:
         answer.update({"groups": len(pool.groups), "untracked": pool.untracked})
     if not (out or on_record):
@@ -111,7 +110,7 @@ def predict_files(
 
 
 def _noting_digests(frames: Iterator[Frame], digests: dict[str, str]) -> Iterator[Frame]:
-    """So that a gallery can tell whether a file is still the one that was read."""
+    """Record each file's digest as it passes, so that a gallery can tell whether it is still the same."""
     for frame in frames:
         file = frame.source.file if isinstance(frame.source, VideoFrame) else frame.source
         if isinstance(file, Path) and frame.name not in digests:
@@ -156,10 +155,10 @@ def search_predictions(
 ) -> SearchAnswer:
     """Rank the rows that `predict` wrote by the likelihood of `where`, such as "hat, not backpack". No model is loaded.
 
-    Gives the `top` matches, each with its `image`, its `score` from 0 to 1 and the row's other columns.
+    Returns the `top` matches, each with its `image`, its `score` from 0 to 1 and the row's other columns.
     `out` is a .csv file of them, or an .html gallery of their crops. The gallery looks for relative paths under the
     folder `images`, or else under the current folder and beside the predictions.
-    A file that lost frames or ends in mid-row is refused. With `allow_cut_short`, `cut_short` gives the cause instead.
+    A file that lost frames or ends in mid-row is refused. With `allow_cut_short`, `cut_short` holds the cause instead.
     """
     file = Path(predictions).expanduser()
     if top < 1:
@@ -169,8 +168,7 @@ def search_predictions(
     output = Output.claim(out, "search", (".csv", ".html"), overwrite) if out else None
     if output and output.suffix == ".html" and top > MOST_PICTURES:
         raise AttrbankError(f"A gallery holds up to {MOST_PICTURES:,} pictures. Lower --top, or write a .csv file.")
-    table = read_predictions(file, allow_cut_short)
-    ranking = rank(table, Query.parse(where, list(table.attributes)), top)
+    ranking = rank_file(file, where, top, allow_cut_short)
     if output and output.suffix == ".csv":
         output.write_csv(list(ranking.matches[0]), (csv_cells(match.values()) for match in ranking.matches))
     elif output:

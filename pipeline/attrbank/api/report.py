@@ -7,7 +7,7 @@ from attrbank.api.options import BankOptions, PathLike, takes_options
 from attrbank.api.outputs import Output, check_output_beside
 from attrbank.core.errors import AttrbankError
 from attrbank.heads.head import Head, point_of, read_meta
-from attrbank.report.page import Subject, render_report
+from attrbank.report.page import render_report
 from attrbank.resolve.data_match import DataMatcher
 from attrbank.resolve.request import Request
 from attrbank.resolve.resolver import Resolved, all_results, bank_behind, by_digest, by_key, choose_head, parse_request
@@ -56,12 +56,12 @@ def write_report(
     point, columns = point_of([head], head.scores, "default", calibrate=False), head_columns(head, first, bank, data)
     slices = [headline_slices(head, name, columns, point) for name in ([by] if isinstance(by, str) else by)]
     slices = slices or usual_slices(head, bank, columns, point)
-    output.write_text(render_report(Subject(heads, sweep, bank, model, pictures_of(data, bank or first), slices)))
+    output.write_text(render_report(heads, sweep, bank, model, pictures_of(data, bank or first), slices))
     return {"path": str(out), "key": key, "resolved": resolved}
 
 
 def _swept_heads(request: Request, sweep: Sweep) -> list[tuple[str, Result]]:
-    """The first seed of each of the best points."""
+    """Return the first seed's head for each of the best points, with a label."""
     cached = {head.key: head for head in all_results(request.cache, "head")}
     heads = []
     for row in sweep.table:

@@ -49,9 +49,8 @@ class ExportMeta(msgspec.Struct, frozen=True, kw_only=True):
         point = self.operating_point
         if not self.parts or [name for part in self.parts for name in part.attributes] != self.attributes:
             raise ValueError("its parts do not make up its attributes")
-        if any(
-            len(each) != len(self.attributes) for each in (self.rates, point.thresholds, point.slope, point.intercept)
-        ):
+        per_attribute = (self.rates, point.thresholds, point.slope, point.intercept)
+        if any(len(values) != len(self.attributes) for values in per_attribute):
             raise ValueError("it needs one rate, threshold, slope and intercept an attribute")
         if not self.groups.keys() >= set(self.exclusive):
             raise ValueError("an exclusive group is not among its groups")
@@ -72,14 +71,17 @@ class Bundle:
         return self.model.read_json(SPEC, NetworkSpec)
 
     def tensors_of(self, part: int) -> dict[str, np.ndarray]:
+        """Return one part's tensors by their own names."""
         prefix = f"{part}/"
         return {name.removeprefix(prefix): value for name, value in self.tensors.items() if name.startswith(prefix)}
 
     def pixels(self, image: Image.Image) -> np.ndarray:
+        """Resize an image to the network's input, uint8 (height, width, 3)."""
         return resized(image, self.spec.height, self.spec.width)
 
     @classmethod
     def of_export(cls, export: Result) -> "Bundle":
+        """Read the bundle that an export holds."""
         try:
             return cls(export.read_json(META, ExportMeta), load(export.read(HEADS)), export)
         except SafetensorError as error:
@@ -87,6 +89,7 @@ class Bundle:
 
     @classmethod
     def of_heads(cls, heads: list[Head], point: OperatingPoint, model: Result | None) -> "Bundle":
+        """Join heads and their stage-1 model, or refuse those that cannot run on an image."""
         for meta in (head.meta for head in heads):
             if meta.feature == "external":
                 raise AttrbankError(
@@ -113,17 +116,7 @@ class Bundle:
             exclusive=exclusive,
             rates=[rate for head in heads for rate in head.scores.rates.tolist()],
             operating_point=point,
-            parts=[
-                Part(
-                    head.meta.name,
-                    head.meta.feature,
-                    head.meta.attributes,
-                    head.meta.windows,
-                    head.meta.kind,
-                    head.meta.remarks,
-                )
-                for head in heads
-            ],
+            parts=[msgspec.convert(head.meta, Part, from_attributes=True) for head in heads],
         )
         tensors = {
             f"{index}/{name}": tensor
@@ -134,7 +127,7 @@ class Bundle:
 
 
 def _without_row_order(classifier: Classifier) -> dict[str, np.ndarray]:
-    """Its tensors, with any rows of training images sorted by value: their order is that of the user's table."""
+    """Return its tensors with any rows of training images sorted, to hide the order of the user's table."""
     tensors = dict(classifier.tensors)
     if names := [name for name in classifier.ROW_TENSORS if name in tensors]:
         order = np.argsort(tensors[names[0]][:, -1], kind="stable")
@@ -143,7 +136,7 @@ def _without_row_order(classifier: Classifier) -> dict[str, np.ndarray]:
 
 
 def joined_scores(heads: list[Head]) -> tuple[Scores, list[str]]:
-    """The scores and attributes of heads that can stand side by side."""
+    """Join the scores and attributes of heads, which must share a backbone and no attribute."""
     if len({head.meta.backbone for head in heads}) > 1:
         raise AttrbankError("These heads come from different backbones, so they cannot be joined.")
     attributes = [name for head in heads for name in head.meta.attributes]

@@ -1,8 +1,8 @@
 """The columns of a predictions file, as `predict` writes them and `search` reads them."""
 
 import re
+from collections import UserString
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 from typing import Any
 
 from attrbank.data.tables.codings import as_number
@@ -10,38 +10,32 @@ from attrbank.data.tables.codings import as_number
 IMAGE, FRAME, SECONDS = "image", "frame", "seconds"
 BOX = ("left", "top", "right", "bottom")
 CROPS, FIRST_FRAME, LAST_FRAME = "crops", "first_frame", "last_frame"
-CUT_SHORT = "cut_short"  # only in a file that lacks frames, where every row gives the cause
+CUT_SHORT = "cut_short"  # only in a file that lacks frames, where every row holds the cause
+NUMERIC = (*BOX, FRAME, SECONDS, CROPS, FIRST_FRAME, LAST_FRAME)
 RECORD_KEYS = (IMAGE, "box", "labels", "probabilities")  # of a JSON record
 _PROBABILITY = re.compile(r"p\((.+)\)", re.DOTALL | re.IGNORECASE)
 
 
 def probability_column(attribute: str) -> str:
+    """Return the name of the column for an attribute's probability."""
     return f"p({attribute})"
 
 
 def attribute_of(column: str) -> str | None:
-    """The attribute whose probability a column holds, if any."""
+    """Return the attribute whose probability a column holds, if any."""
     return match[1] if (match := _PROBABILITY.fullmatch(column)) else None
 
 
 def carried_name(column: str, taken: Collection[str]) -> str:
-    """What an input's column is called in the output, where it must not pass for one of ours."""
+    """Return the output's name for an input's column, which must not pass for one of ours."""
     while column in taken or attribute_of(column):
         column = f"input({column})"
     return column
 
 
-@dataclass(frozen=True)
-class _Number:
-    text: str
-
-    def __str__(self) -> str:
-        return self.text
-
-
 def csv_cells(values: Iterable[Any]) -> list[Any]:
-    """Text such as -1 is no formula, so it is written as it came, without the apostrophe that formulas get."""
-    return [_Number(value) if _is_signed_number(value) else value for value in values]
+    """Wrap text such as -1, which is no formula, so that it is written without the apostrophe that formulas get."""
+    return [UserString(value) if _is_signed_number(value) else value for value in values]
 
 
 def _is_signed_number(value: Any) -> bool:

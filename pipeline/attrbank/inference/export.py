@@ -18,7 +18,7 @@ from attrbank.evaluation.operating import no_better_than_chance
 from attrbank.evaluation.scores import Scores, score, score_baselines
 from attrbank.evaluation.slices import Slices, slice_tables
 from attrbank.inference.bundle import CARD, HEADS, META, ONNX, Bundle
-from attrbank.inference.int8 import Int8Report, OwnImages
+from attrbank.inference.scoring import Int8Report, OwnImages
 from attrbank.store.files import replace_folder, write_json
 from attrbank.store.known_images import KnownImages
 from attrbank.store.manifest import MANIFEST, Manifest, write_manifest
@@ -28,7 +28,7 @@ from attrbank.store.result import Damaged, Result
 LIMITS = """\
 - It guesses from appearance. Attributes such as gender and age are guesses at how a labeller would describe a
   picture, not facts about a person. Do not base decisions about people on them.
-- It errs unevenly across attributes, people, cameras and places. The figures hold for images like the evaluated
+- It errs unevenly across attributes, people, cameras and places. The metrics hold for images like the evaluated
   ones, and are optimistic where test images show people who are also in train.
 - A label-balanced head says yes too often for a rare attribute: see each attribute's precision.
 - It expects one cropped subject an image, and answers for any image whatever.
@@ -36,13 +36,16 @@ LIMITS = """\
 """
 
 
-def model_card(bundle: Bundle, scores: Scores, int8: Int8Report | None, slices: list[Slices]) -> str:
+def _model_card(bundle: Bundle, scores: Scores, int8: Int8Report | None, slices: list[Slices]) -> str:
     meta, point, settings = bundle.meta, bundle.meta.operating_point, bundle.model.manifest.settings
-    spec = bundle.spec
-    thresholds, splits = np.array(point.thresholds), scores.splits()
-    heads = score_baselines(scores) | {
-        "this model": score(scores, scores.logits, point.decisions(scores.logits, scores.exclusive))
-    }
+    spec, splits = bundle.spec, scores.splits()
+    own = score(scores, scores.logits, point.decisions(scores.logits, scores.exclusive))
+    heads = score_baselines(scores) | {"this model": own}
+    summary = (
+        [split, HEAD_NAMES.get(name, name), *scored.summary[split].values()]
+        for split in splits
+        for name, scored in heads.items()
+    )
     synthetic = " (synthetic)" if settings["data.format"] == "demo" else ""
     evaluated = ", ".join(f"{has_label(scores.labels[rows]).sum():,} {split}" for split, rows in splits.items()) or "no"
     is_frozen = settings.get("stage1.method") == "frozen"
@@ -56,42 +59,31 @@ def model_card(bundle: Bundle, scores: Scores, int8: Int8Report | None, slices: 
         f"and scored on {evaluated} labelled images. Operating point: {markdown_text(point.asked)}. Probabilities are "
         + ("calibrated to real label rates." if point.calibrated else "not calibrated to real label rates."),
         "```sh\nattrbank predict THIS_FOLDER photos/ --out predictions.csv\n```",
-        "## Figures in float32" if int8 else "## Figures",
-        markdown_table(
-            ["split", "head", *METRICS],
-            (
-                [split, HEAD_NAMES.get(name, name), *scored.summary[split].values()]
-                for split in splits
-                for name, scored in heads.items()
-            ),
-        ),
+        "## Metrics in float32" if int8 else "## Metrics",
+        markdown_table(["split", "head", *METRICS], summary),
     ]
     sections += _int8_section(int8) if int8 else []
     if shown := scores.headline_split():
-        figures = heads["this model"].per_attribute[shown]
-        columns = [100 * scores.rates, point.probabilities(thresholds), *figures.values()]
+        metrics = own.per_attribute[shown]
+        columns = [100 * scores.rates, point.probabilities(np.array(point.thresholds)), *metrics.values()]
         cells = [[None if np.isnan(value) else float(value) for value in row] for row in np.transpose(columns)]
         positives = side_counts(scores.labels[splits[shown]])[:, 1].tolist()
         rows = ([name, count, *row] for name, count, row in zip(meta.attributes, positives, cells, strict=True))
         sections += [
             f"## Attributes on {shown}",
-            markdown_table(["attribute", "positives", "train rate %", "threshold", *figures], rows),
+            markdown_table(["attribute", "positives", "train rate %", "threshold", *metrics], rows),
         ]
     for found in slices:
         tables = slice_tables(msgspec.to_builtins(found))
         sections += [f"## By {markdown_text(found.by)}", *(markdown_table(*table) for table in tables)]
-    if unlearnt := no_better_than_chance(scores, point, meta.attributes):
-        sections.append(f"On validation, these are no better than chance: {markdown_text(', '.join(unlearnt))}.")
-    if point.asked != "default" and point.too_few:
-        sections.append(f"These keep the default threshold: {markdown_text(', '.join(point.too_few))}.")
-    if point.calibrated and point.too_few:
-        sections.append(
-            f"These are calibrated by their training rate alone: {markdown_text(', '.join(point.too_few))}."
-        )
-    if point.unreachable:
-        sections.append(f"These miss the target on validation: {markdown_text(', '.join(point.unreachable))}.")
-    if meta.exclusive:
-        sections.append(f"The most probable member is the answer in: {markdown_text(', '.join(meta.exclusive))}.")
+    notes = {
+        "On validation, these are no better than chance": no_better_than_chance(scores, point, meta.attributes),
+        "These keep the default threshold": point.too_few if point.asked != "default" else [],
+        "These are calibrated by their training rate alone": point.too_few if point.calibrated else [],
+        "These miss the target on validation": point.unreachable,
+        "The most probable member is the answer in": meta.exclusive,
+    }
+    sections += [f"{note}: {markdown_text(', '.join(names))}." for note, names in notes.items() if names]
     remarks = dict.fromkeys(f"- {markdown_text(remark)}\n" for part in meta.parts for remark in part.remarks)
     return "\n\n".join([*sections, "## Limits", "".join(remarks) + LIMITS])
 
@@ -105,7 +97,7 @@ def _int8_section(report: Int8Report) -> list[str]:
         "`predict` runs it on a CPU, and `--engine torch` runs the float32 weights.",
     ]
     if report.validation:
-        rows = (["val", precision, *figures.values()] for precision, figures in report.validation.items())
+        rows = (["val", precision, *metrics.values()] for precision, metrics in report.validation.items())
         sections.append(markdown_table(["split", "backbone", *METRICS], rows))
     return sections + ([caution] if (caution := report.caution()) else [])
 
@@ -120,7 +112,8 @@ def write_export(
     int8_images: OwnImages | None,
     slices: list[Slices],
 ) -> Int8Report | None:
-    """What was at `target` goes only once the new folder is whole. With `int8_images` the graph is quantised."""
+    """Write an export, and replace `target` once it is whole. With `int8_images` the graph is quantised."""
+    int8 = None
     target.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as temporary:
         folder = Path(temporary) / "export"
@@ -128,9 +121,16 @@ def write_export(
         for name in (SPEC, WEIGHTS):
             shutil.copyfile(bundle.model.checked_path(name), folder / name)
         (folder / HEADS).write_bytes(save(bundle.tensors))
-        int8 = _write_graph(bundle, folder / ONNX, int8_images) if onnx else None
+        if onnx:
+            with needs_extra("--onnx", "onnx"):
+                from attrbank.inference.graph import write_float32
+                from attrbank.inference.quantise import write_int8
+            if int8_images:
+                int8 = write_int8(bundle, folder / ONNX, int8_images)
+            else:
+                write_float32(bundle, folder / ONNX)
         write_json(folder / META, with_fields(bundle.meta, int8=int8 is not None))
-        (folder / CARD).write_text(model_card(bundle, scores, int8, slices), encoding="utf-8")
+        (folder / CARD).write_text(_model_card(bundle, scores, int8, slices), encoding="utf-8")
         if known:
             known.write(folder)
         write_manifest(folder, draft)
@@ -138,18 +138,8 @@ def write_export(
     return int8
 
 
-def _write_graph(bundle: Bundle, path: Path, int8_images: OwnImages | None) -> Int8Report | None:
-    with needs_extra("--onnx", "onnx"):
-        from attrbank.inference.graph import write_float32
-        from attrbank.inference.quantise import write_int8
-    if int8_images:
-        return write_int8(bundle, path, int8_images)
-    write_float32(bundle, path)
-    return None
-
-
 def check_holds_only_an_export(target: Path) -> None:
-    """A folder with anything of the user's in it is never replaced."""
+    """Refuse a folder that holds anything of the user's, since it would be replaced."""
     if not target.exists():
         return
     ours = {".DS_Store"}
@@ -160,7 +150,7 @@ def check_holds_only_an_export(target: Path) -> None:
 
 
 def unedited_export(target: Path) -> Manifest | None:
-    """The manifest of the export in this folder, unless one of its files has changed."""
+    """Return the manifest of the export in this folder, or None if one of its files has changed."""
     export = Result.open(target, "export")
     try:
         for name in export.manifest.files:

@@ -25,7 +25,7 @@ LARGEST_SINGLE_FILE = 1_900_000_000  # bytes of weights; Protocol Buffers end at
 
 
 class Graph(nn.Module):
-    """Its `decisions` are those of `OperatingPoint.decisions`."""
+    """A predictor with its operating point. Its decisions are those of `OperatingPoint.decisions`."""
 
     def __init__(self, bundle: Bundle) -> None:
         super().__init__()
@@ -57,13 +57,13 @@ class Graph(nn.Module):
 
 
 def _rounded_down(values: np.ndarray) -> np.ndarray:
-    """As float32, such that a float32 exceeds the result exactly where it exceeds the value."""
+    """Round to float32 such that a float32 exceeds the result exactly where it exceeds the value."""
     near = values.astype(np.float32)
     return np.where(near > values, np.nextafter(near, np.float32(-np.inf)), near)
 
 
-def traced(graph: Graph) -> onnx.ModelProto:
-    """Its nodes still name the modules that they came from."""
+def trace(graph: Graph) -> onnx.ModelProto:
+    """Export a module to ONNX. The nodes still name the modules that they came from."""
     try:
         with quiet("torch.onnx", "onnxscript", "onnx_ir"):
             program = torch.onnx.export(
@@ -82,8 +82,8 @@ def traced(graph: Graph) -> onnx.ModelProto:
     return program.model_proto
 
 
-def describe(model: onnx.ModelProto, bundle: Bundle) -> None:
-    """Give the graph all that another language needs to know, and nothing of this machine."""
+def write_graph(model: onnx.ModelProto, bundle: Bundle, path: Path) -> None:
+    """Save a graph with all that another language needs to know, and nothing of this machine."""
     meta, point, spec = bundle.meta, bundle.meta.operating_point, bundle.spec
     properties = {
         "attributes": meta.attributes,
@@ -96,34 +96,20 @@ def describe(model: onnx.ModelProto, bundle: Bundle) -> None:
     onnx.helper.set_model_props(model, {name: json.dumps(value) for name, value in properties.items()})
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, with the paths of the exporting machine
+    save(model, path)
 
 
-def is_large(model: onnx.ModelProto) -> bool:
-    return sum(len(tensor.raw_data) for tensor in model.graph.initializer) > LARGEST_SINGLE_FILE
-
-
-def save(model: onnx.ModelProto, path: Path) -> None:
-    """Weights too large for one file go to a second beside it, and leave `model`."""
-    if not is_large(model):
-        onnx.save_model(model, path)
-        return
+def save(model: onnx.ModelProto, path: Path) -> bool:
+    """Save a graph, and return whether its weights were so large that they left `model` for a second file."""
+    is_large = sum(len(tensor.raw_data) for tensor in model.graph.initializer) > LARGEST_SINGLE_FILE
     # onnx's own `location=` refuses a name that a file in the current folder happens to have.
     for tensor in model.graph.initializer:
-        if len(tensor.raw_data) >= 1024:
+        if is_large and len(tensor.raw_data) >= 1024:
             onnx.external_data_helper.set_external_data(tensor, ONNX_DATA)
     onnx.save_model(model, path)
-    path.with_name(ONNX_DATA).chmod(path.stat().st_mode)  # onnx makes it private
-
-
-def check_against_torch(graph: Graph, path: Path) -> None:
-    images = _random_pixels(graph)
-    found = OnnxEngine(path, is_int8=False, streams=False).session.run(None, {"images": images})[0]
-    difference = np.abs(found - graph(torch.from_numpy(images))[0].numpy()).max()
-    if not difference <= TOLERANCE:
-        raise AttrbankError(
-            f"On random pixels, ONNX Runtime's probabilities differ from torch's by up to {difference:.1g}, "
-            "so nothing was written. Upgrade onnxruntime and onnxscript, or leave out --onnx."
-        )
+    if is_large:
+        path.with_name(ONNX_DATA).chmod(path.stat().st_mode)  # onnx makes it private
+    return is_large
 
 
 def _random_pixels(graph: Graph) -> np.ndarray:
@@ -146,8 +132,14 @@ def quiet(*loggers: str) -> Iterator[None]:
 
 
 def write_float32(bundle: Bundle, path: Path) -> None:
+    """Write a bundle's float32 graph, and check it against torch on random pixels."""
     graph = Graph(bundle)
-    model = traced(graph)
-    describe(model, bundle)
-    save(model, path)
-    check_against_torch(graph, path)
+    write_graph(trace(graph), bundle, path)
+    images = _random_pixels(graph)
+    found = OnnxEngine(path, is_int8=False, streams=False).session.run(None, {"images": images})[0]
+    difference = np.abs(found - graph(torch.from_numpy(images))[0].numpy()).max()
+    if not difference <= TOLERANCE:
+        raise AttrbankError(
+            f"On random pixels, ONNX Runtime's probabilities differ from torch's by up to {difference:.1g}, "
+            "so nothing was written. Upgrade onnxruntime and onnxscript, or leave out --onnx."
+        )

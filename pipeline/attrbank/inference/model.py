@@ -1,11 +1,11 @@
 """A model to predict with."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from io import IOBase
-from itertools import islice, repeat
-from typing import Any, TypeVar
+from itertools import repeat
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -13,6 +13,7 @@ from PIL import Image
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
 from attrbank.data.images import ImageSource, UnreadableImage, cropped, open_first_frame
+from attrbank.execution.threads import batched
 from attrbank.inference.bundle import Bundle
 from attrbank.inference.engines.choose import Engine, Needs, open_engine
 from attrbank.settings.schema import RunSettings
@@ -21,7 +22,6 @@ from attrbank.store.result import Result
 
 BATCH_SIZE = 64
 ONE_IMAGE = (str, os.PathLike, bytes, bytearray, memoryview, IOBase, Image.Image)
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -36,21 +36,24 @@ class Predictions:
 
 @dataclass(frozen=True)
 class Runner:
-    """A bundle on an engine. Users get `Model`, which promises less."""
+    """A bundle on an engine. Users get the smaller interface of `Model`."""
 
     bundle: Bundle
     engine: Engine
 
     @classmethod
     def of(cls, bundle: Bundle, run: RunSettings, needs: Needs | None = None) -> "Runner":
+        """Open the engine that suits the bundle, the settings and the caller's needs."""
         engine = open_engine(bundle, run, needs or Needs())
         log.info(f"Running through {engine.description}.")
         return cls(bundle, engine)
 
     def logits(self, pixels: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """Return the heads' logits and their baseline's for a batch of resized images."""
         return self.engine.logits(np.stack(pixels))
 
     def predictions(self, logits: np.ndarray) -> Predictions:
+        """Apply the operating point to logits."""
         meta = self.bundle.meta
         decisions = meta.operating_point.decisions(logits, self.bundle.exclusive)
         return Predictions(list(meta.attributes), decisions, meta.operating_point.probabilities(logits))
@@ -73,7 +76,7 @@ class Model:
         boxes: Iterable[Sequence[float]] | None = None,
         batch_size: int = BATCH_SIZE,
     ) -> Predictions:
-        """Predict for paths, files' bytes, PIL images or uint8 RGB arrays (H, W, 3); one image alone gives one row.
+        """Predict for paths, files' bytes, PIL images or uint8 RGB arrays (H, W, 3); one image alone yields one row.
 
         `boxes` has a (left, top, right, bottom) in pixels for each image. An unreadable image raises AttrbankError.
         """
@@ -107,20 +110,15 @@ def load_model(
 
 
 def run_settings(device: str, precision: str) -> RunSettings:
+    """Validate a device and a precision, and return them as settings."""
     return to_settings(flatten({"run.device": device, "run.precision": precision})).run
 
 
 def open_export(path: str | os.PathLike[str]) -> Result:
+    """Open an export's folder or URL."""
     try:
         return Result.open(path, "export")
     except AttrbankError as error:
         raise AttrbankError(
             f"{error} A model to predict with is the folder that `attrbank export --out DIR` writes."
         ) from error
-
-
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    if size < 1:
-        raise AttrbankError(f"The batch size is {size}, expected 1 or more.")
-    stream = iter(items)
-    return iter(lambda: list(islice(stream, size)), [])

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from enum import Enum
 from functools import partial
 from itertools import chain
 
@@ -14,22 +13,21 @@ from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
 from attrbank.data.images import UnreadableImage, cropped, open_first_frame
 from attrbank.execution.progress import Progress
-from attrbank.execution.threads import in_order
+from attrbank.execution.threads import batched, in_order
 from attrbank.execution.workers import usable_cores
 from attrbank.inference.bundle import Bundle
-from attrbank.inference.model import Runner, batched
+from attrbank.inference.model import Runner
 from attrbank.inference.sources.files import Crop, Frame, Unread
 from attrbank.inference.sources.video import VideoFrame
 
 LISTED_FAILURES = 100
-
 CORES_PER_DECODER = 4  # where the model runs on the same cores
 
+SCENE = "looks like a whole scene, and the model answers for one cropped person. Give boxes with --boxes"
+ANIMATION = "is an animation or has several pages. Only the first was read"
+CUT = "has a box that reaches outside its frame, and was cut to it"
 
-class Remark(Enum):
-    SCENE = "looks like a whole scene, and the model answers for one cropped person. Give boxes with --boxes"
-    ANIMATION = "is an animation or has several pages. Only the first was read"
-    CUT = "has a box that reaches outside its frame, and was cut to it"
+Batch = tuple[list["Origin"], np.ndarray]  # crops, and their logits
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,106 +43,98 @@ class Origin:
 
 
 @dataclass(frozen=True, slots=True)
-class Decoded:
+class _Decoded:
     origin: Origin
     pixels: np.ndarray | Unread
-    remarks: tuple[Remark, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
-def decode(bundle: Bundle, frame: Frame) -> list[Decoded]:
+def _decode(bundle: Bundle, frame: Frame) -> list[_Decoded]:
     source = frame.source
     origins = [Origin(frame.name, crop, getattr(source, "seconds", None)) for crop in frame.crops]
     if isinstance(source, Unread):
-        return [Decoded(origins[0], source)]
+        return [_Decoded(origins[0], source)]
     try:
         image, has_more_frames = (source.image(), False) if isinstance(source, VideoFrame) else open_first_frame(source)
     except UnreadableImage as error:
-        return [Decoded(origins[0], Unread(str(error), cuts_short=frame.crops[0].frame is not None))]
+        return [_Decoded(origins[0], Unread(str(error), cuts_short=frame.crops[0].frame is not None))]
     return [_cut_out(bundle, image, origin, has_more_frames) for origin in origins]
 
 
-def _cut_out(bundle: Bundle, image: Image.Image, origin: Origin, has_more_frames: bool) -> Decoded:
+def _cut_out(bundle: Bundle, image: Image.Image, origin: Origin, has_more_frames: bool) -> _Decoded:
     box = origin.crop.box
-    remarks = (Remark.ANIMATION,) * has_more_frames
+    warnings = (ANIMATION,) * has_more_frames
     if box is None:
-        return Decoded(origin, bundle.pixels(image), remarks + (Remark.SCENE,) * looks_like_a_scene(bundle, image))
+        return _Decoded(origin, bundle.pixels(image), warnings + (SCENE,) * _looks_like_a_scene(bundle, image))
     is_cut = min(box) < 0 or box[2] > image.width or box[3] > image.height
     try:
-        return Decoded(origin, bundle.pixels(cropped(image, box)), remarks + (Remark.CUT,) * is_cut)
+        return _Decoded(origin, bundle.pixels(cropped(image, box)), warnings + (CUT,) * is_cut)
     except UnreadableImage as error:
-        return Decoded(origin, Unread(str(error), cuts_short=False))
+        return _Decoded(origin, Unread(str(error), cuts_short=False))
 
 
-def looks_like_a_scene(bundle: Bundle, image: Image.Image) -> bool:
-    """For a model of upright subjects: whether an image has the size and shape of a camera's frame or a photo."""
+def _looks_like_a_scene(bundle: Bundle, image: Image.Image) -> bool:
+    """Return whether a model of upright subjects was given the size and shape of a camera's frame or a photo."""
     if bundle.spec.height < 1.25 * bundle.spec.width:
         return False
     return image.width >= max(320, image.height) or image.width >= max(720, 0.55 * image.height)
 
 
 @dataclass
-class Tally:
-    """What was skipped, and what was read with a remark. A remark is made once, and counted after that."""
-
-    failed: int = 0
-    failures: list[dict[str, str]] = field(default_factory=list)
-    remarks: Counter[Remark] = field(default_factory=Counter)
-    cut_short: str | None = None  # the first loss of frames
-
-    def readable(self, crops: Iterable[Decoded]) -> Iterator[tuple[Origin, np.ndarray]]:
-        for crop in crops:
-            if isinstance(crop.pixels, Unread):
-                self._skip(crop.origin, crop.pixels.reason)
-                if crop.pixels.cuts_short and not self.cut_short:
-                    self.cut_short = f"{crop.origin}: {crop.pixels.reason}"
-                continue
-            for remark in crop.remarks:
-                self.remarks[remark] += 1
-                if self.remarks[remark] == 1:
-                    log.warning(f"{crop.origin} {remark.value}.")
-            yield crop.origin, crop.pixels
-        for remark, count in self.remarks.items():
-            if count > 1:
-                log.warning(f"Each of {count:,} inputs {remark.value}.")
-
-    def _skip(self, origin: Origin, reason: str) -> None:
-        log.warning(f"Skipping {origin}: {reason}.")
-        self.failed += 1
-        if self.failed <= LISTED_FAILURES:
-            where = "" if origin.seconds is None else f"frame {origin.crop.frame}: "
-            self.failures.append({"image": origin.image, "reason": where + reason})
-
-
-Batch = tuple[list[Origin], np.ndarray]  # crops, and their logits
-
-
-@dataclass
 class Stream:
+    """One pass of a model over frames, with counts of what was predicted and skipped."""
+
     runner: Runner
     batch_size: int
     predicted: int = 0
-    tally: Tally = field(default_factory=Tally)
+    failed: int = 0
+    failures: list[dict[str, str]] = field(default_factory=list)  # the first few
+    cut_short: str | None = None  # the first loss of frames
 
     def batches(self, frames: Iterable[Frame]) -> Iterator[Batch]:
-        """In the order of the frames. Raises at the end if there was nothing to predict for."""
+        """Yield crops and their logits in the order of the frames. Raise at the end if there were none."""
         decoders, lanes = self._threads()
-        decoded = in_order(partial(decode, self.runner.bundle), frames, decoders)
-        crops = self.tally.readable(chain.from_iterable(decoded))
+        decoded = in_order(partial(_decode, self.runner.bundle), frames, decoders)
+        crops = self._readable(chain.from_iterable(decoded))
         with Progress("Predicting", None, "images") as bar:
             for origins, logits in in_order(self._run, batched(crops, self.batch_size), lanes):
                 self.predicted += len(origins)
                 bar.update(len(origins))
                 yield origins, logits
         if not self.predicted:
-            raise AttrbankError(
-                "No image could be read, so nothing was written." if self.tally.failed else "The inputs list no image."
-            )
+            reason = "No image could be read, so nothing was written." if self.failed else "The inputs list no image."
+            raise AttrbankError(reason)
+
+    def _readable(self, crops: Iterable[_Decoded]) -> Iterator[tuple[Origin, np.ndarray]]:
+        """Skip the unreadable crops. Each warning is logged for its first crop, and counted after that."""
+        counts = Counter[str]()
+        for crop in crops:
+            if isinstance(crop.pixels, Unread):
+                self._skip(crop.origin, crop.pixels)
+                continue
+            for warning in crop.warnings:
+                counts[warning] += 1
+                if counts[warning] == 1:
+                    log.warning(f"{crop.origin} {warning}.")
+            yield crop.origin, crop.pixels
+        for warning, count in counts.items():
+            if count > 1:
+                log.warning(f"Each of {count:,} inputs {warning}.")
+
+    def _skip(self, origin: Origin, unread: Unread) -> None:
+        log.warning(f"Skipping {origin}: {unread.reason}.")
+        self.failed += 1
+        if self.failed <= LISTED_FAILURES:
+            where = "" if origin.seconds is None else f"frame {origin.crop.frame}: "
+            self.failures.append({"image": origin.image, "reason": where + unread.reason})
+        if unread.cuts_short and not self.cut_short:
+            self.cut_short = f"{origin}: {unread.reason}"
 
     def _run(self, crops: list[tuple[Origin, np.ndarray]]) -> Batch:
         return [origin for origin, _ in crops], self.runner.logits([pixels for _, pixels in crops])[0]
 
     def _threads(self) -> tuple[int, int]:
-        """How many decode and how many run the model, beside the calling thread, which does what none does."""
+        """Return how many threads decode and how many run the model. With none, the calling thread does it."""
         engine = self.runner.engine
         if not engine.on_cpu:
             return usable_cores(), engine.lanes

@@ -17,15 +17,17 @@ from torch import Tensor, nn
 
 from attrbank.core.errors import AttrbankError
 from attrbank.execution.progress import Progress
+from attrbank.execution.threads import batched
 from attrbank.inference.bundle import Bundle
 from attrbank.inference.engines.onnx_engine import OnnxEngine
-from attrbank.inference.graph import Graph, describe, is_large, quiet, save, traced
-from attrbank.inference.int8 import Int8Report, OwnImages, measured
+from attrbank.inference.graph import Graph, quiet, save, trace, write_graph
+from attrbank.inference.model import Runner
+from attrbank.inference.scoring import Int8Report, OwnImages
 from attrbank.network.network import Network
 
 Layer = nn.Linear | nn.Conv2d
-WEIGHT_LEVELS = 64  # on each side of zero; see `reduce_range` in quantise.py
-PROBE_IMAGES, RANGE_IMAGES = 8, 32
+WEIGHT_LEVELS = 64  # on each side of zero; see `reduce_range` below
+CALIBRATION_IMAGES, PROBE_IMAGES, RANGE_IMAGES = 128, 8, 32
 # How far the rounding of one layer moves the logits, as a share of their spread over images.
 WORTH_EQUALISING, SENSITIVE = 0.025, 0.2
 TINY = 1e-12
@@ -39,8 +41,8 @@ CALIBRATION_BATCH = 2
 
 
 @torch.no_grad()
-def prepare_for_int8(network: Network, pixels: np.ndarray) -> dict[str, bool]:
-    """Equalise the layers that need it, which changes no output. Gives, by name, whether each can bear int8."""
+def _prepare_for_int8(network: Network, pixels: np.ndarray) -> dict[str, bool]:
+    """Equalise the layers that need it, which changes no output, and return whether each can bear int8."""
     layers = {name: module for name, module in network.backbone.named_modules() if _is_quantised(module)}
     probes = torch.from_numpy(pixels[:PROBE_IMAGES])
     errors = _errors(network, layers, probes)
@@ -118,15 +120,14 @@ def _equalise(layer: Layer, extents: Tensor) -> None:
 
 class _Batches(CalibrationDataReader):
     def __init__(self, pixels: np.ndarray) -> None:
-        starts = range(0, len(pixels), CALIBRATION_BATCH)
-        self.batches = ({"images": pixels[start : start + CALIBRATION_BATCH]} for start in starts)
+        self.batches = ({"images": batch} for batch in batched(pixels, CALIBRATION_BATCH))
 
     def get_next(self) -> dict[str, np.ndarray] | None:
         return next(self.batches, None)
 
 
-def fold_transposes(model: onnx.ModelProto) -> None:
-    """torch leaves large weights to be transposed at run time, which would hide them from the quantiser."""
+def _fold_transposes(model: onnx.ModelProto) -> None:
+    """Transpose weights in place. torch leaves that to run time for large ones, which the quantiser then misses."""
     weights = {tensor.name: tensor for tensor in model.graph.initializer}
     uses = Counter(name for node in model.graph.node for name in node.input)
     for index, node in reversed(list(enumerate(model.graph.node))):
@@ -136,8 +137,8 @@ def fold_transposes(model: onnx.ModelProto) -> None:
             del model.graph.node[index]
 
 
-def layers_of(model: onnx.ModelProto) -> dict[str, str]:
-    """By each node that could be quantised, the layer that it computes."""
+def _layers_by_node(model: onnx.ModelProto) -> dict[str, str]:
+    """Map each node that could be quantised to the layer that it computes."""
     weights = {tensor.name for tensor in model.graph.initializer}
     layers = {}
     for node in model.graph.node:
@@ -153,19 +154,19 @@ def layers_of(model: onnx.ModelProto) -> dict[str, str]:
 
 
 def _scopes(node: onnx.NodeProto) -> list[str]:
-    """The modules that torch was in when it made this node, outermost first."""
+    """Return the modules that torch was in when it made this node, outermost first."""
     notes = {note.key: note.value for note in node.metadata_props}
     return ast.literal_eval(notes.get("pkg.torch.onnx.name_scopes", "[]"))
 
 
-def quantised(model: onnx.ModelProto, nodes: Collection[str], pixels: np.ndarray, scratch: Path) -> onnx.ModelProto:
-    """Ranges are fixed, not taken from each batch, so an image's answer does not depend on the images beside it."""
+def _quantise(model: onnx.ModelProto, nodes: Collection[str], pixels: np.ndarray, scratch: Path) -> onnx.ModelProto:
+    """Quantise these nodes with fixed ranges, so that an image's answer does not depend on its batch."""
     if not nodes:
         raise AttrbankError("This backbone has no layer that int8 would not harm. Leave out --int8.")
-    chosen, is_split = [*nodes, *_followers(model, nodes)], is_large(model)
+    chosen = [*nodes, *_followers(model, nodes)]
     with TemporaryDirectory(dir=scratch) as folder, quiet(""):
         before, after = Path(folder, "float32.onnx"), Path(folder, "int8.onnx")
-        save(model, before)
+        is_split = save(model, before)
         quantize_static(
             before,
             after,
@@ -182,7 +183,7 @@ def quantised(model: onnx.ModelProto, nodes: Collection[str], pixels: np.ndarray
 
 
 def _followers(model: onnx.ModelProto, nodes: Collection[str]) -> list[str]:
-    """The nodes all of whose inputs are in int8 already."""
+    """Return the nodes all of whose inputs are in int8 already."""
     in_int8, followers = set[str](), []
     for node in model.graph.node:
         inputs = node.input if node.op_type == "Add" else node.input[:1]
@@ -195,16 +196,17 @@ def _followers(model: onnx.ModelProto, nodes: Collection[str]) -> list[str]:
 
 
 def write_int8(bundle: Bundle, path: Path, images: OwnImages) -> Int8Report:
-    graph, pixels = Graph(bundle), images.for_calibration(bundle)
-    bears_int8 = prepare_for_int8(graph.predictor.network, pixels)
+    """Write a bundle's graph with its backbone in int8, and measure what that costs on validation."""
+    graph, rows = Graph(bundle), np.random.default_rng(0).permutation(images.train)[:CALIBRATION_IMAGES]
+    pixels = np.stack([bundle.pixels(images.open(row)) for row in rows.tolist()])
+    bears_int8 = _prepare_for_int8(graph.predictor.network, pixels)
     sensitive = [layer for layer, bears in bears_int8.items() if not bears]
     # That form has half of a small model's weights, and a bounded output. A whitening would magnify the rounding.
     bears_int8[PROJECTION] = bundle.spec.projection == "bn-relu"
-    model = traced(graph)
-    fold_transposes(model)
-    layers = {node: layer for node, layer in layers_of(model).items() if bears_int8.get(layer)}
-    model = quantised(model, layers, pixels, path.parent)
-    describe(model, bundle)
-    save(model, path)
-    validation = measured(bundle, OnnxEngine(path, is_int8=True, streams=True), images)
+    model = trace(graph)
+    _fold_transposes(model)
+    layers = {node: layer for node, layer in _layers_by_node(model).items() if bears_int8.get(layer)}
+    model = _quantise(model, layers, pixels, path.parent)
+    write_graph(model, bundle, path)
+    validation = images.compare_int8(Runner(bundle, OnnxEngine(path, is_int8=True, streams=True)))
     return Int8Report(len(pixels), len(set(layers.values())), sensitive, validation)

@@ -17,11 +17,12 @@ from attrbank.core.log import log
 from attrbank.data.tables.codings import as_number
 from attrbank.data.tables.columns import canonical_key
 from attrbank.data.tables.sheets import plain_name
+from attrbank.execution.threads import batched
 from attrbank.inference import columns
 from attrbank.inference.columns import FRAME, IMAGE
-from attrbank.inference.model import Runner, batched
-from attrbank.inference.predict import Batch, Origin, Tally
-from attrbank.inference.sources.clips import with_videos
+from attrbank.inference.model import Runner
+from attrbank.inference.predict import Batch, Origin, Stream
+from attrbank.inference.sources.clips import id_of, with_videos
 from attrbank.inference.sources.files import Crop, Frame, Inputs, Unread
 from attrbank.store.files import replacing
 from attrbank.store.spreadsheet import from_text, write_csv
@@ -33,7 +34,7 @@ Record = dict[str, Any]
 
 
 @dataclass(slots=True)
-class Group:
+class _Group:
     shown: Origin  # its largest box, or else its first crop
     columns: dict[str, str]  # the cells on which all its crops agree
     total: np.ndarray
@@ -57,13 +58,16 @@ class Group:
 
 @dataclass
 class Pool:
+    """Logits averaged over the crops that share a value in one column."""
+
     column: str
     track: str | None = None  # the column of tracks, if any
     untracked: int = 0
-    groups: dict[tuple[str, str], Group] = field(default_factory=dict)
+    groups: dict[tuple[str, str], _Group] = field(default_factory=dict)
 
     @classmethod
     def by(cls, asked: str, inputs: Inputs) -> "Pool":
+        """Find the column that `--by` names."""
         choices = list(dict.fromkeys([*inputs.columns, IMAGE, *[FRAME] * inputs.has_frame_numbers]))
         spellings = TRACK_NAMES if plain_name(asked) in TRACK_NAMES else (plain_name(asked),)
         matches = [asked] if asked in choices else [name for name in choices if plain_name(name) in spellings]
@@ -103,8 +107,8 @@ class Pool:
         if self.untracked:
             log.warning(f"Left out {self.untracked:,} crops whose {self.column} is -1 or empty, which means none.")
 
-    def gather(self, batches: Iterable[Batch], attributes: int) -> list[Group]:
-        """The groups, in order of first appearance."""
+    def gather(self, batches: Iterable[Batch], attributes: int) -> list[_Group]:
+        """Sum logits by group, and return the groups in order of first appearance."""
         # Rows of large arrays: a small array for each group would pin the gap that a video's frame left in the heap.
         totals = chain.from_iterable(np.zeros((TOTALS_AT_ONCE, attributes)) for _ in count())
         for origins, logits in batches:
@@ -112,35 +116,33 @@ class Pool:
                 key = (self._scope(origin), self._value(origin.image, origin.crop))
                 if key not in self.groups:
                     frame = _frame(origin)
-                    self.groups[key] = Group(origin, dict(origin.crop.columns), next(totals), frame, frame)
+                    self.groups[key] = _Group(origin, dict(origin.crop.columns), next(totals), frame, frame)
                 self.groups[key].add(origin, row, self.column)
         if self._is_per_video and (videos := len({video for video, _ in self.groups})) > 1:
             log.info(f"Keeping each {self.column} within one of {videos:,} videos or folders.")
         return list(self.groups.values())
 
     def _scope(self, origin: Origin) -> str:
-        """Where its value is unique. A person's identity holds across videos, and a name starts at its table."""
+        """Return where a crop's value is unique. An identity holds across videos, and a name starts at its table."""
         folder = str(Path(origin.crop.table).parent) if origin.crop.table else "."
         if self._is_per_video:
             return origin.crop.video or f"{folder}/{origin.image}"
         return folder if self.column == IMAGE else ""
 
     def _value(self, image: str, crop: Crop) -> str:
-        """Empty for a crop of nobody."""
+        """Return a crop's value in the pooled column, or "" for a crop of nobody."""
         if self.column in crop.columns:
-            return _key(crop.columns[self.column])
+            return _owner(crop.columns[self.column])
         if self.column == FRAME:
             return "" if crop.frame is None else str(crop.frame)
         return image if self.column == IMAGE else ""
 
 
 @lru_cache(maxsize=4096)
-def _key(cell: str) -> str:
-    """Spelt alike whether a spreadsheet wrote 7, 007 or 7.0. Letter case counts, as it does in generated ids."""
+def _owner(cell: str) -> str:
+    """Return a cell's id, or "" for the -1 or blank that trackers write for nobody."""
     key = canonical_key(cell)
-    if not key or as_number(key) == -1:
-        return ""
-    return key if key.isdecimal() else cell
+    return id_of(cell) if key and as_number(key) != -1 else ""
 
 
 def _frame(origin: Origin) -> int | str:
@@ -148,7 +150,7 @@ def _frame(origin: Origin) -> int | str:
 
 
 def _in_time(frame: int | str) -> list[int | str]:
-    """Orders 9.png before 10.png."""
+    """Return a key that sorts 9.png before 10.png."""
     return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", str(frame)))]
 
 
@@ -163,7 +165,7 @@ class Layout:
     def __init__(self, runner: Runner, inputs: Inputs, is_pooled: bool) -> None:
         self.runner, self.attributes = runner, runner.bundle.meta.attributes
         self.box = list(columns.BOX * inputs.has_boxes)
-        own = [columns.FRAME] * inputs.has_frame_numbers + [columns.SECONDS] * inputs.has_video
+        own = [FRAME] * inputs.has_frame_numbers + [columns.SECONDS] * inputs.has_video
         own += [columns.CROPS, columns.FIRST_FRAME, columns.LAST_FRAME] * is_pooled
         if clashes := {*own, columns.CUT_SHORT} & set(self.attributes):
             raise AttrbankError(f"The model has an attribute {clashes.pop()!r}, and the output needs that name.")
@@ -174,33 +176,30 @@ class Layout:
             taken.add(self.carried[name])
 
     def of_crops(self, batches: Iterable[Batch]) -> Iterator[Record]:
+        """Yield a record for each crop."""
         for origins, logits in batches:
             for origin, answers in zip(origins, self._answers(logits), strict=True):
                 yield self._record(origin, answers, origin.crop.columns, {})
 
-    def of_groups(self, groups: Iterable[Group]) -> Iterator[Record]:
+    def of_groups(self, groups: Iterable[_Group]) -> Iterator[Record]:
+        """Yield a record for each group."""
         for some in batched(groups, 1024):
             for group, answers in zip(some, self._answers(np.stack([each.logits for each in some])), strict=True):
                 span = {columns.CROPS: group.crops, columns.FIRST_FRAME: group.first, columns.LAST_FRAME: group.last}
                 yield self._record(group.shown, answers, group.columns, span)
 
-    def write(self, out: Path, records: Iterable[Record], tally: Tally | None = None) -> None:
-        """Write `out`, with a mark in every row if the `tally` then says that frames were lost."""
+    def write(self, out: Path, records: Iterable[Record], stream: Stream | None = None) -> None:
+        """Write `out`, with a mark in every row if the `stream` turns out to have lost frames."""
         others = [*self.own, *self.carried.values()]
-        header = [
-            columns.IMAGE,
-            *self.attributes,
-            *map(columns.probability_column, self.attributes),
-            *self.box,
-            *others,
-        ]
+        probabilities = map(columns.probability_column, self.attributes)
+        header = [IMAGE, *self.attributes, *probabilities, *self.box, *others]
         is_csv = out.suffix.lower() == ".csv"
         with replacing(out) as draft:
             if is_csv:
                 write_csv(draft, header, (_row(record, others) for record in records))
             else:
                 _write_lines(draft, records)
-            if not (tally and (cause := tally.cut_short)):
+            if not (stream and (cause := stream.cut_short)):
                 return
             if is_csv:
                 rows = islice(csv.reader(_lines(draft)), 1, None)
@@ -220,9 +219,9 @@ class Layout:
 
     def _record(self, origin: Origin, answers: Record, cells: Mapping[str, str], span: Record) -> Record:
         crop = origin.crop
-        own = {columns.FRAME: crop.frame, columns.SECONDS: origin.seconds, **span}
+        own = {FRAME: crop.frame, columns.SECONDS: origin.seconds, **span}
         return {
-            columns.IMAGE: origin.image,
+            IMAGE: origin.image,
             **({"box": list(crop.box)} if crop.box else {}),
             **answers,
             **{name: own[name] for name in self.own},
@@ -243,4 +242,4 @@ def _lines(path: Path) -> Iterator[str]:
 
 def _row(record: Record, others: list[str]) -> list[Any]:
     answers = [*record["labels"].values(), *record["probabilities"].values()]
-    return [record[columns.IMAGE], *answers, *record.get("box", ()), *columns.csv_cells(map(record.get, others))]
+    return [record[IMAGE], *answers, *record.get("box", ()), *columns.csv_cells(map(record.get, others))]

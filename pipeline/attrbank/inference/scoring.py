@@ -1,6 +1,8 @@
-"""A model run on the images of a labelled data set, without those that it was trained on."""
+"""Scoring a model on labelled images: those of a data set that it was not trained on, or its own under int8."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from PIL import Image
@@ -20,16 +22,19 @@ from attrbank.core.log import log
 from attrbank.data.dataset import Dataset
 from attrbank.data.images import UnreadableImage
 from attrbank.evaluation.comparison import Contender
-from attrbank.evaluation.scores import Scores
+from attrbank.evaluation.metrics import Figures
+from attrbank.evaluation.scores import Scores, score
 from attrbank.execution.progress import Progress
-from attrbank.inference.model import BATCH_SIZE, Runner, batched
+from attrbank.execution.threads import batched, in_order
+from attrbank.inference.model import BATCH_SIZE, Runner
 from attrbank.store.known_images import KnownImages
 
-UNFILTERED = ("train", "all")
+UNFILTERED = ("train", "all")  # the splits from which training images are not left out
+TOLERATED_LOSS = 0.5  # points of mA or F1 under int8
 
 
 def rows_to_score(dataset: Dataset, wanted: Sequence[str], known: Sequence[KnownImages]) -> dict[str, np.ndarray]:
-    """The data set's rows in each split that is wanted, or in the usual one. `known` has an entry for each model."""
+    """Return the rows of each wanted split, or of the usual one. `known` has each model's training images."""
     assert dataset.split is not None
     digests = dataset.row_digests()
     is_trained, is_tuned = np.zeros((2, len(dataset)), bool)
@@ -62,27 +67,23 @@ def rows_to_score(dataset: Dataset, wanted: Sequence[str], known: Sequence[Known
 
 
 def picked_splits(available: dict[str, np.ndarray], wanted: Sequence[str]) -> dict[str, np.ndarray]:
+    """Return the wanted splits, or all, and refuse one that has no images."""
     if not available or any(name not in available for name in wanted):
         raise AttrbankError(
-            f"There are no images to score in {', '.join(wanted) or 'val or test'}. The splits at hand are: "
+            f"There are no images to score in {', '.join(wanted) or 'val or test'}. The available splits are: "
             f"{', '.join(available) or 'none'}. Others need the model's key or folder together with --dataset."
         )
     return {name: available[name] for name in wanted or available}
 
 
 def run_on_images(runner: Runner, dataset: Dataset, images: np.ndarray) -> Contender:
-    """The model's scores on these rows of the data set, with attributes matched by name."""
+    """Score a model on these rows of a data set, with attributes matched by name."""
     assert dataset.split is not None
     bundle = runner.bundle
     attributes = bundle.meta.attributes
     columns = _matched_columns(attributes, dataset)
     log.info(f"{(columns >= 0).sum()} of the model's {len(attributes)} attributes are in the data set.")
-    outputs = []
-    with Progress("Predicting", len(images), "images") as bar:
-        for batch in batched(images.tolist(), BATCH_SIZE):
-            outputs.append(runner.logits([bundle.pixels(_image(dataset, index)) for index in batch]))
-            bar.update(len(batch))
-    logits, stage1 = (np.concatenate(parts) for parts in zip(*outputs, strict=True))
+    logits, stage1 = _run(runner, partial(_image, dataset), images, "Predicting")
     scores = Scores(
         logits=logits,
         stage1=stage1,
@@ -99,7 +100,7 @@ def run_on_images(runner: Runner, dataset: Dataset, images: np.ndarray) -> Conte
 
 
 def _matched_columns(attributes: list[str], dataset: Dataset) -> np.ndarray:
-    """The data set's column for each attribute, by name or else in any letter case; -1 where it has none."""
+    """Return the data set's column for each attribute, by name or else in any letter case; -1 if it has none."""
     columns = {name.casefold(): index for index, name in enumerate(dataset.attributes)}
     columns |= {name: index for index, name in enumerate(dataset.attributes)}
     matched = np.array([columns.get(name, columns.get(name.casefold(), -1)) for name in attributes])
@@ -116,3 +117,54 @@ def _image(dataset: Dataset, index: int) -> Image.Image:
         return dataset.image(index)
     except UnreadableImage as error:
         raise AttrbankError(f"{dataset.path(index)}: {error}. `attrbank data check` lists all such images.") from error
+
+
+def _run(runner: Runner, open_image: Callable[[int], Image.Image], rows: np.ndarray, title: str) -> list[np.ndarray]:
+    """Return the heads' logits and their baseline's for the images in these rows."""
+    pixels = (runner.bundle.pixels(open_image(row)) for row in rows.tolist())
+    threads = runner.engine.lanes if runner.engine.lanes > 1 else 0
+    outputs = []
+    with Progress(title, len(rows), "images") as bar:
+        for output in in_order(runner.logits, batched(pixels, BATCH_SIZE), threads):
+            outputs.append(output)
+            bar.update(len(output[0]))
+    return [np.concatenate(parts) for parts in zip(*outputs, strict=True)]
+
+
+@dataclass(frozen=True)
+class OwnImages:
+    """The images of the heads' bank, by row."""
+
+    open: Callable[[int], Image.Image]
+    train: np.ndarray
+    scores: Scores
+
+    def compare_int8(self, runner: Runner) -> dict[str, Figures] | None:
+        """Return an int8 graph's validation metrics beside those of the stored logits. No test image is read."""
+        exact, point = self.scores, runner.bundle.meta.operating_point
+        if (rows := exact.splits().get("val")) is None:
+            return None
+        rounded = replace(exact, logits=exact.logits.copy())
+        rounded.logits[rows] = _run(runner, self.open, exact.images[rows], "Measuring int8 on validation")[0]
+        return {
+            name: score(each, each.logits, point.decisions(each.logits, each.exclusive), {"val": rows}).summary["val"]
+            for name, each in (("float32", exact), ("int8", rounded))
+        }
+
+
+@dataclass(frozen=True)
+class Int8Report:
+    calibration_images: int
+    int8_layers: int
+    float_layers: list[str]  # the backbone's sensitive ones
+    validation: dict[str, Figures] | None  # by precision
+
+    def caution(self) -> str | None:
+        """Return a warning if int8 lost too much on validation, or could not be measured."""
+        if not self.validation:
+            return "What int8 cost is not known: there are no validation images to measure it on."
+        exact, rounded = self.validation["float32"], self.validation["int8"]
+        lost = {name: (exact[name] or 0) - (rounded[name] or 0) for name in ("mA", "F1")}
+        if losses := ", ".join(f"{points:.2f} {name}" for name, points in lost.items() if points > TOLERATED_LOSS):
+            return f"On validation, int8 lost {losses}. For float32, export without --int8, or use the torch engine."
+        return None

@@ -1,4 +1,4 @@
-"""The report's charts."""
+"""The report's charts, and the numbers behind those of GOAT's augmented features (the paper's Figure 5)."""
 
 import io
 import re
@@ -16,10 +16,18 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import NullFormatter
 
+from attrbank.bank.plan import at_most
+from attrbank.bank.reader import BankReader
+from attrbank.core.labels import TEST
 from attrbank.evaluation.calibration import calibration_error, reliability
-from attrbank.evaluation.scores import Scored, Scores, sliding_curve
-from attrbank.report.goat_diagnostics import RAY_STEPS, Diagnostics
+from attrbank.evaluation.metrics import sigmoid
+from attrbank.evaluation.scores import Scored, score, sliding_curve
+from attrbank.heads.head import Head
 from attrbank.store.records import Epoch
+
+MAPPED_IMAGES, LEAST_ROWS, MOST_ROWS = 8, 30, 2000
+ISDA_STRENGTH = 0.5  # a refit's default
+RAY_STEPS = np.linspace(-2, 2, 21)
 
 P = ParamSpec("P")
 
@@ -50,8 +58,8 @@ class Chart:
     svg: Markup
 
 
-def chart(title: str, caption: str) -> Callable[[Callable[Concatenate[Axes, P], None]], Callable[P, Chart]]:
-    """Turn a function that draws on axes into one that gives a Chart."""
+def _chart(title: str, caption: str) -> Callable[[Callable[Concatenate[Axes, P], None]], Callable[P, Chart]]:
+    """Turn a function that draws on axes into one that returns a Chart."""
 
     def decorate(draw: Callable[Concatenate[Axes, P], None]) -> Callable[P, Chart]:
         @wraps(draw)
@@ -73,41 +81,33 @@ def chart(title: str, caption: str) -> Callable[[Callable[Concatenate[Axes, P], 
     return decorate
 
 
-@dataclass(frozen=True)
-class Shown:
-    """A head on the page."""
-
-    label: str
-    scores: Scores
-    figures: dict[str, float | None]
-    curve: list[tuple[int, float]]
+def _point(metrics: dict[str, float | None]) -> list[float]:
+    return [metrics["F1"] or 0, metrics["mA"] or 0]
 
 
-@chart(
+@_chart(
     "mA against F1 as the thresholds slide",
     "Dots mark where each head operates. A head beats a mere shift of stage 1 only where its curve lies above the grey "
     "one. The curves are read off this split: they compare heads, and are no way to choose a threshold.",
 )
-def sliding(axes: Axes, heads: list[Shown], baselines: dict[str, Scored], split: str) -> None:
-    scores = heads[0].scores
+def sliding(axes: Axes, heads: list[tuple[str, Head]], baselines: dict[str, Scored], split: str) -> None:
+    scores = heads[0][1].scores
     rows = scores.splits()[split]
     axes.plot(*sliding_curve(scores, scores.stage1, rows).T[::-1], color=GREY, linewidth=2.5)
-    points = [
-        [baselines[name].summary[split][metric] or 0 for metric in ("F1", "mA")] for name in ("stage1", "prior_shift")
-    ]
+    points = [_point(baselines[name].summary[split]) for name in ("stage1", "prior_shift")]
     axes.plot(*points[0], "o", color=GREY, label="stage 1")
     axes.plot(*points[1], "D", color=ORANGE, label="prior shift")
-    for rank, head in enumerate(heads):
+    for rank, (label, head) in enumerate(heads):
         style: Any = {"color": COLOURS[rank], "zorder": 4} if rank < NAMED_HEADS else {"color": BLUE, "alpha": 0.2}
         axes.plot(*sliding_curve(head.scores, head.scores.logits, rows).T[::-1], linewidth=1.3, **style)
-        point = [head.figures[metric] or 0 for metric in ("F1", "mA")]
-        axes.plot(*point, "o", label=head.label if rank < NAMED_HEADS else None, **style)
+        point = _point(score(head.scores, head.scores.logits, splits={split: rows}).summary[split])
+        axes.plot(*point, "o", label=label if rank < NAMED_HEADS else None, **style)
         points += [point] if rank < NAMED_HEADS else []
     (low_f1, low_accuracy), (high_f1, high_accuracy) = np.min(points, axis=0), np.max(points, axis=0)
     axes.set(xlim=(low_f1 - 4, high_f1 + 2), ylim=(low_accuracy - 2, high_accuracy + 2), xlabel="F1", ylabel="mA")
 
 
-@chart("Gain over stage 1, by attribute", "In mA, the most imbalanced attribute first, as in the paper's Figure 3.")
+@_chart("Gain over stage 1, by attribute", "In mA, the most imbalanced attribute first, as in the paper's Figure 3.")
 def gains(axes: Axes, names: list[str], rates: np.ndarray, accuracy: dict[str, np.ndarray]) -> None:
     stage1, shifted, own = accuracy.values()
     order, places = np.argsort(-np.abs(rates - 0.5), kind="stable"), np.arange(len(names))
@@ -120,7 +120,7 @@ def gains(axes: Axes, names: list[str], rates: np.ndarray, accuracy: dict[str, n
     axes.figure.set_size_inches(5, max(3.7, 0.15 * len(names) + 0.6) if labelled else 6)  # type: ignore[union-attr]
 
 
-@chart(
+@_chart(
     "mA against label rate", "Each dot is an attribute, as in the paper's Figure 1. Imbalance hurts at the two ends."
 )
 def by_rate(axes: Axes, rates: np.ndarray, accuracy: dict[str, np.ndarray]) -> None:
@@ -129,7 +129,7 @@ def by_rate(axes: Axes, rates: np.ndarray, accuracy: dict[str, np.ndarray]) -> N
     axes.set(xlabel="positives in train, %", ylabel="mA", xlim=(0, None))
 
 
-@chart(
+@_chart(
     "Stage 1's training",
     "Mean BCE per label. A training loss far below validation's means memorised images, on which a refit corrects "
     "too little.",
@@ -143,36 +143,29 @@ def stage1_losses(axes: Axes, history: list[Epoch]) -> None:
     axes.locator_params(axis="x", integer=True)
 
 
-@chart("The refit's training", "Its loss on the drawn batch, averaged over attributes.")
-def refit_losses(axes: Axes, heads: list[Shown]) -> None:
-    for head in heads[:NAMED_HEADS]:
-        axes.plot(*np.transpose(head.curve), label=head.label)
+@_chart("The refit's training", "Its loss on the drawn batch, averaged over attributes.")
+def refit_losses(axes: Axes, heads: list[tuple[str, Head]]) -> None:
+    for label, head in heads[:NAMED_HEADS]:
+        axes.plot(*np.transpose(head.meta.curve), label=label)
     axes.set(xlabel="step", ylabel="loss")
 
 
-@chart(
+@_chart(
     "Calibration",
-    "All labels, in ten bins of probability. A balanced head overstates rare attributes by design; --calibrate "
-    "corrects "
-    "that. The error is the expected calibration error in percent, averaged over attributes.",
+    "All labels, in ten bins of probability. A balanced head overstates rare attributes by design; "
+    "--calibrate corrects that. The error is the expected calibration error in percent, averaged over attributes.",
 )
 def calibration(axes: Axes, probabilities: dict[str, np.ndarray], labels: np.ndarray) -> None:
     axes.plot([0, 1], [0, 1], ":", color=GREY)
     for (name, values), colour in zip(probabilities.items(), (GREY, BLUE, ORANGE), strict=False):
         counts, expected, found = reliability(values, labels)
         label = f"{name}: error {calibration_error(values, labels) or 0:.1f}"
-        axes.plot(
-            expected[counts > 0] / counts[counts > 0],
-            found[counts > 0] / counts[counts > 0],
-            "o-",
-            color=colour,
-            markersize=4,
-            label=label,
-        )
+        points = np.array([expected, found])[:, counts > 0] / counts[counts > 0]
+        axes.plot(*points, "o-", color=colour, markersize=4, label=label)
     axes.set(xlabel="probability given", ylabel="share of positives")
 
 
-@chart(
+@_chart(
     "mAP against lambda",
     "As in the supplement's Figure 4. Dashed lines mark each curve's peak; the unseen one is an oracle, and chooses "
     "nothing.",
@@ -188,7 +181,76 @@ def lambda_path(axes: Axes, path: list[dict[str, Any]]) -> None:
     axes.xaxis.set_minor_formatter(NullFormatter())
 
 
-@chart(
+@dataclass(frozen=True)
+class Diagnostics:
+    attribute: str
+    originals: np.ndarray  # (images, 2)
+    clouds: dict[str, list[np.ndarray]]  # by method, each image's augmented points (points, 2)
+    posterior_change: dict[str, np.ndarray]  # by direction, along RAY_STEPS × the typical translation
+    distances: dict[str, np.ndarray]  # by kind of row, to the nearest training feature of another image
+
+
+def diagnose(bank: BankReader) -> Diagnostics | None:
+    """Compare GOAT with ISDA on the rarest attribute with enough positives. None if no row is augmented."""
+    positives = [positive for _, positive in bank.meta.rows]
+    usable = [index for index, count in enumerate(positives) if count.augmented and count.plain >= LEAST_ROWS]
+    if not usable:
+        return None
+    attribute, rng = min(usable, key=lambda index: positives[index].plain), np.random.default_rng(0)
+    plain_count, quantiser = positives[attribute].plain, bank.quantiser(attribute)
+    rows, images = quantiser.decode(bank.side(attribute, 1).read()), bank.row_images(attribute, 1)
+    plain, plain_images = rows[:plain_count], images[:plain_count]
+    augmented = at_most(plain_count + np.flatnonzero(np.isin(images[plain_count:], plain_images)), MOST_ROWS, [0])
+    if not len(augmented):
+        return None
+    source = np.searchsorted(plain_images, images[augmented])
+    centred = plain - plain.mean(axis=0)
+    # Mixing the centred rows with Gaussian weights draws from their covariance without forming it.
+    noise = rng.standard_normal((len(source), len(plain)), np.float32) @ centred * (ISDA_STRENGTH / len(plain)) ** 0.5
+    name = "GOAT" if bank.result.manifest.settings["stage2.method"] == "goat" else "control"
+    views = {name: rows[augmented], "ISDA": plain[source] + noise}
+
+    shown = np.argsort(-np.bincount(source), kind="stable")[: min(MAPPED_IMAGES, len(set(source.tolist())))]
+    axes = np.linalg.svd(centred[:MOST_ROWS], full_matrices=False)[2][[0, min(1, plain.shape[1] - 1)]].T
+    distances = {method: _nearest(points, plain, source) for method, points in views.items()}
+    is_test = (bank.split == TEST) & (bank.labels[:, attribute] == 1)
+    if is_test.any():
+        test = bank.held_out_codes(attribute).take(np.flatnonzero(is_test[bank.held_out])[:MOST_ROWS])
+        distances["test"] = _nearest(quantiser.decode(test), plain, None)
+    parameters = bank.stage1_parameters(attribute)
+    assert parameters is not None, "only imported banks lack them, and those have no augmented rows"
+    weight, bias = parameters[:-1], parameters[-1]
+    return Diagnostics(
+        attribute=bank.meta.attributes[attribute],
+        originals=plain[shown] @ axes,
+        clouds={method: [points[source == image] @ axes for image in shown] for method, points in views.items()},
+        posterior_change=_posterior_change(views[name] - plain[source], plain @ weight + bias, weight, rng),
+        distances=distances,
+    )
+
+
+def _nearest(points: np.ndarray, train: np.ndarray, own: np.ndarray | None) -> np.ndarray:
+    squared = (points**2).sum(axis=1)[:, None] - 2 * points @ train.T + (train**2).sum(axis=1)
+    if own is not None:
+        squared[np.arange(len(points)), own] = np.inf
+    return np.sqrt(squared.min(axis=1).clip(0))
+
+
+def _posterior_change(
+    moves: np.ndarray, logits: np.ndarray, weight: np.ndarray, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    axes = np.linalg.svd(moves - moves.mean(axis=0), full_matrices=False)[2]
+    directions = {f"direction {number}": axes[number - 1] for number in (1, 2, 3, 10) if number <= len(axes)}
+    random = rng.standard_normal(len(weight))
+    directions["random"] = random / np.linalg.norm(random)
+    lengths = RAY_STEPS[:, None] * np.linalg.norm(moves, axis=1).mean()
+    return {
+        name: np.abs(sigmoid(logits + lengths * (direction @ weight)) - sigmoid(logits)).mean(axis=1)
+        for name, direction in directions.items()
+    }
+
+
+@_chart(
     "Augmented features",
     "A colour is one image and × its own feature. Filled dots are banked rows, and rings are ISDA's draws.",
 )
@@ -197,14 +259,13 @@ def feature_map(axes: Axes, found: Diagnostics) -> None:
         for (name, clouds), fill in zip(found.clouds.items(), (colour, "none"), strict=True):
             for point in clouds[index]:
                 axes.plot(*np.transpose([origin, point]), color=colour, linewidth=0.5, alpha=0.4)
-            axes.plot(
-                *clouds[index].T, "o", color=colour, markerfacecolor=fill, markersize=5, label=None if index else name
-            )
+            label = None if index else name
+            axes.plot(*clouds[index].T, "o", color=colour, markerfacecolor=fill, markersize=5, label=label)
         axes.plot(*origin, "x", color=colour, markersize=9, markeredgewidth=2)
     axes.set(xlabel="first principal component", ylabel="second")
 
 
-@chart(
+@_chart(
     "Posterior along the main translations",
     "The mean change in stage 1's probability along the principal directions in which banked rows left their "
     "originals.",
@@ -215,7 +276,7 @@ def posterior_change(axes: Axes, found: Diagnostics) -> None:
     axes.set(xlabel="distance, in typical translations", ylabel="change in probability")
 
 
-@chart(
+@_chart(
     "Distance from the training features",
     "To the nearest un-augmented feature of another image: a simpler score than the paper's density. Rows that are "
     "in distribution lie no further out than test rows.",

@@ -1,9 +1,8 @@
 """The matches of a search as one self-contained page of crops."""
 
-import base64
-import io
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +16,14 @@ from attrbank.execution.progress import Progress
 from attrbank.inference.columns import BOX, CUT_SHORT, IMAGE, SECONDS, attribute_of
 from attrbank.inference.search import SCORE, Match, Ranking
 from attrbank.inference.sources.video import UnreadableVideo, is_video_name, video_frames
-from attrbank.report.templates import render_page
+from attrbank.report.pictures import data_url, render_page
 from attrbank.store.files import file_digest
 
 THUMBNAIL = (160, 240)
 
 
 def render_gallery(ranking: Ranking, predictions: Path, folders: Sequence[Path], digests: Mapping[str, str]) -> str:
-    """`folders` are those that the rows' paths may start from, and `digests` the starts of those of the files."""
+    """Render matches as HTML. Their paths may start from `folders`, and `digests` has the starts of the files'."""
     pictures = _pictures(ranking.matches, folders, digests)
     cards = [_card(match, ranking, pictures.get(place)) for place, match in enumerate(ranking.matches)]
     return render_page("gallery.html", ranking=ranking, file=predictions.name, cards=cards, version=VERSION)
@@ -46,7 +45,7 @@ def _card(match: Match, ranking: Ranking, picture: str | None) -> dict[str, Any]
 
 
 def _pictures(matches: list[Match], folders: Sequence[Path], digests: Mapping[str, str]) -> dict[int, str]:
-    """A data URL by the place of each match whose picture can be read. Each file is read once."""
+    """Return a data URL by the place of each match whose picture can be read. Each file is read once."""
     by_file: dict[str, dict[int, Match]] = defaultdict(dict)
     for place, match in enumerate(matches):
         by_file[str(match.get(IMAGE, ""))][place] = match
@@ -56,7 +55,8 @@ def _pictures(matches: list[Match], folders: Sequence[Path], digests: Mapping[st
             path = _located(name, folders)
             if name in digests and not file_digest(path).startswith(digests[name]):
                 raise UnreadableImage("it is no longer the file that the predictions are for")
-            for place, frame in (_video_frames if is_video_name(name) else _still)(path, wanted):
+            frames = _video_frames(path, wanted) if is_video_name(name) else zip(wanted, repeat(open_rgb(path)))
+            for place, frame in frames:
                 pictures[place] = _thumbnail(frame, wanted[place])
         except (UnreadableImage, UnreadableVideo) as error:
             problems.append(f"{name}: {error}")
@@ -78,13 +78,8 @@ def _located(name: str, folders: Sequence[Path]) -> Path:
     return found[0]
 
 
-def _still(path: Path, wanted: dict[int, Match]) -> Iterator[tuple[int, Image.Image]]:
-    image = open_rgb(path)
-    return ((place, image) for place in wanted)
-
-
 def _video_frames(path: Path, wanted: dict[int, Match]) -> Iterator[tuple[int, Image.Image]]:
-    """Frames are found by their time, since files of boxes count them from 0 or from 1."""
+    """Find the matches' frames by their time, since files of boxes count them from 0 or from 1."""
     places = defaultdict(list)
     for place, match in wanted.items():
         places[match.get(SECONDS)].append(place)
@@ -101,6 +96,4 @@ def _video_frames(path: Path, wanted: dict[int, Match]) -> Iterator[tuple[int, I
 
 def _thumbnail(frame: Image.Image, match: Match) -> str:
     box = [match[edge] for edge in BOX if isinstance(match.get(edge), int | float)]
-    file = io.BytesIO()
-    ImageOps.contain(cropped(frame, box) if len(box) == 4 else frame, THUMBNAIL).save(file, "JPEG", quality=85)
-    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
+    return data_url(ImageOps.contain(cropped(frame, box) if len(box) == 4 else frame, THUMBNAIL))

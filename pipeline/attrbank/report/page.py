@@ -1,6 +1,6 @@
 """One self-contained HTML page about a head or a sweep."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -8,105 +8,86 @@ import numpy as np
 
 from attrbank.bank.reader import BankReader
 from attrbank.core.errors import AttrbankError
-from attrbank.core.labels import VAL, side_counts
+from attrbank.core.labels import UNKNOWN, VAL, side_counts
 from attrbank.core.version import VERSION
 from attrbank.evaluation.calibration import calibration_on_validation
-from attrbank.evaluation.metrics import HEAD_NAMES, repeats_of_test, sigmoid, with_spread
+from attrbank.evaluation.metrics import HEAD_NAMES, decide, repeats_of_test, sigmoid, with_spread
 from attrbank.evaluation.scores import Scores, score, score_baselines
 from attrbank.evaluation.slices import Slices, slice_tables
+from attrbank.heads.embedding import Embedding, nearest_training_images
 from attrbank.heads.head import Head
-from attrbank.report import charts, pictures
-from attrbank.report.charts import Chart
-from attrbank.report.goat_diagnostics import diagnose
-from attrbank.report.pictures import Pictures
-from attrbank.report.templates import render_page
+from attrbank.report import charts
+from attrbank.report.pictures import Pictures, render_page
 from attrbank.store.records import HISTORY, METRICS, Epoch
 from attrbank.store.result import Result
 from attrbank.store.sweep_table import Sweep
 
-
-@dataclass(frozen=True)
-class Subject:
-    """The heads to draw, and what is at hand of the first one's lineage."""
-
-    heads: list[tuple[str, Result]]  # each with its label in a sweep
-    sweep: Sweep | None
-    bank: Result | None
-    model: Result | None
-    pictures: Pictures | None
-    slices: list[Slices]
+MISTAKES, MISTAKES_PER_ATTRIBUTE = 24, 2
+NEIGHBOURS = 3
+LOCALISED = 60
 
 
-def render_report(subject: Subject) -> str:
-    return render_page("page.html", **_content(subject), sweep=subject.sweep, with_spread=with_spread)
-
-
-def _content(subject: Subject) -> dict[str, Any]:
-    labelled = subject.heads
-    result = labelled[0][1]
-    heads = [Head.read(found) for _, found in labelled]
-    head, scores, name = heads[0], heads[0].scores, heads[0].meta.name
+def render_report(
+    heads: list[tuple[str, Result]],
+    sweep: Sweep | None,
+    bank: Result | None,
+    model: Result | None,
+    pictures: Pictures | None,
+    slices: list[Slices],
+) -> str:
+    """Render heads, each with its label in a sweep, as HTML. The bank, model and pictures are the first one's."""
+    label, result = heads[0]
+    head = Head.read(result)
+    scores, name, attributes = head.scores, head.meta.name, head.meta.attributes
     split = scores.headline_split()
     if split is None:
         raise AttrbankError("This head has no validation or test images, so there is nothing to report.")
     rows = scores.splits()[split]
     scored = score_baselines(scores) | {name: score(scores, scores.logits)}
     repeats = repeats_of_test(scored[name].summary)
-    shown = [
-        charts.Shown(
-            label or name,
-            each.scores,
-            score(each.scores, each.scores.logits, splits={split: rows}).summary[split],
-            each.meta.curve,
-        )
-        for (label, _), each in zip(labelled, heads, strict=True)
-    ]
-    accuracy = {HEAD_NAMES.get(key, key): figures.per_attribute[split]["mA"] for key, figures in scored.items()}
+    accuracy = {HEAD_NAMES.get(key, key): each.per_attribute[split]["mA"] for key, each in scored.items()}
+    _, *others = scored[name].per_attribute[split].values()
+    table = np.transpose([100 * scores.rates, *accuracy.values(), accuracy[name] - accuracy["stage 1"], *others])
+
+    shown = [(title or name, Head.read(each)) for title, each in heads]
     drawn = [
         charts.sliding(shown, scored, split),
         charts.by_rate(scores.rates, accuracy),
-        charts.gains(head.meta.attributes, scores.rates, accuracy),
+        charts.gains(attributes, scores.rates, accuracy),
         charts.calibration(_probabilities(scores, name, rows), scores.labels[rows]),
-        *_training_charts(subject.model, head, shown),
     ]
-    goat = diagnose(BankReader(subject.bank)) if subject.bank and name == "refit" else None
+    if model and (history := model.read_json(HISTORY, list[Epoch])):
+        drawn.append(charts.stage1_losses(history))
+    if head.meta.curve:
+        drawn.append(charts.refit_losses(shown))
+    if "lambdas" in head.meta.details:
+        drawn.append(charts.lambda_path(head.meta.details["lambdas"]))
+    goat = charts.diagnose(BankReader(bank)) if bank and name == "refit" else None
+    goat_charts = (charts.feature_map, charts.posterior_change, charts.distances)
     localisation = head.meta.details.get("localisation")
-    return {
-        "version": VERSION,
-        "manifest": result.manifest,
-        "name": name,
-        "label": labelled[0][0],
-        "split": split,
-        "sizes": {split: len(rows) for split, rows in scores.splits().items() if split not in repeats},
-        "remarks": [f"Every test image is in {repeat}." for repeat in repeats] + head.meta.remarks,
-        "metrics": METRICS,
-        "heads": {HEAD_NAMES.get(key, key): figures.summary for key, figures in scored.items()},
-        "left_out": scores.left_out(head.meta.attributes),
-        "charts": drawn,
-        "slices": {each.by: slice_tables(msgspec.to_builtins(each)) for each in subject.slices},
-        "attributes": zip(
-            head.meta.attributes,
-            side_counts(scores.labels[rows])[:, 1],
-            np.transpose(
-                [
-                    100 * scores.rates,
-                    *accuracy.values(),
-                    accuracy[name] - accuracy["stage 1"],
-                    *list(scored[name].per_attribute[split].values())[1:],
-                ]
-            ),
-            strict=True,
-        ),
-        "goat": goat,
-        "goat_charts": [draw(goat) for draw in (charts.feature_map, charts.posterior_change, charts.distances)]
-        if goat
-        else [],
-        "mistakes": pictures.worst_mistakes(head, rows, subject.pictures, subject.bank) if subject.pictures else None,
-        "localisation": localisation,
-        "localised": pictures.localised(localisation["examples"], subject.pictures)
-        if localisation and subject.pictures
-        else [],
-    }
+    return render_page(
+        "page.html",
+        version=VERSION,
+        manifest=result.manifest,
+        name=name,
+        label=label,
+        sweep=sweep,
+        with_spread=with_spread,
+        split=split,
+        sizes={split: len(rows) for split, rows in scores.splits().items() if split not in repeats},
+        remarks=[f"Every test image is in {repeat}." for repeat in repeats] + head.meta.remarks,
+        metrics=METRICS,
+        heads={HEAD_NAMES.get(key, key): each.summary for key, each in scored.items()},
+        left_out=scores.left_out(attributes),
+        charts=drawn,
+        slices={each.by: slice_tables(msgspec.to_builtins(each)) for each in slices},
+        attributes=zip(attributes, side_counts(scores.labels[rows])[:, 1], table, strict=True),
+        goat=goat,
+        goat_charts=[draw(goat) for draw in goat_charts] if goat else [],
+        mistakes=_worst_mistakes(head, rows, pictures, bank) if pictures else None,
+        localisation=localisation,
+        localised=_localisation_examples(localisation["examples"], pictures) if localisation and pictures else [],
+    )
 
 
 def _probabilities(scores: Scores, name: str, rows: np.ndarray) -> dict[str, np.ndarray]:
@@ -117,8 +98,40 @@ def _probabilities(scores: Scores, name: str, rows: np.ndarray) -> dict[str, np.
     return probabilities
 
 
-def _training_charts(model: Result | None, head: Head, shown: list[charts.Shown]) -> list[Chart]:
-    history = model.read_json(HISTORY, list[Epoch]) if model else []
-    drawn = [charts.stage1_losses(history)] if history else []
-    drawn += [charts.refit_losses(shown)] if head.meta.curve else []
-    return drawn + ([charts.lambda_path(head.meta.details["lambdas"])] if "lambdas" in head.meta.details else [])
+def _worst_mistakes(head: Head, rows: np.ndarray, pictures: Pictures, bank: Result | None) -> list[dict[str, Any]]:
+    """Return the most confident wrong answers, at most two an attribute, beside similar training images."""
+    scores = head.scores
+    logits, labels = scores.logits[rows], scores.labels[rows]
+    confidence = np.where((labels >= 0) & (decide(logits, 0.0, scores.exclusive) != labels), np.abs(logits), -1)
+    worst = np.argsort(-confidence, axis=0)[:MISTAKES_PER_ATTRIBUTE]
+    wrong = [(row, column) for (_, column), row in np.ndenumerate(worst) if confidence[row, column] >= 0]
+    wrong = sorted(wrong, key=lambda place: -confidence[place])[:MISTAKES]
+    images = scores.images[rows[[row for row, _ in wrong]]]
+    attributes = [head.meta.attributes[column] for _, column in wrong]
+    nearest: Any = [[]] * len(wrong)
+    if wrong and bank and (reader := BankReader(bank)).shared("pooled") is not None:
+        nearest = nearest_training_images(reader, Embedding.of(reader, "The report"), images, NEIGHBOURS)
+
+    def neighbour(row: int, attribute: str) -> dict[str, Any]:
+        label = int(reader.labels[row, reader.index(attribute)]) if attribute in reader.meta.attributes else UNKNOWN
+        return {"source": pictures.source(row), "image": pictures.names[row], "label": label}
+
+    return [
+        {
+            "source": pictures.source(image),
+            "image": pictures.names[image],
+            "attribute": attribute,
+            "missed": bool(labels[place]),
+            "probability": float(sigmoid(logits[place])),
+            "neighbours": [neighbour(row, attribute) for row in near],
+        }
+        for place, image, attribute, near in zip(wrong, images, attributes, nearest, strict=True)
+    ]
+
+
+def _localisation_examples(examples: dict[str, Any], pictures: Pictures) -> Iterator[dict[str, Any]]:
+    """Yield each attribute's example picture, with its windows and their shares of the largest."""
+    for name, example in list(examples.items())[:LOCALISED]:
+        largest = max(*example["shares"], 1e-9)
+        windows = [(*box, share / largest) for box, share in zip(example["boxes"], example["shares"], strict=True)]
+        yield {"source": pictures.source(example["image"]), "attribute": name, "windows": windows}

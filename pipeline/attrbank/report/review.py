@@ -12,8 +12,7 @@ from attrbank.core.labels import TRAIN, UNKNOWN
 from attrbank.curation.audit import Audit
 from attrbank.curation.suggest import Suggestions
 from attrbank.heads.embedding import Embedding, nearest_training_images
-from attrbank.report.pictures import Pictures
-from attrbank.report.templates import render_page
+from attrbank.report.pictures import Pictures, render_page
 from attrbank.store.files import json_digest
 
 NEIGHBOURS = 4
@@ -41,11 +40,13 @@ class Review:
 
 
 def check_length(questions: int) -> None:
+    """Refuse more questions than a page can hold."""
     if questions > MAX_QUESTIONS:
         raise AttrbankError(f"A page holds at most {MAX_QUESTIONS:,} questions, and this would have {questions:,}.")
 
 
 def render_review(review: Review, names: Sequence[str], pictures: Pictures) -> str:
+    """Render a review as HTML, with its pictures inline."""
     asked = {card.images[0] for card in review.cards}
     beside = {row for card in review.cards for row in card.images[:SHOWN_OF_A_PERSON]}
     beside |= {row for card in review.cards for row, _ in card.neighbours}
@@ -69,7 +70,7 @@ def render_review(review: Review, names: Sequence[str], pictures: Pictures) -> s
 
 
 def suspect_cards(bank: BankReader, embedding: Embedding, audit: Audit, places: np.ndarray) -> list[Card]:
-    """One for each suspect, or where labels were given by identity, for each person and attribute."""
+    """Return a card for each suspect label, or for each person and attribute where labels go by identity."""
     groups = np.arange(len(bank.split)) if audit.groups is None else audit.groups
     first: dict[tuple[int, int], tuple[int, int]] = {}
     for image, attribute in places.tolist():
@@ -82,20 +83,18 @@ def suspect_cards(bank: BankReader, embedding: Embedding, audit: Audit, places: 
         alike = np.flatnonzero((groups == groups[image]) & (labels == labels[image])).tolist()
         images = [image, *(other for other in alike if other != image)]
         neighbours = [(row, int(labels[row])) for row in near]
-        cards.append(
-            Card(images, attribute, int(labels[image]), float(audit.probabilities[image, attribute]), neighbours)
-        )
+        probability = float(audit.probabilities[image, attribute])
+        cards.append(Card(images, attribute, int(labels[image]), probability, neighbours))
     return cards
 
 
 def suggestion_cards(bank: BankReader, embedding: Embedding, labels: np.ndarray, picks: Suggestions) -> list[Card]:
-    """One for each image and each attribute that it lacks, beside the most similar of those with a label."""
+    """Return a card for each picked image and each label that it lacks, beside similar labelled images."""
     labelled = np.flatnonzero((bank.split == TRAIN) & (labels >= 0).any(axis=1))
     nearest = nearest_training_images(bank, embedding, picks.images, NEIGHBOURS, among=labelled)
-    return [
-        Card(
-            [image], attribute, UNKNOWN, float(beliefs[attribute]), [(row, int(labels[row, attribute])) for row in near]
-        )
-        for image, beliefs, near in zip(picks.images.tolist(), picks.probabilities, nearest.tolist(), strict=True)
-        for attribute in np.flatnonzero(labels[image] < 0).tolist()
-    ]
+    cards = []
+    for image, probabilities, near in zip(picks.images.tolist(), picks.probabilities, nearest.tolist(), strict=True):
+        for attribute in np.flatnonzero(labels[image] < 0).tolist():
+            neighbours = [(row, int(labels[row, attribute])) for row in near]
+            cards.append(Card([image], attribute, UNKNOWN, float(probabilities[attribute]), neighbours))
+    return cards

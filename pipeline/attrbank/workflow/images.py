@@ -1,6 +1,5 @@
 """What lies behind a cached result: its model, and the images that it has seen."""
 
-from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -25,30 +24,32 @@ ADDED = "added "  # starts the names of the locations of tables and folders that
 
 
 def bundle_of(request: Request, heads: list[Head], point: OperatingPoint) -> Bundle:
+    """Join heads with their stage-1 model from the cache."""
     return Bundle.of_heads(heads, point, by_digest(request.cache, "model", heads[0].meta.backbone))
 
 
 def known_images(request: Request, head: Result, model: Result) -> KnownImages | None:
-    """The images that a head has seen. A model that kept no digests is helped by its data, if that is at hand."""
+    """Return the digests and splits of the images that a head has seen, or None if they are not known."""
     bank = bank_behind(request, head.manifest) if head.manifest.parent else None  # which may have more images
     if head.manifest.parent and bank is None and Head.read(head).scores.digests is not None:
         raise AttrbankError("Images were added to this head's bank, and only it knows them. Name it with --bank.")
-    known = (bank and KnownImages.read(bank)) or KnownImages.read(model)
-    if known is None and (dataset := DataMatcher(request).at_hand(head.manifest)):
-        known = dataset_known(dataset)
+    known = (bank and KnownImages.read(bank)) or KnownImages.read(model) or _from_data(DataMatcher(request), head)
     return known and known.anonymous()
 
 
 def known_in(data: DataMatcher, bank: Result) -> KnownImages | None:
-    """The bank's images by digest. One of the first release kept none, and is helped by its data if that is at hand."""
-    if known := KnownImages.read(bank):
-        return known
-    dataset = data.at_hand(bank.manifest)
+    """Return a bank's images by digest."""
+    return KnownImages.read(bank) or _from_data(data, bank)
+
+
+def _from_data(data: DataMatcher, result: Result) -> KnownImages | None:
+    """Compute the digests that a result of the first release did not store, if its data is available."""
+    dataset = data.at_hand(result.manifest)
     return dataset_known(dataset) if dataset else None
 
 
 def pictures_of(data: DataMatcher, result: Result) -> Pictures | None:
-    """Those of a bank, or of a head whose bank is elsewhere. None if they are not at hand."""
+    """Return the pictures of a bank, or of a head whose bank is elsewhere. None if they are not available."""
     places = places_of(data, result)
     if not any(places):
         return None
@@ -57,23 +58,24 @@ def pictures_of(data: DataMatcher, result: Result) -> Pictures | None:
         place = places[row] if row < len(places) else None
         return place[0].image(place[1]) if place else None
 
-    names = (
-        distinct_names(BankReader(result))
-        if result.manifest.kind == "bank"
-        else data.dataset_for(result.manifest).images
-    )
+    is_bank = result.manifest.kind == "bank"
+    names = distinct_names(BankReader(result)) if is_bank else data.dataset_for(result.manifest).images
     return Pictures(names, open_image)
 
 
 def places_of(data: DataMatcher, result: Result) -> list[tuple[Dataset, int] | None]:
-    """For each image of a result, the data set and row that have the very same image today."""
+    """Return, for each image of a result, the data set and row that have the very same image today."""
     known = KnownImages.read(result)
     if known is None:
         dataset = data.at_hand(result.manifest)
         return [(dataset, row) for row in range(len(dataset))] if dataset else []
     # By digest, so that they are found though the labels have been edited or the rows reordered.
     places: dict[int | tuple[int, str], tuple[Dataset, int]] = {}
-    for read in _sources(data, result, known):
+    readers = [partial(data.dataset_for, result.manifest, known)] if data.is_here(result.manifest) else []
+    for name, location in result.manifest.locations.items():
+        if name.startswith(ADDED) and Path(location).exists():
+            readers.append(partial(read_new_images, BankReader(result), Path(location), {}))
+    for read in readers:
         with suppress(AttrbankError):
             dataset = read()
             for row, digest in enumerate(dataset.row_digests().tolist()):
@@ -83,13 +85,6 @@ def places_of(data: DataMatcher, result: Result) -> list[tuple[Dataset, int] | N
 
 
 def added_location(parent: Result, source: Path) -> dict[str, str]:
+    """Return the manifest's entry for the next table or folder that `bank add` reads."""
     earlier = sum(name.startswith(ADDED) for name in parent.manifest.locations)
     return {f"{ADDED}{earlier + 1}": str(source.resolve())}
-
-
-def _sources(data: DataMatcher, bank: Result, known: KnownImages) -> Iterator[Callable[[], Dataset]]:
-    if data.is_here(bank.manifest):
-        yield partial(data.dataset_for, bank.manifest, known)
-    for name, location in bank.manifest.locations.items():
-        if name.startswith(ADDED) and Path(location).exists():
-            yield partial(read_new_images, BankReader(bank), Path(location), {})

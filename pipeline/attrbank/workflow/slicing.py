@@ -26,7 +26,7 @@ OF_THE_DATA = ("source", "height")
 Columns = dict[str, Callable[[], np.ndarray]]  # each is made only if it is asked for
 
 
-def label_columns(
+def _label_columns(
     attributes: list[str], labels: np.ndarray, groups: Mapping[str, list[str]], exclusive: list[str]
 ) -> Columns:
     def of_attribute(column: int) -> np.ndarray:
@@ -42,16 +42,17 @@ def label_columns(
 
 
 def dataset_columns(dataset: Dataset, rows: np.ndarray) -> Columns:
+    """Return what these rows of a data set can be sliced by."""
     part = dataset.take_images(rows)
     columns: Columns = {"height": partial(_height_bands, part.image, len(part))}
     if part.sources:
         columns["source"] = partial(np.array, part.sources, object)
-    columns |= label_columns(part.attributes, part.labels, part.groups, part.exclusive)
+    columns |= _label_columns(part.attributes, part.labels, part.groups, part.exclusive)
     return columns | {name: texts.copy for name, texts in part.metadata.items()}
 
 
 def head_columns(head: Head, result: Result, bank: Result | None, data: DataMatcher) -> Columns:
-    """For the images that a head was scored on. Its bank, if at hand, adds metadata and other attributes."""
+    """Return what a head's scored images can be sliced by. Its bank adds metadata and other attributes."""
     rows, meta = head.scores.images, head.meta
 
     def of_the_data(name: str) -> np.ndarray:
@@ -65,15 +66,17 @@ def head_columns(head: Head, result: Result, bank: Result | None, data: DataMatc
     columns: Columns = {name: partial(of_the_data, name) for name in OF_THE_DATA}
     if bank:
         reader = BankReader(bank)
-        columns |= label_columns(reader.meta.attributes, reader.labels[rows], reader.meta.groups, reader.meta.exclusive)
+        columns |= _label_columns(
+            reader.meta.attributes, reader.labels[rows], reader.meta.groups, reader.meta.exclusive
+        )
         if reader.metadata is not None:
-            columns |= {
-                name: texts.copy for name, texts in zip(reader.metadata_names(), reader.metadata[rows].T, strict=True)
-            }
-    return columns | label_columns(meta.attributes, head.scores.labels, meta.groups, meta.exclusive)
+            named = zip(reader.metadata_names(), reader.metadata[rows].T, strict=True)
+            columns |= {name: texts.copy for name, texts in named}
+    return columns | _label_columns(meta.attributes, head.scores.labels, meta.groups, meta.exclusive)
 
 
 def values_by(name: str, columns: Columns) -> np.ndarray:
+    """Return each image's value in the named column, in any letter case."""
     matches = [name] if name in columns else [known for known in columns if known.casefold() == name.casefold()]
     if len(matches) != 1:
         raise AttrbankError(
@@ -84,10 +87,9 @@ def values_by(name: str, columns: Columns) -> np.ndarray:
 
 
 def usual_slices(head: Head, bank: Result | None, columns: Columns, point: OperatingPoint) -> list[Slices]:
-    """What is shown unasked: the slices by gender, and by each column of the metadata of `bank` if it is given."""
-    names = [name for name in columns if GENDER.fullmatch(name)][:1] + (
-        BankReader(bank).metadata_names() if bank else []
-    )
+    """Return the slices that are shown unasked: by gender, and by each metadata column of `bank`."""
+    names = [name for name in columns if GENDER.fullmatch(name)][:1]
+    names += BankReader(bank).metadata_names() if bank else []
     found = []
     for name in dict.fromkeys(names):
         with suppress(AttrbankError):  # too many values, as with a timestamp
@@ -96,6 +98,7 @@ def usual_slices(head: Head, bank: Result | None, columns: Columns, point: Opera
 
 
 def headline_slices(head: Head, name: str, columns: Columns, point: OperatingPoint) -> Slices:
+    """Score a head on each slice of its headline split."""
     split = head.scores.headline_split()
     if split is None:
         raise AttrbankError("This head has no validation or test images to slice.")
@@ -104,7 +107,7 @@ def headline_slices(head: Head, name: str, columns: Columns, point: OperatingPoi
 
 
 def _height_bands(image: Callable[[int], Image.Image], count: int) -> np.ndarray:
-    """Bands of about equally many images, in pixels."""
+    """Label each image with one of a few bands of height, which hold about equally many."""
     heights = np.array([image(row).height for row in range(count)])
     bands = np.searchsorted(np.quantile(heights, np.arange(1, HEIGHT_BANDS) / HEIGHT_BANDS), heights)
     texts = np.empty(count, object)

@@ -9,7 +9,6 @@ from typing import Protocol
 import numpy as np
 
 from attrbank.core.errors import AttrbankError, needs_extra
-from attrbank.core.log import log
 from attrbank.core.text import is_url
 from attrbank.execution.workers import has_nvidia_card
 from attrbank.inference.bundle import ONNX, ONNX_DATA, Bundle
@@ -23,12 +22,12 @@ class Needs:
     """What a caller asks of an engine."""
 
     engine: str = "auto"
-    baseline: bool = True  # the second array of `logits`, which only figures use
+    baseline: bool = True  # the second array of `logits`, which only `evaluate` uses
     streams: bool = False  # many batches follow, so images a second count for more than the time of one
 
 
 class Engine(Protocol):
-    """Runs one bundle."""
+    """Runs one bundle on batches of pixels."""
 
     name: str
     description: str
@@ -36,26 +35,28 @@ class Engine(Protocol):
     lanes: int  # how many threads should call `logits` at once
 
     def logits(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """From uint8 (images, height, width, 3): the heads' logits, and those of their natural-rate baseline."""
-        ...
+        """Return the heads' logits and their natural-rate baseline's for uint8 (images, height, width, 3)."""
 
 
 def open_engine(bundle: Bundle, run: RunSettings, needs: Needs) -> Engine:
-    """`auto` takes the graph wherever it can do what is asked, unless torch has a GPU."""
+    """Open an engine. `auto` takes the graph wherever it can do what is asked, unless torch has a GPU."""
     if needs.engine not in ENGINES:
         raise AttrbankError(f"The engine cannot be {needs.engine!r}: expected {', '.join(ENGINES)}.")
-    if needs.engine == "torch" or (needs.engine == "auto" and run.device == "auto" and _torch_has_a_gpu()):
+    is_automatic = needs.engine == run.device == "auto"
+    if needs.engine == "torch" or (is_automatic and _torch_has_a_gpu()):
         return _open_torch(bundle, run)
     obstacle = _obstacle_to_graph(bundle, run)
     if not obstacle:
-        engine, has_baseline = _open_onnx(bundle, needs)
-        if has_baseline or not needs.baseline:
-            if needs.engine == "auto" and run.device == "auto" and has_nvidia_card() and find_spec("torch"):
+        from attrbank.inference.engines.onnx_engine import OnnxEngine
+
+        engine = OnnxEngine.of_export(bundle, needs.streams)
+        if engine.has_baseline or not needs.baseline:
+            if is_automatic and has_nvidia_card() and find_spec("torch"):
                 from attrbank.network.device import warn_of_unusable_card
 
                 warn_of_unusable_card()
             return engine
-        obstacle = "its graph is too old to give the baseline that figures stand beside. Export it again with --onnx"
+        obstacle = "its graph is too old to compute the baselines. Export it again with --onnx"
     if needs.engine == "onnx":
         raise AttrbankError(f"ONNX Runtime cannot run this model: {obstacle}.")
     if not find_spec("torch"):
@@ -93,19 +94,6 @@ def _torch_has_a_gpu() -> bool:
     import torch
 
     return torch.cuda.is_available() or torch.backends.mps.is_available()
-
-
-def _open_onnx(bundle: Bundle, needs: Needs) -> tuple[Engine, bool]:
-    from attrbank.inference.engines.onnx_engine import OnnxEngine
-
-    export = bundle.model
-    if ONNX_DATA in export.manifest.files:
-        export.checked_path(ONNX_DATA)
-    graph = export.read(ONNX) if is_url(export.location) else export.checked_path(ONNX)
-    engine = OnnxEngine(graph, bundle.meta.int8, needs.streams)
-    if bundle.meta.int8:
-        log.info("Running the int8 graph, whose answers differ a little from those in float32.")
-    return engine, engine.has_baseline
 
 
 def _open_torch(bundle: Bundle, run: RunSettings) -> Engine:

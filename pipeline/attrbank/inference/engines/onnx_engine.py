@@ -7,7 +7,10 @@ import numpy as np
 import onnxruntime
 
 from attrbank.core.errors import AttrbankError
+from attrbank.core.log import log
+from attrbank.core.text import is_url
 from attrbank.execution.workers import usable_cores
+from attrbank.inference.bundle import ONNX, ONNX_DATA, Bundle
 
 BASELINE = "baseline_logits"
 # Batches side by side keep cores busier than one batch spread over them. Each lane holds its own activations.
@@ -36,13 +39,21 @@ class OnnxEngine:
             ) from error
         self.has_baseline = BASELINE in {output.name for output in self.session.get_outputs()}
 
+    @classmethod
+    def of_export(cls, bundle: Bundle, streams: bool) -> "OnnxEngine":
+        """Load an export's graph, after checking its files' digests."""
+        export = bundle.model
+        if ONNX_DATA in export.manifest.files:
+            export.checked_path(ONNX_DATA)
+        if bundle.meta.int8:
+            log.info("Running the int8 graph, whose answers differ a little from those in float32.")
+        graph = export.read(ONNX) if is_url(export.location) else export.checked_path(ONNX)
+        return cls(graph, bundle.meta.int8, streams)
+
     def logits(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The baseline is NaN from a graph of the first release, which has none."""
-        if self.has_baseline:
-            logits, baseline = self.session.run(["logits", BASELINE], {"images": pixels})
-            return logits, baseline
-        (logits,) = self.session.run(["logits"], {"images": pixels})
-        return logits, np.full_like(logits, np.nan)
+        """Run the graph. The baseline is NaN from a graph of the first release, which has none."""
+        outputs = self.session.run(["logits", BASELINE] if self.has_baseline else ["logits"], {"images": pixels})
+        return outputs[0], outputs[1] if self.has_baseline else np.full_like(outputs[0], np.nan)
 
 
 def _threads() -> int:

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from attrbank.data.windows import CHANNELS, window_histograms
 from attrbank.heads.classifiers import Linear, restore_classifier
-from attrbank.inference.bundle import Bundle, Part
+from attrbank.inference.bundle import Bundle
 from attrbank.network.batches import upload
 from attrbank.network.device import accelerated, choose_device, describe_device, device_advice
 from attrbank.network.factory import load_network
@@ -20,10 +20,7 @@ class Predictor(nn.Module):
     def __init__(self, bundle: Bundle) -> None:
         super().__init__()
         self.network = load_network(bundle.model)
-        parts = enumerate(bundle.meta.parts)
-        self.heads = nn.ModuleList(
-            _Head(part, bundle.tensors_of(index), bundle.spec.attributes) for index, part in parts
-        )
+        self.heads = nn.ModuleList(_Head(bundle, index) for index in range(len(bundle.meta.parts)))
         windows = [part.windows for part in bundle.meta.parts if part.windows]
         self.layers = sorted({meta.layer for meta in windows if meta.source == "backbone"})
         self.requires_grad_(False).eval()
@@ -39,14 +36,14 @@ class Predictor(nn.Module):
 class _Head(nn.Module):
     """A head of any kind, with its tensors as buffers so that they follow the device."""
 
-    def __init__(self, part: Part, tensors: dict[str, np.ndarray], network_attributes: list[str]) -> None:
+    def __init__(self, bundle: Bundle, index: int) -> None:
         super().__init__()
-        self.part, self.arrays = part, tensors
-        for name, values in tensors.items():
+        self.part, self.arrays = bundle.meta.parts[index], bundle.tensors_of(index)
+        for name, values in self.arrays.items():
             self.register_buffer(name, torch.tensor(values))
         self.rows: list[int] | slice = slice(None)  # all of them, in order, need no copy
-        if "baseline" not in tensors and part.attributes != network_attributes:
-            self.rows = [network_attributes.index(name) for name in part.attributes]
+        if "baseline" not in self.arrays and self.part.attributes != bundle.spec.attributes:
+            self.rows = [bundle.spec.attributes.index(name) for name in self.part.attributes]
 
     def forward(
         self, pixels: Tensor, pooled: Tensor, maps: dict[int, Tensor], features: Tensor, stage1: Tensor
@@ -69,8 +66,8 @@ class _Head(nn.Module):
         boxes = np.array(windows.boxes, np.float32)
         if windows.source == "histograms":
             codebooks = {name: self.arrays[f"codebook_{name}"] for name in CHANNELS}
-            described = [window_histograms(image, boxes, codebooks).ravel() for image in pixels.cpu().numpy()]
-            return torch.from_numpy(np.stack(described)).to(pixels.device)
+            histograms = [window_histograms(image, boxes, codebooks).ravel() for image in pixels.cpu().numpy()]
+            return torch.from_numpy(np.stack(histograms)).to(pixels.device)
         return pooled_windows(maps[windows.layer], boxes).flatten(1)
 
 

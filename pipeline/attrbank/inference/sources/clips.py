@@ -34,7 +34,7 @@ def with_videos(frames: list[Frame], track: str | None, value: Callable[[str, Cr
         assert isinstance(frame.source, Path)
         for crop in frame.crops:
             seen = _Sighting(frame.source, crop, crop.columns.get(track or "", ""), value(frame.name, crop))
-            cells = {name: key for name in _video_columns(tuple(crop.columns)) if (key := _key(crop.columns[name]))}
+            cells = {name: key for name in _video_columns(tuple(crop.columns)) if (key := id_of(crop.columns[name]))}
             if all(plain_name(name).startswith("cam") for name in cells):  # a camera makes many videos
                 scopes[(crop.table, *cells.values())].append(seen)
             else:
@@ -53,7 +53,8 @@ def _video_columns(names: tuple[str, ...]) -> list[str]:
 
 
 @lru_cache(maxsize=4096)
-def _key(cell: str) -> str:
+def id_of(cell: str) -> str:
+    """Spell an id alike whether a spreadsheet wrote 7, 007 or 7.0. Letter case counts, as in generated ids."""
     return key if (key := canonical_key(cell)).isdecimal() else cell
 
 
@@ -76,7 +77,7 @@ def _check_named(videos: dict[tuple[str, ...], list[_Sighting]]) -> None:
 
 
 def _video_folders(sightings: list[_Sighting]) -> list[tuple[str, ...]]:
-    """The shortest starts of the paths that part the videos. Raises if a track may or may not lie in two of them."""
+    """Return the shortest starts of the paths that separate the videos. Raise if a track may lie in two."""
     folders = _folders(sightings)
     lengths = Counter(zip(folders, (seen.track for seen in sightings), strict=True))
     # What no two folders of one video hold: the same frame of a track, or the same whole frame.
@@ -84,22 +85,19 @@ def _video_folders(sightings: list[_Sighting]) -> list[tuple[str, ...]]:
     for seen, folder in zip(sightings, folders, strict=True):
         if seen.crop.frame is not None or seen.crop.box or lengths[folder, seen.track] > 1:
             name = "/".join(seen.path.parts[len(folder) :])
-            moments["" if seen.crop.box else seen.track, name if seen.crop.frame is None else seen.crop.frame].add(
-                folder
-            )
+            moment = name if seen.crop.frame is None else seen.crop.frame
+            moments["" if seen.crop.box else seen.track, moment].add(folder)
     labels = {folder: _LABEL.findall("/".join(folder)) for folder in set(folders)}
     for depth in range(max(map(len, labels)) + 1):
         first: dict[tuple[str, ...], list[str]] = {}
-        if all(first.setdefault(folder[:depth], label) == label for folder, label in labels.items()) and all(
-            len({folder[:depth] for folder in shared}) == len(shared) for shared in moments.values()
-        ):
+        parts_labels = all(first.setdefault(folder[:depth], label) == label for folder, label in labels.items())
+        if parts_labels and all(len({folder[:depth] for folder in each}) == len(each) for each in moments.values()):
             break
     places: dict[tuple[object, ...], tuple[object, Path]] = {}
     for seen, folder in zip(sightings, folders, strict=True):
         # A label counts in a file's name only before another number, since seq_0001.png may be a frame.
-        claims: list[tuple[int | None, object]] = [
-            (None, (folder, _LABEL.findall(re.sub(r"\d+\D*$", "", seen.path.stem))))
-        ]
+        label = _LABEL.findall(re.sub(r"\d+\D*$", "", seen.path.stem))
+        claims: list[tuple[int | None, object]] = [(None, (folder, label))]
         if seen.track and seen.crop.frame is not None:
             claims.append((seen.crop.frame, seen.path))
         for frame, place in claims:
@@ -113,7 +111,7 @@ def _video_folders(sightings: list[_Sighting]) -> list[tuple[str, ...]]:
 
 
 def _folders(sightings: list[_Sighting]) -> list[tuple[str, ...]]:
-    """Each image's folder, or the one above where that holds the crops of one frame."""
+    """Return each image's folder, or the one above where that holds the crops of one frame."""
     within = defaultdict[Path, list[_Sighting]](list)
     for seen in sightings:
         within[seen.path.parent].append(seen)

@@ -63,14 +63,13 @@ class Inputs:
 
 
 def files_of(path: Path, settings: DataSettings, has_boxes: bool, wants_videos: bool) -> Inputs:
-    """A frame for each file, a video too. A folder's videos count only if the caller `wants_videos`."""
+    """List a frame for each file that a path names, videos too. A folder's count only if the caller `wants_videos`."""
     suffix = path.suffix.lower() if path.is_file() else ""
     if path.is_dir():
         frames = _folder(path, has_boxes, wants_videos)
         if (first := next(frames, None)) is None:
-            raise AttrbankError(
-                f"There are no {'images or videos' if wants_videos else 'images'} in {path} or below it."
-            )
+            kinds = "images or videos" if wants_videos else "images"
+            raise AttrbankError(f"There are no {kinds} in {path} or below it.")
         return Inputs(chain([first], frames))
     if suffix in TABLE_SUFFIXES:
         return _table(path, settings, has_boxes)
@@ -81,7 +80,7 @@ def files_of(path: Path, settings: DataSettings, has_boxes: bool, wants_videos: 
 
 
 def _folder(folder: Path, has_boxes: bool, wants_videos: bool) -> Iterator[Frame]:
-    """Images in formats that are not read are given too, so that each is reported as skipped."""
+    """Yield a folder's images, with those in formats that are not read, so that each is reported as skipped."""
     others = Counter[str]()
     for path in files_under(folder):
         if is_image_name(path.name) or is_unread_image_name(path.name) or (wants_videos and is_video_name(path.name)):
@@ -114,8 +113,8 @@ def _table(file: Path, settings: DataSettings, has_boxes: bool) -> Inputs:
     if not has_boxes:
         _refuse_boxes(sheet, settings)
     numbers = frame_numbers(sheet, frame) if frame else None
-    taken = {image.name, "", FRAME if frame and frame.name == FRAME else ""}
     table = str(file)
+    taken = {image.name, "", FRAME if frame and frame.name == FRAME else ""}
     carried = [column for column in sheet.columns if column.name not in taken]
 
     def frames() -> Iterator[Frame]:
@@ -131,7 +130,7 @@ def _table(file: Path, settings: DataSettings, has_boxes: bool) -> Inputs:
 
 
 def _refuse_boxes(sheet: Sheet, settings: DataSettings) -> None:
-    """Its images may be whole frames, or crops that were cut by these boxes."""
+    """Refuse a table with boxes: its images may be whole frames, or crops that these boxes cut."""
     if box := find_box_columns(sheet, replace(settings, box_format="corners")):
         names = [column.name for column in box.columns]
         raise AttrbankError(

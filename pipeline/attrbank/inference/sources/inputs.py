@@ -1,8 +1,11 @@
-"""From the paths that `predict` is given to frames with their crops."""
+"""From the paths that `predict` is given, and any file of boxes, to frames with their crops."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import chain
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -10,19 +13,198 @@ import numpy as np
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
 from attrbank.data.paths import PathIndex
-from attrbank.inference.sources.boxes import Boxes, boxed_frames, boxed_images, counted_on, whole_frames
+from attrbank.data.tables.box_rows import BoxRows, read_box_rows
+from attrbank.data.tables.columns import FRAME_NAMES, canonical_key
+from attrbank.data.tables.sheets import plain_name
+from attrbank.inference.columns import FRAME
+from attrbank.inference.sources.clips import VIDEO_COLUMN
 from attrbank.inference.sources.files import Crop, Frame, Inputs, Unread, files_of
-from attrbank.inference.sources.video import is_video_name
+from attrbank.inference.sources.video import UnreadableVideo, count_frames, is_video_name, video_frames
 from attrbank.settings.schema import DataSettings
+
+
+@dataclass(frozen=True)
+class _Boxes:
+    file: Path
+    edges: np.ndarray  # (boxes, 4)
+    files: list[str] | None  # each box's image or video
+    frames: np.ndarray | None  # each box's frame, as written
+    first_frame: int | None  # what the file calls a video's first frame, where that is known
+    columns: dict[str, list[str]]
+
+    @classmethod
+    def read(cls, file: Path, settings: DataSettings, first_frame: int | None) -> "_Boxes":
+        rows = read_box_rows(file, settings)
+        columns = dict(rows.columns)
+        files = rows.images or _take_videos(file, columns)
+        if rows.frames is None:
+            return cls(file, rows.boxes, files, None, None, columns)
+        frames, by_format = _as_written(file, rows)
+        if first_frame is not None and frames.min() < first_frame:
+            raise AttrbankError(f"{file} has boxes in frame {frames.min()}, so its first frame is not {first_frame}.")
+        if np.array_equal(frames, _whole_numbers(columns.get(FRAME, []))):
+            del columns[FRAME]  # the output has it in any case
+        if first_frame is None:
+            first_frame = 0 if by_format is None and frames.min() == 0 else by_format
+        return cls(file, rows.boxes, files, frames, first_frame, columns)
+
+    def unknown_start(self) -> AttrbankError:
+        return AttrbankError(
+            f"{self.file} has no box in frame 0, so it may count frames from 0 or from 1. "
+            "Say which with --first-frame 0 or --first-frame 1."
+        )
+
+    def crops(self, rows: np.ndarray) -> list[Crop]:
+        frames = [None] * len(rows) if self.frames is None else self.frames[rows].tolist()
+        return [
+            Crop(tuple(box), frame, {name: cells[row] for name, cells in self.columns.items()})
+            # Rounding takes off the noise that adding a width to a left edge leaves.
+            for row, box, frame in zip(rows.tolist(), self.edges[rows].round(9).tolist(), frames, strict=True)
+        ]
+
+    def by_file(self) -> dict[str, np.ndarray]:
+        """Return the rows of each file, in order of first mention."""
+        rows = defaultdict(list)
+        for row, name in enumerate(self.files or ()):
+            rows[name].append(row)
+        return {name: np.array(own) for name, own in rows.items()}
+
+    def by_frame(self, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+        """Yield each frame's number and rows in order of time, though the file may be in order of track."""
+        assert self.frames is not None
+        rows = rows[np.argsort(self.frames[rows], kind="stable")]
+        numbers, starts = np.unique(self.frames[rows], return_index=True)
+        for number, (start, stop) in zip(numbers.tolist(), pairwise([*starts, len(rows)]), strict=True):
+            yield number, rows[start:stop]
+
+
+def _as_written(file: Path, rows: BoxRows) -> tuple[np.ndarray, int | None]:
+    """Return the frames' numbers as the file has them, and its first frame where its format fixes that."""
+    assert rows.frames is not None
+    cells = (cells[0] for name, cells in rows.columns.items() if plain_name(name) in FRAME_NAMES)
+    if next(map(canonical_key, cells), None) == str(rows.frames[0] + 1):  # MOTChallenge
+        return rows.frames + 1, 1
+    return rows.frames, 0 if file.suffix.lower() == ".xml" else None
+
+
+def _whole_numbers(cells: list[str]) -> np.ndarray:
+    keys = {cell: canonical_key(cell) for cell in set(cells)}
+    return np.fromiter((int(keys[cell]) if keys[cell].isdecimal() else -1 for cell in cells), np.int64)
+
+
+def _take_videos(file: Path, columns: dict[str, list[str]]) -> list[str] | None:
+    """Remove from `columns` the one that names each box's video, and return it."""
+    for name, cells in columns.items():
+        if all(map(is_video_name, cells)):
+            return [cell.replace("\\", "/") for cell in columns.pop(name)]
+    for name, cells in columns.items():
+        if VIDEO_COLUMN.fullmatch(plain_name(name)) and len(set(cells)) > 1:
+            raise AttrbankError(
+                f"{file} has boxes of {len(set(cells)):,} videos, going by its column {name!r}. "
+                "Write each video's file name there, extension included, or make a file of boxes for each."
+            )
+    return None
+
+
+def _with_first_frame(videos: Iterable[tuple[Frame, np.ndarray]], boxes: _Boxes) -> _Boxes:
+    """Return the boxes with their first frame known. A number as high as its video is long counts from 1."""
+    assert boxes.frames is not None
+    if boxes.first_frame is not None:
+        return boxes
+    for video, rows in videos:
+        assert isinstance(video.source, Path)
+        if count_frames(video.source) == boxes.frames[rows].max():
+            return replace(boxes, first_frame=1)
+    raise boxes.unknown_start()
+
+
+def _boxed_frames(video: Frame, boxes: _Boxes, rows: np.ndarray) -> Iterator[Frame]:
+    """Yield the frames of a video that have one of these boxes, reading no further than the last."""
+    assert isinstance(video.source, Path) and boxes.first_frame is not None
+    left, count = len(rows), 0
+    try:
+        with closing(video_frames(video.source)) as frames:
+            for number, in_frame in boxes.by_frame(rows):
+                for frame in frames:
+                    count += 1
+                    if boxes.first_frame + frame.index == number:
+                        yield Frame(video.name, frame, boxes.crops(in_frame))
+                        left -= len(in_frame)
+                        break
+                else:
+                    reason = f"it ends after {count:,} frames, so it is cut off or the boxes are another's"
+                    raise UnreadableVideo(reason)
+    except UnreadableVideo as error:
+        yield Frame(video.name, Unread(f"{error}. {left:,} of its {len(rows):,} boxes have no answer"))
+
+
+def _boxed_images(images: list[Frame], boxes: _Boxes) -> Iterator[Frame]:
+    """Yield the images that have a box, of those that are one video's frames."""
+    by_number = _numbered(images, boxes)
+    missing = []
+    for number, rows in boxes.by_frame(np.arange(len(boxes.edges))):
+        if number in by_number:
+            yield replace(by_number[number], crops=[replace(crop, video=str(boxes.file)) for crop in boxes.crops(rows)])
+        else:
+            missing.append((number, len(rows)))
+    if missing:
+        lost = sum(count for _, count in missing)
+        reason = f"{len(missing):,} of its frames have no image, the first being {missing[0][0]}"
+        yield Frame(str(boxes.file), Unread(f"{reason}. {lost:,} boxes have no answer"))
+
+
+def _numbered(images: list[Frame], boxes: _Boxes) -> dict[int, Frame]:
+    """Key images by the boxes' frame numbers. Names are trusted over order, so a missing file shifts nothing."""
+    digits = [re.findall(r"\d+", Path(image.name).stem) for image in images]
+    if not all(digits):
+        unnumbered = images[digits.index([])].name
+        raise AttrbankError(
+            f"{boxes.file} knows frames by number, and {unnumbered} has none in its name. "
+            "Name the video, or a folder that holds its numbered frames alone."
+        )
+    by_number: dict[int, Frame] = {}
+    for image, number in zip(images, _counters(digits), strict=True):
+        if (other := by_number.setdefault(number, image)) is not image:
+            raise AttrbankError(
+                f"{other.name} and {image.name} could each be frame {number}. Name the folder of one video's frames."
+            )
+    lowest, shift = min(by_number), 0
+    # Names from 0 or 1 start at the video's start, whichever the boxes count from. Any others are frames' numbers.
+    if lowest <= 1:
+        if (first := boxes.first_frame) is None:
+            first = _first_frame({number - lowest for number in by_number}, boxes)
+        shift = first - lowest
+    log.info(f"Taking {by_number[lowest].name} as frame {lowest + shift} of {boxes.file.name}.")
+    return {number + shift: image for number, image in by_number.items()}
+
+
+def _first_frame(indices: set[int], boxes: _Boxes) -> int:
+    """Return the one first frame that fits the images at these `indices` from 0. A gap or two is no evidence."""
+    assert boxes.frames is not None
+    frames = set(boxes.frames.tolist())
+    if max(frames) == max(indices) + 1:
+        return 1
+    for first in (0, 1):  # as where every tenth frame was kept
+        if len(frames) > 2 and all(frame - first in indices and frame - 1 + first not in indices for frame in frames):
+            return first
+    raise boxes.unknown_start()
+
+
+def _counters(digits: list[list[str]]) -> list[int]:
+    """Return each name's last number, or an earlier one where that is all that changes, as in 0007_cam2.png."""
+    for place in range(-1, -min(map(len, digits)) - 1, -1):
+        if len(digits) == 1 or len({numbers[place] for numbers in digits}) > 1:
+            return [int(numbers[place]) for numbers in digits]
+    return [int(numbers[-1]) for numbers in digits]
 
 
 def open_inputs(
     paths: Sequence[Path], box_file: Path | None, settings: DataSettings, first_frame: int | None = None
 ) -> Inputs:
-    """Inputs that hold nothing to predict for are refused at once."""
+    """Open paths as a stream of frames. Inputs that hold nothing to predict for are refused at once."""
     if not paths and not box_file:
         raise AttrbankError("Name what to predict for: images, folders, list files, tables or videos.")
-    boxes = Boxes.read(box_file, settings, first_frame) if box_file else None
+    boxes = _Boxes.read(box_file, settings, first_frame) if box_file else None
     names_videos = bool(boxes and boxes.files and any(map(is_video_name, set(boxes.files))))
     listed = [files_of(path, settings, bool(boxes), names_videos) for path in paths]
     files = chain.from_iterable(each.frames for each in listed)
@@ -42,14 +224,20 @@ def open_inputs(
 
 
 def _without_boxes(files: Iterator[Frame], first_frame: int) -> Iterator[Frame]:
+    """Yield each image, and every frame of each video."""
     for file in files:
-        yield from (
-            whole_frames(file, first_frame) if is_video_name(file.name) and isinstance(file.source, Path) else [file]
-        )
+        if not (is_video_name(file.name) and isinstance(file.source, Path)):
+            yield file
+            continue
+        try:
+            for frame in video_frames(file.source):
+                yield Frame(file.name, frame, [replace(crop, frame=first_frame + frame.index) for crop in file.crops])
+        except UnreadableVideo as error:
+            yield Frame(file.name, Unread(str(error)))
 
 
-def _by_number(files: list[Frame], boxes: Boxes) -> Iterator[Frame]:
-    """For boxes that name no file, and so are those of one video."""
+def _by_number(files: list[Frame], boxes: _Boxes) -> Iterator[Frame]:
+    """Lay boxes that name no file on one video, or on its frames as images."""
     videos = [file for file in files if is_video_name(file.name)]
     if not files or (videos and len(files) > 1):
         raise AttrbankError(
@@ -57,25 +245,25 @@ def _by_number(files: list[Frame], boxes: Boxes) -> Iterator[Frame]:
         )
     if videos:
         rows = np.arange(len(boxes.edges))
-        frames = boxed_frames(videos[0], counted_on([(videos[0], rows)], boxes), rows)
+        frames = _boxed_frames(videos[0], _with_first_frame([(videos[0], rows)], boxes), rows)
     else:
-        frames = boxed_images(files, boxes)
+        frames = _boxed_images(files, boxes)
     cells = {file.name: file for file in files if file.crops[0].columns}
     return (_with_cells(frame, cells.get(frame.name)) for frame in frames)
 
 
-def _by_name(files: Iterator[Frame] | None, boxes: Boxes) -> Iterator[Frame]:
-    """With no `files`, the names are paths from the folder of the boxes."""
+def _by_name(files: Iterator[Frame] | None, boxes: _Boxes) -> Iterator[Frame]:
+    """Lay boxes on the files that they name. With no `files`, names are paths from the folder of the boxes."""
     rows_of = boxes.by_file()
     beside = ((Frame(name, boxes.file.parent / name), name) for name in rows_of)
     named = list(beside if files is None else _matched(files, list(rows_of)))
     if videos := [(file, rows_of[name]) for file, name in named if is_video_name(file.name)]:
         if boxes.frames is None:
             raise AttrbankError(f"{videos[0][0].name} is a video, so {boxes.file} needs a column called frame.")
-        boxes = counted_on(videos, boxes)
+        boxes = _with_first_frame(videos, boxes)
     for file, name in named:
         if is_video_name(file.name):
-            yield from (_with_cells(frame, file) for frame in boxed_frames(file, boxes, rows_of[name]))
+            yield from (_with_cells(frame, file) for frame in _boxed_frames(file, boxes, rows_of[name]))
         else:
             yield _with_cells(replace(file, crops=boxes.crops(rows_of[name])), file)
     found = {name for _, name in named}
@@ -84,24 +272,18 @@ def _by_name(files: Iterator[Frame] | None, boxes: Boxes) -> Iterator[Frame]:
 
 
 def _with_cells(frame: Frame, listed: Frame | None) -> Frame:
-    """With the cells that a table among the inputs has for its file."""
+    """Add the cells that a table among the inputs has for a frame's file."""
     if listed is None or listed.crops[0] == Crop():
         return frame
-    own = listed.crops[0]
-    crops = [
-        replace(
-            crop,
-            frame=own.frame if crop.frame is None else crop.frame,
-            columns={**crop.columns, **own.columns},
-            table=own.table,
-        )
-        for crop in frame.crops
-    ]
+    own, crops = listed.crops[0], []
+    for crop in frame.crops:
+        number = own.frame if crop.frame is None else crop.frame
+        crops.append(replace(crop, frame=number, columns={**crop.columns, **own.columns}, table=own.table))
     return replace(frame, crops=crops)
 
 
 def _matched(files: Iterator[Frame], names: list[str]) -> Iterator[tuple[Frame, str]]:
-    """Each file with the name that its boxes know it by, which may lack folders or the extension."""
+    """Pair each file with the name that its boxes know it by, which may lack folders or the extension."""
     index, used, without = PathIndex(names), dict[int, Path](), 0
     for file in files:
         assert isinstance(file.source, Path)

@@ -31,13 +31,13 @@ _CONTAINERS = "mov,avi,matroska,asf,flv,ogg,mxf,dhav,mpeg,mpegts,mpegvideo,m4v,h
 _SLACK_SECONDS = 0.25  # by which a whole file may end before the length in its header
 _START_CODE_CODECS = ("h264", "hevc", "mpeg4", "mpeg2video")  # in which zeros run on only up to a start code
 _ZEROED = re.compile(bytes(64) + rb"[^\x00\x01]")
-_UNFOLLOWED = ("mpeg", "dhav", "ogg", "asf")  # containers whose chunks `sound_bytes` does not follow
+_UNFOLLOWED = ("mpeg", "dhav", "ogg", "asf")  # containers whose chunks `_intact_bytes` does not follow
 _SILENT_DECODERS = ("hevc", "mjpeg")  # which mark no frame as corrupt
 _B_FRAME, _MOST_B_FRAMES = 3, 16
 
 
-def sound_bytes(path: Path) -> float:
-    """The offset of the last chunk before the chain breaks, since the damage may start within it, or else infinity."""
+def _intact_bytes(path: Path) -> float:
+    """Return the offset of the last chunk before the chain breaks, since damage may start in it, or infinity."""
     size = path.stat().st_size
     step: Callable[[bytes], int]
     with path.open("rb") as file:
@@ -62,7 +62,7 @@ def sound_bytes(path: Path) -> float:
 
 
 def _avi_step(head: bytes) -> int:
-    """The distance to the next chunk, or 0 if this is none. Not every writer pads chunks of odd length."""
+    """Return the distance to the next chunk, or 0 if this is none. Not every writer pads chunks of odd length."""
     if not (chunk := _AVI_CHUNK.match(head)):
         return 0
     is_entered = chunk[1] == b"RIFF" or (chunk[1] == b"LIST" and head.startswith((b"movi", b"rec "), chunk.end()))
@@ -97,22 +97,23 @@ class VideoFrame:
     file: Path
 
     def image(self) -> Image.Image:
-        """Upright RGB pixels. This costs more than decoding did, so frames that nobody asks for are spared it."""
+        """Convert to upright RGB. This costs more than decoding did, so it is done on demand."""
         image = Image.fromarray(self.decoded.to_ndarray(format="rgb24"))
         return image.rotate(self.decoded.rotation, expand=True) if self.decoded.rotation else image
 
 
 def is_video_name(name: str) -> bool:
+    """Return whether a file name has a video's extension."""
     return name.lower().endswith(VIDEO_SUFFIXES)
 
 
 def video_frames(path: Path) -> Generator[VideoFrame, None, None]:
-    """Raises UnreadableVideo where the file is cut off or damaged, since later frames' numbers would be wrong."""
+    """Yield a video's frames. Raise UnreadableVideo at any damage, since later frames' numbers would be wrong."""
     count, start = 0, None
     try:
-        with _opened(path) as (container, stream):
-            for frame in _decoded(stream, _packets(path, container, stream)):
-                # Not `frame.time`: in older PyAV, the frames that a flush gives have no time base.
+        with _open(path) as (container, stream):
+            for frame in _decode(stream, _packets(path, container, stream)):
+                # Not `frame.time`: in older PyAV, the frames that a flush returns have no time base.
                 time = count / _rate(stream) if frame.pts is None else float(frame.pts * (stream.time_base or 0))
                 start = time if start is None else start
                 yield VideoFrame(count, round(time - start, 3), frame, path)
@@ -128,14 +129,14 @@ def video_frames(path: Path) -> Generator[VideoFrame, None, None]:
 
 def count_frames(path: Path) -> int | None:
     """Count without decoding. Returns None for a video that is cut off or damaged."""
-    with suppress(EOFError, UnreadableVideo), _opened(path) as (container, stream):
+    with suppress(EOFError, UnreadableVideo), _open(path) as (container, stream):
         return sum(not packet.is_discard for packet in _packets(path, container, stream))
     return None
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
-    """The container and its video stream. FFmpeg's errors become EOFError."""
+def _open(path: Path) -> Iterator[tuple[Any, Any]]:
+    """Open the container and its video stream. FFmpeg's errors become EOFError."""
     with needs_extra("Reading video", "video"):
         import av
     try:
@@ -151,8 +152,8 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
         raise EOFError(error.strerror or error) from error
 
 
-def _decoded(stream: Any, packets: Iterator[Any]) -> Iterator[Any]:
-    """The frames before the first corrupt one. After an error nothing is flushed: it may lie beyond missing frames."""
+def _decode(stream: Any, packets: Iterator[Any]) -> Iterator[Any]:
+    """Yield frames up to the first corrupt one. After an error nothing is flushed: it may lie beyond a gap."""
     held = deque[Any]()  # B-frames are predicted from a later frame, so they wait until that proves sound
     if stream.codec_context.name in _SILENT_DECODERS:  # a recording may start between key frames, which is no damage
         packets = dropwhile(lambda packet: not packet.is_keyframe, packets)
@@ -167,8 +168,8 @@ def _decoded(stream: Any, packets: Iterator[Any]) -> Iterator[Any]:
 
 
 def _packets(path: Path, container: Any, stream: Any) -> Iterator[Any]:
-    """The video's packets, each once the next has shown that no hole starts within it."""
-    sound, count, reached, held = sound_bytes(path), 0, 0.0, None
+    """Yield the video's packets, each once the next has shown that no hole starts within it."""
+    sound, count, reached, held = _intact_bytes(path), 0, 0.0, None
     for packet in container.demux():
         if not packet.size:
             continue
@@ -181,7 +182,7 @@ def _packets(path: Path, container: Any, stream: Any) -> Iterator[Any]:
         if held is not None:
             yield held
         count, held = count + 1, packet
-    if promise := _broken_promise(container, stream, count, reached):
+    if promise := _declared_length(container, stream, count, reached):
         raise EOFError(f"its header promises {promise}")
     if sound < math.inf and not stream.frames:  # with a count in the header, only an index was lost
         raise EOFError("its end is incomplete")
@@ -190,7 +191,7 @@ def _packets(path: Path, container: Any, stream: Any) -> Iterator[Any]:
 
 
 def _has_hole(path: Path, container: Any, before: Any, packet: Any) -> bool:
-    """Whether zeros stand in for data, which a decoder may turn into a picture without complaint."""
+    """Return whether zeros stand in for data, which a decoder may turn into a picture without complaint."""
     if packet.stream.codec_context.name in _START_CODE_CODECS and _ZEROED.search(bytes(packet)):
         return True
     if container.format.name in ("mjpeg", "jpeg_pipe"):  # the parser joins the pictures at both ends of a hole
@@ -205,8 +206,8 @@ def _has_hole(path: Path, container: Any, before: Any, packet: Any) -> bool:
         return bytes(4096) in file.read(min(max(packet.pos - before.pos, 0), 2**24))
 
 
-def _broken_promise(container: Any, stream: Any, packets: int, reached: float) -> str | None:
-    """What the header says of the video's length, if the file holds less."""
+def _declared_length(container: Any, stream: Any, packets: int, reached: float) -> str | None:
+    """Return the length that the header declares, if the file holds less."""
     rate = _rate(stream)
     if stream.frames:  # which counts the empty frames of an AVI too, so the time must fall short as well
         is_short = packets < stream.frames and reached < (stream.frames - 0.5) / rate

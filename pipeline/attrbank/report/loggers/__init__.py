@@ -1,1 +1,1 @@
-"""Experiment trackers: one file each, listed in tracking.py."""
+"""Experiment trackers."""
