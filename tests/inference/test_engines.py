@@ -13,7 +13,7 @@ from msgspec.structs import replace as with_fields
 import attrbank
 from attrbank.evaluation.operating import fit_operating_point, no_better_than_chance
 from attrbank.execution.threads import batched, in_order
-from attrbank.inference import graph, quantise
+from attrbank.inference import graph
 from attrbank.inference.bundle import Bundle
 from attrbank.inference.graph import write_float32
 from attrbank.inference.model import open_export
@@ -128,10 +128,10 @@ def test_large_weights_are_found_for_quantising():
             return self.predictor.network.backbone(tokens)
 
     module, tokens = Wide().eval(), torch.rand(1, 2, 1024)
-    with graph.quiet("torch.onnx"):
+    with graph._quiet("torch.onnx"):
         model = torch.onnx.export(module, (tokens,), dynamo=True, verbose=False).model_proto
-    quantise._fold_transposes(model)
-    assert list(quantise._layers_by_node(model).values()) == ["0"]
+    graph._fold_transposes(model)
+    assert list(graph._layers_by_node(model).values()) == ["0"]
     (found,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"tokens": tokens.numpy()})
     assert found == pytest.approx(module(tokens).detach().numpy(), abs=1e-4)
 
@@ -156,9 +156,9 @@ def test_an_uneven_layer_is_equalised_or_else_stays_float(exported, monkeypatch)
     pixels = np.random.default_rng(0).integers(256, size=(8, 32, 16, 3), dtype=np.uint8)
     before = network(torch.from_numpy(pixels))
     with monkeypatch.context() as patch:
-        patch.setattr(quantise, "WORTH_EQUALISING", np.inf)
-        assert not quantise._prepare_for_int8(network, pixels)["blocks.0.mlp.fc1"]
-    assert quantise._prepare_for_int8(network, pixels)["blocks.0.mlp.fc1"]
+        patch.setattr(graph, "WORTH_EQUALISING", np.inf)
+        assert not graph._prepare_for_int8(network, pixels)["blocks.0.mlp.fc1"]
+    assert graph._prepare_for_int8(network, pixels)["blocks.0.mlp.fc1"]
     torch.testing.assert_close(network(torch.from_numpy(pixels)), before, atol=1e-4, rtol=0)
 
 

@@ -92,6 +92,11 @@ def test_a_file_of_many_pieces_keeps_its_rows_whole():
     assert [match["note"].count("a") for match in found["matches"]] == [100, 0]
 
 
+def test_the_header_is_found_below_a_title_without_an_image_column():
+    file = written([["who", "p(hat)"], ["ann", "0,25"], ["bob", "0,5"]], ";", "Gate 2, Monday\n")
+    assert [match["who"] for match in attrbank.search_predictions(file, "hat")["matches"]] == ["bob", "ann"]
+
+
 def test_names_may_hold_commas_and_start_with_not():
     file = written([["image", '"p(red, long)"', "p(not sure)", "p(no_hat)", "p(hat)"], ["a", ".5", ".25", ".1", ".2"]])
     assert ranked(file, "not red, long, not sure") == [("a", 0.125)]

@@ -67,7 +67,7 @@ def test_the_fastest_precision_is_timed_printed_and_kept_on_resuming(tiny, monke
 def test_timing_a_step_leaves_the_network_as_it_was(trained):
     network = load_network(Result.open(trained.model))
     before, stream = {name: tensor.clone() for name, tensor in network.state_dict().items()}, torch.get_rng_state()
-    assert devices.step_seconds(network, torch.bfloat16, training=True) > 0
+    assert devices._step_seconds(network, torch.bfloat16, training=True) > 0
     assert all(torch.equal(tensor, before[name]) for name, tensor in network.state_dict().items())
     assert torch.equal(stream, torch.get_rng_state()) and network.half_type is network.weight.grad is None
 
@@ -125,7 +125,7 @@ def test_quantising_on_the_device_gives_the_banks_codes(device, dtype):
 @pytest.mark.parametrize("device", ["cpu", CUDA])
 @pytest.mark.parametrize("count", [0, 1, 23])
 def test_prefetched_batches_come_whole_and_in_order(device, count):
-    array, batches = np.arange(100).reshape(50, 2), batched(np.random.default_rng(0).permutation(count), 4)
+    array, batches = np.arange(100).reshape(50, 2), list(batched(np.random.default_rng(0).permutation(count), 4))
     assert [rows.tolist() for rows in prefetched(array, batches, torch.device(device))] == [
         array[b].tolist() for b in batches
     ]

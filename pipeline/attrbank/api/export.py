@@ -19,13 +19,16 @@ from attrbank.evaluation.operating import no_better_than_chance, parse_point
 from attrbank.evaluation.scores import Scores
 from attrbank.heads.head import Head, point_of
 from attrbank.inference.bundle import ONNX, joined_scores
-from attrbank.inference.export import check_holds_only_an_export, unedited_export, write_export
+from attrbank.inference.export import write_export
 from attrbank.inference.scoring import OwnImages
 from attrbank.report.pictures import Pictures
 from attrbank.resolve.resolver import Resolved, bank_behind, by_key, choose_head, parse_request
 from attrbank.store.manifest import MANIFEST, Manifest, result_key
+from attrbank.store.result import Damaged, Result
 from attrbank.workflow.images import bundle_of, known_images, pictures_of
 from attrbank.workflow.slicing import head_columns, usual_slices
+
+WAY_OUT = "Name another folder, or add --overwrite."
 
 
 class ExportAnswer(TypedDict):
@@ -63,7 +66,7 @@ def export_model(
     parse_point(operating_point)
     if int8 and not onnx:
         raise AttrbankError("--int8 quantises the ONNX graph, so it goes with --onnx.")
-    check_holds_only_an_export(target)
+    _check_holds_only_an_export(target)
     choice = choose_head(request)
     check_output_beside(target, request, [choice.result])
     added = [add] if isinstance(add, str) else add
@@ -108,16 +111,31 @@ def export_model(
     }
 
 
+def _check_holds_only_an_export(target: Path) -> None:
+    """Refuse a folder that holds anything of the user's, since it would be replaced."""
+    if not target.exists():
+        return
+    ours = {".DS_Store"}
+    if (target / MANIFEST).is_file():
+        ours |= {MANIFEST, *Result.open(target, "export").manifest.files}
+    if not target.is_dir() or any(path.name not in ours for path in target.iterdir()):
+        raise AttrbankError(f"{target} holds files that are no part of an export. Name a new or empty folder.")
+
+
 def _check_is_same_model(target: Path, heads: dict[str, str], asked_for: str) -> None:
     """Refuse to replace an export, unless by the same heads or by what the same options mean after a correction."""
     if not (target / MANIFEST).is_file():
         return
-    earlier = unedited_export(target)
-    if earlier is None:
-        raise AttrbankError(f"The export in {target} has been edited. Name another folder, or add --overwrite.")
+    export = Result.open(target, "export")
+    earlier = export.manifest
+    try:
+        for name in earlier.files:
+            export.checked_path(name)
+    except Damaged:
+        raise AttrbankError(f"The export in {target} has been edited. {WAY_OUT}") from None
     earlier_heads = {name: digest for name, digest in earlier.inputs.items() if name != "request"}
     if earlier_heads != heads and earlier.inputs.get("request") != asked_for:
-        raise AttrbankError(f"{target} holds another model. Name another folder, or add --overwrite.")
+        raise AttrbankError(f"{target} holds another model. {WAY_OUT}")
 
 
 def _own_images(pictures: Pictures | None, scores: Scores) -> OwnImages:

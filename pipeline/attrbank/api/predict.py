@@ -63,7 +63,7 @@ def predict_files(
 
     `boxes` is a table, or a CVAT, COCO or MOTChallenge file; `first_frame` is what it calls a video's first frame.
     `by` is a column of the boxes or a table, such as "track": each of its values gets one record, from pooled logits.
-    `settings` say how to read tables, as in {"data.box_format": "size"}. `engine` is as in `load_model`.
+    `settings` control how to read tables, as in {"data.box_format": "size"}. `engine` is as in `load_model`.
     Records go to `out` (.csv or .jsonl), or else to `on_record`, or else into the result's `predictions`.
     Returns the numbers of crops `predicted` and `failed`, and the first 100 `failures`. If a video or a sequence lost
     frames, `cut_short` holds the cause, as does a column of that name in `out`.

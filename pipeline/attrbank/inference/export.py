@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace as with_fields
 from safetensors.numpy import save
 
-from attrbank.core.errors import AttrbankError, needs_extra
+from attrbank.core.errors import needs_extra
 from attrbank.core.labels import has_label, side_counts
 from attrbank.core.text import markdown_table, markdown_text
 from attrbank.core.version import VERSION
@@ -21,9 +21,8 @@ from attrbank.inference.bundle import CARD, HEADS, META, ONNX, Bundle
 from attrbank.inference.scoring import Int8Report, OwnImages
 from attrbank.store.files import replace_folder, write_json
 from attrbank.store.known_images import KnownImages
-from attrbank.store.manifest import MANIFEST, Manifest, write_manifest
+from attrbank.store.manifest import Manifest, write_manifest
 from attrbank.store.records import SPEC, WEIGHTS
-from attrbank.store.result import Damaged, Result
 
 LIMITS = """\
 - It guesses from appearance. Attributes such as gender and age are guesses at how a labeller would describe a
@@ -123,8 +122,7 @@ def write_export(
         (folder / HEADS).write_bytes(save(bundle.tensors))
         if onnx:
             with needs_extra("--onnx", "onnx"):
-                from attrbank.inference.graph import write_float32
-                from attrbank.inference.quantise import write_int8
+                from attrbank.inference.graph import write_float32, write_int8
             if int8_images:
                 int8 = write_int8(bundle, folder / ONNX, int8_images)
             else:
@@ -136,25 +134,3 @@ def write_export(
         write_manifest(folder, draft)
         replace_folder(folder, target)
     return int8
-
-
-def check_holds_only_an_export(target: Path) -> None:
-    """Refuse a folder that holds anything of the user's, since it would be replaced."""
-    if not target.exists():
-        return
-    ours = {".DS_Store"}
-    if (target / MANIFEST).is_file():
-        ours |= {MANIFEST, *Result.open(target, "export").manifest.files}
-    if not target.is_dir() or any(path.name not in ours for path in target.iterdir()):
-        raise AttrbankError(f"{target} holds files that are no part of an export. Name a new or empty folder.")
-
-
-def unedited_export(target: Path) -> Manifest | None:
-    """Return the manifest of the export in this folder, or None if one of its files has changed."""
-    export = Result.open(target, "export")
-    try:
-        for name in export.manifest.files:
-            export.checked_path(name)
-    except Damaged:
-        return None
-    return export.manifest

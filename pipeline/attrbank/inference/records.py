@@ -235,7 +235,7 @@ def _write_lines(path: Path, records: Iterable[Record]) -> None:
 
 
 def _lines(path: Path) -> Iterator[str]:
-    """The file is closed after its last line, so that Windows lets it be replaced."""
+    """Yield a file's lines and close it after the last, so that Windows lets it be replaced."""
     with path.open(encoding="utf-8-sig", newline="") as file:
         yield from file
 

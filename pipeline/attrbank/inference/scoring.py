@@ -8,16 +8,7 @@ import numpy as np
 from PIL import Image
 
 from attrbank.core.errors import AttrbankError
-from attrbank.core.labels import (
-    SPLITS,
-    TEST,
-    TRAIN,
-    UNKNOWN,
-    VAL,
-    has_label,
-    seen_identities,
-    unseen_identities,
-)
+from attrbank.core.labels import SPLITS, TEST, TRAIN, UNKNOWN, VAL, has_label, seen_identities, unseen_identities
 from attrbank.core.log import log
 from attrbank.data.dataset import Dataset
 from attrbank.data.images import UnreadableImage

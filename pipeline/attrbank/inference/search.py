@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from heapq import heappush, heappushpop
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ import numpy as np
 
 from attrbank.core.errors import AttrbankError, nearest
 from attrbank.data.tables.codings import as_number
-from attrbank.data.tables.sheets import SEPARATORS, _find_header, plain_name, read_sheet, separated_rows
+from attrbank.data.tables.sheets import HEADER_WITHIN, SEPARATORS, _find_header, plain_name, read_sheet
 from attrbank.data.text import stream_lines, text_pieces
 from attrbank.execution.threads import batched
 from attrbank.inference import columns
@@ -206,7 +206,8 @@ class _Table:
             return [each.name for each in found], self._whole_rows(zip(*(each.texts() for each in found), strict=True))
         texts = _whole_lines(self.file)
         first = next(texts, "")
-        headers = {mark: _find_header(separated_rows(self.file, first, mark), [IMAGE]) for mark in SEPARATORS}
+        start = list(islice(io.StringIO(first, newline=""), HEADER_WITHIN))
+        headers = {mark: _find_header(enumerate(_csv_rows(start, mark)), [IMAGE]) for mark in SEPARATORS}
         separator = max(headers, key=lambda mark: headers[mark][0])
         header, below = list(headers[separator][1]), io.StringIO(first, newline="")
         if len(header) < 2 or header not in _csv_rows(below, separator):  # which reads `below` up to the header

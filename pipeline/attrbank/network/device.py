@@ -62,7 +62,7 @@ def _fastest_on_cpu(network: Network, training: bool) -> str:
 
 
 def _has_bfloat16_kernels() -> bool:
-    """Without them torch falls back on plain loops, so slow that even timing them would take minutes."""
+    """Check for bfloat16 kernels. Without them torch uses loops so slow that even timing them would take minutes."""
     return torch.backends.mkldnn.is_available() and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
@@ -86,7 +86,7 @@ def _step_seconds(network: Network, half_type: torch.dtype | None, training: boo
 
 
 def _unfuse_attention(backbone: torch.nn.Module) -> None:
-    """In 16 bits, torch's fused attention for the CPU is several times slower than plain matrix products."""
+    """Turn off fused attention, which in 16 bits on a CPU is several times slower than plain matrix products."""
     for module in backbone.modules():
         if hasattr(module, "fused_attn"):  # timm's switch
             module.fused_attn = False  # type: ignore[assignment]

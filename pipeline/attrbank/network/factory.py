@@ -63,7 +63,7 @@ def describe_network(settings: ModelSettings, attributes: list[str]) -> NetworkS
 
 @torch.no_grad()
 def _striped_width(settings: ModelSettings) -> int:
-    """timm declares the widths of its maps in several ways, so one image is passed through."""
+    """Measure the feature's width on one image, since timm declares those of its maps in several ways."""
     with torch.random.fork_rng(devices=[]):
         backbone = create_backbone(settings.backbone, settings.height, settings.width).eval()
     if not hasattr(backbone, "forward_intermediates"):
