@@ -207,7 +207,8 @@ class _Table:
         texts = _whole_lines(self.file)
         first = next(texts, "")
         start = list(islice(io.StringIO(first, newline=""), HEADER_WITHIN))
-        headers = {mark: _find_header(enumerate(_csv_rows(start, mark)), [IMAGE]) for mark in SEPARATORS}
+        keys = {IMAGE, *map(plain_name, re.findall(r"p\(.+?\)", "".join(start), re.IGNORECASE))}
+        headers = {mark: _find_header(enumerate(_csv_rows(start, mark)), keys) for mark in SEPARATORS}
         separator = max(headers, key=lambda mark: headers[mark][0])
         header, below = list(headers[separator][1]), io.StringIO(first, newline="")
         if len(header) < 2 or header not in _csv_rows(below, separator):  # which reads `below` up to the header
