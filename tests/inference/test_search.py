@@ -38,7 +38,7 @@ def test_rows_are_ranked_by_the_likelihood_of_the_query():
     assert [(match["image"], match["score"]) for match in found["matches"]] == [
         ("b.png", 0.54),
         ("a.png", 0.18),
-        ("d.png", 4.5e-7),  # a probability of 0 leaves the other terms their say
+        ("d.png", 4.5e-7),  # a probability of 0 still lets the other terms count
     ]
     assert (found["matches"][1]["track"], found["matches"][1]["p(hat)"]) == ("007", 0.9)
     first = read_csv("found.csv")[0]
@@ -90,6 +90,11 @@ def test_a_file_of_many_pieces_keeps_its_rows_whole():
     found = attrbank.search_predictions(written([["image", "p(hat)", "note"], *rows]), "hat", top=2)
     assert found["searched"] == 12000 and [int(match["image"]) for match in found["matches"]] == [5020, 11999]
     assert [match["note"].count("a") for match in found["matches"]] == [100, 0]
+
+
+def test_the_header_is_found_below_a_title_without_an_image_column():
+    file = written([["who", "p(hat)"], ["ann", "0,25"], ["bob", "0,5"]], ";", "Gate 2, Monday\n")
+    assert [match["who"] for match in attrbank.search_predictions(file, "hat")["matches"]] == ["bob", "ann"]
 
 
 def test_names_may_hold_commas_and_start_with_not():

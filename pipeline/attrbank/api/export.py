@@ -14,17 +14,21 @@ from attrbank.api.options import BankOptions, PathLike, takes_options
 from attrbank.api.outputs import check_output_beside
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
+from attrbank.data.images import UnreadableImage
 from attrbank.evaluation.operating import no_better_than_chance, parse_point
 from attrbank.evaluation.scores import Scores
 from attrbank.heads.head import Head, point_of
 from attrbank.inference.bundle import ONNX, joined_scores
-from attrbank.inference.export import check_holds_only_an_export, unedited_export, write_export
-from attrbank.inference.int8 import OwnImages
+from attrbank.inference.export import write_export
+from attrbank.inference.scoring import OwnImages
 from attrbank.report.pictures import Pictures
 from attrbank.resolve.resolver import Resolved, bank_behind, by_key, choose_head, parse_request
 from attrbank.store.manifest import MANIFEST, Inputs, Manifest, result_key
+from attrbank.store.result import Damaged, Result
 from attrbank.workflow.images import bundle_of, known_images, pictures_of
 from attrbank.workflow.slicing import head_columns, usual_slices
+
+WAY_OUT = "Name another folder, or add --overwrite."
 
 
 class ExportAnswer(TypedDict):
@@ -55,14 +59,14 @@ def export_model(
     """Write a head, the heads whose keys are in `add`, and their backbone to the folder `out`.
 
     `operating_point` and `calibrate` are fitted on validation; the default point is the head's own.
-    `onnx` adds model.onnx. `int8` quantises its backbone on training images, and gives what that cost on validation.
+    `onnx` adds model.onnx. `int8` quantises its backbone on training images, and returns what that cost on validation.
     `with_memory` allows a head that holds rows of training images. `overwrite` replaces an export of another model.
     """
     request, target = parse_request(options), Path(out).expanduser().resolve()
     parse_point(operating_point)
     if int8 and not onnx:
         raise AttrbankError("--int8 quantises the ONNX graph, so it goes with --onnx.")
-    check_holds_only_an_export(target)
+    _check_holds_only_an_export(target)
     choice = choose_head(request)
     check_output_beside(target, request, [choice.result])
     added = [add] if isinstance(add, str) else add
@@ -106,27 +110,46 @@ def export_model(
     }
 
 
+def _check_holds_only_an_export(target: Path) -> None:
+    """Refuse a folder that holds anything of the user's, since it would be replaced."""
+    if not target.exists():
+        return
+    ours = {".DS_Store"}
+    if (target / MANIFEST).is_file():
+        ours |= {MANIFEST, *Result.open(target, "export").manifest.files}
+    if not target.is_dir() or any(path.name not in ours for path in target.iterdir()):
+        raise AttrbankError(f"{target} holds files that are no part of an export. Name a new or empty folder.")
+
+
 def _check_is_same_model(target: Path, inputs: Inputs) -> None:
-    """An export gives way to one of the same heads, or to what the same options mean after a correction."""
+    """Refuse to replace an export, unless by the same heads or by what the same options mean after a correction."""
     if not (target / MANIFEST).is_file():
         return
-    earlier = unedited_export(target)
-    if earlier is None:
-        raise AttrbankError(f"The export in {target} has been edited. Name another folder, or add --overwrite.")
+    export = Result.open(target, "export")
+    earlier = export.manifest
+    try:
+        for name in earlier.files:
+            export.checked_path(name)
+    except Damaged:
+        raise AttrbankError(f"The export in {target} has been edited. {WAY_OUT}") from None
     if earlier.inputs.heads != inputs.heads and earlier.inputs.request != inputs.request:
-        raise AttrbankError(f"{target} holds another model. Name another folder, or add --overwrite.")
+        raise AttrbankError(f"{target} holds another model. {WAY_OUT}")
 
 
 def _own_images(pictures: Pictures | None, scores: Scores) -> OwnImages:
     missing = AttrbankError(
-        "--int8 is calibrated and measured on the head's own images, which are not at hand or have changed. "
+        "--int8 is calibrated and measured on the head's own images, which are missing or have changed. "
         "Name their folder with --data."
     )
     if pictures is None:
         raise missing
 
     def open_image(row: int) -> Image.Image:
-        if (image := pictures.open(row)) is None:
+        try:
+            image = pictures.open(row)
+        except UnreadableImage as error:
+            raise AttrbankError(f"An image cannot be read: {error}. `attrbank data check` lists such.") from error
+        if image is None:
             raise missing
         return image
 
