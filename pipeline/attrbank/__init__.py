@@ -37,43 +37,33 @@ if TYPE_CHECKING:  # what editors and type checkers see
     from attrbank.api.study import run_study as run_study
     from attrbank.bank.sampler import open_bank as open_bank
     from attrbank.core.errors import AttrbankError as AttrbankError
+    from attrbank.heads.classifiers import Classifier as Classifier
+    from attrbank.heads.classifiers import Linear as Linear
     from attrbank.heads.refit.losses import Loss as Loss
     from attrbank.inference.model import load_model as load_model
 
 __version__ = VERSION
 
-_HOMES = {
-    "AttrbankError": "core.errors",
-    "Loss": "heads.refit.losses",
-    "open_bank": "bank.sampler",
-    "load_model": "inference.model",
-    "run_stage1": "commands.stage1",
-    "run_stage2": "commands.stage2",
-    "run_refit": "api.refit",
-    "run_all": "api.stages",
-    "cache_status": "api.cache",
-    "clean_cache": "api.cache",
-    "bank_info": "api.banks",
-    "bank_labels": "api.banks",
-    "verify_bank": "api.banks",
-    "check_data": "api.data",
-    "import_bank": "api.banks",
-    "run_sweep": "api.refit",
-    "run_decorrelate": "api.decorrelate",
-    "run_study": "api.study",
-    "run_extend": "api.labels",
-    "audit_labels": "api.labels",
-    "relabel_bank": "api.labels",
-    "add_to_bank": "api.banks",
-    "suggest_labels": "api.labels",
-    "show_result": "api.cache",
-    "name_result": "api.cache",
-    "evaluate": "api.evaluate",
-    "export_model": "api.export",
-    "predict_files": "api.predict",
-    "search_predictions": "api.predict",
-    "write_report": "api.report",
+_PUBLIC = {
+    "api.banks": ["add_to_bank", "bank_info", "bank_labels", "import_bank", "verify_bank"],
+    "api.cache": ["cache_status", "clean_cache", "name_result", "show_result"],
+    "api.data": ["check_data"],
+    "api.decorrelate": ["run_decorrelate"],
+    "api.evaluate": ["evaluate"],
+    "api.export": ["export_model"],
+    "api.labels": ["audit_labels", "relabel_bank", "run_extend", "suggest_labels"],
+    "api.predict": ["predict_files", "search_predictions"],
+    "api.refit": ["run_refit", "run_sweep"],
+    "api.report": ["write_report"],
+    "api.stages": ["run_all", "run_stage1", "run_stage2"],
+    "api.study": ["run_study"],
+    "bank.sampler": ["open_bank"],
+    "core.errors": ["AttrbankError"],
+    "heads.classifiers": ["Classifier", "Linear"],
+    "heads.refit.losses": ["Loss"],
+    "inference.model": ["load_model"],
 }
+_HOMES = {name: module for module, names in _PUBLIC.items() for name in names}
 __all__ = sorted(_HOMES)
 
 if not TYPE_CHECKING:  # or a misspelt name would pass as Any

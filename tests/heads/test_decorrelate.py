@@ -39,7 +39,8 @@ def convex_optimum(data, balanced, lam):
             )
     penalty = sum(cvxpy.sum(cvxpy.norm(weights[np.flatnonzero(group == GROUP_OF)], axis=0)) for group in range(3))
     optimum = cvxpy.Problem(cvxpy.Minimize(total + lam * penalty)).solve(solver="CLARABEL")
-    return optimum, PENALTY.norms(np.column_stack([weights.value, bias.value])) < 1e-5
+    parameters = np.column_stack([weights.value, bias.value])
+    return optimum, PENALTY.norms(parameters) < 1e-5, parameters
 
 
 @pytest.mark.parametrize("balanced", [False, True])
@@ -51,7 +52,7 @@ def test_solvers_reach_cvxpys_optimum_with_exact_zeros(solve, lam, balanced):
     solution = solve(loss, PENALTY, lam, bias_only(loss), 0.002, 2000)
     norms = PENALTY.norms(solution.parameters)
     plain = lam if solve is solve_proximal else 2 * lam * norms.sum()
-    optimum, unused = convex_optimum(data, balanced, plain)
+    optimum, unused, _ = convex_optimum(data, balanced, plain)
     assert solution.converged and solution.plain_lambda == pytest.approx(plain, rel=1e-3)
     assert loss.value(loss.logits(solution.parameters)) + plain * norms.sum() == pytest.approx(optimum, rel=1e-4)
     assert unused.sum() > 10 and np.array_equal(norms == 0, unused)
@@ -96,15 +97,47 @@ def test_it_beats_l2_and_all_sharing_when_correlations_flip_and_looks_at_the_rig
             for penalty in ("group", "l2", "shared")
         }
         unseen = {penalty: result["metrics"]["decorrelated"]["test"]["mAP"] for penalty, result in found.items()}
-        assert found["group"]["selected_on"] == "hard_seen" and unseen["group"] > max(unseen["l2"], unseen["shared"]), (
-            unseen
-        )
-        assert [window_shares(features, weight, 4).mean(axis=0).argmax() for weight in weight_of(found["group"])] == [
-            0,
-            0,
-            2,
-            2,
+        assert found["group"]["selected_on"] == "hard_seen"
+        assert unseen["group"] > max(unseen["l2"], unseen["shared"]), unseen
+        heaviest = [window_shares(features, weight, 4).mean(axis=0).argmax() for weight in weight_of(found["group"])]
+        assert heaviest == [0, 0, 2, 2]
+
+
+def average_precision(logits, labels):
+    """By its definition, in percent, averaged over attributes with both classes."""
+    return 100 * np.mean(
+        [
+            np.mean([truth[(scores >= own) & (truth >= 0)].mean() for own in scores[truth == 1]])
+            for scores, truth in zip(logits.T, labels.T, strict=True)
+            if 0 in truth and 1 in truth
         ]
+    )
+
+
+@pytest.mark.parametrize("weighting", ["natural", "balanced"])
+def test_the_command_stores_cvxpys_optimum_and_its_metrics(weighting):
+    data, lam = separable(count=300, attributes=4, dim=10), 0.04
+    data["features"] = (3 * data["features"] + 1).astype(np.float16).astype(np.float32)  # as a bank stores them
+    np.savez("bank.npz", **data, names=["a::1", "a::2", "b::1", "c::1"])
+    settings = {"groups": "names", "lambdas": [lam], "tolerance": 0.001, "weighting": weighting}
+    result = attrbank.run_decorrelate(
+        bank=attrbank.import_bank("bank.npz")["path"],
+        settings={f"decorrelate.{name}": value for name, value in settings.items()},
+    )
+    train = data["split"] == 0
+    spread = data["features"][train].std(axis=0)
+    standard = (data["features"] - data["features"][train].mean(axis=0)) / spread
+    optimum = convex_optimum(
+        {"features": standard[train], "labels": data["labels"][train]}, weighting == "balanced", lam
+    )[2]
+    assert weight_of(result) * spread == pytest.approx(optimum[:, :-1], abs=0.005)
+    assert result["selected"]["nonzero_share"] == (np.abs(optimum[:, :-1]) > 1e-5).mean()
+    logits = standard @ optimum[:, :-1].T + optimum[:, -1]
+    for code, split, subset in ((1, "val", "all_seen"), (2, "test", "unseen")):
+        rows, scores = data["split"] == code, head_of(result).scores
+        assert scores.logits[scores.split == code] == pytest.approx(logits[rows], abs=0.02)
+        expected = pytest.approx(average_precision(logits[rows], data["labels"][rows]), abs=0.1)
+        assert result["metrics"]["decorrelated"][split]["mAP"] == expected == result["selected"][subset]
 
 
 def test_lambda_is_chosen_without_the_target():
@@ -185,6 +218,14 @@ def test_a_decorrelated_head_exports_like_any_other(tiny, windows, width):
         assert reader_of(bank).array("images/windows").shape == (600, width)
         rows = read_csv(Path(result["path"]) / "localisation.csv")
         assert [sum(map(float, list(row.values())[1:])) for row in rows] == pytest.approx([1] * 12, abs=0.01)
+    if width == 4 * 32:
+        reader = reader_of(bank)
+        features = reader.read("images/windows").astype(float)
+        centred = features - features[reader.split == 0].mean(axis=0)
+        for row, weight, labels in zip(rows, weight_of(result), reader.labels.T, strict=True):
+            mass = np.abs(centred[(reader.split > 0) & (labels == 1)] * weight).reshape(-1, 4, 32).sum(axis=2)
+            expected = (mass / mass.sum(axis=1, keepdims=True)).mean(axis=0)
+            assert list(map(float, list(row.values())[1:])) == pytest.approx(expected, abs=0.001)
 
 
 def test_codebooks_and_pca_see_train_only(tmp_path):
@@ -211,8 +252,10 @@ def test_the_supplements_data_sets_run_end_to_end(tmp_path, name):
     ]
     bank = reader_of(cli_json("run", *options)["stage2"]["path"])
     result = cli_json("decorrelate", *options)
-    assert 0 < result["metrics"]["decorrelated"]["test"]["mAP"] <= 100
-    classes, split = bank.read("images/class"), bank.read("images/split")
+    classes, split, head = bank.read("images/class"), bank.read("images/split"), head_of(result)
+    labels = bank.labels[split == 2][:, [bank.index(name) for name in head.meta.attributes]]
+    expected = average_precision(head.scores.logits[head.scores.split == 2], labels)
+    assert result["metrics"]["decorrelated"]["test"]["mAP"] == pytest.approx(expected)
     assert set(classes[split == 2]).isdisjoint(classes[split < 2])
     if name == "cub":
         assert result["localisation"]["windows"] == ["back", "left eye", "tail"]

@@ -62,7 +62,7 @@ def test_suggest_picks_unlabelled_training_images_that_differ_and_lie_near_the_b
     assert sorted(map(str, saved[40:])) == sorted(map(str, given))
 
 
-def test_extend_gives_no_figure_from_a_handful_and_takes_a_heads_key(monkeypatch):
+def test_extend_does_not_score_a_handful_and_takes_a_heads_key(monkeypatch):
     head = attrbank.run_refit(bank=imported())
     answer = attrbank.run_extend(few(), from_key=head["key"])
     assert answer["metrics"]["extended"]["test"]["mA"] is None and "Too few test labels" in "".join(answer["remarks"])

@@ -6,10 +6,8 @@ import pytest
 
 import attrbank
 from attrbank.evaluation.metrics import sigmoid
-from attrbank.heads import memory as cells
-from attrbank.heads import memory as memory_fit
-from attrbank.heads.classifiers import kernel
-from attrbank.heads.memory import KernelRidge, Remembered, evened_out
+from attrbank.heads import memory
+from attrbank.heads.memory import KernelRidge, MemoryIndex
 from helpers import SPECIMENS, cli, head_of, sets, without_torch
 
 MEMORY = {"refit.head": "memory"}
@@ -33,8 +31,11 @@ def refit(name, data, **settings):
 @pytest.mark.parametrize("kind", ["vote", "kernel"])
 def test_it_recognises_people_and_says_so(kind):
     answer = refit("a", people(), **{"refit.memory": kind})
-    figures = {split: values["mAP"] for split, values in answer["metrics"]["refit"].items()}
-    assert figures["test_seen"] > 95 and figures["test_unseen"] < 55 > answer["metrics"]["stage1"]["test_seen"]["mAP"]
+    precisions = {split: values["mAP"] for split, values in answer["metrics"]["refit"].items()}
+    assert (
+        precisions["test_seen"] > 95
+        and precisions["test_unseen"] < 55 > answer["metrics"]["stage1"]["test_seen"]["mAP"]
+    )
     assert ("kernel" in answer["blend"]) == (kind == "kernel")
 
 
@@ -45,20 +46,20 @@ def test_a_long_track_does_not_outvote_a_nearer_image():
     keys /= np.linalg.norm(keys, axis=1, keepdims=True)
     labels = np.resize([0, 1], 300).astype(np.int8)[:, None]
     labels[:200], labels[200] = 0, 1
-    memory = Remembered(np.arange(300), keys, labels, np.full(1, 0.5), keys[:1], np.zeros(300, int))
+    index = MemoryIndex(np.arange(300), keys, labels, np.full(1, 0.5), keys[:1], np.zeros(300, int))
     query = keys[200] + 0.9 * keys[0]
     similarity = (query / np.linalg.norm(query))[None] @ keys.T
     assert similarity.argmax() == 200
-    plain, evened = (each.views(similarity, np.arange(300), None)[0].item() for each in (memory, evened_out(memory)))
-    assert plain < -1 and evened > 1
+    plain, weighted = (each.views(similarity, np.arange(300), None)[0] for each in (index, index.with_csls_weights()))
+    assert plain.item() < -1 and weighted.item() > 1
 
 
 @pytest.mark.parametrize("count", [1, 2, 5])
-def test_a_memory_of_few_images_has_a_finite_say_for_each(count):
+def test_a_memory_of_few_images_has_a_finite_weight_for_each(count):
     keys = np.eye(count, dtype=np.float32)
     labels, cells = np.ones((count, 1), np.int8), np.zeros(count, int)
-    memory = Remembered(np.arange(count), keys, labels, np.full(1, 0.5), keys[:1], cells)
-    assert evened_out(memory).say.tolist() == [1] * count
+    index = MemoryIndex(np.arange(count), keys, labels, np.full(1, 0.5), keys[:1], cells)
+    assert index.with_csls_weights().weights.tolist() == [1] * count
 
 
 @pytest.mark.parametrize("kind", ["vote", "kernel"])
@@ -76,8 +77,8 @@ def test_no_validation_or_test_label_reaches_the_memory(kind):
 
 
 def test_an_image_is_not_its_own_neighbour_while_the_blend_is_fitted(monkeypatch):
-    data, judged, fit_blend = people(), [], memory_fit.fit_blend
-    monkeypatch.setattr(memory_fit, "fit_blend", lambda *given: judged.append(given[1]) or fit_blend(*given))
+    data, judged, fit_blend = people(), [], memory.fit_blend
+    monkeypatch.setattr(memory, "fit_blend", lambda *given: judged.append(given[1]) or fit_blend(*given))
     copies = np.flatnonzero(data["split"] == 0)[:200]
     with_copies = {name: np.concatenate([values, values[copies]]) for name, values in data.items()}
     with_copies["split"][-200:] = 1
@@ -87,9 +88,9 @@ def test_an_image_is_not_its_own_neighbour_while_the_blend_is_fitted(monkeypatch
 
 @pytest.mark.parametrize("kind", ["vote", "kernel"])
 @pytest.mark.parametrize("exact_images", [12_000, 200])
-def test_the_stored_classifier_gives_the_stored_scores_in_cells_too(exact_images, kind, monkeypatch):
-    monkeypatch.setattr(cells, "EXACT_IMAGES", exact_images)
-    monkeypatch.setattr(cells, "CELL_IMAGES", 100)
+def test_the_stored_classifier_returns_the_stored_scores_in_cells_too(exact_images, kind, monkeypatch):
+    monkeypatch.setattr(memory, "EXACT_IMAGES", exact_images)
+    monkeypatch.setattr(memory, "CELL_IMAGES", 100)
     data = people()
     answer = refit("a", data, **{"refit.operating_point": "best-F1", "refit.memory": kind})
     head = head_of(answer)
@@ -111,7 +112,7 @@ def test_held_out_scores_equal_fits_without_each_group():
     found = KernelRidge(keys, targets).held_out(groups)
     for group in set(groups.tolist()):
         own = groups == group
-        expected = kernel(keys[own] @ keys[~own].T, np) @ KernelRidge(keys[~own], targets[~own]).duals
+        expected = np.exp(2 * (keys[own] @ keys[~own].T - 1)) @ KernelRidge(keys[~own], targets[~own]).duals
         np.testing.assert_allclose(found[own], expected, atol=1e-3)
 
 

@@ -6,7 +6,7 @@ import torch
 
 from attrbank.bank.format import Quantiser
 from attrbank.heads.logistic import LogisticLoss, side_weights
-from attrbank.heads.refit import solver as augment
+from attrbank.heads.refit import solver
 from attrbank.heads.refit.losses import BUILT_IN
 from attrbank.heads.refit.solver import Objective, Rows, Term, descend
 from attrbank.network.network import goat_loss, smoothed_targets, weighted_bce
@@ -51,13 +51,13 @@ def test_refit_loss_and_gradient(loss, kind):
         frozen = torch.tensor(STAGE1[0]).double()
         (slope,) = torch.autograd.grad(formula("eq4", frozen, features.requires_grad_(), labels).sum(), features)
         features = features.detach() - STRENGTH / frozen[:-1].square().sum() * slope
-        term = {"augment": augment.Translate(STAGE1[0], CENTROID, STRENGTH)}
+        term = {"augment": solver.Translate(STAGE1[0], CENTROID, STRENGTH)}
     elif kind != "plain":
-        noise = augment.random_covariance(COVARIANCE, np.random.default_rng(0))
+        noise = solver.random_covariance(COVARIANCE, np.random.default_rng(0))
         sigma = {"isda": COVARIANCE, "isda-random": noise, "metasaug": np.diag(np.diag(COVARIANCE))}[kind]
         margin = STRENGTH / 2 * parameters[:-1] @ torch.tensor(sigma).double() @ parameters[:-1]
-        diagonal = augment.MetaSAug(np.diag(sigma), STRENGTH, np.ones(1), None)
-        term = {"augment": diagonal if kind == "metasaug" else augment.Isda(sigma, STRENGTH)}
+        diagonal = solver.MetaSAug(np.diag(sigma), STRENGTH, np.ones(1), None)
+        term = {"augment": diagonal if kind == "metasaug" else solver.Isda(sigma, STRENGTH)}
     expected = (weights * formula(loss, parameters, features, labels, margin)).mean()
     expected.backward()
     gradient, value = ours(loss, **term)
@@ -77,7 +77,7 @@ def test_metasaug_follows_the_meta_gradient(loss):
 
     found = []
 
-    class Recording(augment.MetaSAug):
+    class Recording(solver.MetaSAug):
         def meta_gradient(self, *arguments):
             found.append(super().meta_gradient(*arguments))
             return found[-1]
@@ -93,7 +93,7 @@ def test_isda_bounds_the_expected_bce(strength):
     features, labels = tensors(batch(1))
     noise = np.random.default_rng(3).multivariate_normal(np.zeros(DIM), strength * COVARIANCE, (4000, BATCH))
     samples = formula("bce", torch.tensor(PARAMETERS[0]).double(), features + torch.tensor(noise), labels).mean(dim=1)
-    error, bound = 4 * samples.std().item() / 4000**0.5, ours("bce", augment=augment.Isda(COVARIANCE, strength))[1]
+    error, bound = 4 * samples.std().item() / 4000**0.5, ours("bce", augment=solver.Isda(COVARIANCE, strength))[1]
     assert samples.mean().item() - error <= bound
     assert strength > 0.001 or bound == pytest.approx(
         samples.mean().item(), abs=0.005

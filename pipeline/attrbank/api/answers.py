@@ -1,9 +1,10 @@
-"""What the public functions give: each command's JSON, as a typed dict."""
+"""What the public functions return: each command's JSON, as a typed dict."""
 
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict, cast
 
 from attrbank.resolve.resolver import Resolved
+from attrbank.store.records import read_figures
 from attrbank.store.result import Result
 
 Metrics = dict[str, dict[str, dict[str, float | None]]]  # by head, split and metric, in percent
@@ -33,23 +34,25 @@ class HeadAnswer(StageAnswer):
 
 
 def stage_answer(result: Result, reused: bool) -> StageAnswer:
+    """Return the JSON that every stored result has."""
     return {"key": result.key, "path": result.where, "reused": reused}
 
 
 def child_answer(result: Result, reused: bool, parent: Result, resolved: Resolved) -> ChildAnswer:
+    """Return the JSON of a bank that was derived from `parent`."""
     return {**stage_answer(result, reused), "parent": parent.key, "resolved": resolved}
 
 
 def head_answer(result: Result, reused: bool, bank: Result) -> HeadAnswer:
+    """Return the JSON of a stored head."""
     from attrbank.heads.head import TABLE, read_meta
-    from attrbank.store.records import read_figures
 
-    meta, figures = read_meta(result), read_figures(result)
+    meta, stored = read_meta(result), read_figures(result)
     answer: HeadAnswer = {
         **stage_answer(result, reused),
         "bank": bank.key,
-        "metrics": figures.metrics,
-        "left_out": figures.left_out,
+        "metrics": stored.metrics,
+        "left_out": stored.left_out,
         "kept_stage1": meta.kept_stage1,
         "remarks": meta.remarks,
         "csv": str(Path(result.where) / TABLE),

@@ -36,7 +36,7 @@ class DecorrelateAnswer(HeadAnswer):
 def run_decorrelate(**options: Unpack[FitOptions]) -> DecorrelateAnswer:
     """Fit classifiers whose groups compete for feature dimensions, with lambda chosen on validation.
 
-    Gives a refit's JSON with the head `decorrelated`, and the figures at each lambda under `lambdas`.
+    Returns a refit's JSON with the head `decorrelated`, and the metrics at each lambda under `lambdas`.
     """
     request = parse_request(options)
     choice = choose_upstream(request, "bank", uses=("decorrelate.",))
@@ -69,7 +69,5 @@ def _warn(result: DecorrelateAnswer, settings: DecorrelateSettings) -> None:
         log.warning(f"The solver has not converged at lambda {', '.join(unconverged)}. Raise decorrelate.iterations.")
     if settings.select == "hard-seen" and result["selected_on"] != "hard_seen":
         log.warning("No attribute has enough hard-seen images, so lambda was chosen on all of validation.")
-    if result["not_fitted"]:
-        log.warning(
-            f"These attributes have one side only in train, and are left out: {', '.join(result['not_fitted'])}."
-        )
+    if names := ", ".join(result["not_fitted"]):
+        log.warning(f"These attributes have a single class in train, and are left out: {names}.")

@@ -32,6 +32,7 @@ from attrbank.data.load import is_read_as_table, load_dataset
 from attrbank.extraction.relabel import write_relabelled
 from attrbank.heads.embedding import Embedding
 from attrbank.heads.extend import NewLabels, fit_new_attributes
+from attrbank.heads.refit.fit import check_choices
 from attrbank.report.loggers.tracking import track
 from attrbank.report.pictures import Pictures
 from attrbank.report.review import Review, check_length, render_review, suggestion_cards, suspect_cards
@@ -51,7 +52,7 @@ MEMORISED = (
 )
 
 
-def list_output(
+def _claim_list(
     out: PathLike | None, command: str, overwrite: bool, request: Request, bank: Result, table: PathLike | None = None
 ) -> Output | None:
     if not out:
@@ -61,25 +62,24 @@ def list_output(
     return Output.claim(out, command, (".csv", ".html"), overwrite)
 
 
-def is_page(out: PathLike | None) -> bool:
-    return Path(out or "").suffix.lower() == ".html"
-
-
-def pictures_for_page(choice: Choice) -> Pictures:
-    pictures = pictures_of(choice.data, choice.result)
-    if pictures is None:
+def _pictures_for_page(out: PathLike | None, choice: Choice, cards: int) -> Pictures | None:
+    """Return the bank's images if `out` is a page, and None if it is not."""
+    if Path(out or "").suffix.lower() != ".html":
+        return None
+    check_length(cards)
+    if (pictures := pictures_of(choice.data, choice.result)) is None:
         raise AttrbankError(
-            "A page needs the bank's images, which are not at hand. Name their folder with --data, or write a .csv."
+            "A page needs the bank's images, which are not available. Name their folder with --data, or write a .csv."
         )
     return pictures
 
 
-def command_on(bank: Result, *words: str) -> str:
+def _command_on(bank: Result, *words: str) -> str:
     """A command on this bank, for a page that may be opened anywhere, and so with no path of this machine."""
     return shlex.join(["attrbank", *words, "--from", bank.key])
 
 
-def read_new_labels(bank: BankReader, choice: Choice, table: PathLike, reading: Flat) -> NewLabels:
+def _read_new_labels(bank: BankReader, choice: Choice, table: PathLike, reading: Flat) -> NewLabels:
     if bank.shared("pooled") is None or bank.names is None:
         raise AttrbankError(
             "New attributes need a bank with pooled features and image names. Import N × M features with --images."
@@ -89,7 +89,7 @@ def read_new_labels(bank: BankReader, choice: Choice, table: PathLike, reading: 
     return NewLabels(rows.attributes, rows.groups, rows.exclusive, labels)
 
 
-def refuse_known_attributes(bank: BankReader, new: NewLabels) -> None:
+def _refuse_known_attributes(bank: BankReader, new: NewLabels) -> None:
     if taken := [name for name in new.attributes if name in bank.meta.attributes]:
         raise AttrbankError(
             f"The bank already has {', '.join(taken)}. Rename those columns, or list them in data.ignore_columns. "
@@ -124,7 +124,7 @@ def audit_labels(
     overwrite: bool = False,
     **options: Unpack[BankOptions],
 ) -> AuditAnswer:
-    """Rank the labels that are probably wrong, and give the first `top` as `suspects`, in one `split` or in all.
+    """Rank the labels that are probably wrong, and return the first `top` as `suspects`, in one `split` or in all.
 
     `probability` is that of a positive, by a head that did not train on the label. `duplicates` has up to `top` pairs
     of near-duplicates that cross splits or disagree. `out` is a .csv of the suspects, or an .html page to review them.
@@ -133,10 +133,8 @@ def audit_labels(
         raise AttrbankError(f"--top must be 1 or more, and --split one of {', '.join(SPLITS)}.")
     request = parse_request(options)
     choice = choose_upstream(request, "bank")
-    output = list_output(out, "audit", overwrite, request, choice.result)
-    if is_page(out):
-        check_length(top)
-    pictures = pictures_for_page(choice) if is_page(out) else None
+    output = _claim_list(out, "audit", overwrite, request, choice.result)
+    pictures = _pictures_for_page(out, choice, top)
     bank = BankReader(choice.result)
     embedding, names = Embedding.of(bank, "`audit`"), distinct_names(bank)
     audit = audit_bank(bank, embedding)
@@ -153,20 +151,17 @@ def audit_labels(
         for image, attribute in places.tolist()
     ]
     if output and pictures:
-        cards = suspect_cards(bank, embedding, audit, places)
-        file = "corrections.csv"
-        review = Review(
-            "Labels that may be wrong", file, command_on(choice.result, "relabel", file), bank.meta.attributes, cards
-        )
+        file, cards = "corrections.csv", suspect_cards(bank, embedding, audit, places)
+        command = _command_on(choice.result, "relabel", file)
+        review = Review("Labels that may be wrong", file, command, bank.meta.attributes, cards)
         output.write_text(render_review(review, names, pictures))
     elif output:
         output.write_csv(list(Suspect.__annotations__), (suspect.values() for suspect in suspects))
-    pairs = zip(audit.pairs[:top].tolist(), audit.similarities.tolist(), strict=False)
     return {
         "bank": choice.result.key,
         "judged_by": "image" if audit.groups is None else "identity",
         "suspects": suspects,
-        "duplicates": [_duplicate(bank, names, pair, similarity) for pair, similarity in pairs],
+        "duplicates": [_duplicate(bank, names, list(pair), similarity) for pair, similarity in audit.duplicates[:top]],
         "remarks": [MEMORISED] if bank.meta.feature == "attribute" and not bank.meta.shared_features else [],
         "path": str(out) if out else None,
         "resolved": choice.resolved,
@@ -202,21 +197,19 @@ def suggest_labels(
 ) -> SuggestAnswer:
     """Pick `count` training images to label next for the attributes in `table`: unsure, and unlike each other.
 
-    Gives their names as `images`, and in `reasons` the attribute that each was picked for. `out` is a .csv with the
-    table's labels and an empty row for each image, or an .html page to label them on.
+    Returns their names as `images`, and in `reasons` the attribute that each was picked for. `out` is a .csv with
+    the table's labels and an empty row for each image, or an .html page to label them on.
     """
     if count < 1:
         raise AttrbankError("--count must be 1 or more.")
     request, reading = parse_request(options).apart_from_table()
     choice = choose_upstream(request, "bank")
-    output = list_output(out, "suggest", overwrite, request, choice.result, table)
+    output = _claim_list(out, "suggest", overwrite, request, choice.result, table)
     bank = BankReader(choice.result)
-    given = read_new_labels(bank, choice, table, reading)
+    given = _read_new_labels(bank, choice, table, reading)
     new, follow_up = _with_the_banks_labels(bank, given)
     new.check(bank)
-    if is_page(out):
-        check_length(count * len(new.attributes))
-    pictures = pictures_for_page(choice) if is_page(out) else None
+    pictures = _pictures_for_page(out, choice, count * len(new.attributes))
     embedding, names = Embedding.of(bank, "`suggest`"), distinct_names(bank)
     picks = suggest_images(bank, embedding, new, count)
     if len(picks.images) < count:
@@ -224,7 +217,7 @@ def suggest_labels(
     if output and pictures:
         file, cards = f"{Path(table).stem}-more.csv", suggestion_cards(bank, embedding, new.labels, picks)
         exclusive = ["--set", assignment("data.exclusive", new.exclusive)] if new.exclusive else []
-        command = command_on(choice.result, follow_up, file, *exclusive)
+        command = _command_on(choice.result, follow_up, file, *exclusive)
         review = Review("Images to label", file, command, new.attributes, cards, given.labels)
         output.write_text(render_review(review, names, pictures))
     elif output:
@@ -242,9 +235,9 @@ def suggest_labels(
 
 
 def _with_the_banks_labels(bank: BankReader, given: NewLabels) -> tuple[NewLabels, str]:
-    """Attributes of the bank start from its labels too. Also gives the command that takes the finished table."""
+    """Attributes of the bank start from its labels too. Also return the command that takes the finished table."""
     if not set(given.attributes) <= set(bank.meta.attributes):
-        refuse_known_attributes(bank, given)
+        _refuse_known_attributes(bank, given)
         return given, "extend"
     own = bank.labels[:, [bank.meta.attributes.index(name) for name in given.attributes]]
     return replace(given, labels=np.where(given.labels < 0, own, given.labels)), "relabel"
@@ -258,7 +251,7 @@ class RelabelAnswer(ChildAnswer):
 def relabel_bank(table: PathLike, **options: Unpack[FitOptions]) -> RelabelAnswer:
     """Make a bank with the labels of `table` in place of its own. An empty cell changes nothing.
 
-    It needs no backbone and no images, and the first bank stays whole. Gives stage 2's JSON, with `parent`, and the
+    It needs no backbone and no images, and the first bank stays whole. Returns stage 2's JSON, with `parent`, and the
     number of labels `changed` in each split.
     """
     request, reading = parse_request(options).apart_from_table()
@@ -318,13 +311,14 @@ def _read(request: Request, bank: BankReader, file: Path, reading: Flat) -> Data
 def run_extend(labels: PathLike, **options: Unpack[FitOptions]) -> HeadAnswer:
     """Fit a head for the attributes in the table `labels`, which covers some of the bank's images or identities.
 
-    Images keep the bank's splits. Gives a refit's JSON, with the head `extended`.
+    Images keep the bank's splits. Returns a refit's JSON, with the head `extended`.
     """
     request, reading = parse_request(options).apart_from_table()
     choice = choose_upstream(request, "bank", uses=("refit.head", "refit.memory"))
     bank, refit = BankReader(choice.result), choice.settings.refit
-    new = read_new_labels(bank, choice, labels, reading)
-    refuse_known_attributes(bank, new)
+    check_choices(refit, losses=None)
+    new = _read_new_labels(bank, choice, labels, reading)
+    _refuse_known_attributes(bank, new)
     new.check(bank)
     digest = hashlib.sha256(new.labels.tobytes()).hexdigest()
     inputs = {
@@ -333,9 +327,8 @@ def run_extend(labels: PathLike, **options: Unpack[FitOptions]) -> HeadAnswer:
     }
     draft = head_draft("extend", choice.result, choice.settings, inputs)
 
-    def build(output: Path, _scratch: Path) -> None:
-        fit_new_attributes(bank, new, refit).write(output)
-
-    head, reused = request.cache.produce(draft, build, request.force)
+    head, reused = request.cache.produce(
+        draft, lambda output, _: fit_new_attributes(bank, new, refit).write(output), request.force
+    )
     track([head], choice.settings.run.log, request.cache.path)
     return head_answer(head, reused, choice.result) | {"resolved": choice.resolved}

@@ -12,7 +12,8 @@ from attrbank.api.options import Options, PathLike, takes_options
 from attrbank.api.outputs import Output, check_output_beside
 from attrbank.bank.reader import BankReader
 from attrbank.core.errors import AttrbankError
-from attrbank.heads.refit.fit import warn_if_memorised
+from attrbank.heads.fitting import FitFunction
+from attrbank.heads.refit.fit import Methods, warn_if_memorised
 from attrbank.heads.refit.losses import Loss
 from attrbank.resolve.request import Request
 from attrbank.resolve.resolver import choose_upstream, parse_request
@@ -23,26 +24,31 @@ from attrbank.store.keys import draft_manifest
 from attrbank.store.records import METRICS
 from attrbank.store.result import Result
 from attrbank.store.sweep_table import TABLE
-from attrbank.workflow.refit import Run, grid_points, ranked, refit_many, refit_one, warn_of_kept
+from attrbank.workflow.refit import Run, grid_points, ranked, refit_many, refit_one, warn_single_class
+
+Losses = Mapping[str, Loss] | None
+Heads = Mapping[str, FitFunction] | None
 
 
 @takes_options
-def run_refit(*, losses: Mapping[str, Loss] | None = None, **options: Unpack[Options]) -> HeadAnswer:
+def run_refit(*, losses: Losses = None, heads: Heads = None, **options: Unpack[Options]) -> HeadAnswer:
     """Train a fresh classifier per attribute from label-balanced draws, or find the head in the cache.
 
-    `losses` adds names that `refit.loss` may take. Gives `key`, `path`, `reused` and
+    `losses` and `heads` add names that `refit.loss` and `refit.head` may take; a head is a function
+    `fit(bank, settings)` that returns a `Classifier`. Returns `key`, `path`, `reused` and
     `metrics[head][split][metric]` in percent.
     """
     request = parse_request(options)
     choice = choose_upstream(request, "bank", uses=("refit.",))
-    return refit_answer(request, choice.result, choice.settings, losses or {}) | {"resolved": choice.resolved}
+    return refit_answer(request, choice.result, choice.settings, losses, heads) | {"resolved": choice.resolved}
 
 
-def refit_answer(request: Request, bank: Result, settings: Settings, losses: Mapping[str, Loss]) -> HeadAnswer:
+def refit_answer(request: Request, bank: Result, settings: Settings, losses: Losses, heads: Heads = None) -> HeadAnswer:
+    """Fit a head or take the cached one, log its warnings and return its JSON."""
     reader = BankReader(bank)
-    answer = head_answer(*refit_one(request, reader, settings, losses), bank)
+    answer = head_answer(*refit_one(request, reader, settings, Methods.including(losses, heads)), bank)
     warn_if_memorised(reader, settings.refit)
-    warn_of_kept(answer["kept_stage1"])
+    warn_single_class(answer["kept_stage1"])
     return answer
 
 
@@ -60,13 +66,15 @@ def run_sweep(
     rank_by: str = "mA",
     out: PathLike | None = None,
     overwrite: bool = False,
-    losses: Mapping[str, Loss] | None = None,
+    losses: Losses = None,
+    heads: Heads = None,
     **options: Unpack[Options],
 ) -> SweepAnswer:
     """Refit at every point of `grid`, such as {"refit.lr": [1e-4, 1e-3], "refit.seed": range(3)}.
 
-    Gives `runs`, each a refit's JSON with its `settings` and `diverged`, and `table`, a row for each point
+    Returns `runs`, each a refit's JSON with its `settings` and `diverged`, and `table`, a row for each point
     with the `mean` and `std` over its seeds, best first by the validation metric `rank_by`. `out` gets it as CSV.
+    `losses` and `heads` are as in `run_refit`.
     """
     points = grid_points(grid)
     if rank_by not in METRICS:
@@ -78,9 +86,9 @@ def run_sweep(
     output = Output.claim(out, "sweep", (".csv",), overwrite) if out else None
     wanted = [to_settings(to_flat(choice.settings) | point) for point in points]
     bank = BankReader(choice.result)
-    runs = refit_many(request, bank, wanted, losses or {})
+    runs = refit_many(request, bank, wanted, Methods.including(losses, heads))
     answers = [_run_answer(run, point, choice.result) for run, point in zip(runs, points, strict=True)]
-    warn_of_kept(sorted({name for answer in answers for name in answer.get("kept_stage1", [])}))
+    warn_single_class(sorted({name for answer in answers for name in answer.get("kept_stage1", [])}))
     sweep = ranked(runs, points, rank_by, bank.can_choose(choice.settings.refit.least_labels))
     table = msgspec.to_builtins(sweep.table)
     draft = draft_manifest(

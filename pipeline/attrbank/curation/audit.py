@@ -9,46 +9,20 @@ from attrbank.bank.reader import BankReader
 from attrbank.core.labels import LEAST_LABELS, side_counts
 from attrbank.evaluation.calibration import platt
 from attrbank.evaluation.metrics import sigmoid
-from attrbank.heads.classifiers import FAR
-from attrbank.heads.embedding import Embedding, blocks
+from attrbank.heads.embedding import FAR, Embedding, blocks
 from attrbank.heads.logistic import SAMPLE
-from attrbank.heads.memory import EXACT_IMAGES, QUERIES_AT_ONCE, Remembered, fit_blend, uses_kernel
+from attrbank.heads.memory import EXACT_IMAGES, QUERIES_AT_ONCE, MemoryIndex, fit_blend, uses_kernel
 
 NEAR_DUPLICATE = 0.97  # in similarity
-
 LEAST_AGREEING = 0.99  # of the identities with several images, for labels to count as given by identity
-USUAL_WEIGHT = 1.0
-
-
-class NearDuplicates:
-    """Each image with the training image most like it, where the two are near-duplicates worth a look."""
-
-    def __init__(self, bank: BankReader) -> None:
-        self.bank = bank
-        self.similarity: dict[tuple[int, int], float] = {}
-
-    def note(self, images: np.ndarray, others: np.ndarray, similarity: np.ndarray) -> None:
-        labels, split = self.bank.labels, self.bank.split
-        rows, columns = np.nonzero(similarity > NEAR_DUPLICATE)
-        first, second = images[rows], others[columns]
-        matters = (split[first] != split[second]) | (labels[first] + labels[second] == 1).any(axis=1)
-        values = similarity[rows, columns]
-        order = np.flatnonzero(matters)[np.argsort(-values[matters], kind="stable")]
-        for index in order[np.unique(first[order], return_index=True)[1]].tolist():
-            one, other = sorted((int(first[index]), int(second[index])))
-            self.similarity[one, other] = min(float(values[index]), 1.0)
-
-    def found(self) -> tuple[np.ndarray, np.ndarray]:
-        pairs = sorted(self.similarity, key=lambda pair: -self.similarity[pair])
-        return np.array(pairs, np.intp).reshape(-1, 2), np.array([self.similarity[pair] for pair in pairs])
+Pair = tuple[int, int]
 
 
 @dataclass(frozen=True)
 class Audit:
     probabilities: np.ndarray  # (images, attributes), of a positive
     groups: np.ndarray | None  # for each image, where labels were given by identity
-    pairs: np.ndarray  # (pairs, 2): near-duplicates that cross splits or disagree in a label, most alike first
-    similarities: np.ndarray
+    duplicates: list[tuple[Pair, float]]  # near ones that cross splits or disagree in a label, most similar first
 
     def suspects(self, labels: np.ndarray, allowed: np.ndarray, top: int) -> np.ndarray:
         """(image, attribute) of the `top` labels furthest from their probability, among the `allowed` images."""
@@ -61,8 +35,9 @@ class Audit:
 
 
 def audit_bank(bank: BankReader, embedding: Embedding) -> Audit:
-    memory = Remembered.of(bank, embedding, bank.labels)
-    groups = bank.identities if is_labelled_by_identity(bank) else None
+    """Estimate every label's probability from other images alone, and find near-duplicates."""
+    memory = MemoryIndex.of(bank, embedding, bank.labels)
+    groups = bank.identities if _is_labelled_by_identity(bank) else None
     own_groups = memory.images if groups is None else groups[memory.images]
     views = np.zeros((1 + uses_kernel(bank), *bank.labels.shape), np.float32)
     duals = np.zeros(memory.labels.shape, np.float32) if uses_kernel(bank) else None
@@ -73,38 +48,51 @@ def audit_bank(bank: BankReader, embedding: Embedding) -> Audit:
                 duals[some] = ridge.duals
                 views[1, memory.images[some]] = ridge.held_out(own_groups[some])
                 del ridge  # before the next is allocated
-    pairs = NearDuplicates(bank)
+    pairs: dict[Pair, float] = {}
     for asking, rows, similarity in memory.similarities(memory.keys):
-        pairs.note(memory.images[asking], memory.images[rows], similarity)
+        pairs |= _near_duplicates(bank, memory.images[asking], memory.images[rows], similarity)
         similarity[own_groups[asking, None] == own_groups[rows]] = FAR
         views[0, memory.images[asking]] = memory.views(similarity, rows, None)[0]
     for part in blocks(len(bank.held_out), QUERIES_AT_ONCE):
         images = bank.held_out[part]
         for asking, rows, similarity in memory.similarities(embedding.rows(images)):
-            pairs.note(images[asking], memory.images[rows], similarity)
+            pairs |= _near_duplicates(bank, images[asking], memory.images[rows], similarity)
             views[:, images[asking]] = memory.views(similarity, rows, duals)
     if groups is not None:
         views = _by_identity(views, groups, memory.images)
     sample = at_most(memory.images, SAMPLE, [0])
-    weights, offset = fit_blend(views[:, sample], bank.labels[sample], memory.rates, [USUAL_WEIGHT] * len(views))
+    weights, offset = fit_blend(views[:, sample], bank.labels[sample], memory.rates, [1.0] * len(views))
     logits = np.tensordot(weights, views, 1) + offset
     for attribute in np.flatnonzero(side_counts(bank.labels[sample]).min(axis=1) >= LEAST_LABELS):
         known = sample[bank.labels[sample, attribute] >= 0]
         slope, intercept = platt(logits[known, attribute].astype(np.float64), bank.labels[known, attribute])
         logits[:, attribute] = slope * logits[:, attribute] + intercept
-    return Audit(sigmoid(logits), groups, *pairs.found())
+    return Audit(sigmoid(logits), groups, sorted(pairs.items(), key=lambda pair: -pair[1]))
 
 
-def is_labelled_by_identity(bank: BankReader) -> bool:
+def _near_duplicates(
+    bank: BankReader, images: np.ndarray, others: np.ndarray, similarity: np.ndarray
+) -> dict[Pair, float]:
+    """Pair each image with the most similar of `others`, if that is a near-duplicate worth a look."""
+    rows, columns = np.nonzero(similarity > NEAR_DUPLICATE)
+    first, second, values = images[rows], others[columns], similarity[rows, columns]
+    matters = (bank.split[first] != bank.split[second]) | (bank.labels[first] + bank.labels[second] == 1).any(axis=1)
+    order = np.flatnonzero(matters)[np.argsort(-values[matters], kind="stable")]
+    best = order[np.unique(first[order], return_index=True)[1]]
+    pairs = np.sort([first[best], second[best]], axis=0).T.tolist()
+    return {(one, other): min(value, 1.0) for (one, other), value in zip(pairs, values[best].tolist(), strict=True)}
+
+
+def _is_labelled_by_identity(bank: BankReader) -> bool:
     """Whether people with several images have the same labels on all of them."""
     if bank.identities is None:
         return False
     _, person, sizes = np.unique(bank.identities, return_inverse=True, return_counts=True)
-    has_side = np.zeros((2, len(sizes), bank.labels.shape[1]), bool)
-    for side, seen in enumerate(has_side):
-        images, attributes = np.nonzero(bank.labels == side)
+    has_class = np.zeros((2, len(sizes), bank.labels.shape[1]), bool)
+    for label, seen in enumerate(has_class):
+        images, attributes = np.nonzero(bank.labels == label)
         seen[person[images], attributes] = True
-    agrees = ~(has_side[0] & has_side[1]).any(axis=1)[sizes > 1]
+    agrees = ~(has_class[0] & has_class[1]).any(axis=1)[sizes > 1]
     return bool(len(agrees)) and bool(agrees.mean() >= LEAST_AGREEING)
 
 

@@ -24,20 +24,18 @@ class Suggestions:
 
 
 def suggest_images(bank: BankReader, embedding: Embedding, new: NewLabels, count: int) -> Suggestions:
-    """The attributes take turns. Fewer than `count` are given where fewer lack a label."""
+    """Pick `count` images, or all that lack a label if those are fewer. The attributes take turns."""
     labelled, train = new.training_images(bank), np.flatnonzero(bank.split == TRAIN)
     features = embedding.pooled.take(labelled).astype(np.float32)
     units = few_label_units(embedding, features)
     loss = LogisticLoss(units.apply(features), new.labels[labelled], balanced=True)
     parameters = units.to_original(fit_ridge(loss, PENALTIES[USUAL_PENALTY])[0])
-    logits = np.concatenate(
-        [linear(parameters, embedding.pooled.take(train[part]).astype(np.float32)) for part in blocks(len(train))]
-    )
+    parts = (embedding.pooled.take(train[part]).astype(np.float32) for part in blocks(len(train)))
+    logits = np.concatenate([linear(parameters, part) for part in parts])
 
     sureness = np.where(new.labels[train] < 0, np.abs(logits), np.inf)
-    ranked = np.argsort(sureness, axis=0, kind="stable")[
-        : CANDIDATES_PER_PICK * -(-count // len(new.attributes)) + count
-    ]
+    considered = CANDIDATES_PER_PICK * -(-count // len(new.attributes)) + count
+    ranked = np.argsort(sureness, axis=0, kind="stable")[:considered]
     candidates = np.unique(ranked)
     costs = np.full((len(new.attributes), len(candidates)), np.inf)
     for attribute, rows in enumerate(ranked.T):

@@ -1,1 +1,1 @@
-"""Metrics, thresholds and intervals: arrays in, figures out. No torch."""
+"""Metrics, thresholds and intervals: arrays in, numbers out. No torch."""

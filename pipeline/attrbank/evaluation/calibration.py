@@ -7,12 +7,12 @@ from attrbank.evaluation.metrics import log_odds, sigmoid
 from attrbank.evaluation.scores import Scores
 
 BINS = 10
-LEAST_IMAGES = 15  # of validation, labelled or not, for their mean probability to say anything
+LEAST_IMAGES = 15  # of validation, labelled or not, for their mean probability to be informative
 LEAST_SLOPE = 0.01  # a calibration must keep the order of the logits
 
 
 def calibration_on_validation(scores: Scores) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Per attribute: the slope and intercept that calibrate its logit, and whether it had enough labels to fit them.
+    """Fit each attribute's slope and intercept, and return with them whether it had enough labels for that.
 
     One that has not keeps slope 1, and is shifted until its mean probability is its training rate. With too few images
     even for that, the balance of the draws is undone.
@@ -30,11 +30,11 @@ def calibration_on_validation(scores: Scores) -> tuple[np.ndarray, np.ndarray, n
 
 
 def platt(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The slope and intercept that turn these scores into the logits of these 0/1 labels."""
+    """Fit the slope and intercept that turn these scores into the logits of these 0/1 labels."""
     from scipy.optimize import minimize
 
     positives = int(labels.sum())
-    # Platt's softened targets keep the fit finite where the two sides do not overlap.
+    # Platt's softened targets keep the fit finite where the two classes do not overlap.
     targets = np.where(labels == 1, (positives + 1) / (positives + 2), 1 / (len(labels) - positives + 2))
 
     def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
@@ -56,18 +56,15 @@ def _shift_to(rate: float, scores: np.ndarray) -> float:
 
 
 def reliability(probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """In each of ten equal bins of probability: the known labels, their summed probability, and the positives."""
+    """Count the known labels, their summed probability and the positives in each of ten equal bins."""
     known = labels >= 0
     bins = np.minimum((probabilities[known] * BINS).astype(np.intp), BINS - 1)
-    return (
-        np.bincount(bins, None, BINS),
-        np.bincount(bins, probabilities[known], BINS),
-        np.bincount(bins, labels[known], BINS),
-    )
+    counts, expected, found = (np.bincount(bins, each, BINS) for each in (None, probabilities[known], labels[known]))
+    return counts, expected, found
 
 
 def calibration_error(probabilities: np.ndarray, labels: np.ndarray) -> float | None:
-    """The expected calibration error in percent, averaged over the attributes that have a known label."""
+    """Compute the expected calibration error in percent, averaged over the attributes with a known label."""
     errors = []
     for index in np.flatnonzero((labels >= 0).any(axis=0)):
         counts, expected, found = reliability(probabilities[:, index], labels[:, index])

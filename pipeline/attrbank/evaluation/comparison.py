@@ -10,41 +10,29 @@ import numpy as np
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
 from attrbank.evaluation.calibration import calibration_error
-from attrbank.evaluation.metrics import (
-    Figures,
-    attribute_figures,
-    decide,
-    instance_ratios,
-    mean_of_scored,
-    sigmoid,
-    summary,
-)
+from attrbank.evaluation.metrics import Figures, decide, instance_ratios, mean_of_scored, sigmoid
 from attrbank.evaluation.operating import OperatingPoint, parse_point
-from attrbank.evaluation.scores import Scores
+from attrbank.evaluation.scores import Scored, Scores, score
 from attrbank.store.records import METRICS
 
 WEIGHTS_AT_ONCE = 2**21
 Outcome = tuple[np.ndarray, np.ndarray]  # logits and decisions, both (images, attributes)
-
 AGAINST = "against"
 
 
 def resampled_metrics(
     heads: Mapping[str, Outcome], labels: np.ndarray, identities: np.ndarray | None, resamples: int
 ) -> dict[str, dict[str, np.ndarray]]:
-    """Each head's metrics on the same resamples, so that their differences are paired."""
+    """Compute each head's metrics on the same resamples, so that their differences are paired."""
     blocks = [
         {name: weighted_metrics(*outcome, labels, weights) for name, outcome in heads.items()}
         for weights in _image_weights(np.arange(len(labels)) if identities is None else identities, resamples)
     ]
-    return {
-        name: {metric: np.concatenate([b[name][metric] for b in blocks]) for metric in blocks[0][name]}
-        for name in heads
-    }
+    return {name: {metric: np.concatenate([b[name][metric] for b in blocks]) for metric in METRICS} for name in heads}
 
 
 def interval(samples: np.ndarray) -> list[float] | None:
-    """The central 95%."""
+    """Return the bounds of the central 95%."""
     samples = samples[~np.isnan(samples)]
     return np.percentile(samples, [2.5, 97.5]).tolist() if len(samples) else None
 
@@ -61,7 +49,7 @@ def _image_weights(identities: np.ndarray, resamples: int) -> Iterator[np.ndarra
 def weighted_metrics(
     logits: np.ndarray, decisions: np.ndarray, labels: np.ndarray, weights: np.ndarray
 ) -> dict[str, np.ndarray]:
-    """The headline metrics with each image counted `weights` (resamples, images) times."""
+    """Compute the headline metrics with each image counted `weights` (resamples, images) times."""
 
     def count(mask: np.ndarray) -> np.ndarray:
         return (weights @ mask.astype(np.float32)).astype(np.float64)
@@ -71,8 +59,8 @@ def weighted_metrics(
     scored = (positives > 0) & (negatives > 0)
     with np.errstate(invalid="ignore", divide="ignore"):
         balanced = (count(decisions & positive) / positives + count(~decisions & negative) / negatives) / 2
-        precisions = np.stack(
-            [_summed_precision(logits[:, k], labels[:, k], weights) for k in range(labels.shape[1])], axis=1
+        precisions = np.column_stack(
+            [_summed_precision(*each, weights) for each in zip(logits.T, labels.T, strict=True)]
         )
         accuracy, precision, recall = count(instance_ratios(decisions, labels).T).T / count(labels.max(axis=1) >= 0)
         return {
@@ -94,8 +82,8 @@ def _summed_precision(scores: np.ndarray, labels: np.ndarray, weights: np.ndarra
     def down_to_each_positive(images: np.ndarray, counted: np.ndarray) -> np.ndarray:
         return counted.cumsum(axis=1).take(np.searchsorted(-scores[images], -scores[positives], "right") - 1, axis=1)
 
-    said = down_to_each_positive(order, weights.take(order, axis=1))
-    return (of_positives * down_to_each_positive(positives, of_positives) / np.maximum(said, 1)).sum(axis=1)
+    predicted = down_to_each_positive(order, weights.take(order, axis=1))
+    return (of_positives * down_to_each_positive(positives, of_positives) / np.maximum(predicted, 1)).sum(axis=1)
 
 
 @dataclass(frozen=True)
@@ -119,7 +107,7 @@ class Contender:
 
 
 def on_common_images(first: Contender, second: Contender) -> list[Contender]:
-    """For heads of a bank and of one derived from it, which may have more images or other labels."""
+    """Narrow two heads to the images that both have: a derived bank may have more, or other labels."""
     ours, theirs = first.scores, second.scores
     count = min(len(ours.images), len(theirs.images))  # added images come last
     shared = [name for name in first.attributes if name in second.attributes]
@@ -151,56 +139,50 @@ class Comparison(msgspec.Struct, kw_only=True):
 def compare(contenders: list[Contender], splits: dict[str, np.ndarray], resamples: int) -> Comparison:
     """Score the contenders on the attributes that they all have."""
     first = contenders[0]
-    names = [
-        name for name in first.attributes if all(name in c.attributes and name not in c.unmatched for c in contenders)
-    ]
+    common = set.intersection(*(set(each.attributes) - set(each.unmatched) for each in contenders))
+    names = [name for name in first.attributes if name in common]
     if not names:
         raise AttrbankError("These two have no attribute in common to compare them on.")
     scores = first.scores.columns(first.columns(names))
     outcomes = {baseline: first.outcome(names, baseline) for baseline in scores.baselines()}
     outcomes |= {name: c.outcome(names) for name, c in zip((first.name, AGAINST), contenders, strict=False)}
     probabilities = first.point.probabilities(first.scores.logits)[:, first.columns(names)]
+    scored = {head: score(scores, *outcome, splits) for head, outcome in outcomes.items()}
     result = Comparison(
         attributes=names,
         unmatched=[name for name in first.attributes if name not in names],
         left_out=scores.left_out(names, splits),
         resampled_by="image" if scores.identities is None else "identity",
         operating_point=first.point,
-        metrics={head: {} for head in outcomes},
+        metrics={head: each.summary for head, each in scored.items()},
         intervals={head: {} for head in outcomes},
     )
     for split, rows in splits.items():
         labels = scores.labels[rows]
         here = {head: (logits[rows], decisions[rows]) for head, (logits, decisions) in outcomes.items()}
-        details = {head: attribute_figures(logits, labels, decisions) for head, (logits, decisions) in here.items()}
-        figures = {head: summary(labels, here[head][1], details[head]) for head in here}
         samples = {head: {metric: np.empty(0) for metric in METRICS} for head in here}
         if resamples:
-            samples = resampled_metrics(
-                here, labels, None if scores.identities is None else scores.identities[rows], resamples
-            )
+            identities = None if scores.identities is None else scores.identities[rows]
+            samples = resampled_metrics(here, labels, identities, resamples)
         for head in here:
-            result.metrics[head][split] = figures[head]
             result.intervals[head][split] = {metric: interval(values) for metric, values in samples[head].items()}
         if AGAINST in here:
             result.difference[split] = {
                 metric: {
-                    "value": None if value is None else value - (figures[AGAINST][metric] or 0.0),
+                    "value": None if value is None else value - (result.metrics[AGAINST][split][metric] or 0.0),
                     "interval": interval(samples[first.name][metric] - samples[AGAINST][metric]),
                 }
-                for metric, value in figures[first.name].items()
+                for metric, value in result.metrics[first.name][split].items()
             }
         result.calibration_error[split] = {
             "uncalibrated": calibration_error(sigmoid(here[first.name][0]), labels),
             "calibrated": calibration_error(probabilities[rows], labels) if first.point.calibrated else None,
         }
-        result.achieved[split] = _achieved(first.point, names, figures[first.name], details[first.name])
+        result.achieved[split] = _achieved(first.point, names, scored[first.name], split)
     return result
 
 
-def _achieved(
-    point: OperatingPoint, names: list[str], figures: Figures, details: dict[str, np.ndarray]
-) -> dict[str, Any] | None:
+def _achieved(point: OperatingPoint, names: list[str], scored: Scored, split: str) -> dict[str, Any] | None:
     """For a point with a target: what was asked for, and what came of it."""
     if " and " in point.asked:  # joined heads, each at a point of its own
         return None
@@ -208,7 +190,7 @@ def _achieved(
     if not target or kind == "ma-within-f1":  # whose target is relative to validation
         return None
     if kind == "ma-at-f1":
-        return {"metric": "F1", "asked": 100 * target, "value": figures["F1"]}
-    values = details[kind][[name not in point.too_few for name in names]]
+        return {"metric": "F1", "asked": 100 * target, "value": scored.summary[split]["F1"]}
+    values = scored.per_attribute[split][kind][[name not in point.too_few for name in names]]
     counts = {"attributes": int((~np.isnan(values)).sum()), "met": int((values >= 100 * target - 1e-9).sum())}
     return {"metric": kind, "asked": 100 * target, "value": mean_of_scored(values), **counts}

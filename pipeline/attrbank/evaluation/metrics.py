@@ -15,7 +15,7 @@ Figures = dict[str, float | None]
 def exclusive_numbers(
     attributes: Sequence[str], groups: Mapping[str, list[str]], exclusive: Sequence[str]
 ) -> np.ndarray:
-    """For each attribute, the number of its exclusive group, or -1."""
+    """Return the number of each attribute's exclusive group, or -1."""
     numbers = {name: number for number, group in enumerate(exclusive) for name in groups[group]}
     return np.array([numbers.get(name, -1) for name in attributes], np.int32)
 
@@ -23,7 +23,7 @@ def exclusive_numbers(
 def decide(
     logits: np.ndarray, thresholds: np.ndarray | float, exclusive: np.ndarray, ranks: np.ndarray | None = None
 ) -> np.ndarray:
-    """Yes above the threshold. In an exclusive group, yes for the one member that ranks highest.
+    """Predict positive above the threshold, and in an exclusive group for the one member that ranks highest.
 
     Without `ranks`, that is the member furthest above its own threshold.
     """
@@ -37,19 +37,19 @@ def decide(
 
 
 def exclusive_members(exclusive: np.ndarray) -> list[np.ndarray]:
-    """The attributes of each exclusive group."""
+    """Return the attributes of each exclusive group."""
     return [np.flatnonzero(exclusive == group) for group in sorted(set(exclusive.tolist()) - {-1})]
 
 
 def average_precision(scores: np.ndarray, labels: np.ndarray) -> float:
-    """For one attribute: the mean, over its positives, of the precision at that positive's score."""
+    """Return one attribute's mean, over its positives, of the precision at that positive's score."""
     every, positives = np.sort(scores[labels >= 0]), np.sort(scores[labels == 1])
     hits = len(positives) - np.searchsorted(positives, positives)
     return float(np.mean(hits / (len(every) - np.searchsorted(every, positives))))
 
 
-def attribute_figures(logits: np.ndarray | None, labels: np.ndarray, decisions: np.ndarray) -> dict[str, np.ndarray]:
-    """Figures per attribute; NaN for one that lacks positives or negatives here."""
+def attribute_metrics(logits: np.ndarray | None, labels: np.ndarray, decisions: np.ndarray) -> dict[str, np.ndarray]:
+    """Compute each attribute's metrics; NaN for one that lacks positives or negatives here."""
     positive, negative = labels == 1, labels == 0
     positives, negatives = positive.sum(axis=0), negative.sum(axis=0)
     hits, false_alarms = (decisions & positive).sum(axis=0), (decisions & negative).sum(axis=0)
@@ -58,29 +58,25 @@ def attribute_figures(logits: np.ndarray | None, labels: np.ndarray, decisions: 
     if logits is not None:
         for index in np.flatnonzero(scored):
             precisions[index] = average_precision(logits[:, index], labels[:, index])
-    figures = {
+    shares = {
         "mA": (ratio(hits, positives) + 1 - ratio(false_alarms, negatives)) / 2,
         "precision": ratio(hits, hits + false_alarms),
         "recall": ratio(hits, positives),
         "F1": ratio(2 * hits, hits + false_alarms + positives),
         "AP": precisions,
     }
-    return {name: np.where(scored, 100 * values, np.nan) for name, values in figures.items()}
+    return {name: np.where(scored, 100 * values, np.nan) for name, values in shares.items()}
 
 
 def instance_ratios(decisions: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Each image's accuracy (intersection over union), precision and recall, shape (3, images)."""
+    """Compute each image's accuracy (intersection over union), precision and recall; shape (3, images)."""
     positive = labels == 1
-    hits, said, true = (part.sum(axis=1) for part in (decisions & positive, decisions & (labels >= 0), positive))
-    return np.stack([ratio(hits, said + true - hits), ratio(hits, said), ratio(hits, true)])
-
-
-def harmonic_mean(precision: float, recall: float) -> float:
-    return 2 * precision * recall / (precision + recall) if precision + recall else 0.0
+    hits, predicted, true = (part.sum(axis=1) for part in (decisions & positive, decisions & (labels >= 0), positive))
+    return np.stack([ratio(hits, predicted + true - hits), ratio(hits, predicted), ratio(hits, true)])
 
 
 def summary(labels: np.ndarray, decisions: np.ndarray, per_attribute: dict[str, np.ndarray]) -> Figures:
-    """The six headline metrics. F1 comes from the mean precision and the mean recall, as in the field."""
+    """Compute the six headline metrics. F1 comes from the mean precision and the mean recall, as in the field."""
     labelled = (labels >= 0).any(axis=1)
     if not labelled.any():
         return dict.fromkeys(METRICS)
@@ -90,51 +86,52 @@ def summary(labels: np.ndarray, decisions: np.ndarray, per_attribute: dict[str, 
         "accuracy": accuracy,
         "precision": precision,
         "recall": recall,
-        "F1": harmonic_mean(precision, recall),
+        "F1": 2 * precision * recall / (precision + recall) if precision + recall else 0.0,
         "mAP": mean_of_scored(per_attribute["AP"]),
     }
 
 
 def metrics(logits: np.ndarray, labels: np.ndarray, decisions: np.ndarray | None = None) -> Figures:
-    """The headline metrics. Without `decisions`, a logit above 0 means yes."""
+    """Compute the headline metrics. Without `decisions`, a logit above 0 is positive."""
     decisions = logits > 0 if decisions is None else decisions
-    return summary(labels, decisions, attribute_figures(logits, labels, decisions))
+    return summary(labels, decisions, attribute_metrics(logits, labels, decisions))
 
 
 def mean_accuracy_and_f1(decisions: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
-    """Those two alone, for searches over thresholds; 0 where there is nothing to score."""
-    figures = summary(labels, decisions, attribute_figures(None, labels, decisions))
-    return figures["mA"] or 0.0, figures["F1"] or 0.0
+    """Compute mA and F1 alone, for searches over thresholds; 0 where there is nothing to score."""
+    found = summary(labels, decisions, attribute_metrics(None, labels, decisions))
+    return found["mA"] or 0.0, found["F1"] or 0.0
 
 
 def mean_of_scored(values: np.ndarray) -> float | None:
+    """Average the values that are not NaN; None if all are."""
     return None if np.isnan(values).all() else float(np.nanmean(values))
 
 
 def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
-    """The quotient of counts, with 0 for 0 / 0."""
+    """Divide counts, with 0 for 0 / 0."""
     return numerator / np.maximum(denominator, 1)
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
+    """Compute the logistic function without overflow."""
     return 0.5 + 0.5 * np.tanh(0.5 * logits)
 
 
 def log_odds(rates: np.ndarray) -> np.ndarray:
-    """What the prior shift subtracts from each logit; 0 for an attribute with one side in train."""
+    """Return what the prior shift subtracts from each logit; 0 for an attribute with a single class in train."""
     rates = np.where((rates > 0) & (rates < 1), rates, 0.5)
     return np.log(rates / (1 - rates)).astype(np.float32)
 
 
 def repeats_of_test(by_split: Mapping[str, Figures]) -> list[str]:
-    """The parts of the test split that are the whole of it, and so need not be shown again."""
-    return [
-        name for name in ("test_seen", "test_unseen") if name in by_split and by_split[name] == by_split.get("test")
-    ]
+    """Return the parts of the test split that are the whole of it, and so need not be shown again."""
+    parts = [name for name in ("test_seen", "test_unseen") if name in by_split]
+    return [name for name in parts if by_split[name] == by_split.get("test")]
 
 
 def over_seeds(runs: Sequence[Any]) -> tuple[Any, Any]:
-    """The mean and the sample standard deviation of equally shaped nests of dicts. One run has no deviation."""
+    """Compute the mean and sample standard deviation of equally shaped nested dicts. One run has no deviation."""
     if not runs:
         return {}, {}
     if isinstance(runs[0], dict):
@@ -146,4 +143,5 @@ def over_seeds(runs: Sequence[Any]) -> tuple[Any, Any]:
 
 
 def with_spread(mean: float | None, std: float | None) -> str:
+    """Format a mean ± its deviation, if it has one."""
     return "-" if mean is None else f"{mean:.2f}" + ("" if std is None else f" ± {std:.2f}")

@@ -7,11 +7,11 @@ import msgspec
 import numpy as np
 
 from attrbank.core.errors import AttrbankError
-from attrbank.core.labels import LEAST_LABELS, VAL
+from attrbank.core.labels import LEAST_LABELS, VAL, side_counts
 from attrbank.core.log import log
 from attrbank.evaluation.calibration import calibration_on_validation
 from attrbank.evaluation.metrics import (
-    attribute_figures,
+    attribute_metrics,
     decide,
     exclusive_members,
     log_odds,
@@ -22,7 +22,7 @@ from attrbank.evaluation.metrics import (
 from attrbank.evaluation.scores import Scores
 
 GROUP_ROUNDS = 30
-
+STANDARD_ERRORS = 2
 POINTS = "default, best-mA, best-F1, mA-at-F1=X, mA-within-F1=X, precision=X or recall=X, with X in percent"
 TARGETED = ("precision", "recall")
 SEARCHED = ("best-ma", "best-f1", "ma-at-f1", "ma-within-f1")
@@ -33,10 +33,8 @@ SHARES, SHIFTS = np.linspace(0, 1.25, 26), np.linspace(-1.5, 1.5, 31)
 # 1 / (1 - rate); F1 adds a price that is the same for every attribute, and a multiple of it for a miss.
 PRICES, MISS_FACTORS = np.geomspace(0.5, 200, 60), (0.8, 1, 1.3, 1.7)
 
-STANDARD_ERRORS = 2
 
-
-def thresholds_for(
+def _thresholds_for(
     kind: str, target: float, logits: np.ndarray, labels: np.ndarray, exclusive: np.ndarray, fitted: np.ndarray
 ) -> np.ndarray:
     """A threshold for each attribute that is `fitted`. The others, and those that cannot reach the target, keep 0."""
@@ -49,9 +47,9 @@ def thresholds_for(
     return thresholds
 
 
-def misses(kind: str, target: float, decisions: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def _misses(kind: str, target: float, decisions: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Whether each attribute's decisions fall short of the target."""
-    return attribute_figures(None, labels, decisions)[kind] < 100 * target - 1e-9
+    return attribute_metrics(None, labels, decisions)[kind] < 100 * target - 1e-9
 
 
 def _within_group(kind: str, target: float, logits: np.ndarray, labels: np.ndarray, fitted: np.ndarray) -> np.ndarray:
@@ -59,7 +57,7 @@ def _within_group(kind: str, target: float, logits: np.ndarray, labels: np.ndarr
     thresholds, one_group = np.zeros(len(fitted)), np.zeros(len(fitted), int)
     rounds = []
     for _ in range(GROUP_ROUNDS):
-        missing = fitted & misses(kind, target, decide(logits, thresholds, one_group), labels)
+        missing = fitted & _misses(kind, target, decide(logits, thresholds, one_group), labels)
         rounds.append((int(missing.sum()), thresholds.copy()))
         if not missing.any():
             break
@@ -73,9 +71,9 @@ def _within_group(kind: str, target: float, logits: np.ndarray, labels: np.ndarr
 def _threshold_for(kind: str, target: float, logits: np.ndarray, labels: np.ndarray) -> float | None:
     """The lowest threshold that has this precision, or the highest that has this recall."""
     values, where = np.unique(logits[labels >= 0].astype(np.float64), return_inverse=True)
-    said = np.bincount(where)[::-1].cumsum()[::-1]  # at or above each value
+    predicted = np.bincount(where)[::-1].cumsum()[::-1]  # at or above each value
     hits = np.bincount(where, labels[labels >= 0])[::-1].cumsum()[::-1]
-    meets = np.flatnonzero(hits / (said if kind == "precision" else hits[0]) >= target)
+    meets = np.flatnonzero(hits / (predicted if kind == "precision" else hits[0]) >= target)
     if not len(meets):
         return None
     index = meets[0 if kind == "precision" else -1]
@@ -101,7 +99,7 @@ class OperatingPoint(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def parse_point(text: str) -> tuple[str, float]:
-    """The kind of operating point, in lower case, and its target as a share."""
+    """Parse an operating point into its kind, in lower case, and its target as a share."""
     match = re.fullmatch(
         r"(default|best-ma|best-f1)|(ma-at-f1|ma-within-f1|precision|recall)=(\d+\.?\d*|\.\d+)%?", text.strip().lower()
     )
@@ -115,9 +113,9 @@ def parse_point(text: str) -> tuple[str, float]:
 def fit_operating_point(
     scores: Scores, attributes: list[str], asked: str, calibrate: bool, lines: np.ndarray | None = None
 ) -> OperatingPoint:
-    """An exclusive group's answer is its most probable member.
+    """Fit thresholds and calibration on validation.
 
-    Uncalibrated, its members' thresholds therefore move into their probabilities. Calibrated, they have no say.
+    An exclusive group's answer is its most probable member, so uncalibrated, thresholds move into its probabilities.
     `lines` (attributes, 2) are slopes and intercepts that were fitted earlier, and NaN where none was.
     """
     kind, target = parse_point(asked)
@@ -136,16 +134,15 @@ def fit_operating_point(
         slope[is_given], intercept[is_given] = lines[is_given].T
         enough = enough | is_given
     ranks = slope * logits + intercept if calibrate else None
+    missed = np.zeros(count, bool)
     if kind in TARGETED:
-        thresholds = thresholds_for(kind, target, logits, labels, scores.exclusive, enough)
+        thresholds = _thresholds_for(kind, target, logits, labels, scores.exclusive, enough)
+        missed = enough & _misses(kind, target, decide(logits, thresholds, scores.exclusive, ranks), labels)
     elif kind in SEARCHED:
         family = _family(scores, slope, intercept, enough)
         thresholds = family[best_candidate(on_validation(scores, family, ranks), asked)]
     if not calibrate:
         slope, intercept = np.ones(count), np.where(scores.exclusive >= 0, 0 - thresholds, 0)
-    missed = np.zeros(count, bool)
-    if kind in TARGETED:
-        missed = enough & misses(kind, target, decide(logits, thresholds, scores.exclusive, ranks), labels)
     point = OperatingPoint(
         asked=asked,
         thresholds=thresholds.tolist(),
@@ -164,9 +161,9 @@ def _warn(point: OperatingPoint, is_default: bool, in_groups: bool) -> None:
     if point.too_few:
         outcome = "are calibrated by their training rate" if is_default else "keep the default threshold"
         names = ", ".join(point.too_few)
-        log.warning(f"These attributes have under {LEAST_LABELS} validation labels on a side, and {outcome}: {names}.")
+        log.warning(f"These attributes have under {LEAST_LABELS} validation labels of a class, and {outcome}: {names}.")
     if point.unreachable:
-        why = " An exclusive group gives exactly one answer, so not all its members can." if in_groups else ""
+        why = " An exclusive group has exactly one answer, so not all its members can." if in_groups else ""
         log.warning(f"These attributes cannot reach {point.asked}: {', '.join(point.unreachable)}.{why}")
 
 
@@ -181,20 +178,24 @@ def _family(scores: Scores, slope: np.ndarray, intercept: np.ndarray, enough: np
     return np.stack([np.zeros(len(odds)), *(enough * (row - intercept) / slope for row in calibrated)])
 
 
-def searched_thresholds(scores: Scores) -> np.ndarray:
-    """The thresholds among which the points on mA and F1 are chosen, shape (candidates, attributes)."""
-    return _family(scores, *calibration_on_validation(scores))
+def candidate_thresholds(scores: Scores, attributes: list[str], asked: str) -> tuple[np.ndarray, dict[str, list[str]]]:
+    """Return the thresholds (candidates, attributes) to choose a point among, and the attributes that miss it."""
+    if parse_point(asked)[0] in SEARCHED:
+        return _family(scores, *calibration_on_validation(scores)), {}
+    point = fit_operating_point(scores, attributes, asked, calibrate=False)
+    missed = {"too_few": point.too_few, "unreachable": point.unreachable}
+    return np.array([point.thresholds]), missed if any(missed.values()) else {}
 
 
 def on_validation(scores: Scores, candidates: np.ndarray, ranks: np.ndarray | None = None) -> np.ndarray:
-    """The validation mA and F1 of each set of thresholds, shape (candidates, 2). `ranks` are as in `decide`."""
+    """Compute the validation mA and F1 of each set of thresholds; shape (candidates, 2). `ranks` are as in `decide`."""
     logits, labels = (np.asfortranarray(array[scores.split == VAL]) for array in (scores.logits, scores.labels))
     return np.array([mean_accuracy_and_f1(decide(logits, row, scores.exclusive, ranks), labels) for row in candidates])
 
 
-def best_candidate(figures: np.ndarray, asked: str) -> int:
-    """The row of (mA, F1) that suits the operating point: that of the best mA, unless it asks for F1."""
-    (kind, target), (accuracy, f1) = parse_point(asked), figures.T
+def best_candidate(candidates: np.ndarray, asked: str) -> int:
+    """Return the row of (mA, F1) that suits the operating point: that of the best mA, unless it asks for F1."""
+    (kind, target), (accuracy, f1) = parse_point(asked), candidates.T
     least_f1 = {"best-f1": f1.max(), "ma-at-f1": 100 * target, "ma-within-f1": f1.max() - 100 * target}.get(kind, 0)
     if f1.max() < least_f1:
         raise AttrbankError(f"No thresholds give an F1 of {least_f1:g} on validation. The best is {f1.max():.2f}.")
@@ -202,15 +203,15 @@ def best_candidate(figures: np.ndarray, asked: str) -> int:
 
 
 def no_better_than_chance(scores: Scores, point: OperatingPoint, attributes: list[str]) -> list[str]:
-    """Those whose mA on validation is within two standard errors of what guessing gives, or below it.
+    """Return the attributes whose validation mA is within two standard errors of guessing, or below it.
 
-    An attribute with a single side there has no mA, and is not judged.
+    An attribute with a single class there has no mA, and is not judged.
     """
     rows = scores.splits().get("val", np.empty(0, int))
-    labels, said = scores.labels[rows], point.decisions(scores.logits[rows], scores.exclusive)
-    positives, negatives = (labels == 1).sum(axis=0), (labels == 0).sum(axis=0)
-    hits, false_alarms = (said & (labels == 1)).sum(axis=0), (said & (labels == 0)).sum(axis=0)
-    yes_rate = ratio(hits + false_alarms, positives + negatives)
-    error = np.sqrt(yes_rate * (1 - yes_rate) * ratio(positives + negatives, positives * negatives))
+    labels, predicted = scores.labels[rows], point.decisions(scores.logits[rows], scores.exclusive)
+    negatives, positives = side_counts(labels).T
+    hits, false_alarms = (predicted & (labels == 1)).sum(axis=0), (predicted & (labels == 0)).sum(axis=0)
+    positive_rate = ratio(hits + false_alarms, positives + negatives)
+    error = np.sqrt(positive_rate * (1 - positive_rate) * ratio(positives + negatives, positives * negatives))
     is_chance = ratio(hits, positives) - ratio(false_alarms, negatives) <= STANDARD_ERRORS * error
     return [attributes[index] for index in np.flatnonzero(is_chance & (positives > 0) & (negatives > 0))]

@@ -1,6 +1,6 @@
 """A head's logits on the validation and test images, with all that scoring them needs."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -8,10 +8,9 @@ import numpy as np
 
 from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import TEST, VAL, can_choose_on, has_label, one_sided, side_counts
-from attrbank.evaluation.metrics import Figures, attribute_figures, decide, log_odds, mean_accuracy_and_f1, summary
+from attrbank.evaluation.metrics import Figures, attribute_metrics, decide, log_odds, mean_accuracy_and_f1, summary
 
 PER_ATTRIBUTE = ("logits", "stage1", "labels", "rates", "exclusive")
-
 SHARES = np.linspace(-1.5, 1.5, 61)
 
 
@@ -29,8 +28,7 @@ class Scores:
     digests: np.ndarray | None = None  # of a bank with added images, whose row numbers a sibling may share
 
     def arrays(self) -> dict[str, np.ndarray]:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {name: np.ascontiguousarray(value) for name, value in values.items() if value is not None}
+        return {name: np.ascontiguousarray(value) for name, value in vars(self).items() if value is not None}
 
     def with_logits(self, logits: np.ndarray) -> "Scores":
         return replace(self, logits=logits)
@@ -58,7 +56,7 @@ class Scores:
         if self.unseen is not None and self.identities is not None:
             masks |= {"test_seen": masks["test"] & (self.identities >= 0) & ~self.unseen, "test_unseen": self.unseen}
         labelled = {name: mask & has_label(self.labels) for name, mask in masks.items()}
-        # A split with no label at all stays, to be reported as having no figures.
+        # A split with no label at all stays, to be reported as having no metrics.
         return {
             name: np.flatnonzero(labelled[name] if labelled[name].any() else mask)
             for name, mask in masks.items()
@@ -77,73 +75,63 @@ class Scores:
         return {"stage1": self.stage1, "prior_shift": self.stage1 - log_odds(self.rates)}
 
     def left_out(self, attributes: list[str], splits: dict[str, np.ndarray] | None = None) -> dict[str, list[str]]:
-        """The attributes that have a single side in a split, and so no part in its mA and mAP."""
-        lacking = {
-            split: np.flatnonzero(one_sided(self.labels[rows])) for split, rows in (splits or self.splits()).items()
-        }
+        """The attributes that have a single class in a split, and so no part in its mA and mAP."""
+        splits = splits or self.splits()
+        lacking = {split: np.flatnonzero(one_sided(self.labels[rows])) for split, rows in splits.items()}
         return {split: [attributes[index] for index in indices] for split, indices in lacking.items() if len(indices)}
 
 
 @dataclass(frozen=True)
 class Scored:
-    """One head's figures, by split."""
+    """One head's metrics, by split."""
 
     summary: dict[str, Figures]
     per_attribute: dict[str, dict[str, np.ndarray]]
 
 
 def score(
-    scores: Scores,
-    logits: np.ndarray,
-    decisions: np.ndarray | None = None,
-    splits: dict[str, np.ndarray] | None = None,
+    scores: Scores, logits: np.ndarray, decisions: np.ndarray | None = None, splits: dict[str, np.ndarray] | None = None
 ) -> Scored:
-    """Without `decisions`, the thresholds are 0."""
+    """Compute the metrics of these logits in each split. Without `decisions`, the thresholds are 0."""
     if decisions is None:
         decisions = decide(logits, 0.0, scores.exclusive)
     summaries, details = {}, {}
     for split, rows in (splits or scores.splits()).items():
         # Column-major, since every sum and sort here runs down an attribute.
         part, labels, decided = (np.asfortranarray(array[rows]) for array in (logits, scores.labels, decisions))
-        details[split] = attribute_figures(part, labels, decided)
+        details[split] = attribute_metrics(part, labels, decided)
         summaries[split] = summary(labels, decided, details[split])
     return Scored(summaries, details)
 
 
 def score_baselines(scores: Scores) -> dict[str, Scored]:
+    """Score stage 1 and its prior shift."""
     return {name: score(scores, logits) for name, logits in scores.baselines().items()}
 
 
 def attribute_rows(scores: Scores, attributes: list[str], heads: dict[str, Scored]) -> list[dict[str, Any]]:
-    """A row for each attribute, split and head."""
+    """Tabulate the metrics, with a row for each attribute, split and head."""
     table, rates = [], list(scores.rates.round(6))
     for split, rows in scores.splits().items():
         counts = side_counts(scores.labels[rows]).tolist()
         for head, scored in heads.items():
-            figures = {name: values.round(4).tolist() for name, values in scored.per_attribute[split].items()}
-            for index, attribute in enumerate(attributes):
-                negatives, positives = counts[index]
-                row = {
-                    "attribute": attribute,
-                    "split": split,
-                    "head": head,
-                    "train_rate": rates[index],
-                }
+            rounded = {name: values.round(4).tolist() for name, values in scored.per_attribute[split].items()}
+            for index, (negatives, positives) in enumerate(counts):
+                row = {"attribute": attributes[index], "split": split, "head": head, "train_rate": rates[index]}
                 row |= {"positives": positives, "negatives": negatives}
-                table.append(
-                    row | {name: values[index] if positives and negatives else None for name, values in figures.items()}
-                )
+                row |= {name: values[index] if positives and negatives else None for name, values in rounded.items()}
+                table.append(row)
     return table
 
 
 def sliding_curve(scores: Scores, logits: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """(mA, F1) with each share of the prior shift applied, from fewer rare yeses to more."""
+    """Compute (mA, F1) at each share of the prior shift, from fewer rare positives to more."""
     part, labels, odds = np.asfortranarray(logits[rows]), np.asfortranarray(scores.labels[rows]), log_odds(scores.rates)
     return np.array([mean_accuracy_and_f1(decide(part, share * odds, scores.exclusive), labels) for share in SHARES])
 
 
 def accuracy_at(curve: np.ndarray, f1: float) -> float | None:
-    """The curve's mA where, past its peak, F1 falls to `f1`; None if it never passes there."""
+    """Return the curve's mA where, past its peak, F1 falls to `f1`; None if it never passes there."""
     for (left_accuracy, left), (right_accuracy, right) in pairwise(curve[curve[:, 1].argmax() :].tolist()):
         if left >= f1 >= right and left > right:
             return left_accuracy + (right_accuracy - left_accuracy) * (left - f1) / (left - right)

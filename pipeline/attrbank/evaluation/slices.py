@@ -1,7 +1,7 @@
 """Metrics for each slice of the images and where slices differ most, as records and as tables of text."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import msgspec
@@ -16,7 +16,6 @@ SMALL_SLICE = 100  # images
 LEAST_POSITIVES = 10  # in a slice, for its recall to count towards a gap
 LISTED_GAPS = 20
 NO_VALUE = ""
-
 SHOWN_GAPS = 8
 Table = tuple[list[str], list[list[str]]]
 
@@ -45,7 +44,7 @@ class Slices(msgspec.Struct, frozen=True):
 def sliced(
     contenders: list[Contender], splits: dict[str, np.ndarray], by: str, values: np.ndarray, resamples: int
 ) -> Slices:
-    """`values` has a text for each scored image. Those with an empty one are in no slice."""
+    """Score each slice. `values` has a text for each scored image, and those with an empty one are in no slice."""
     distinct = sorted(set(values[np.concatenate(list(splits.values()))].tolist()) - {NO_VALUE}, key=_natural)
     if not 0 < len(distinct) <= MAX_SLICES:
         raise AttrbankError(
@@ -57,7 +56,6 @@ def sliced(
     }
     compared = {value: compare(contenders, parts, resamples) for value, parts in rows.items()}
     sizes = {value: {split: len(inside) for split, inside in parts.items()} for value, parts in rows.items()}
-    headline = next((name for name in ("test", "val") if name in splits), next(iter(splits)))
     return Slices(
         by=by,
         slices={value: comparison.metrics for value, comparison in compared.items()},
@@ -66,13 +64,12 @@ def sliced(
         small_slices={
             split: [value for value in distinct if 0 < sizes[value].get(split, 0) < SMALL_SLICE] for split in splits
         },
-        gaps=_recall_gaps(
-            contenders[0], headline, {value: parts[headline] for value, parts in rows.items() if headline in parts}
-        ),
+        gaps=_recall_gaps(contenders[0], _headline(splits), rows),
     )
 
 
-def _recall_gaps(contender: Contender, split: str, rows: dict[str, np.ndarray]) -> list[Gap]:
+def _recall_gaps(contender: Contender, split: str, slices: dict[str, dict[str, np.ndarray]]) -> list[Gap]:
+    rows = {value: parts[split] for value, parts in slices.items() if split in parts}
     _, decisions = contender.outcome(contender.attributes)
     positive = contender.scores.labels == 1
     gaps = []
@@ -85,37 +82,29 @@ def _recall_gaps(contender: Contender, split: str, rows: dict[str, np.ndarray]) 
     return sorted(gaps, key=lambda gap: -gap.gap)[:LISTED_GAPS]
 
 
+def _headline(splits: Collection[str]) -> str:
+    return next(name for name in ("test", "val", *splits) if name in splits)
+
+
 def _natural(text: str) -> list[tuple[int, str]]:
     """So that camera 2 comes before camera 10."""
     return [(len(part), part) if part.isdecimal() else (0, part) for part in re.split(r"(\d+)", text)]
 
 
-def slice_table(found: Mapping[str, Any]) -> Table:
-    """From a `Slices` record as a dict: each slice of the headline split, weakest first by mA."""
-    split = next((name for name in ("test", "val") if name in found["small_slices"]), next(iter(found["small_slices"])))
+def _slice_table(found: Mapping[str, Any]) -> Table:
+    """Tabulate each slice of the headline split, weakest first by mA."""
+    split = _headline(found["small_slices"])
     rows = []
     for value, heads in found["slices"].items():
         if split not in found["slice_sizes"][value]:
             continue
         own = list(heads)[2]  # after the two baselines
-        figures, intervals = heads[own][split], found["slice_intervals"][value][own][split]
-        cells = [_with_interval(figures[metric], intervals[metric]) for metric in ("mA", "F1", "mAP")]
+        metrics, intervals = heads[own][split], found["slice_intervals"][value][own][split]
+        cells = [_with_interval(metrics[metric], intervals[metric]) for metric in ("mA", "F1", "mAP")]
         shift = " / ".join(_with_interval(heads["prior_shift"][split][metric], None) for metric in ("mA", "F1"))
         size = f"{found['slice_sizes'][value][split]:,}" + (" (small)" if value in found["small_slices"][split] else "")
-        rows.append((figures["mA"] is None, figures["mA"] or 0, [value, size, *cells, shift]))
+        rows.append((metrics["mA"] is None, metrics["mA"] or 0, [value, size, *cells, shift]))
     return [found["by"], f"{split} images", "mA", "F1", "mAP", "prior shift mA / F1"], [row for *_, row in sorted(rows)]
-
-
-def gap_table(found: Mapping[str, Any]) -> Table:
-    rows = [
-        [
-            gap["attribute"],
-            f"{gap['gap']:.1f}",
-            *(f"{gap[f'{end}_recall']:.1f} at {found['by']}={gap[end]}" for end in ("high", "low")),
-        ]
-        for gap in found["gaps"][:SHOWN_GAPS]
-    ]
-    return ["attribute", "gap in recall", "highest", "lowest"], rows
 
 
 def _with_interval(value: float | None, bounds: list[float] | None) -> str:
@@ -125,5 +114,10 @@ def _with_interval(value: float | None, bounds: list[float] | None) -> str:
 
 
 def slice_tables(found: Mapping[str, Any]) -> list[Table]:
-    """The widest gaps first, if there are any, and then the slices."""
-    return [table for table in (gap_table(found), slice_table(found)) if table[1]]
+    """Tabulate a `Slices` record, given as a dict: the widest gaps, if there are any, and then the slices."""
+    rows = []
+    for gap in found["gaps"][:SHOWN_GAPS]:
+        ends = [f"{gap[f'{end}_recall']:.1f} at {found['by']}={gap[end]}" for end in ("high", "low")]
+        rows.append([gap["attribute"], f"{gap['gap']:.1f}", *ends])
+    gaps = ["attribute", "gap in recall", "highest", "lowest"], rows
+    return [table for table in (gaps, _slice_table(found)) if table[1]]

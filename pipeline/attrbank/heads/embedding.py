@@ -1,4 +1,4 @@
-"""A bank's images as unit vectors whose products say how alike they look."""
+"""A bank's images as unit vectors whose products measure how alike they look."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,17 +11,20 @@ from attrbank.bank.plan import at_most
 from attrbank.bank.reader import BankReader
 from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import TRAIN
-from attrbank.heads.classifiers import FAR, embedded
+from attrbank.heads.classifiers import Array
 from attrbank.heads.logistic import SAMPLE, whitening
 
 WIDTH = 512
 POWER = 0.35
 BLOCK_ROWS = 1024
+FAR = -20.0  # a similarity that carries no weight
+TINY = 1e-30
 
 _axes: WeakKeyDictionary[BankReader, np.ndarray] = WeakKeyDictionary()  # they take seconds to fit
 
 
 def pooled_of(bank: BankReader, purpose: str) -> StoredArray:
+    """Return a bank's pooled features, or refuse `purpose` if it has none."""
     pooled = bank.shared("pooled")
     if pooled is None:
         raise AttrbankError(
@@ -38,7 +41,7 @@ class Embedding:
 
     @classmethod
     def of(cls, bank: BankReader, purpose: str) -> "Embedding":
-        """Fitted on training images alone."""
+        """Fit the axes on training images alone, or return those already fitted."""
         pooled = pooled_of(bank, purpose)
         if bank not in _axes:
             sample = at_most(np.flatnonzero(bank.split == TRAIN), SAMPLE, [0])
@@ -46,14 +49,21 @@ class Embedding:
         return cls(pooled, _axes[bank])
 
     def rows(self, images: np.ndarray) -> np.ndarray:
-        """Shape (images, K), for sorted and distinct images."""
+        """Embed sorted and distinct images; shape (images, K)."""
         vectors = np.empty((len(images), len(self.axes)), np.float32)
         for part in blocks(len(images), 4 * BLOCK_ROWS):
             vectors[part] = embedded(self.pooled.take(images[part]).astype(np.float32), self.axes)
         return vectors
 
 
+def embedded(pooled: Array, axes: Array) -> Array:
+    """Project pooled features onto `axes` (K, D + 1), and scale them to unit length."""
+    projected = pooled @ axes[:, :-1].T + axes[:, -1]
+    return projected / ((projected * projected).sum(1)[:, None] + TINY) ** 0.5
+
+
 def blocks(count: int, size: int = BLOCK_ROWS) -> Iterator[slice]:
+    """Yield slices that cover `count` rows."""
     return (slice(start, start + size) for start in range(0, count, size))
 
 
@@ -65,7 +75,7 @@ def nearest_training_images(
     among: np.ndarray | None = None,
     groups: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Shape (images, at most `count`), nearest first, of all training images or of `among`.
+    """Find each image's nearest training images, or those of `among`; shape (images, at most `count`).
 
     Neither an image itself nor another of its entry in `groups` is its neighbour while there are others.
     """

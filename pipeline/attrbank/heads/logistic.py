@@ -1,4 +1,4 @@
-"""Linear models on features held in memory: logistic regression, whitening and the probe.
+"""Linear models on features held in memory: logistic regression, whitening and class weights.
 
 Parameters have shape (attributes, D + 1), the bias last, which is never penalised.
 """
@@ -12,12 +12,14 @@ from attrbank.core.labels import side_counts
 from attrbank.evaluation.metrics import sigmoid
 from attrbank.settings.schema import Reweighting
 
-SAMPLE = 10_000  # images are enough to fit it on
+SAMPLE = 10_000  # images are enough to fit a whitening or a blend on
 LEAST_VARIANCE = 1e-6  # of the first axis's; anything smaller is rounding
 
 
 @dataclass(frozen=True)
 class Standardiser:
+    """Scales features to zero mean and unit variance, and converts parameters between the two units."""
+
     mean: np.ndarray
     std: np.ndarray
 
@@ -27,10 +29,6 @@ class Standardiser:
         # A constant dimension must stay at zero, not have its rounding errors blown up.
         std = np.where(std > 1e-6 * np.abs(mean), std, np.maximum(np.abs(mean), 1))
         return cls(mean.astype(np.float32), std.astype(np.float32))
-
-    @classmethod
-    def identity(cls, dim: int) -> "Standardiser":
-        return cls(np.zeros(dim, np.float32), np.ones(dim, np.float32))
 
     def apply(self, features: np.ndarray) -> np.ndarray:
         return (features - self.mean) / self.std
@@ -48,16 +46,18 @@ class Standardiser:
 class LogisticLoss:
     """The logistic loss, averaged over images and summed over attributes. Unknown labels have no weight.
 
-    Balanced, each side of an attribute carries half of its weight.
+    Balanced, an attribute's positives and negatives each carry half of its weight.
     """
 
     def __init__(self, features: np.ndarray, labels: np.ndarray, balanced: bool) -> None:
         self.features, dtype = features, features.dtype
         counts = side_counts(labels)
         shares = 2 * counts if balanced else np.repeat(counts.sum(axis=1, keepdims=True), 2, axis=1)
-        per_side = 1 / np.maximum(shares, 1)
+        per_class = 1 / np.maximum(shares, 1)
         self.targets = np.ascontiguousarray((labels == 1).T, dtype)
-        self.weights = np.ascontiguousarray(((labels == 0) * per_side[:, 0] + (labels == 1) * per_side[:, 1]).T, dtype)
+        self.weights = np.ascontiguousarray(
+            ((labels == 0) * per_class[:, 0] + (labels == 1) * per_class[:, 1]).T, dtype
+        )
         self.shape = (labels.shape[1], features.shape[1] + 1)
 
     def logits(self, parameters: np.ndarray) -> np.ndarray:
@@ -74,14 +74,14 @@ class LogisticLoss:
 
 
 def linear(parameters: np.ndarray, features: np.ndarray) -> np.ndarray:
-    """Logits of shape (images, attributes), laid out an attribute at a time."""
+    """Compute logits of shape (images, attributes), laid out an attribute at a time."""
     return (parameters[:, :-1] @ features.T + parameters[:, -1:]).T
 
 
 def fit_ridge(
     loss: LogisticLoss, penalty: float | np.ndarray, start: np.ndarray | None = None, iterations: int = 200
 ) -> tuple[np.ndarray, bool]:
-    """Minimise loss + Σ penalty × weight² by L-BFGS. Gives the parameters, and whether it converged in time.
+    """Minimise loss + Σ penalty × weight² by L-BFGS. Return the parameters, and whether it converged in time.
 
     `penalty` is a number, or an array with one for each weight.
     """
@@ -106,7 +106,7 @@ def fit_ridge(
 
 
 def whitening(features: np.ndarray, width: int, power: float) -> np.ndarray:
-    """Parameters (at most `width`, D + 1), the bias last, with which `linear` projects.
+    """Fit parameters (at most `width`, D + 1), the bias last, with which `linear` projects.
 
     Each dimension is standardised, and each principal axis then divided by its variance to the `power`.
     """
@@ -131,7 +131,7 @@ def whitening(features: np.ndarray, width: int, power: float) -> np.ndarray:
 class Projection:
     """Serves as a `Standardiser` does, for classifiers that are fitted on projected features."""
 
-    axes: np.ndarray  # as `whitening` gives them
+    axes: np.ndarray  # as `whitening` returns them
 
     def apply(self, features: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(linear(self.axes, features))
@@ -143,11 +143,11 @@ class Projection:
 
 
 def side_weights(kind: Reweighting, rates: np.ndarray, gamma: float = 1.0, rho: float = 1.0) -> np.ndarray:
-    """Weights of shape (attributes, 2), negative then positive, for these training rates of positives.
+    """Compute class weights (attributes, 2), negative then positive, for these training rates of positives.
 
     `gamma` blends `li` as in the paper's Appendix D.2, and `rho` is the exponent of `disalign`.
     """
-    # With one side absent there is nothing to balance, and the formulas would divide by zero.
+    # With a single class there is nothing to balance, and the formulas would divide by zero.
     rates = np.where((rates > 0) & (rates < 1), rates, 0.5)
     frequency = np.stack([1 - rates, rates], axis=1)
     if kind == "li":

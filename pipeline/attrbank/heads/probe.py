@@ -15,22 +15,23 @@ PROBE_PENALTY = 3e-3
 
 
 def probe_sample(split: np.ndarray, seed: int = 0) -> np.ndarray:
+    """Return the training images that a probe is fitted on."""
     return at_most(np.flatnonzero(split == TRAIN), PROBE_IMAGES, [seed])
 
 
 def fit_probe(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Parameters (attributes, M + 1), the bias last."""
+    """Fit a probe, and return its parameters (attributes, M + 1), the bias last."""
     units = Standardiser.of(features)
     parameters, converged = fit_ridge(LogisticLoss(units.apply(features), labels, balanced=False), PROBE_PENALTY)
     if not converged:
-        log.warning("The linear probe that stands as stage 1 has not converged, so its figures may be too low.")
+        log.warning("The linear probe that stands as stage 1 has not converged, so its metrics may be too low.")
     return units.to_original(parameters)
 
 
 def refit_units(features: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The centre and spread (attributes, M) by which a refit standardises these features.
+    """Compute the centre and spread (attributes, M) by which a refit standardises these features.
 
-    The centre is midway between an attribute's two sides, where a balanced classifier's boundary will pass.
+    The centre is midway between an attribute's two classes, where a balanced classifier's boundary will pass.
     """
     weights = LogisticLoss(features, labels, balanced=True).weights
     centre = weights @ features / np.maximum(weights.sum(axis=1, keepdims=True), 0.5)

@@ -148,7 +148,7 @@ class Stage2Settings(Section, frozen=True):
 
 
 class RefitSettings(Section, frozen=True):
-    head: Literal["linear", "memory"] = "linear"
+    head: str = "linear"
     memory: Literal["auto", "vote", "kernel"] = "auto"
     loss: str = "eq4"
     lr: Positive | None = None

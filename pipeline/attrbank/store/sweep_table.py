@@ -33,8 +33,8 @@ class Sweep(msgspec.Struct, frozen=True):
 
 def _record(row: SweepRow) -> dict[str, Any]:
     record = row.settings | {"seeds": len(row.keys), "diverged": row.diverged, "keys": " ".join(row.keys)}
-    for split, figures in row.mean.get("refit", {}).items():
-        for metric, mean in figures.items():
+    for split, metrics in row.mean.get("refit", {}).items():
+        for metric, mean in metrics.items():
             record |= {f"{split}_{metric}": mean, f"{split}_{metric}_std": row.std["refit"][split][metric]}
         record |= {f"prior_shift_{split}_{name}": row.mean["prior_shift"][split][name] for name in ("mA", "F1")}
     return record

@@ -3,28 +3,29 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache
 from itertools import islice, product
-from pathlib import Path
 from typing import Any
 
 from attrbank.bank.reader import BankReader
 from attrbank.bank.sampler import Draws
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
+from attrbank.evaluation.calibration import calibration_on_validation
 from attrbank.evaluation.metrics import over_seeds
-from attrbank.evaluation.scores import Scored, score_baselines
+from attrbank.evaluation.scores import Scored, score, score_baselines
 from attrbank.execution.threads import in_order
-from attrbank.execution.workers import OpenWorkers, usable_cores
+from attrbank.execution.workers import usable_cores
+from attrbank.heads.embedding import blocks
+from attrbank.heads.fitting import TrainingBank
 from attrbank.heads.head import Head
-from attrbank.heads.refit.fit import Together, check_refit, with_each_decay
-from attrbank.heads.refit.losses import BUILT_IN, Loss, behaviour_digest
+from attrbank.heads.refit.fit import Choices, Methods, Refitter, check_refit, with_each_decay
 from attrbank.heads.refit.task import objective_of
+from attrbank.heads.registry import HEADS
 from attrbank.report.loggers.tracking import track
 from attrbank.resolve.request import Request
 from attrbank.settings.schema import RefitSettings, Settings
 from attrbank.settings.values import Flat, checked
-from attrbank.store.cache import Builder, Cache
 from attrbank.store.keys import head_draft
 from attrbank.store.manifest import Manifest
 from attrbank.store.records import read_figures
@@ -32,9 +33,7 @@ from attrbank.store.result import Result
 from attrbank.store.sweep_table import Sweep, SweepRow
 
 HEADS_AT_ONCE = 128  # bounds the logits held; fixed, since another number of heads would round differently
-
 MAX_RUNS = 1024
-SEED = "refit.seed"
 
 
 @dataclass
@@ -45,100 +44,115 @@ class Run:
     reused: bool = False
 
 
-def refit_all(
-    bank: BankReader,
-    wanted: Sequence[Settings],
-    own: Mapping[str, Loss],
-    cache: Cache,
-    open_workers: OpenWorkers,
-    force: bool,
-) -> list[Run]:
-    """A run for each of `wanted`. `own` adds a researcher's losses to the built-in ones."""
-    for name in own.keys() & BUILT_IN.keys():
-        raise AttrbankError(f"{name} is the name of a built-in loss. Give yours another.")
-    losses = {**BUILT_IN, **own}
-    for settings in wanted:
-        check_refit(settings.refit, bank, losses)
-    digests = {name: {"loss": behaviour_digest(name, loss)} for name, loss in own.items()}
-    cache.hold_heads_of(bank.result)
-    runs = []
-    sharing: dict[tuple[Draws, tuple[int, ...], str, str], list[Run]] = {}
-    for settings in wanted:
-        refit = settings.refit
-        draft = head_draft("refit", bank.result, settings, digests.get(refit.loss, {}))
-        result = None if force else cache.finished(draft)
-        runs.append(Run(settings, draft, result, reused=result is not None))
-        if result is None:
-            work = Draws.of(refit), tuple(_attribute_indices(refit, bank)), refit.head, refit.memory
-            sharing.setdefault(work, []).append(runs[-1])
-    if not sharing:
-        return runs
-    cache.check_writable()
-    with open_workers() as workers:
-        trainers: dict[tuple[int, ...], Together] = {}
-        for (_, attributes, _, _), group in sharing.items():
-            memory_mb = group[0].settings.run.memory_mb
-            trainer = trainers.setdefault(attributes, Together(list(attributes), losses, workers, memory_mb))
-            group.sort(key=lambda run: objective_of(run.settings.refit))
-            size = HEADS_AT_ONCE // max(len(with_each_decay(run.settings.refit)) for run in group)
-            for start in range(0, len(group), size):
-                together = group[start : start + size]
-                heads = trainer.heads(bank, [run.settings.refit for run in together])
-                _store(together, heads, cache, force, workers.count)
-    return runs
+def refit_draft(bank: Result, settings: Settings, methods: Methods, own_head: Head | None = None) -> Manifest:
+    """Return the manifest of a refit.
+
+    A user's own head is keyed by what it fitted, since no digest of its source covers all that it calls and reads.
+    Without `own_head` its key is one that no result has, so it is always fitted.
+    """
+    digest = methods.loss_digests.get(settings.refit.loss)
+    inputs = {"loss": digest} if digest else {}
+    return head_draft("refit", bank, settings, inputs | ({"head": own_head.digest()} if own_head else {}))
 
 
-def _attribute_indices(settings: RefitSettings, bank: BankReader) -> list[int]:
-    return sorted({bank.index(name) for name in settings.attributes or bank.meta.attributes})
-
-
-def _store(runs: list[Run], heads: Iterator[Head | None], cache: Cache, force: bool, threads: int) -> None:
-    """On threads, since sorting, hashing and writing free the interpreter's lock, and Ctrl-C lets each finish."""
-
-    def builders() -> Iterator[tuple[Run, Builder]]:
-        baselines = None
-        for run, head in zip(runs, heads, strict=True):
-            if head:
-                baselines = baselines or score_baselines(head.scores)
-                yield run, partial(_write, head, baselines)
-
-    def store(job: tuple[Run, Builder]) -> tuple[Run, Result]:
-        run, build = job
-        return run, cache.produce(run.draft, build, force)[0]
-
-    for run, result in in_order(store, builders(), threads):
-        run.result = result
-
-
-def _write(head: Head, baselines: dict[str, Scored], output: Path, _scratch: Path) -> None:
-    head.write(output, baselines)
-
-
-def refit_one(
-    request: Request, bank: BankReader, settings: Settings, losses: Mapping[str, Loss]
-) -> tuple[Result, bool]:
-    """The head, and whether it was reused."""
-    (run,) = refit_many(request, bank, [settings], losses)
+def refit_one(request: Request, bank: BankReader, settings: Settings, methods: Methods) -> tuple[Result, bool]:
+    """Fit a head, or return the cached one. Also return whether it was reused."""
+    (run,) = refit_many(request, bank, [settings], methods)
     if run.result is None:
         raise AttrbankError("The refit diverged: its loss grew or is not finite. Lower refit.lr.")
     return run.result, run.reused
 
 
-def refit_many(request: Request, bank: BankReader, wanted: Sequence[Settings], losses: Mapping[str, Loss]) -> list[Run]:
-    runs = refit_all(bank, wanted, losses, request.cache, partial(request.open_workers, usable_cores()), request.force)
+def refit_many(request: Request, bank: BankReader, wanted: Sequence[Settings], methods: Methods) -> list[Run]:
+    """Return a run for each of `wanted`, fitting those that are not cached."""
+    for settings in wanted:
+        check_refit(settings.refit, bank, methods)
+    runs = [Run(settings, refit_draft(bank.result, settings, methods)) for settings in wanted]
+    request.cache.hold_heads_of(bank.result)
+    for run in runs:
+        run.result = None if request.force else request.cache.finished(run.draft)
+        run.reused = run.result is not None
+    if missing := [run for run in runs if not run.reused]:
+        request.cache.check_writable()
+        _fit_and_store(request, bank, missing, methods)
     track([run.result for run in runs if run.result], wanted[0].run.log, request.cache.path)
     return runs
 
 
-def warn_of_kept(attributes: list[str]) -> None:
-    if attributes:
-        names = ", ".join(attributes)
+def _fit_and_store(request: Request, bank: BankReader, runs: list[Run], methods: Methods) -> None:
+    sharing: dict[tuple[tuple[int, ...], Draws, str, str], list[Run]] = {}
+    for run in runs:
+        refit = run.settings.refit
+        attributes = tuple(sorted({bank.index(name) for name in refit.attributes or bank.meta.attributes}))
+        sharing.setdefault((attributes, Draws.of(refit), refit.head, refit.memory), []).append(run)
+    with request.open_workers(usable_cores()) as workers:
+
+        @cache
+        def refitter(reader: BankReader, attributes: tuple[int, ...]) -> Refitter:
+            return Refitter(TrainingBank.of(reader, list(attributes)), methods, workers, runs[0].settings.run.memory_mb)
+
+        for (attributes, *_), group in sharing.items():
+            group.sort(key=lambda run: objective_of(run.settings.refit))
+            size = HEADS_AT_ONCE // max(len(with_each_decay(run.settings.refit)) for run in group)
+            for part in blocks(len(group), size):
+                wanted = [run.settings.refit for run in group[part]]
+                if bank.first_round:
+                    heads = _two_rounds(refitter(bank.first_round, attributes), refitter(bank, attributes), wanted)
+                else:
+                    heads = (refit[0] if refit else None for refit in refitter(bank, attributes).fit_and_choose(wanted))
+                _store(request, bank.result, zip(group[part], heads, strict=True), methods, workers.count)
+
+
+def _two_rounds(first: Refitter, second: Refitter, wanted: list[RefitSettings]) -> Iterator[Head | None]:
+    """Choose on the bank that holds validation out, then fit with those choices on the one that trains on it."""
+    remark = "It was trained on train and validation. Its choices come from a first round that held validation out"
+    is_changed = second.bank.reader.result.manifest.parent
+    remark += ", before this bank's labels or images were changed." if is_changed else "."
+    refits = list(first.fit_and_choose(wanted))
+    choices = [refit[1] if refit else Choices(weight_decay=0.0) for refit in refits]
+    for refit, head in zip(refits, second.fit_with(wanted, choices), strict=True):
+        if not (refit and head):
+            yield None
+            continue
+        scores = refit[0].scores
+        slope, intercept, _ = calibration_on_validation(scores)
+        calibration = list(zip(slope.tolist(), intercept.tolist(), strict=True))
+        yield head.noting([remark], {"first_round": score(scores, scores.logits).summary}, calibration=calibration)
+
+
+def _store(
+    request: Request, bank: Result, fitted: Iterator[tuple[Run, Head | None]], methods: Methods, threads: int
+) -> None:
+    """Write heads on threads, since sorting, hashing and writing free the GIL, and Ctrl-C lets each finish."""
+
+    def jobs() -> Iterator[tuple[Run, Head, dict[str, Scored]]]:
+        baselines = None
+        for run, head in fitted:
+            if head:
+                baselines = baselines or score_baselines(head.scores)
+                yield run, head, baselines
+
+    def store(job: tuple[Run, Head, dict[str, Scored]]) -> None:
+        run, head, baselines = job
+        if run.settings.refit.head not in HEADS:
+            run.draft = refit_draft(bank, run.settings, methods, head)
+        run.result, run.reused = request.cache.produce(
+            run.draft, lambda output, _: head.write(output, baselines), request.force
+        )
+
+    list(in_order(store, jobs(), threads))
+
+
+def warn_single_class(attributes: list[str]) -> None:
+    """Warn of attributes that could not be refitted."""
+    if names := ", ".join(attributes):
         log.warning(
             f"These attributes have no positive or no negative to draw, and keep their stage-1 classifier: {names}."
         )
 
 
 def grid_points(grid: Mapping[str, Iterable[Any]]) -> list[Flat]:
+    """Return the checked settings of every point of a grid."""
     if not grid:
         raise AttrbankError("The grid is empty. Give an axis, such as --grid refit.lr=1e-4,1e-3.")
     axes = {}
@@ -161,9 +175,10 @@ def grid_points(grid: Mapping[str, Iterable[Any]]) -> list[Flat]:
 
 
 def ranked(runs: list[Run], points: list[Flat], rank_by: str, can_choose: bool) -> Sweep:
-    """A row for each point but for its seed, best first by the validation metric `rank_by`."""
+    """Tabulate each point over its seeds, best first by the validation metric `rank_by`."""
     by_point: dict[str, tuple[Flat, list[Run]]] = {}
-    for run, point in zip(runs, map(_without_seed, points), strict=True):
+    for run, seeded in zip(runs, points, strict=True):
+        point = {name: value for name, value in seeded.items() if name != "refit.seed"}
         by_point.setdefault(repr(point), (point, []))[1].append(run)
     table = []
     for point, seeds in by_point.values():
@@ -177,7 +192,3 @@ def ranked(runs: list[Run], points: list[Flat], rank_by: str, can_choose: bool) 
     if not any(map(merit, table)) and not all(row.diverged for row in table):
         log.warning("Validation has too few labels to rank by, so the table is in the grid's order.")
     return Sweep(rank_by, sorted(table, key=lambda row: (bool(row.diverged), -merit(row))))
-
-
-def _without_seed(point: Flat) -> Flat:
-    return {name: value for name, value in point.items() if name != SEED}

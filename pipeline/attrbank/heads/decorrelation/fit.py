@@ -10,17 +10,7 @@ import numpy as np
 from attrbank.bank.format import BankMeta, WindowMeta
 from attrbank.bank.reader import BankReader
 from attrbank.core.errors import AttrbankError
-from attrbank.core.labels import (
-    TEST,
-    TRAIN,
-    UNKNOWN,
-    VAL,
-    check_groups,
-    one_sided,
-    positive_rates,
-    restricted,
-    side_counts,
-)
+from attrbank.core.labels import TEST, TRAIN, UNKNOWN, VAL, check_groups, one_sided, positive_rates, side_counts
 from attrbank.data.published.common import groups_in_names
 from attrbank.data.tables.columns import GROUP_MARK
 from attrbank.data.tables.sheets import TABLE_SUFFIXES, plain_name, read_sheet
@@ -30,17 +20,19 @@ from attrbank.evaluation.scores import Scores
 from attrbank.execution.progress import Progress
 from attrbank.heads.classifiers import Linear
 from attrbank.heads.decorrelation.solvers import solve_path
-from attrbank.heads.head import Head, HeadMeta, advised_remarks, stage1_scores
+from attrbank.heads.fitting import Fit, TrainingBank, make_head
+from attrbank.heads.head import Head
 from attrbank.heads.logistic import LogisticLoss, Standardiser, fit_ridge, linear
 from attrbank.settings.schema import DecorrelateSettings
 from attrbank.settings.values import read_toml
 from attrbank.store.files import json_digest
 
-LEAST_HARD = 5  # on each side, for an attribute to be scored
+LEAST_HARD = 5  # positives, and negatives, for an attribute to be scored
 PENALTY = 1e-3
 
 
 def choose_groups(source: str, bank: BankMeta) -> dict[str, list[str]]:
+    """Return the competing groups that decorrelate.groups names: the bank's, its names' or a file's."""
     if source == "preset":
         return bank.groups
     if source == "names":
@@ -63,9 +55,8 @@ def choose_groups(source: str, bank: BankMeta) -> dict[str, list[str]]:
 def group_numbers(attributes: list[str], groups: dict[str, list[str]]) -> np.ndarray:
     """Each attribute's group, numbered without gaps. One in no group is its own."""
     owner = {name: number for number, members in enumerate(groups.values()) for name in members}
-    return np.unique(
-        [owner.get(name, len(groups) + index) for index, name in enumerate(attributes)], return_inverse=True
-    )[1]
+    numbers = [owner.get(name, len(groups) + index) for index, name in enumerate(attributes)]
+    return np.unique(numbers, return_inverse=True)[1]
 
 
 def _from_toml(file: Path) -> dict[str, list[str]]:
@@ -90,6 +81,7 @@ def _from_table(file: Path) -> dict[str, list[str]]:
 
 
 def groups_digest(groups: dict[str, list[str]]) -> str:
+    """Return a digest of the groups' members, whatever their names and order."""
     return json_digest(sorted(map(sorted, groups.values())))
 
 
@@ -134,7 +126,7 @@ def window_shares(features: np.ndarray, weights: np.ndarray, windows: int) -> np
     return mass / np.maximum(mass.sum(axis=1, keepdims=True), 1e-30)
 
 
-def localisation(
+def _localisation(
     features: np.ndarray,
     weights: np.ndarray,
     scores: Scores,
@@ -162,6 +154,7 @@ def localisation(
 
 
 def feature_kind(settings: DecorrelateSettings, bank: BankReader) -> str:
+    """Return the shared features to fit on, pooled or window, or refuse."""
     kind = ("window" if bank.meta.windows else "pooled") if settings.features == "auto" else settings.features
     if kind == "attribute" or (kind == "pooled" and bank.shared(kind) is None):
         raise AttrbankError(
@@ -176,12 +169,13 @@ def feature_kind(settings: DecorrelateSettings, bank: BankReader) -> str:
 
 
 def fit_decorrelated(bank: BankReader, kind: str, groups: dict[str, list[str]], settings: DecorrelateSettings) -> Head:
+    """Fit the path of lambdas, and return the head at the one that validation selects."""
     split, labels = bank.split, bank.labels
     columns = np.flatnonzero(~one_sided(labels[split == TRAIN])).tolist()
     if not columns:
         raise AttrbankError("No attribute has both a positive and a negative in train.")
-    attributes = [bank.meta.attributes[k] for k in columns]
-    labels, scores = labels[:, columns], stage1_scores(bank, columns)
+    training = TrainingBank.of(bank, columns)
+    attributes, labels, scores = training.attributes, training.labels, training.baseline
     group_of = group_numbers(attributes, groups)
     train, held_out, units, boxes = _features(bank, kind)
     loss = LogisticLoss(train, labels[split == TRAIN], settings.weighting == "balanced")
@@ -197,9 +191,9 @@ def fit_decorrelated(bank: BankReader, kind: str, groups: dict[str, list[str]], 
     with Progress("Decorrelating", len(settings.lambdas or range(settings.path_length)), "lambdas") as bar:
         for lam, solution in solve_path(loss, group_of, settings):
             logits = linear(solution.parameters, held_out)
-            figures = {name: metrics(logits[rows], known)["mAP"] for name, (rows, known) in subsets.items()}
+            precisions = {name: metrics(logits[rows], known)["mAP"] for name, (rows, known) in subsets.items()}
             facts = {"lambda": lam, "plain_lambda": solution.plain_lambda, "converged": bool(solution.converged)}
-            path.append(facts | figures | {"nonzero_share": float((solution.parameters[:, :-1] != 0).mean())})
+            path.append(facts | precisions | {"nonzero_share": float((solution.parameters[:, :-1] != 0).mean())})
             solutions.append(solution.parameters)
             bar.update()
 
@@ -216,41 +210,26 @@ def fit_decorrelated(bank: BankReader, kind: str, groups: dict[str, list[str]], 
         "too_few_hard_seen": [attributes[k] for k in np.flatnonzero(one_sided(hard))],
         "not_fitted": [name for name in bank.meta.attributes if name not in attributes],
         "competing_groups": groups,
-        "localisation": windows and localisation(held_out, parameters[:, :-1], scores, attributes, windows, boxes),
+        "localisation": windows and _localisation(held_out, parameters[:, :-1], scores, attributes, windows, boxes),
     }
-    own_groups, exclusive = restricted(bank.meta.groups, bank.meta.exclusive, attributes)
-    meta = HeadMeta(
-        name="decorrelated",
-        feature="external" if bank.meta.feature == "external" else "window" if windows else "pooled",
-        backbone=bank.meta.backbone,
-        attributes=attributes,
-        groups=own_groups,
-        exclusive=exclusive,
-        windows=windows,
-        remarks=advised_remarks(bank),
-        details=details,
-    )
-    parameters = units.to_original(parameters)
-    codebooks = {}
-    if windows:
-        parameters = _before_pca(bank, parameters)
-    if windows and windows.source == "histograms":
-        codebooks = {f"codebook_{channel}": bank.codebook(channel) for channel in CHANNELS}
-    return Head(meta, Linear.of(meta.feature, parameters, **codebooks), scores)
+    parameters = _before_pca(bank, units.to_original(parameters)) if windows else units.to_original(parameters)
+    channels = CHANNELS if windows and windows.source == "histograms" else ()
+    codebooks = {f"codebook_{channel}": bank.codebook(channel) for channel in channels}
+    classifier = Linear.of("window" if windows else "pooled", parameters, **codebooks)
+    fit = Fit(classifier=classifier, logits=scores.logits, windows=windows, details=details)
+    return make_head("decorrelated", training, fit)
 
 
 def _features(bank: BankReader, kind: str) -> tuple[np.ndarray, np.ndarray, Standardiser, np.ndarray | None]:
     """Standardised training and held-out features, their standardiser, and the held-out images' boxes at parts."""
-    stored, boxes = bank.shared(kind), bank.part_boxes()
+    stored, boxes = bank.shared(kind), bank.part_boxes() if kind == "window" else None
     assert stored is not None
     train_rows = np.flatnonzero(bank.split == TRAIN)
     train, held_out = (stored.take(rows).astype(np.float32) for rows in (train_rows, bank.held_out))
-    if kind != "window" or boxes is None:
-        units = Standardiser.of(train)
-        return units.apply(train), units.apply(held_out), units, None
-    # Not centred, so that the window of a part that is not visible stays empty and adds nothing.
-    units = replace(Standardiser.of(train), mean=np.zeros(train.shape[1], np.float32))
-    return units.apply(train), units.apply(held_out), units, boxes.take(bank.held_out)
+    units = Standardiser.of(train)
+    if boxes is not None:  # not centred, so that the window of a part that is not visible stays empty and adds nothing
+        units = replace(units, mean=np.zeros_like(units.mean))
+    return units.apply(train), units.apply(held_out), units, None if boxes is None else boxes.take(bank.held_out)
 
 
 def _before_pca(bank: BankReader, parameters: np.ndarray) -> np.ndarray:

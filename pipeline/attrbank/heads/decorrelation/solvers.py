@@ -13,7 +13,6 @@ from attrbank.heads.logistic import LogisticLoss, fit_ridge
 from attrbank.settings.schema import DecorrelateSettings
 
 LEAST_SMOOTHING = 1e-16
-
 # The ends of the default path. Those of the sparse penalties are shares of the lambda that zeroes every weight.
 SPANS = {"l2": (10.0, 3e-4), "proximal": (0.5, 0.003), "alternating": (0.3, 3e-6)}
 
@@ -122,7 +121,7 @@ def solve_alternating(
 def solve_path(
     loss: LogisticLoss, group_of: np.ndarray, settings: DecorrelateSettings
 ) -> Iterator[tuple[float, Solution]]:
-    """Each lambda, largest first, with its solution."""
+    """Yield each lambda, largest first, with its solution."""
     groupings = {"lasso": np.arange(len(group_of)), "shared": np.zeros_like(group_of)}
     penalty = GroupPenalty(groupings.get(settings.penalty, group_of))
     method = "l2" if settings.penalty == "l2" else settings.solver

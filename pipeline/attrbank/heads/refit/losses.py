@@ -47,7 +47,7 @@ BUILT_IN: dict[str, Loss] = {"bce": Bce(), "eq4": Eq4()}
 
 
 def behaviour_digest(name: str, loss: Loss) -> str:
-    """Stands for a researcher's loss in keys: what it returns on fixed logits, so that editing it changes the key."""
+    """Digest what a user's loss returns on fixed logits, so that editing it changes the key."""
     logits = np.tile(np.linspace(-16, 16, 2048, dtype=np.float32).repeat(2), (2, 1))
     labels = np.tile(np.array([0, 1], np.float32), 2048)
     digest = hashlib.sha256()
@@ -59,8 +59,8 @@ def behaviour_digest(name: str, loss: Loss) -> str:
                 output = np.asarray(getattr(loss, method)(logits.copy(), labels.copy(), centroid), np.float32)
             if output.shape != logits.shape:
                 raise AttrbankError(
-                    f"{method} of the loss {name} gave shape {output.shape} for logits of shape {logits.shape}. "
-                    "It must give one number for each logit, not their mean."
+                    f"{method} of the loss {name} returned shape {output.shape} for logits of shape {logits.shape}. "
+                    "It must return one number for each logit, not their mean."
                 )
             digest.update(output.tobytes())
     return digest.hexdigest()

@@ -1,4 +1,4 @@
-"""Adam on linear classifiers of one attribute. Heads that share their batches train as one matrix product.
+"""Adam on one attribute's linear classifiers, and the augmentations of their loss. They train as one product.
 
 Arrays: `weights` (heads, M), `logits` and `slopes` (heads, rows), `labels` (rows,).
 """
@@ -7,6 +7,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +16,7 @@ from attrbank.bank.sampler import Batch
 from attrbank.evaluation.metrics import sigmoid
 from attrbank.heads.refit.losses import Eq4, Loss
 
-DEFAULT_STRENGTHS = {"isda": 0.5, "isda-random": 0.5, "metasaug": 0.5, "translate": 1.0}
 META_STEP = 0.01  # the most that a variance's logarithm moves in one step
-
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 CURVE_POINTS = 20
 
@@ -62,10 +61,8 @@ class Augment(ABC):
     def gradient(self, weights: np.ndarray, slopes: np.ndarray, rows: Rows) -> np.ndarray:
         """The mean loss's gradient by the weights through the last `shift`."""
 
-    def adapt(
-        self, parameters: np.ndarray, gradient: np.ndarray, logits: np.ndarray, slopes: np.ndarray, rows: Rows
-    ) -> None:
-        """Learn from a step, if there is anything to learn."""
+    def adapt(self, *step: Any) -> None:
+        """Learn from a step's parameters, gradient, logits, slopes and rows, if there is anything to learn."""
         return
 
 
@@ -97,15 +94,11 @@ class MetaSAug(Isda):
         return self.strength * weights * self.covariance
 
     def meta_gradient(
-        self,
-        parameters: np.ndarray,
-        gradient: np.ndarray,
-        logits: np.ndarray,
-        slopes: np.ndarray,
-        rows: Rows,
-        held_out: Rows,
+        self, parameters: np.ndarray, gradient: np.ndarray, logits: np.ndarray, slopes: np.ndarray, rows: Rows
     ) -> np.ndarray:
         """The derivative by each variance of the held-out BCE after one plain gradient step of size lr."""
+        assert self.held_out
+        held_out = next(self.held_out)
         direction = held_out.gradient(sigmoid(held_out.logits(parameters - self.lr * gradient)) - held_out.labels)
         weights, signs = parameters[:, :-1], 1 - 2 * rows.labels
         # For BCE and for Eq. 4, the second derivative by the logit follows from the first.
@@ -117,16 +110,13 @@ class MetaSAug(Isda):
         )
         return -self.lr * self.strength * mixed
 
-    def adapt(
-        self, parameters: np.ndarray, gradient: np.ndarray, logits: np.ndarray, slopes: np.ndarray, rows: Rows
-    ) -> None:
-        if self.held_out is not None:
-            # In log space, which keeps variances positive, and normalised, which frees the step from their scale.
-            change = self.covariance * self.meta_gradient(
-                parameters, gradient, logits, slopes, rows, next(self.held_out)
-            )
-            typical = np.abs(change).mean(axis=1, keepdims=True) + np.finfo(np.float32).tiny
-            self.covariance *= np.exp(-META_STEP * (change / typical).clip(-1, 1))
+    def adapt(self, *step: Any) -> None:
+        if self.held_out is None:
+            return
+        # In log space, which keeps variances positive, and normalised, which frees the step from their scale.
+        change = self.covariance * self.meta_gradient(*step)
+        typical = np.abs(change).mean(axis=1, keepdims=True) + np.finfo(np.float32).tiny
+        self.covariance *= np.exp(-META_STEP * (change / typical).clip(-1, 1))
 
 
 class Translate(Augment):
@@ -147,14 +137,14 @@ class Translate(Augment):
         return (slopes * self.distances).mean(axis=1, keepdims=True) * self.step
 
 
-def within_side_covariance(sides: list[np.ndarray]) -> np.ndarray:
-    """The mean of the two sides' covariances."""
-    centred = [features - features.mean(axis=0) for features in sides]
+def within_class_covariance(classes: list[np.ndarray]) -> np.ndarray:
+    """Return the mean of the negatives' and the positives' covariances."""
+    centred = [features - features.mean(axis=0) for features in classes]
     return np.mean([features.T @ features / len(features) for features in centred], axis=0)
 
 
 def random_covariance(like: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A positive semi-definite matrix of Gaussian noise with the same trace."""
+    """Draw a positive semi-definite matrix of Gaussian noise with the same trace."""
     noise = rng.standard_normal(like.shape, np.float32)
     covariance = noise @ noise.T
     return covariance * (np.trace(like) / np.trace(covariance))
@@ -207,7 +197,7 @@ class Objective:
 
 
 def curve_steps(steps: int) -> list[int]:
-    """The steps at which the training loss is recorded."""
+    """Return the steps at which the training loss is recorded."""
     return sorted(set(np.linspace(0, steps - 1, CURVE_POINTS).astype(int).tolist()))
 
 
@@ -219,7 +209,7 @@ def descend(
     lr: np.ndarray,
     decay: np.ndarray,
 ) -> np.ndarray:
-    """Update `parameters` in place for `steps` steps under a cosine schedule, and give the loss (points, heads).
+    """Update `parameters` in place for `steps` steps under a cosine schedule, and return the loss (points, heads).
 
     `lr` and `decay` have a value for each head. Decay is an L2 term in the gradient, and spares the bias.
     """

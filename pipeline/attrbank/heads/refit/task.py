@@ -1,54 +1,105 @@
-"""The unit of parallel work: every head's classifier for one attribute, from one read of its rows."""
+"""Linear heads that share their draws. The unit of parallel work is one attribute, whose rows are read once."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from attrbank.bank.format import Quantiser
 from attrbank.bank.reader import BankReader
 from attrbank.bank.sampler import AUGMENT_STREAM, Draws, Sampler
-from attrbank.core.labels import VAL
+from attrbank.core.labels import LEAST_LABELS, VAL
+from attrbank.execution.workers import Workers
+from attrbank.heads.classifiers import Linear
+from attrbank.heads.embedding import blocks
+from attrbank.heads.fitting import Diverged, Fit, TrainingBank
 from attrbank.heads.logistic import Standardiser, side_weights
-from attrbank.heads.refit import solver as augment
+from attrbank.heads.refit import solver
 from attrbank.heads.refit.losses import Loss
-from attrbank.heads.refit.solver import Objective, Rows, Term, descend
+from attrbank.heads.refit.solver import Objective, Rows, Term, curve_steps, descend
 from attrbank.settings.schema import RefitSettings
 
 SCORED_AT_ONCE = 256  # rows widened together, few enough to stay in the processor's cache
-COVARIANCE_ROWS = 2048  # a side
+COVARIANCE_ROWS = 2048  # of each class
+DEFAULT_STRENGTHS = {"isda": 0.5, "isda-random": 0.5, "metasaug": 0.5, "translate": 1.0}
+DIVERGED_LOSS_RATIO = 10
 
 
 @dataclass(frozen=True)
-class Fitted:
+class _Trained:
     parameters: np.ndarray  # (heads, M + 1)
     logits: np.ndarray  # (heads, held-out images)
     curve: np.ndarray  # (points, heads)
 
 
+@dataclass(frozen=True)
+class LinearBatch:
+    """Linear heads that agree in their draws, trained as one product when the first of them is asked for."""
+
+    bank: TrainingBank
+    heads: Sequence[RefitSettings]
+    losses: Mapping[str, Loss]
+    workers: Workers
+    memory_mb: int
+
+    @cached_property
+    def _trained(self) -> dict[int, _Trained | None]:
+        reader = self.bank.reader
+        columns = [reader.index(name) for name in self.bank.attributes]
+        budget = self.memory_mb * 10**6 // min(self.workers.count, len(columns))
+        tasks = [partial(_train_attribute, reader, column, self.heads, self.losses, budget) for column in columns]
+        with threadpool_limits(1, "blas"):  # small products; attributes are what runs in parallel
+            return dict(zip(columns, self.workers.run(tasks, "Refit", "attributes"), strict=True))
+
+    def fit(self, index: int) -> Fit:
+        """Return the head at `index`, or raise `Diverged`."""
+        reader, baseline, settings, trained = self.bank.reader, self.bank.baseline, self.heads[index], self._trained
+        parameters = np.zeros((len(trained), reader.meta.feature_dim + 1), np.float32)
+        logits = baseline.logits.T.copy()
+        for row, (column, each) in enumerate(trained.items()):
+            if each:
+                parameters[row], logits[row] = each.parameters[index], each.logits[index]
+            elif (kept := reader.stage1_parameters(column)) is not None:
+                parameters[row] = kept
+        curves = [each.curve[:, index] for each in trained.values() if each]
+        curve: list[float] = np.array(curves, np.float64).mean(axis=0).tolist() if curves else []
+        blew_up = curve and not curve[-1] <= DIVERGED_LOSS_RATIO * max(curve[0], np.log(2))
+        if blew_up or not (np.isfinite(parameters).all() and np.isfinite(logits).all()):
+            raise Diverged
+        is_natural = (settings.sampling, settings.reweight) == ("natural", "none")
+        return Fit(
+            classifier=Linear.of(reader.meta.feature, parameters),
+            logits=logits.T,
+            calibration=[(1.0, 0.0)] * len(trained) if is_natural and not baseline.can_choose(LEAST_LABELS) else [],
+            kept_stage1=[reader.meta.attributes[column] for column, each in trained.items() if not each],
+            curve=list(zip(curve_steps(settings.steps), curve, strict=False)),
+        )
+
+
 def objective_of(settings: RefitSettings) -> tuple[str, str, float, str, float]:
-    """Consecutive heads that agree in this share one evaluation of their loss."""
-    strength = augment.DEFAULT_STRENGTHS.get(settings.augment, 0) if settings.strength is None else settings.strength
+    """Return what consecutive heads must agree in to share one evaluation of their loss."""
+    strength = DEFAULT_STRENGTHS.get(settings.augment, 0) if settings.strength is None else settings.strength
     return settings.loss, settings.reweight, settings.rho, settings.augment, strength
 
 
 def usual_lr(feature_dim: int) -> float:
-    """Adam moves every weight about as far, so narrow features need longer steps to give the same logits."""
+    """Return the default rate. Adam moves every weight about as far, so narrow features need longer steps."""
     return max(1e-3, 0.5 / feature_dim)
 
 
-def fit_attribute(
+def _train_attribute(
     bank: BankReader, attribute: int, heads: Sequence[RefitSettings], losses: Mapping[str, Loss], budget_bytes: int
-) -> Fitted | None:
-    """Train `heads`, which must agree in their draws. None if a side has no row to draw."""
+) -> _Trained | None:
+    """Train `heads`, which must agree in their draws. Return None if there is no positive or no negative to draw."""
     sampler = Sampler(bank, attribute, Draws.of(heads[0]), budget_bytes)
     if 0 in sampler.counts:
         return None
     with np.errstate(all="ignore"):  # a head that diverges is found afterwards, and must not stop the others
         parameters, curve = _Problem(bank, sampler).solve(heads, losses)
-        return Fitted(parameters, held_out_logits(bank, attribute, parameters), curve)
+        return _Trained(parameters, held_out_logits(bank, attribute, parameters), curve)
 
 
 class _Problem:
@@ -57,7 +108,8 @@ class _Problem:
     def __init__(self, bank: BankReader, sampler: Sampler) -> None:
         self.bank, self.sampler, self.attribute = bank, sampler, sampler.attribute
         self.centroid = float(bank.centroids[self.attribute])
-        self.units = Standardiser.identity(bank.meta.feature_dim)
+        ones = np.ones(bank.meta.feature_dim, np.float32)
+        self.units = Standardiser(0 * ones, ones)
         if bank.centre is not None and bank.spread is not None:
             self.units = Standardiser(bank.centre[self.attribute], bank.spread[self.attribute])
         self.quantiser = self._standardised(bank.quantiser(self.attribute))
@@ -69,14 +121,14 @@ class _Problem:
                 row[:] = self.stage1
             elif self.bank.centre is not None:
                 # Centred features cannot stand in for the bias, which alone would move too slowly to get there.
-                negative, positive = self._side_weights(head) * (1 - self.sampler.share, self.sampler.share)
+                negative, positive = self._class_weights(head) * (1 - self.sampler.share, self.sampler.share)
                 row[-1] = np.log(positive / negative)
         lr, decay = np.array([(head.lr or usual_lr(self.bank.meta.feature_dim), head.weight_decay) for head in heads]).T
         terms: list[Term] = []
         for (loss, reweight, _, kind, strength), run in groupby(heads, key=objective_of):
             members, start = list(run), terms[-1].heads.stop if terms else 0
             span = slice(start, start + len(members))
-            weights = None if reweight == "none" else self._side_weights(members[0])
+            weights = None if reweight == "none" else self._class_weights(members[0])
             terms.append(Term(span, losses[loss], self.centroid, weights, self._augment(kind, strength, lr[span])))
         draws = self.sampler.draws
         objective = Objective(self.quantiser, terms, draws.batch_size)
@@ -92,36 +144,35 @@ class _Problem:
     @cached_property
     def covariance(self) -> np.ndarray:
         negatives, positives = self.sampler.counts
-        sides = [start + _spread(count) for start, count in ((0, negatives), (negatives, positives))]
-        return augment.within_side_covariance([self.quantiser.decode(self.sampler.gather(rows)) for rows in sides])
+        classes = _spread(negatives), negatives + _spread(positives)
+        return solver.within_class_covariance([self.quantiser.decode(self.sampler.gather(rows)) for rows in classes])
 
-    def _side_weights(self, head: RefitSettings) -> np.ndarray:
+    def _class_weights(self, head: RefitSettings) -> np.ndarray:
         return side_weights(head.reweight, self.bank.rates, rho=head.rho)[self.attribute]
 
-    def _augment(self, kind: str, strength: float, lr: np.ndarray) -> augment.Augment | None:
+    def _augment(self, kind: str, strength: float, lr: np.ndarray) -> solver.Augment | None:
         if kind == "none":
             return None
         if kind == "translate":
-            return augment.Translate(self.stage1, self.centroid, strength)
+            return solver.Translate(self.stage1, self.centroid, strength)
         rng = np.random.default_rng([self.sampler.draws.seed, AUGMENT_STREAM, self.attribute])
         if kind == "metasaug":
-            return augment.MetaSAug(np.diag(self.covariance), strength, lr, self._validation_batches(rng))
-        return augment.Isda(
-            self.covariance if kind == "isda" else augment.random_covariance(self.covariance, rng), strength
-        )
+            return solver.MetaSAug(np.diag(self.covariance), strength, lr, self._validation_batches(rng))
+        covariance = self.covariance if kind == "isda" else solver.random_covariance(self.covariance, rng)
+        return solver.Isda(covariance, strength)
 
     def _validation_batches(self, rng: np.random.Generator) -> Iterator[Rows] | None:
-        """Endless balanced batches of validation images; None if a side has none."""
+        """Endless balanced batches of validation images; None if they lack positives or negatives."""
         images = self.bank.held_out
         is_val = self.bank.split[images] == VAL
         labels = self.bank.labels[images[is_val], self.attribute]
-        sides = [np.flatnonzero(labels == side) for side in (0, 1)]
-        if not all(map(len, sides)):
+        classes = [np.flatnonzero(labels == label) for label in (0, 1)]
+        if not all(map(len, classes)):
             return None
-        blocks, quantiser = self.bank.held_out_blocks(self.attribute)
-        codes, half = np.concatenate(list(blocks))[is_val], self.sampler.draws.batch_size // 2
+        chunks, quantiser = self.bank.held_out_blocks(self.attribute)
+        codes, half = np.concatenate(list(chunks))[is_val], self.sampler.draws.batch_size // 2
         rows = Rows(self._standardised(quantiser), 2 * half)
-        drawn = iter(lambda: np.concatenate([rng.choice(side, half) for side in sides]).tolist(), None)
+        drawn = iter(lambda: np.concatenate([rng.choice(members, half) for members in classes]).tolist(), None)
         return (rows.load((codes[batch], labels[batch].astype(np.float32))) for batch in drawn)
 
     def _standardised(self, stored: Quantiser) -> Quantiser:
@@ -133,10 +184,12 @@ def _spread(count: int) -> np.ndarray:
 
 
 def held_out_logits(bank: BankReader, attribute: int, parameters: np.ndarray) -> np.ndarray:
-    blocks, quantiser = bank.held_out_blocks(attribute)
+    """Score one attribute's held-out images; shape (heads, images)."""
+    chunks, quantiser = bank.held_out_blocks(attribute)
     rows = Rows(quantiser, SCORED_AT_ONCE)
     logits = [np.empty((len(parameters), 0), np.float32)]
-    for block in blocks:
-        for start in range(0, len(block), SCORED_AT_ONCE):
-            logits.append(rows.logits(parameters, block[start : start + SCORED_AT_ONCE].astype(np.float32)))
+    for codes in chunks:
+        logits += [
+            rows.logits(parameters, codes[part].astype(np.float32)) for part in blocks(len(codes), SCORED_AT_ONCE)
+        ]
     return np.concatenate(logits, axis=1)
