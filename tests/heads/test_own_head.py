@@ -190,6 +190,7 @@ def test_a_faulty_head_is_refused(bank, fit, words):
 
 
 def test_unknown_and_taken_names_are_refused(bank):
+    Path("new.csv").write_text("image,odd\n")
     for command in (["refit", "--bank", bank], ["run", "--dataset", "demo"], ["extend", "new.csv", "--bank", bank]):
         assert "expected one of linear, memory" in refusal(*command, "--set", "refit.head=means")
     with pytest.raises(AttrbankError, match="memory is the name of a built-in head"):
