@@ -1,12 +1,13 @@
-"""The public names, arguments, flags, settings and JSON keys, held to interface.txt.
+"""The public names, arguments, flags and settings, and the JSON keys that the docs describe, held to interface.txt.
 
-A released line leaves that file only with an upgrade step in the changelog.
- To record an addition, run this test with ATTRBANK_RECORD=1.
+A released line leaves that file by hand, and only with an upgrade step in the changelog.
+To record an addition, run this test with ATTRBANK_RECORD=1.
 """
 
 import dataclasses
 import inspect
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -16,7 +17,6 @@ import numpy as np
 import pytest
 
 import attrbank
-from attrbank.api.options import Options
 from attrbank.bank.sampler import Bank
 from attrbank.inference.model import Model, Predictions
 from attrbank.settings.schema import Settings
@@ -25,7 +25,6 @@ from attrbank_cli.main import main
 from helpers import ROOT, TINY, cli_json, commands, draw_images, separable, sets
 
 RECORD = ROOT / "tests/specimens/interface.txt"
-BY_USERS_NAMES = ("attributes", "positives", "rates", "unknown", "groups", "settings", "labels", "probabilities")
 
 
 def arguments(name, function):
@@ -45,7 +44,6 @@ def python_lines():
             if not name.startswith("_"):
                 yield from arguments(f"{owner.__name__}.{name}", getattr(member, "fget", member))
     yield from (f"python Predictions.{field.name}" for field in dataclasses.fields(Predictions))
-    yield from (f"python **options {name}" for name in Options.__annotations__)
 
 
 def flag_lines():
@@ -62,22 +60,20 @@ def setting_lines():
         yield from (f"preset {kind}/{path.stem}" for path in preset_folder(kind).glob("*.toml"))
 
 
-def keys(value, prefix, depth):
+def key_paths(value, prefix=""):
     if isinstance(value, list) and value:
-        yield from keys(value[0], f"{prefix}[]", depth)
-    elif isinstance(value, dict) and depth:
+        yield from key_paths(value[0], f"{prefix}[]")
+    elif isinstance(value, dict):
         for key, inner in value.items():
             yield f"{prefix}.{key}"
-            if key not in (
-                *BY_USERS_NAMES,
-                "competing_groups",
-                "left_out",
-                "splits",
-                "changed",
-                "query",
-                "matches",
-            ) and not key.startswith("slice"):
-                yield from keys(inner, f"{prefix}.{key}", depth - 1)
+            yield from key_paths(inner, f"{prefix}.{key}")
+
+
+def documented_keys(command):
+    """Those in the table of docs/commands.md."""
+    section = (ROOT / "docs/commands.md").read_text("utf-8").partition("## JSON")[2].partition("\n## ")[0]
+    rows = re.findall(r"^\| (`.*) \| (.*) \|$", section, re.MULTILINE)
+    return {f".{key}" for names, keys in rows if f"`{command}`" in names for key in re.findall(r"`(.*?)`", keys)}
 
 
 def json_lines(tiny):
@@ -115,7 +111,10 @@ def json_lines(tiny):
     }
     assert set(given) == {" ".join(words) for words in commands()}
     for name, options in given.items():
-        yield from keys(cli_json(*name.split(), *options), f"json {name} ", 4 if name == "refit" else 2)
+        found, documented = set(key_paths(cli_json(*name.split(), *options))), documented_keys(name)
+        assert documented <= found, name
+        nested = r"\.metrics\..*|\.resolved\.\w+" if name == "refit" else r"\.(metrics|resolved)\.\w+"
+        yield from (f"json {name} {key}" for key in found if key in documented or re.fullmatch(nested, key))
 
 
 def test_the_interface_is_the_recorded_one(tiny):

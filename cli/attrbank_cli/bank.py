@@ -10,7 +10,7 @@ import attrbank
 from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.log import readable_size
 from attrbank_cli.options import BANK, DATASET, example, shared, show
-from attrbank_cli.text import cell, child_text, result_line, table
+from attrbank_cli.text import cell, child_text, joined, result_line, table
 
 IMAGE_FINDINGS = {
     "missing": "images are missing",
@@ -18,26 +18,6 @@ IMAGE_FINDINGS = {
     "duplicates": "files occur more than once",
     "duplicates_across_splits": "of those occur in more than one split",
 }
-
-
-@click.command("import", epilog=example("bank import --features features.npy --labels labels.npy --split split.npy"))
-@click.option("--features", required=True, metavar="FILE", help="N × M or N × C × M: .npy, .npz[:NAME], Zarr or .txt.")
-@click.option("--labels", metavar="FILE", help="N × C zeros and ones, or a table of labels.")
-@click.option("--logits", metavar="FILE", help="N × C, your model's own or its probabilities; they stand as stage 1.")
-@click.option("--split", metavar="FILE", help="train, val or test (or 0, 1, 2) for each row.  [default: by seed]")
-@click.option("--identities", metavar="FILE", help="The person in each row.")
-@click.option("--names", metavar="FILE", help="The attributes' names, one a line.")
-@click.option(
-    "--images", metavar="FILE", help="The image of each row; with a table or --dataset, this finds its labels."
-)
-@shared(*DATASET, "force")
-def import_(as_json: bool, **options: Any) -> None:
-    """Make a bank from any model's features."""
-
-    def as_text(result: Mapping[str, Any]) -> str:
-        return f"{result_line('Bank', result)}\nNext: {shlex.join(['attrbank', 'refit', '--bank', result['path']])}"
-
-    show(attrbank.import_bank(**options), as_json, as_text)
 
 
 @click.group(epilog=example("bank info --dataset demo"))
@@ -54,24 +34,23 @@ def info(as_json: bool, **options: Any) -> None:
 
 def _info_text(info: Mapping[str, Any]) -> str:
     settings = info["settings"]
-    source = (
-        "imported" if info["feature"] == "external" else f"from {settings['model.backbone']}, model {info['upstream']}"
-    )
+    model = f"from {settings.get('model.backbone')}, model {info['upstream']}"
+    source = "imported" if info["feature"] == "external" else model
     header = ["attribute", "rate %", "centroid", "plain +", "plain -", "augmented +", "augmented -"]
     rows = [
         [name, 100 * entry["rate"], f"{entry['centroid']:.3f}"]
-        + [entry[side][kind] for kind in ("plain", "augmented") for side in ("positive", "negative")]
+        + [entry[label][kind] for kind in ("plain", "augmented") for label in ("positive", "negative")]
         for name, entry in info["attributes"].items()
     ]
-    return "\n".join(
-        [
-            f"Bank {info['key']} of {settings['data.name']}, {readable_size(info['bytes'])}: {info['path']}",
-            f"Features: {info['feature_dim']} × {info['dtype']}, {source}; {info['clipped_share']:.3%} clipped",
-            "Images: " + ", ".join(f"{count:,} {split}" for split, count in info["splits"].items()),
-            "",
-            table(header, rows),
-        ]
+    return (
+        f"Bank {info['key']} of {settings['data.name']}, {readable_size(info['bytes'])}: {info['path']}\n"
+        f"Features: {info['feature_dim']} × {info['dtype']}, {source}; {info['clipped_share']:.3%} clipped\n"
+        f"Images: {_counts(info['splits'])}\n\n{table(header, rows)}"
     )
+
+
+def _counts(by_split: Mapping[str, int]) -> str:
+    return joined(f"{count:,} {split}" for split, count in by_split.items())
 
 
 @bank.command(epilog=example("bank verify --bank peta-bank"))
@@ -116,7 +95,22 @@ def labels(as_json: bool, **options: Any) -> None:
     show(attrbank.bank_labels(**options), as_json, line.format_map)
 
 
-bank.add_command(import_)
+@bank.command("import", epilog=example("bank import --features features.npy --labels labels.npy --split split.npy"))
+@click.option("--features", required=True, metavar="FILE", help="N × M or N × C × M: .npy, .npz[:NAME], Zarr or .txt.")
+@click.option("--labels", metavar="FILE", help="N × C zeros and ones, or a table of labels.")
+@click.option("--logits", metavar="FILE", help="N × C, your model's own or its probabilities; they stand as stage 1.")
+@click.option("--split", metavar="FILE", help="train, val or test (or 0, 1, 2) for each row.  [default: by seed]")
+@click.option("--identities", metavar="FILE", help="The person in each row.")
+@click.option("--names", metavar="FILE", help="The attributes' names, one a line.")
+@click.option("--images", metavar="FILE", help="Each row's image, which finds its labels in a table or --dataset.")
+@shared(*DATASET, "force")
+def import_(as_json: bool, **options: Any) -> None:
+    """Make a bank from any model's features."""
+
+    def as_text(result: Mapping[str, Any]) -> str:
+        return f"{result_line('Bank', result)}\nNext: {shlex.join(['attrbank', 'refit', '--bank', result['path']])}"
+
+    show(attrbank.import_bank(**options), as_json, as_text)
 
 
 @click.group(epilog=example("data check --dataset labels.csv"))
@@ -137,26 +131,19 @@ def check(as_json: bool, **options: Any) -> None:
 def _check_text(found: Mapping[str, Any]) -> str:
     by_split, disk = found["positives_by_split"], found["disk"]
     rows = [
-        [
-            name,
-            positives,
-            100 * found["rates"][name],
-            *(counts[name] for counts in by_split.values()),
-            found["unknown"][name],
-        ]
-        for name, positives in found["positives"].items()
+        [name, count, 100 * found["rates"][name], *(each[name] for each in by_split.values()), found["unknown"][name]]
+        for name, count in found["positives"].items()
     ]
-    labelled = ", ".join(f"{count:,} {split}" for split, count in found["labelled"].items())
     roles = [[column["name"], column["role"], column["reason"]] for column in found["columns"]]
     lines = [
-        *([f"Labels: {_names(found['label_files'])}"] if found["label_files"] else []),
+        *([f"Labels: {joined(found['label_files'])}"] if found["label_files"] else []),
         *(["", table(["column", "role", "why"], roles, left=3), ""] if roles else []),
-        "Images: " + ", ".join(f"{count:,} {split}" for split, count in found["splits"].items()),
-        *([f"With a label: {labelled}"] if found["labelled"] != found["splits"] else []),
+        f"Images: {_counts(found['splits'])}",
+        *([f"With a label: {_counts(found['labelled'])}"] if found["labelled"] != found["splits"] else []),
         "",
         table(["attribute", "positives", "rate %", *by_split, "unknown"], rows),
         "",
-        *(f"Exactly one of: {_names(found['groups'][group])}" for group in found["exclusive"]),
+        *(f"Exactly one of: {joined(found['groups'][group])}" for group in found["exclusive"]),
         *(_findings(found) or ([] if found["blockers"] else ["Nothing is wrong."])),
         f"At {disk['feature_dim']} features an attribute, the bank takes at most {readable_size(disk['bank_bytes'])}, "
         f"and {readable_size(disk['staging_bytes'])} more while it is built. "
@@ -168,18 +155,13 @@ def _check_text(found: Mapping[str, Any]) -> str:
 def _findings(found: Mapping[str, Any]) -> list[str]:
     rare = {"learn from train": found["too_rare_to_learn"]}
     rare |= {f"score on {split}": names for split, names in found["too_rare_to_score"].items()}
-    lines = [f"Too rare to {purpose}: {_names(names)}" for purpose, names in rare.items() if names]
+    lines = [f"Too rare to {purpose}: {joined(names)}" for purpose, names in rare.items() if names]
     for split, count in (found["seen_identity"] or {}).items():
         if count:
-            lines.append(
-                f"{count:,} {split} images show an identity that {'train' if split == 'val' else 'train or val'} has."
-            )
+            earlier = "train" if split == "val" else "train or val"
+            lines.append(f"{count:,} {split} images show an identity that {earlier} has.")
     for key, text in IMAGE_FINDINGS.items():
         if count := found[key]["count"]:
-            examples = [_names(item[:4]) if isinstance(item, list) else cell(item) for item in found[key]["examples"]]
+            examples = [joined(item[:4]) if isinstance(item, list) else cell(item) for item in found[key]["examples"]]
             lines.append(listing(f"{count:,} {text}:", examples[:5], count))
     return lines
-
-
-def _names(names: list[str]) -> str:
-    return ", ".join(map(cell, names))

@@ -18,7 +18,7 @@ from attrbank_cli.text import cell, metrics_table, table
 @click.option("--where", multiple=True, metavar="TEST", help="Such as mA>80 or refit.lr=0.01. Repeatable.")
 @shared("cache")
 def status(as_json: bool, **options: Any) -> None:
-    """Show what is cached, each head's validation figures, and what to run next."""
+    """Show what is cached, each head's validation metrics, and what to run next."""
     show(attrbank.cache_status(**options), as_json, _status_text)
 
 
@@ -26,7 +26,7 @@ def status(as_json: bool, **options: Any) -> None:
 @click.argument("key")
 @shared("cache")
 def show_one(as_json: bool, **options: Any) -> None:
-    """Show a result's settings, lineage and figures."""
+    """Show a result's settings, lineage and metrics."""
     show(attrbank.show_result(**options), as_json, _shown_text)
 
 
@@ -64,10 +64,8 @@ def _clean_text(plan: Mapping[str, Any]) -> str:
     lines = [table(["kind", "path", "size"], rows, left=2)] if rows else []
     lines += [f"Keeping the {row['kind']} {row['key']}: {row['reason']}." for row in plan["kept"]]
     for key in plan["corrections"]:
-        save = shlex.join(
-            ["attrbank", "bank", "labels", "--from", key, "--out", "corrected.csv", "--cache", plan["cache"]]
-        )
-        advice = "" if plan["removed"] else f" Save them first: {save}"
+        save = ["attrbank", "bank", "labels", "--from", key, "--out", "corrected.csv", "--cache", plan["cache"]]
+        advice = "" if plan["removed"] else f" Save them first: {shlex.join(save)}"
         lines.append(f"With the bank {key} go corrections or added images that no other bank has.{advice}")
     freed = f"{'Freed' if plan['removed'] else 'This would free'} {readable_size(plan['bytes'])}."
     return "\n".join([*lines, freed if rows else "Nothing to remove."])
@@ -105,9 +103,9 @@ def _shown_text(result: Mapping[str, Any]) -> str:
     ]
     lines += [f"Outdated, as {result['outdated']}."] if result["outdated"] else []
     if result["changed"]:
-        lines += [
-            "",
-            "Settings that are not the defaults:",
-            *(f"  {cell(assignment(*each))}" for each in result["changed"].items()),
-        ]
+        lines += ["", "Settings that are not the defaults:"]
+        lines += [f"  {cell(assignment(*each))}" for each in result["changed"].items()]
     return "\n".join([*lines, *(["", metrics_table(result["metrics"])] if result["metrics"] else [])])
+
+
+COMMANDS = (status, show_one, name, clean)

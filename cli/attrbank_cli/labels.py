@@ -69,11 +69,8 @@ def suggest(as_json: bool, **options: Any) -> None:
 @shared(*BANK, "force")
 def extend(as_json: bool, **options: Any) -> None:
     """Fit new attributes on a finished bank, from a table of LABELS."""
-
-    def as_text(result: Mapping[str, Any]) -> str:
-        return f"{head_text(result)}\nTo export it with the rest, give `attrbank export` --add {result['key']}"
-
-    show(attrbank.run_extend(**options), as_json, as_text)
+    advice = "To export it with the rest, give `attrbank export` --add"
+    show(attrbank.run_extend(**options), as_json, lambda head: f"{head_text(head)}\n{advice} {head['key']}")
 
 
 def _written(result: Mapping[str, Any]) -> list[str]:

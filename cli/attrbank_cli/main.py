@@ -8,8 +8,6 @@ import logging
 import signal
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -18,21 +16,17 @@ import attrbank
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
 from attrbank.execution.progress import is_follower, under_torchrun
-from attrbank_cli import (
-    bank,
-    cache,
-    evaluate,
-    labels,
-    stages,
-    use,
-)
-from attrbank_cli import bank as data
-from attrbank_cli import stages as decorrelate
-from attrbank_cli import stages as study
-from attrbank_cli import stages as sweep
+from attrbank_cli import bank, cache, labels, stages, use
 from attrbank_cli.options import example, refuse_repeats
 
 INTERRUPTED = 130
+MODULES_OF_EXTRA = {
+    "train": ("torch", "torchvision", "timm"),
+    "predict": ("onnxruntime", "av"),
+    "parquet": ("pyarrow",),
+    "cluster": ("dask", "distributed"),
+    "onnx": ("onnx", "onnxscript"),
+}
 
 
 class _Messages(logging.Handler):
@@ -54,13 +48,16 @@ class _Commands(click.Group):
         handler, level = _Messages(), log.level
         log.addHandler(handler)
         log.setLevel(logging.ERROR if is_follower() else logging.INFO)
+        if threading.current_thread() is threading.main_thread():
+            # Job schedulers send SIGTERM, which would otherwise leave temporary files behind.
+            previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            ctx.call_on_close(lambda: signal.signal(signal.SIGTERM, previous))
         try:
-            with _terminating_as_interrupt():
-                return super().invoke(ctx)
+            return super().invoke(ctx)
         except AttrbankError as error:
             raise click.ClickException(str(error)) from error
-        except ModuleNotFoundError as error:  # in an install for refits or predictions alone
-            raise click.ClickException(f"{error.name} is needed and not installed. Run `make install`.") from error
+        except ModuleNotFoundError as error:
+            raise click.ClickException(_missing_module_message(error)) from error
         except BrokenPipeError:
             raise  # click ends quietly
         except OSError as error:
@@ -75,17 +72,10 @@ class _Commands(click.Group):
             log.setLevel(level)
 
 
-@contextmanager
-def _terminating_as_interrupt() -> Iterator[None]:
-    """Schedulers end a job with SIGTERM, which would otherwise leave temporary files behind."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
+def _missing_module_message(error: ModuleNotFoundError) -> str:
+    module = (error.name or "A module").partition(".")[0]
+    target = next((f'".[{extra}]"' for extra, modules in MODULES_OF_EXTRA.items() if module in modules), ".")
+    return f"{module} is needed and not installed. Run `pip install {target}` in attrbank's folder."
 
 
 def _system_message(error: OSError) -> str:
@@ -112,11 +102,6 @@ def main(ctx: click.Context) -> None:
     atexit.register(gc.freeze)  # the last garbage collections take 3% of a refit, and free what the exit frees anyway
 
 
-for command in (
-    *(stages.stage1, stages.stage2, stages.refit, stages.run),
-    *(sweep.sweep, decorrelate.decorrelate, study.study),
-    *(*labels.COMMANDS, evaluate.evaluate, evaluate.report, *use.COMMANDS),
-    *(cache.status, cache.show_one, cache.name, cache.clean, data.data, bank.bank),
-):
+for command in (*stages.COMMANDS, *labels.COMMANDS, *use.COMMANDS, *cache.COMMANDS, bank.data, bank.bank):
     refuse_repeats(command)
     main.add_command(command)

@@ -1,11 +1,13 @@
 """The options that commands share, and how a command's result is printed."""
 
 import json
+import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import click
 
+from attrbank.core.log import log
 from attrbank.execution.progress import is_follower
 
 SOME_FAILED = 3  # the exit status where the rest of the work was still done
@@ -13,32 +15,28 @@ SOME_FAILED = 3  # the exit status where the rest of the work was still done
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-def assignments(_context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+def _assignments(_context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
     for text in texts:
         if "=" not in text:
             raise click.BadParameter(f"found {text!r}, expected {parameter.metavar}")
     return {name.strip(): value.strip() for name, _, value in (text.partition("=") for text in texts)}
 
 
+def _set_verbose(_context: click.Context, _parameter: click.Parameter, verbose: bool) -> None:
+    if verbose and not is_follower():
+        log.setLevel(logging.DEBUG)
+
+
 OPTIONS: dict[str, Decorator] = {
-    "dataset": click.option(
-        "--dataset",
-        metavar="NAME|FILE|FOLDER",
-        help="A preset (rap, peta, pa100k, demo, ...), a TOML file, a label file or its folder.",
-    ),
-    "data": click.option("--data", metavar="DIR", help="Where its files lie.  [default: data/NAME]"),
-    "config": click.option(
-        "--config",
-        multiple=True,
-        metavar="NAME|FILE",
-        help="Settings laid over the data set's, such as cpu. Repeatable.",
-    ),
+    "dataset": click.option("--dataset", metavar="NAME|FILE|FOLDER", help="A preset, TOML file, label file or folder."),
+    "data": click.option("--data", metavar="DIR", help="The folder of its files.  [default: data/NAME]"),
+    "config": click.option("--config", multiple=True, metavar="NAME|FILE", help="A recipe, such as cpu. Repeatable."),
     "set": click.option(
         "--set",
         "settings",
         multiple=True,
         metavar="SECTION.KEY=VALUE",
-        callback=assignments,
+        callback=_assignments,
         help="One setting. Repeatable.",
     ),
     "cache": click.option("--cache", metavar="DIR", help="Where results go.  [default: cache]"),
@@ -50,6 +48,7 @@ OPTIONS: dict[str, Decorator] = {
     "overwrite": click.option(
         "--overwrite", is_flag=True, help="Let --out replace what is not this command's own unedited output."
     ),
+    "verbose": click.option("--verbose", is_flag=True, expose_value=False, callback=_set_verbose, help="Log details."),
     "json": click.option("--json", "as_json", is_flag=True, help="Print one JSON object."),
 }
 DATASET = ("dataset", "data", "config", "set", "cache")
@@ -58,10 +57,10 @@ WORK = ("workers", "scheduler", "force")
 
 
 def shared(*names: str) -> Decorator:
-    """Add these options, and --json."""
+    """Return a decorator that adds these options, --verbose and --json."""
 
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
-        for name in reversed((*names, "json")):
+        for name in reversed((*names, "verbose", "json")):
             command = OPTIONS[name](command)
         return command
 
@@ -85,21 +84,11 @@ def refuse_repeats(command: click.Command) -> None:
 
 
 def example(*commands: str) -> str:
+    """Format the end of a command's help."""
     return "\b\nExample:\n" + "\n".join(f"  attrbank {command}" for command in commands)
 
 
 def show(result: Mapping[str, Any], as_json: bool, as_text: Callable[[Mapping[str, Any]], str]) -> None:
+    """Print a result as JSON or as text; under torchrun, from the first process only."""
     if not is_follower():
         click.echo(json.dumps(result) if as_json else as_text(result))
-
-
-def operating_options(default: str | None, calibrates: bool) -> Decorator:
-    points = "default, best-mA, best-F1, mA-at-F1=X, mA-within-F1=X, precision=X or recall=X, with X in percent."
-    point = click.option("--operating-point", default=default, metavar="POINT", help=f"Fitted on validation: {points}")
-    calibrate = click.option(
-        "--calibrate/--no-calibrate",
-        default=calibrates,
-        show_default=True,
-        help="Match probabilities to real label rates.",
-    )
-    return lambda command: point(calibrate(command))

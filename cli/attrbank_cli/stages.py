@@ -1,6 +1,7 @@
 """stage1, stage2, refit, run, sweep, decorrelate and study."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -8,20 +9,23 @@ import click
 
 import attrbank
 from attrbank_cli.options import BANK, DATASET, SOME_FAILED, WORK, example, shared, show
-from attrbank_cli.text import cell, head_text, result_line, table
+from attrbank_cli.text import head_text, joined, result_line, table
 
 _VALUE = re.compile(r"\[[^\]]*\]|[^,\s][^,]*")  # a bracketed list is one value
-
 SHOWN_WINDOWS = 8
+
+
+def _given(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
 
 
 @click.command(epilog=example("stage1 --dataset peta --data ~/PETA --config cpu"))
 @click.option("--init", metavar="KEY|DIR|FILE", help="Start from this model, export or weights file (stage1.init).")
-@shared(*DATASET, "force")
+@shared(*DATASET, *WORK)
 def stage1(as_json: bool, init: str | None, **options: Any) -> None:
     """Train the backbone, projection and classifiers."""
     options["settings"] |= {"stage1.init": init} if init else {}
-    show(attrbank.run_stage1(**options), as_json, lambda result: result_line("Model", result))
+    show(attrbank.run_stage1(**_given(options)), as_json, lambda result: result_line("Model", result))
 
 
 @click.command(epilog=example("stage2 --dataset peta --data ~/PETA --config cpu"))
@@ -42,13 +46,9 @@ def refit(as_json: bool, **options: Any) -> None:
 @shared(*DATASET, *WORK)
 def run(as_json: bool, **options: Any) -> None:
     """Run stage1, stage2 and refit."""
-
-    def as_text(result: Mapping[str, Any]) -> str:
-        return "\n".join(
-            [result_line("Model", result["stage1"]), result_line("Bank", result["stage2"]), "", head_text(result)]
-        )
-
-    show(attrbank.run_all(**options), as_json, as_text)
+    result = attrbank.run_all(**options)
+    upstream = f"{result_line('Bank', result['stage2'])}\n{result_line('Model', result['stage1'])}"
+    show(result, as_json, lambda head: f"{head_text(head)}\n{upstream}")
 
 
 def _axes(_context: click.Context, _parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, list[str]]:
@@ -85,27 +85,19 @@ def _sweep_text(result: Mapping[str, Any]) -> str:
     rows = []
     for row in ranked:
         mean, std = row["mean"].get("refit"), row["std"].get("refit")
-        figures = [with_spread(mean[split][name], std[split][name]) if mean else None for split, name in columns]
+        scores = [with_spread(mean[split][name], std[split][name]) if mean else None for split, name in columns]
         label = " ".join(row["keys"][:1] + (["diverged"] if row["diverged"] else []))
-        rows.append([label, *map(str, row["settings"].values()), *figures])
+        rows.append([label, *map(str, row["settings"].values()), *scores])
     for head, name in HEAD_NAMES.items() if best else ():
-        rows.append([name, *[""] * len(axes), *(best[head][split][metric] for split, metric in columns)])
+        rows.append([f"baseline: {name}", *[""] * len(axes), *(best[head][split][metric] for split, metric in columns)])
     header = ["key", *axes, *(f"{split} {metric}" for split, metric in columns)]
     computed = sum(not run["reused"] for run in result["runs"])
-    return "\n".join(
-        [
-            table(header, rows, left=1 + len(axes)),
-            "",
-            f"{len(result['runs'])} runs, {computed} of them new, ranked by validation {result['rank_by']}.",
-            result_line("Sweep", result),
-            f"Table, with every seed's key: {result['csv']}",
-        ]
-    )
+    summary = f"{len(result['runs'])} runs, {computed} of them new, ranked by validation {result['rank_by']}."
+    files = [result_line("Sweep", result), f"Table, with every seed's key: {result['csv']}"]
+    return "\n".join([table(header, rows, left=1 + len(axes)), "", summary, *files])
 
 
-@click.command(
-    epilog=example("decorrelate --dataset demo", "decorrelate --bank peta-bank --set decorrelate.penalty=l2")
-)
+@click.command(epilog=example("decorrelate --dataset demo", "decorrelate --bank my-bank --set decorrelate.penalty=l2"))
 @shared(*BANK, "force")
 def decorrelate(as_json: bool, **options: Any) -> None:
     """Fit classifiers whose groups compete for features."""
@@ -116,16 +108,15 @@ def _decorrelate_text(result: Mapping[str, Any]) -> str:
     rows = []
     for point in result["lambdas"]:
         marks = [name.replace("_", "-") for name, best in result["best"].items() if best == point]
-        figures = [point[name] for name in ("all_seen", "hard_seen", "unseen")]
-        rows.append([f"{point['lambda']:.3g}", 100 * point["nonzero_share"], *figures, ", ".join(marks)])
+        scores = [point[name] for name in ("all_seen", "hard_seen", "unseen")]
+        rows.append([f"{point['lambda']:.3g}", 100 * point["nonzero_share"], *scores, ", ".join(marks)])
     lines = [
         table(["lambda", "weights in use %", "all-seen mAP", "hard-seen mAP", "unseen (test) mAP", "best on"], rows),
         f"Lambda {result['selected']['lambda']:.3g} was chosen on {result['selected_on'].replace('_', '-')} "
-        "validation images. "
-        "The oracle looks at test, and is shown only for comparison.",
+        "validation images. The oracle looks at test, and is shown only for comparison.",
     ]
     if few := result["too_few_hard_seen"]:
-        lines.append(f"Too few hard-seen images to score: {', '.join(map(cell, few))}.")
+        lines.append(f"Too few hard-seen images to score: {joined(few)}.")
     if (found := result["localisation"]) and len(found["windows"]) <= SHOWN_WINDOWS:
         shares = ([name, *(100 * share for share in shares)] for name, shares in found["shares"].items())
         lines += ["", table(["share of Σ|x·w| %", *found["windows"]], shares)]
@@ -134,21 +125,17 @@ def _decorrelate_text(result: Mapping[str, Any]) -> str:
     return "\n".join([*lines, "", head_text(result)])
 
 
-@click.command(
-    epilog=example(
-        "study table2 --dataset peta --data ~/PETA --config cpu", "study my-study.toml --dataset demo --plan"
-    )
-)
+@click.command(epilog=example("study table2 --dataset peta --config cpu", "study mine.toml --bank peta-bank --plan"))
 @click.argument("study")
 @click.option("--out", default="studies", show_default=True, metavar="DIR", help="Where the tables go.")
 @click.option("--plan", "plan_only", is_flag=True, help="Only show what would be computed.")
-@shared(*DATASET, "workers", "scheduler", "overwrite")
+@shared(*BANK, "workers", "scheduler", "overwrite")
 def study(as_json: bool, **options: Any) -> None:
     """Compute a table of comparisons, across stages.
 
     STUDY is table1, table2, table4, table5, figure4 or a TOML file. The exit status is 3 if some rows failed.
     """
-    result = attrbank.run_study(**options)
+    result = attrbank.run_study(**_given(options))
     show(result, as_json, _study_text)
     if result.get("failed"):
         raise click.exceptions.Exit(SOME_FAILED)
@@ -158,9 +145,10 @@ def _study_text(result: Mapping[str, Any]) -> str:
     from attrbank.report.study_tables import table_cells
 
     if "rows" not in result:
-        stages = ("stage1", "stage2", "refit")
-        return "To compute: " + ", ".join(
-            f"{sum(job['to_compute'].get(s, 0) for job in result['plan'])} × {s}" for s in stages
-        )
+        counts = sum((Counter(job["to_compute"]) for job in result["plan"]), Counter[str]())
+        return "To compute: " + joined(f"{counts[stage]} × {stage}" for stage in ("stage1", "stage2", "refit"))
     blocks = [f"{name}, {split} split\n{table(*table_cells(result, name))}" for name, split in result["splits"].items()]
     return "\n\n".join([result["title"], *blocks, f"Written: {', '.join(result['files'].values())}"])
+
+
+COMMANDS = (stage1, stage2, refit, run, sweep, decorrelate, study)

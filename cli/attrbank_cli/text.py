@@ -4,16 +4,24 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from attrbank.core.log import log
+
 
 def cell(value: Any) -> str:
+    """Format a value for the terminal."""
     if value is None:
         return "-"
     text = f"{value:.2f}" if isinstance(value, float) else f"{value:,}" if type(value) is int else str(value)
     return text if text.isprintable() else repr(text)[1:-1]  # a name must not steer the terminal
 
 
+def joined(values: Iterable[Any]) -> str:
+    """Format values as a list with commas."""
+    return ", ".join(map(cell, values))
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]], left: int = 1, last_left: bool = False) -> str:
-    """The first `left` columns are aligned left, the last one too if asked, and the others right."""
+    """Format a table: the first `left` columns aligned left, the last one too if asked, and the others right."""
     cells = [[cell(value) for value in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     if last_left:
@@ -25,35 +33,38 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]], left: int = 1, l
 
 
 def metrics_table(metrics: dict[str, dict[str, dict[str, Any]]]) -> str:
-    """Heads side by side within each split."""
+    """Format the metrics of the user's model, and below them those of the baselines."""
     from attrbank.evaluation.metrics import HEAD_NAMES, repeats_of_test
 
     splits = next(iter(metrics.values()))
     if not splits:
         return "There are no validation or test images to score."
-    repeats = repeats_of_test(splits)
-    rows = [
-        [split, HEAD_NAMES.get(head, head), *by_split[split].values()]
-        for split in splits
-        if split not in repeats
-        for head, by_split in metrics.items()
-    ]
+    repeats, names = repeats_of_test(splits), list(next(iter(splits.values())))
+    own: list[list[Any]] = []
+    baselines: list[list[Any]] = [["baselines", "", *[""] * len(names)]]
+    for head, by_split in metrics.items():
+        rows = baselines if head in HEAD_NAMES else own
+        name = HEAD_NAMES.get(head, head)
+        rows += [[f"  {name}", split, *by_split[split].values()] for split in splits if split not in repeats]
     notes = [f"Every test image is in {name}." for name in repeats]
-    return "\n".join([table(["split", "head", *next(iter(splits.values()))], rows, left=2), *notes])
+    return "\n".join([table(["your model", "split", *names], own + baselines, left=2), *notes])
 
 
-def left_out_lines(result: Mapping[str, Any]) -> list[str]:
-    return [
-        f"Left out of mA and mAP on {split}, having a single side there: {', '.join(map(cell, names))}."
+def metrics_lines(result: Mapping[str, Any]) -> list[str]:
+    """Format a result's metrics, and name the attributes that they leave out."""
+    return [metrics_table(result["metrics"])] + [
+        f"Left out of mA and mAP on {split}, having no positives or no negatives there: {joined(names)}."
         for split, names in result["left_out"].items()
     ]
 
 
 def result_line(what: str, result: Mapping[str, Any]) -> str:
+    """Name a result, and say whether it was cached."""
     return f"{what} {result['key']} ({'reused' if result['reused'] else 'new'}): {result['path']}"
 
 
 def child_text(result: Mapping[str, Any], cache: str | None) -> str:
+    """Name the bank that `relabel` or `bank add` made, and the next command."""
     if result["key"] == result["parent"]:
         return f"The bank {result['key']} stays as it is."
     command = shlex.join(["attrbank", "refit", "--from", result["key"], *(["--cache", cache] if cache else [])])
@@ -61,13 +72,14 @@ def child_text(result: Mapping[str, Any], cache: str | None) -> str:
 
 
 def head_text(result: Mapping[str, Any]) -> str:
-    lines = [metrics_table(result["metrics"]), *left_out_lines(result)]
+    """Format a head's metrics, choices and files."""
+    lines = metrics_lines(result)
     if blend := result.get("blend"):
-        lines.append(f"Blend: {', '.join(f'{view} {weight:.2f}' for view, weight in blend.items())}.")
+        log.debug(f"Blend: {joined(f'{view} {weight:.2f}' for view, weight in blend.items())}.")
     if chosen := result.get("chosen"):
         point = cell(chosen["operating_point"])
         lines.append(f"Chosen on validation: weight decay {chosen['weight_decay']:g}, operating point {point}.")
-    for split, figures in result.get("first_round", {}).items():
-        lines.append(f"On train alone, {split}: mA {cell(figures['mA'])}, F1 {cell(figures['F1'])}.")
+    for split, metrics in result.get("first_round", {}).items():
+        lines.append(f"On train alone, {split}: mA {cell(metrics['mA'])}, F1 {cell(metrics['F1'])}.")
     lines += map(cell, result["remarks"])
-    return "\n".join([*lines, "", result_line("Head", result), f"Per-attribute figures: {result['csv']}"])
+    return "\n".join([*lines, "", result_line("Head", result), f"Per-attribute metrics: {result['csv']}"])

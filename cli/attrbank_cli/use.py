@@ -1,4 +1,4 @@
-"""export, predict and search."""
+"""evaluate, report, export, predict and search."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,8 +6,77 @@ from typing import Any
 import click
 
 import attrbank
-from attrbank_cli.options import BANK, SOME_FAILED, example, operating_options, shared, show
-from attrbank_cli.text import cell, table
+from attrbank_cli.options import BANK, SOME_FAILED, example, shared, show
+from attrbank_cli.text import cell, joined, metrics_lines, table
+
+POINTS = "Fitted on validation: default, best-mA, best-F1, mA-at-F1=X, mA-within-F1=X, precision=X or recall=X (in %)."
+CALIBRATION = "Match probabilities to real label rates."
+ENGINES = click.Choice(["auto", "onnx", "torch"])
+
+
+@click.command(epilog=example("evaluate --dataset demo --operating-point best-F1", "evaluate my-model --dataset b.csv"))
+@click.argument("model", required=False)
+@click.option("--against", metavar="KEY|DIR", help="A second head or export, for a paired comparison.")
+@click.option("--split", multiple=True, help="val, test, test_seen, test_unseen, train or all. Repeatable.")
+@click.option("--resamples", default=1000, show_default=True, help="Bootstrap resamples; 0 for no intervals.")
+@click.option("--by", metavar="COLUMN|ATTRIBUTE", help="Slice by this, or by an exclusive group, source or height.")
+@click.option("--operating-point", metavar="POINT", help=POINTS)
+@click.option("--calibrate/--no-calibrate", default=False, show_default=True, help=CALIBRATION)
+@shared(*BANK)
+def evaluate(as_json: bool, **options: Any) -> None:
+    """Score a head or an export, with intervals.
+
+    MODEL is a head's key or an export's folder. With it, --dataset names the images to run it on.
+    """
+    show(attrbank.evaluate(**options), as_json, _evaluation_text)
+
+
+def _evaluation_text(result: Mapping[str, Any]) -> str:
+    def span(bounds: list[float] | None) -> str | None:
+        return f"{bounds[0]:.2f} to {bounds[1]:.2f}" if bounds else None
+
+    from attrbank.evaluation.metrics import HEAD_NAMES, repeats_of_test
+    from attrbank.evaluation.slices import slice_tables
+
+    shown, repeats = ("mA", "F1", "mAP"), repeats_of_test(result["metrics"]["stage1"])
+    lines = metrics_lines(result)
+    rows = [
+        [split, head, *(span(bounds[metric]) for metric in shown)]
+        for head, by_split in result["intervals"].items()
+        if head not in HEAD_NAMES
+        for split, bounds in by_split.items()
+    ]
+    for split, differences in result["difference"].items():
+        cells = (f"{cell(differences[m]['value'])} ({cell(span(differences[m]['interval']))})" for m in shown)
+        rows.append([split, "difference", *cells])
+    rows = [row for row in rows if row[0] not in repeats]
+    if any(any(row[2:]) for row in rows):
+        title = f"95% intervals, resampling by {result['resampled_by']}:"
+        lines += ["", title, table(["split", "head", *shown], rows, left=2)]
+    lines += ["", f"Operating point: {result['operating_point']['asked']}"]
+    for split, got in result["achieved"].items():
+        if got and split not in repeats:
+            met = f" on average; {got['met']} of {got['attributes']} attributes meet it" if "met" in got else ""
+            lines.append(f"{split}: asked for {got['metric']} {got['asked']:g}, achieved {cell(got['value'])}{met}")
+    for split, errors in result["calibration_error"].items():
+        if split in repeats:
+            continue
+        after = "" if errors["calibrated"] is None else f", calibrated {errors['calibrated']:.2f}"
+        lines.append(f"{split}: calibration error {cell(errors['uncalibrated'])}{after}")
+    if result["unmatched"]:
+        lines.append(f"Not scored, having no match by name: {joined(result['unmatched'])}")
+    for header, body in slice_tables(result) if "slices" in result else ():
+        lines += ["", table(header, body)]
+    return "\n".join([*lines, *map(cell, result["remarks"])])
+
+
+@click.command(epilog=example("report --dataset demo --out report.html"))
+@click.option("--out", default="report.html", show_default=True, metavar="FILE", help="The page to write.")
+@click.option("--by", multiple=True, metavar="COLUMN|ATTRIBUTE", help="Slices to show.  [default: gender and metadata]")
+@shared(*BANK, "overwrite")
+def report(as_json: bool, **options: Any) -> None:
+    """Write one HTML page about a head or a sweep."""
+    show(attrbank.write_report(**options), as_json, lambda result: f"Report: {result['path']}")
 
 
 @click.command(epilog=example("export --dataset demo --out my-model --operating-point best-F1"))
@@ -16,7 +85,8 @@ from attrbank_cli.text import cell, table
 @click.option("--onnx", is_flag=True, help="Add model.onnx.")
 @click.option("--int8", is_flag=True, help="With --onnx: quantise the graph's backbone, and measure what that costs.")
 @click.option("--with-memory", is_flag=True, help="Allow a head that holds features and labels of training images.")
-@operating_options("default", calibrates=True)
+@click.option("--operating-point", default="default", metavar="POINT", help=POINTS)
+@click.option("--calibrate/--no-calibrate", default=True, show_default=True, help=CALIBRATION)
 @shared(*BANK, "overwrite")
 def export(as_json: bool, **options: Any) -> None:
     """Write a model that predicts anywhere."""
@@ -27,7 +97,7 @@ def _export_text(result: Mapping[str, Any]) -> str:
     line = f"Model of {len(result['attributes'])} attributes: {result['path']}"
     if not (compared := (result["int8"] or {}).get("validation")):
         return line
-    rows = [["val", precision, *figures.values()] for precision, figures in compared.items()]
+    rows = [["val", precision, *metrics.values()] for precision, metrics in compared.items()]
     return f"{table(['split', 'backbone', *compared['int8']], rows, left=2)}\n{line}"
 
 
@@ -43,22 +113,10 @@ def _export_text(result: Mapping[str, Any]) -> str:
 @click.option("--boxes", metavar="FILE", help="Crop these boxes: a table, or a CVAT, COCO or MOTChallenge file.")
 @click.option("--by", metavar="COLUMN", help="One answer for each value of this column, such as track.")
 @click.option("--first-frame", type=click.IntRange(0, 1), metavar="0|1", help="What the boxes call the first frame.")
-@click.option(
-    "--engine",
-    default="auto",
-    type=click.Choice(["auto", "onnx", "torch"]),
-    help="auto takes the export's graph, unless torch has a GPU.",
-)
-@click.option(
-    "--batch-size", default=64, show_default=True, type=click.IntRange(1, 65536), metavar="N", help="Images at once."
-)
+@click.option("--engine", default="auto", type=ENGINES, help="auto takes the export's graph, unless torch has a GPU.")
+@click.option("--batch-size", default=64, show_default=True, type=click.IntRange(1, 65536), help="Images at once.")
 @click.option("--device", default="auto", show_default=True, help="cpu, cuda, cuda:1 or mps.")
-@click.option(
-    "--precision",
-    default="auto",
-    show_default=True,
-    help="fastest, float32, bfloat16 or float16; auto is 16 bits on CUDA.",
-)
+@click.option("--precision", default="auto", help="auto (16 bits on CUDA), fastest, float32, bfloat16 or float16.")
 @shared("set", "overwrite")
 def predict(as_json: bool, **options: Any) -> None:
     """Run an exported MODEL on images, folders, list files, tables and videos.
@@ -81,11 +139,8 @@ def _print_record(record: dict[str, Any]) -> None:
     present = [f"{cell(name)} {record['probabilities'][name]:.2f}" for name, yes in record["labels"].items() if yes]
     box = " [" + ", ".join(f"{edge:g}" for edge in record["box"]) + "]" if "box" in record else ""
     shown = ("image", "box", "labels", "probabilities")
-    others = "".join(
-        f" {cell(name)}={cell(str(record[name]))}"
-        for name in record
-        if name not in shown and record[name] not in ("", None)
-    )
+    carried = [name for name in record if name not in shown and record[name] not in ("", None)]
+    others = "".join(f" {cell(name)}={cell(str(record[name]))}" for name in carried)
     click.echo(f"{cell(record['image'])}{box}{others}: {', '.join(present) or 'none'}")
 
 
@@ -117,4 +172,4 @@ def _matches_text(result: Mapping[str, Any]) -> str:
     return f"{table(['score', *columns], rows, left=2)}\n{summary}."
 
 
-COMMANDS = (export, predict, search)
+COMMANDS = (evaluate, report, export, predict, search)
