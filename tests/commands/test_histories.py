@@ -142,6 +142,7 @@ class History:
             assert found == self.expected(table, flat)[1:]
             self.finished.append((Path(table).read_text(), without(flat, "data")))
             self.last_run = table, recipe, ablation
+            self.evaluate(*self.last_run)
 
     def stage1(self, table, *question):
         answer, flat = self.ask("stage1", attrbank.run_stage1, table, *question)

@@ -6,7 +6,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -20,6 +19,20 @@ from attrbank.heads.refit.losses import Bce
 from helpers import COMMAND, TINY, cli, reader_of, refusal, sets, weight_of
 
 IMPORT_PATH = os.pathsep.join([str(Path(__file__).parent), *sys.path])  # so that workers can import this file
+# Python imports sitecustomize at start-up, so this reaches every process started after it is on the path.
+DIE_WITH_A_TRAJECTORY_WRITTEN = """
+import os, signal, sys
+
+def die_once(event, arguments):
+    if event == "os.rename" and "trajectory-" in str(arguments[1]):
+        try:
+            os.mkdir({marker!r})
+        except FileExistsError:
+            return
+        os.kill(os.getpid(), signal.SIGKILL)
+
+sys.addaudithook(die_once)
+"""
 
 
 def free_port():
@@ -28,21 +41,18 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-
-
-def listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+@pytest.fixture
+def dying_worker(tmp_path, monkeypatch):
+    """Make the first new process that finishes a trajectory die before its file is in place."""
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text(DIE_WITH_A_TRAJECTORY_WRITTEN.format(marker=str(tmp_path / "died")))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
 
 
 @contextmanager
 def running(*commands):
-    environment = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": IMPORT_PATH}
+    path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), IMPORT_PATH]))
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": path}
     processes = [psutil.Popen([sys.executable, "-m", *c], env=environment, stderr=subprocess.DEVNULL) for c in commands]
     try:
         yield processes
@@ -51,6 +61,18 @@ def running(*commands):
             with suppress(psutil.NoSuchProcess):
                 process.kill()
             process.wait()
+
+
+@contextmanager
+def s3_server(port):
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", port, verbose=False)
+    server.start()  # returns once it is listening
+    try:
+        yield
+    finally:
+        server.stop()
 
 
 @contextmanager
@@ -83,41 +105,21 @@ class DiesOnce(Bce):
         return super().gradient(logits, labels, centroid)
 
 
-def stage2_losing_a_worker(tiny, options, victim):
-    """Kill a worker once the trajectories have begun, and hold the bank equal to the undisturbed one."""
-    command = [
-        *COMMAND,
-        "stage2",
-        "--dataset",
-        "demo",
-        "--cache",
-        tiny.cache,
-        *sets(TINY),
-        "--force",
-        "--json",
-        *options,
-    ]
-    process = psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-    wait_until(lambda: process.poll() is not None or any(tiny.cache.glob("stage2/*.partial/scratch/trajectory-*")))
-    victim(process).kill()
-    output, messages = process.communicate()
-    assert process.returncode == 0, messages
-    found, expected = reader_of(json.loads(output)["path"]), reader_of(tiny.result["stage2"]["path"])
+def stage2_losing_a_worker(tiny, *options):
+    """Hold the bank equal to the undisturbed one, and return the log."""
+    done = cli("stage2", "--dataset", "demo", "--cache", tiny.cache, *sets(TINY), "--force", "--json", *options)
+    assert Path("died").exists()
+    found, expected = reader_of(json.loads(done.stdout)["path"]), reader_of(tiny.result["stage2"]["path"])
     for name in ("attributes/3/positive_image", "attributes/3/negative_step"):
         assert np.array_equal(found.read(name), expected.read(name))
     assert np.abs(found.side(3, 0).read().astype(int) - expected.side(3, 0).read()).mean() < 0.05
-    accuracy = attrbank.run_refit(bank=found.result.location, settings=TINY, workers=1)["metrics"]["refit"]["test"][
-        "mA"
-    ]
-    assert accuracy == pytest.approx(tiny.result["metrics"]["refit"]["test"]["mA"], abs=0.1)
-    return messages
+    metrics = attrbank.run_refit(bank=found.result.location, settings=TINY, workers=1)["metrics"]
+    assert metrics["refit"]["test"]["mA"] == pytest.approx(tiny.result["metrics"]["refit"]["test"]["mA"], abs=0.1)
+    return done.stderr
 
 
-def test_local_stage2_survives_a_killed_worker(tiny):
-    def victim(process):
-        return next(child for child in process.children() if "spawn_main" in " ".join(child.cmdline()))
-
-    assert "worker process died" in stage2_losing_a_worker(tiny, ["--workers", "2"], victim)
+def test_local_stage2_survives_a_killed_worker(tiny, dying_worker):
+    assert "worker process died" in stage2_losing_a_worker(tiny, "--workers", 2)
 
 
 def test_one_worker_and_two_give_the_same_head(trained):
@@ -151,9 +153,10 @@ def test_a_cluster_gives_the_same_sweep_though_a_worker_is_killed(trained):
         assert np.array_equal(weight_of(ours), weight_of(theirs))
 
 
-def test_stage2_on_a_cluster_survives_a_killed_worker(tiny):
+def test_stage2_on_a_cluster_survives_a_killed_worker(tiny, dying_worker):
     with dask_cluster() as (address, workers):
-        assert "Traceback" not in stage2_losing_a_worker(tiny, ["--scheduler", address], lambda _: workers[0])
+        assert "Traceback" not in stage2_losing_a_worker(tiny, "--scheduler", address)
+        assert sorted(worker.poll() is None for worker in workers) == [False, True]
 
 
 def test_an_unreachable_scheduler_gives_a_message(trained, monkeypatch):
@@ -162,15 +165,14 @@ def test_an_unreachable_scheduler_gives_a_message(trained, monkeypatch):
     assert "Cannot reach the Dask scheduler" in message
 
 
-def test_a_bank_on_s3_refits_to_the_same_figures_and_leaks_no_credentials(trained, monkeypatch):
+def test_a_bank_on_s3_refits_to_the_same_metrics_and_leaks_no_credentials(trained, monkeypatch):
     import boto3
 
     port = free_port()
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     url = "s3://SOMEKEY:very/secret@banks/demo"
-    with running(["moto.server", "-H", "127.0.0.1", "-p", str(port)]):
-        wait_until(lambda: listening(port))
+    with s3_server(port):
         storage = boto3.client("s3", "us-east-1", aws_access_key_id="any", aws_secret_access_key="any")
         storage.create_bucket(Bucket="banks")
         for file in filter(Path.is_file, trained.bank.rglob("*")):
