@@ -74,8 +74,8 @@ class _Commands(click.Group):
 
 def _missing_module_message(error: ModuleNotFoundError) -> str:
     module = (error.name or "A module").partition(".")[0]
-    target = next((f'".[{extra}]"' for extra, modules in MODULES_OF_EXTRA.items() if module in modules), ".")
-    return f"{module} is needed and not installed. Run `pip install {target}` in attrbank's folder."
+    extra = next((f"[{name}]" for name, modules in MODULES_OF_EXTRA.items() if module in modules), "")
+    return f'{module} is needed and not installed. Run `pip install "attrbank{extra}"`.'
 
 
 def _system_message(error: OSError) -> str:

@@ -1,8 +1,11 @@
 """What the command line prints, and what it keeps for --verbose."""
 
 import signal
+import sys
+from importlib import import_module
 
-from helpers import cli, without_torch
+import attrbank
+from helpers import cli, refusal
 
 
 def test_the_users_model_comes_before_the_baselines(tiny):
@@ -21,9 +24,10 @@ def test_details_are_logged_only_with_verbose(quick):
     assert "Blend:" not in cli(*command).output
 
 
-def test_a_missing_module_is_named_with_its_extra(tiny):
-    done = without_torch("stage2", "--from", tiny.model.name, "--force")
-    assert done.returncode == 1 and 'pip install ".[train]"' in done.stderr
+def test_a_missing_module_is_named_with_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "timm", None)
+    monkeypatch.setitem(vars(attrbank), "cache_status", lambda **_: import_module("timm"))
+    assert 'timm is needed and not installed. Run `pip install "attrbank[train]"`' in refusal("status")
 
 
 def test_a_command_restores_the_handler_of_sigterm():
