@@ -142,7 +142,8 @@ class History:
             assert found == self.expected(table, flat)[1:]
             self.finished.append((Path(table).read_text(), without(flat, "data")))
             self.last_run = table, recipe, ablation
-            self.evaluate(*self.last_run)
+            use = self.export if self.answered["export"] <= self.answered["evaluate"] else self.evaluate
+            use(*self.last_run)  # later on, these two are mostly refused
 
     def stage1(self, table, *question):
         answer, flat = self.ask("stage1", attrbank.run_stage1, table, *question)
