@@ -13,8 +13,8 @@ git clone --quiet "$checkout" clone
 for way in ${ways:-wheel git refit predict}; do
     "$python" -m venv "$way"
     case $way in
-        wheel) "$way/bin/pip" wheel --quiet --no-deps --wheel-dir dist ./clone && "$way/bin/pip" install --quiet dist/*.whl ;;
-        git) "$way/bin/pip" install --quiet "git+file://$checkout" ;;
+        wheel) "$way/bin/pip" wheel --quiet --no-deps --wheel-dir dist ./clone && "$way/bin/pip" install --quiet "$(echo dist/*.whl)[train]" ;;
+        git) "$way/bin/pip" install --quiet "attrbank[train] @ git+file://$checkout" ;;
         refit | predict) make --silent -C clone "install-$way" PYTHON="$python" VENV="$work/$way" ;;
     esac
     if [[ $way = refit || $way = predict ]] && "$way/bin/python" -c "import torch" 2>/dev/null; then exit 1; fi

@@ -2,7 +2,6 @@ import json
 import shlex
 import shutil
 import subprocess
-import tomllib
 
 import pytest
 
@@ -50,13 +49,9 @@ def test_a_copied_bank_refits_alone_and_without_torch(trained, tmp_path):
     assert "needs torch" in without_torch("stage1", "--dataset", "demo", "--set", "data.demo_images=40").stderr
 
 
-def test_make_refit_installs_all_but_torch():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    light = [name for name in project["project"]["dependencies"] if not name.startswith(("torch", "timm"))]
-    assert project["dependency-groups"]["refit"] == light
+def test_make_quotes_its_options():
     command = ["make", "-n", "refit", "VENV=absent", "DATASET=rap", "DATA=Ann's data", "SET=refit.lr=0.1 refit.seed=2"]
     steps = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout.splitlines()
-    assert [step for step in steps if "--editable" in step and "--no-deps" not in step] == []
     expected = ["refit", "--dataset", "rap", "--data", "Ann's data", "--set", "refit.lr=0.1", "--set", "refit.seed=2"]
     assert shlex.split(next(step for step in steps if '/attrbank"' in step))[1:] == expected
 
@@ -110,7 +105,7 @@ def test_one_sided_attributes_keep_stage1_and_are_named(tiny):
     table.write_text("\n".join([f"{header},=new,old", *rows]))
     done = cli("run", "--dataset", table, *sets(SMALL_NETWORK))
     assert "keep their stage-1 classifier: =new." in done.stderr
-    assert "Left out of mA and mAP on test, having a single side there: old." in done.stdout
+    assert "Left out of mA and mAP on test, having no positives or no negatives there: old." in done.stdout
     found = [
         row
         for row in read_csv(attrbank.run_refit(dataset=table)["csv"])

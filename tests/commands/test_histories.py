@@ -223,7 +223,6 @@ def test_every_answer_is_that_of_a_cache_with_nothing_else_or_a_refusal():
     assert set(answered) == commands | {"force", "frozen", "finetune", "memory", "linear", "corrected bank"}
 
 
-@pytest.mark.xfail(strict=True, reason="the bank to correct is matched by the images' names, not their content")
 def test_a_correction_does_not_go_to_another_data_set_with_the_same_file_names():
     for folder in ("a", "b"):
         labelled_folder(Path(folder), count=24)

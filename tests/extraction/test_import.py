@@ -120,7 +120,7 @@ def labels_table(**more):
 
 
 def test_features_are_matched_with_a_table_by_name():
-    in_order = imported(*labels_table(), features=DATA["features"], split=DATA["split"])
+    threaded_map = imported(*labels_table(), features=DATA["features"], split=DATA["split"])
     shuffled = {"features": DATA["features"][SHUFFLED], "split": DATA["split"][SHUFFLED]}
     np.savez("all.npz", filenames=[Path(name).stem for name in NAMES[SHUFFLED]], **shuffled)
     for bank in (
@@ -128,7 +128,7 @@ def test_features_are_matched_with_a_table_by_name():
         imported(*labels_table(), "--features", "all.npz"),
     ):
         for array in ("images/pooled", "images/labels", "images/split", "images/name"):
-            assert np.array_equal(reader_of(bank["path"]).read(array), reader_of(in_order["path"]).read(array))
+            assert np.array_equal(reader_of(bank["path"]).read(array), reader_of(threaded_map["path"]).read(array))
     options = saved(features=DATA["features"], images=np.char.add("other/x", NAMES))
     assert "cannot be matched" in refusal("bank", "import", *options, *labels_table())
 

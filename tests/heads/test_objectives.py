@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from attrbank.bank.format import Quantiser
-from attrbank.heads.logistic import LogisticLoss, side_weights
+from attrbank.heads.logistic import LogisticLoss, class_weights
 from attrbank.heads.refit import solver
 from attrbank.heads.refit.losses import BUILT_IN
 from attrbank.heads.refit.solver import Objective, Rows, Term, descend
@@ -46,7 +46,7 @@ def test_refit_loss_and_gradient(loss, kind):
     parameters = torch.tensor(PARAMETERS[0]).double().requires_grad_()
     term, margin, weights = {}, 0, 1
     if kind == "reweighted":
-        term, weights = {"side_weights": np.float32([0.5, 3])}, 0.5 + 2.5 * labels
+        term, weights = {"class_weights": np.float32([0.5, 3])}, 0.5 + 2.5 * labels
     elif kind == "translate":
         frozen = torch.tensor(STAGE1[0]).double()
         (slope,) = torch.autograd.grad(formula("eq4", frozen, features.requires_grad_(), labels).sum(), features)
@@ -148,7 +148,7 @@ def assert_same_loss(found, expected):
     ],
 )
 def test_stage1_losses(kind, options, positive, negative):
-    weights, targets = side_weights(kind, RATES, **options), smoothed_targets(RATES, 0)
+    weights, targets = class_weights(kind, RATES, **options), smoothed_targets(RATES, 0)
     found = weighted_bce(LOGITS, LABELS, torch.from_numpy(weights), torch.from_numpy(targets))
     assert_same_loss(found, written_out(positive, negative).sum() / 20)
 

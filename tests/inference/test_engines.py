@@ -12,7 +12,7 @@ from msgspec.structs import replace as with_fields
 
 import attrbank
 from attrbank.evaluation.operating import fit_operating_point, no_better_than_chance
-from attrbank.execution.threads import batched, in_order
+from attrbank.execution.threads import batched, threaded_map
 from attrbank.inference import graph
 from attrbank.inference.bundle import Bundle
 from attrbank.inference.graph import write_float32
@@ -184,7 +184,7 @@ def test_batches_are_slices_of_an_array_and_lists_of_a_stream():
 
 def test_threads_keep_the_order_and_read_only_a_little_ahead():
     source = iter(range(1000))
-    results = in_order(lambda number: -number, source, threads=2)
+    results = threaded_map(lambda number: -number, source, threads=2)
     assert [next(results) for _ in range(3)] == [0, -1, -2] and next(source) < 10
 
 

@@ -96,7 +96,7 @@ def test_what_comes_into_use_while_the_user_decides_is_kept(tiny):
 
 def test_unfinished_work_keeps_its_model_until_it_goes_itself(tiny, monkeypatch):
     clean(tiny, tiny.bank.name, "--dependents")
-    interrupt_call(monkeypatch, extraction.Walker, "trajectory", 1)
+    interrupt_call(monkeypatch, extraction.GoatNetwork, "trajectory", 1)
     with pytest.raises(KeyboardInterrupt):
         attrbank.run_stage2(**tiny.options)
     assert "the unfinished" in clean(tiny, tiny.model.name)["kept"][0]["reason"]

@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 import attrbank
 from attrbank import AttrbankError
 from attrbank.extraction import goat as extraction
-from attrbank.extraction.goat import Walker
+from attrbank.extraction.goat import GoatNetwork
 from attrbank.extraction.projection import Projection
 from attrbank.network.batches import flip_and_crop
 from attrbank.network.device import accelerated
@@ -37,7 +37,7 @@ from helpers import (
 PIXELS = np.random.default_rng(0).integers(256, size=(8, 32, 16, 3), dtype=np.uint8)
 
 
-def walk(walker, **settings):
+def walk(goat_network, **settings):
     """Three steps on one batch, with no flip or crop."""
     settings = to_settings(
         {"stage1.flip": False, "stage1.pad": 0, "stage2.batch_size": 8, "stage2.lr": 1e-3} | flatten(settings)
@@ -45,7 +45,7 @@ def walk(walker, **settings):
     labels = np.random.default_rng(1).integers(2, size=(24, 12))
     centroids = np.full((12, 2), 0.2, np.float32)
     return list(
-        walker.trajectory(PIXELS, np.tile(np.arange(8), 3), labels, centroids, settings, np.random.default_rng(0))
+        goat_network.trajectory(PIXELS, np.tile(np.arange(8), 3), labels, centroids, settings, np.random.default_rng(0))
     )
 
 
@@ -55,21 +55,21 @@ def test_a_trajectory_starts_at_stage1_moves_and_comes_back(trained):
     stage1 = network.features(network.pooled(torch.from_numpy(PIXELS))).detach()
     seen = []
     network.projection.register_forward_hook(lambda *_: seen.append((network.weight.clone(), network.bias.clone())))
-    walker = Walker(network)
-    first, second, third = walk(walker)
+    goat_network = GoatNetwork(network)
+    first, second, third = walk(goat_network)
     assert torch.equal(first, stage1)
     assert not torch.allclose(second, first) and not torch.allclose(third, second)
     assert len(seen) == 3
     assert all(torch.equal(weight, before["weight"]) and torch.equal(bias, before["bias"]) for weight, bias in seen)
     assert all(torch.equal(tensor, before[name]) for name, tensor in network.state_dict().items())
-    assert torch.equal(walk(walker)[2], third)  # so no optimiser state was carried over
+    assert torch.equal(walk(goat_network)[2], third)  # so no optimiser state was carried over
 
 
 def test_the_control_takes_no_step_and_dropout_varies_it(trained):
-    walker = Walker(load_network(Result.open(trained.model)))
-    first, _, third = walk(walker, stage2={"method": "control"})
+    goat_network = GoatNetwork(load_network(Result.open(trained.model)))
+    first, _, third = walk(goat_network, stage2={"method": "control"})
     assert torch.equal(first, third)
-    first, _, third = walk(walker, stage2={"method": "control", "dropout": 0.2})
+    first, _, third = walk(goat_network, stage2={"method": "control", "dropout": 0.2})
     assert not torch.allclose(first, third)
 
 
@@ -134,7 +134,7 @@ def test_stage1_resumes_to_the_same_weights(tiny, monkeypatch):
 
 
 def test_stage2_resumes_to_the_same_bank(tiny, monkeypatch):
-    trajectories = interrupt_call(monkeypatch, extraction.Walker, "trajectory", 4)
+    trajectories = interrupt_call(monkeypatch, extraction.GoatNetwork, "trajectory", 4)
     with pytest.raises(KeyboardInterrupt):
         attrbank.run_stage2(**tiny.options, force=True)
     assert digest_of(attrbank.run_stage2(**tiny.options, force=True)) == digest_of(tiny.result["stage2"])

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, NotRequired, TypedDict, cast
 
 from attrbank.resolve.resolver import Resolved
-from attrbank.store.records import read_figures
+from attrbank.store.records import read_metrics
 from attrbank.store.result import Result
 
 Metrics = dict[str, dict[str, dict[str, float | None]]]  # by head, split and metric, in percent
@@ -47,7 +47,7 @@ def head_answer(result: Result, reused: bool, bank: Result) -> HeadAnswer:
     """Return the JSON of a stored head."""
     from attrbank.heads.head import TABLE, read_meta
 
-    meta, stored = read_meta(result), read_figures(result)
+    meta, stored = read_meta(result), read_metrics(result)
     answer: HeadAnswer = {
         **stage_answer(result, reused),
         "bank": bank.key,

@@ -27,7 +27,7 @@ from attrbank.store.files import json_digest
 from attrbank.store.keys import child_draft, settings_of
 from attrbank.store.known_images import KnownImages
 from attrbank.store.manifest import FileEntry
-from attrbank.workflow.images import added_location, known_in, places_of
+from attrbank.workflow.images import added_location, bank_images, locate_rows
 from attrbank.workflow.stages import obtain_bank_of
 
 Place = tuple[Dataset, int] | None
@@ -177,7 +177,7 @@ def add_to_bank(source: PathLike, **options: Unpack[FitOptions]) -> AddAnswer:
         raise AttrbankError(
             f"This needs the bank's model, {parent.manifest.upstream}. Copy it into {request.cache.path}."
         )
-    known = known_in(choice.data, parent)
+    known = bank_images(choice.data, parent)
     if known is None:
         raise AttrbankError("This bank keeps no digests of its images. Name their folder with --data, as it was.")
     addition = plan_addition(bank, known, read_new_images(bank, path, reading))
@@ -216,7 +216,7 @@ def bank_labels(out: PathLike, *, overwrite: bool = False, **options: Unpack[Ban
     check_output_beside(out, request, [choice.result])
     output = Output.claim(out, "bank labels", (".csv",), overwrite)
     bank = BankReader(choice.result)
-    places = places_of(choice.data, choice.result)
+    places = locate_rows(choice.data, choice.result)
     places += [None] * (len(bank.split) - len(places))
     columns = _images(bank, places, output.path.absolute().parent) | _splits(bank, places) | _context(bank, places)
     columns |= _labels(bank)

@@ -34,7 +34,7 @@ from attrbank.store.files import folder_size
 from attrbank.store.keys import Lineage, settings_of
 from attrbank.store.kinds import KINDS, STAGES, sections_of
 from attrbank.store.manifest import Manifest
-from attrbank.store.records import METRICS, read_figures
+from attrbank.store.records import METRICS, read_metrics
 from attrbank.store.result import Result
 
 Row = dict[str, Any]
@@ -198,7 +198,7 @@ def _validation_metrics(result: Result) -> dict[str, float | None] | None:
     if result.manifest.kind != "head":
         return None
     try:
-        *_, own = read_figures(result).metrics.values()
+        *_, own = read_metrics(result).metrics.values()
     except AttrbankError as error:  # one damaged head must not hide the rest
         log.warning(str(error))
         return None
@@ -262,7 +262,7 @@ def _ancestors(manifest: Manifest, cached: dict[str, Result]) -> Iterator[dict[s
 def _metrics(result: Result) -> Metrics | None:
     if result.manifest.kind == "sweep":
         return result.read_json("sweep.json", dict[str, Any])["table"][0]["mean"] or None
-    return read_figures(result).metrics if result.manifest.kind == "head" else None
+    return read_metrics(result).metrics if result.manifest.kind == "head" else None
 
 
 class Naming(TypedDict):

@@ -12,7 +12,7 @@ from attrbank.bank.reader import BankReader
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
 from attrbank.heads.decorrelation.fit import choose_groups, feature_kind, fit_decorrelated, groups_digest
-from attrbank.report.loggers.tracking import track
+from attrbank.report.tracking import track
 from attrbank.resolve.resolver import choose_upstream, parse_request
 from attrbank.settings.schema import DecorrelateSettings
 from attrbank.store.keys import head_draft

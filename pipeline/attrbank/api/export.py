@@ -25,7 +25,7 @@ from attrbank.report.pictures import Pictures
 from attrbank.resolve.resolver import Resolved, bank_behind, by_key, choose_head, parse_request
 from attrbank.store.manifest import MANIFEST, Inputs, Manifest, result_key
 from attrbank.store.result import Damaged, Result
-from attrbank.workflow.images import bundle_of, known_images, pictures_of
+from attrbank.workflow.images import bundle_of, known_images, load_pictures
 from attrbank.workflow.slicing import head_columns, usual_slices
 
 WAY_OUT = "Name another folder, or add --overwrite."
@@ -91,7 +91,7 @@ def export_model(
     bank = bank_behind(request, choice.result.manifest)
     whole = replace(heads[0], meta=with_fields(heads[0].meta, attributes=attributes), scores=scores)
     slices = usual_slices(whole, None, head_columns(heads[0], choice.result, None, choice.data), point)  # no metadata
-    int8_images = _own_images(pictures_of(choice.data, bank or choice.result), scores) if int8 else None
+    int8_images = _own_images(load_pictures(choice.data, bank or choice.result), scores) if int8 else None
     report = write_export(target, bundle, scores, known, draft, onnx, int8_images, slices)
     if report and (caution := report.caution()):
         log.warning(caution)

@@ -33,9 +33,9 @@ from attrbank.extraction.relabel import write_relabelled
 from attrbank.heads.embedding import Embedding
 from attrbank.heads.extend import NewLabels, fit_new_attributes
 from attrbank.heads.refit.fit import check_choices
-from attrbank.report.loggers.tracking import track
 from attrbank.report.pictures import Pictures
 from attrbank.report.review import Review, check_length, render_review, suggestion_cards, suspect_cards
+from attrbank.report.tracking import track
 from attrbank.resolve.request import Request
 from attrbank.resolve.resolver import Choice, Resolved, choose_bank_to_correct, choose_upstream, obtain, parse_request
 from attrbank.settings.values import Flat, assignment, to_settings
@@ -44,7 +44,7 @@ from attrbank.store.keys import child_draft, head_draft
 from attrbank.store.known_images import KnownImages
 from attrbank.store.manifest import FileEntry, Inputs
 from attrbank.store.result import Result
-from attrbank.workflow.images import known_in, pictures_of
+from attrbank.workflow.images import bank_images, load_pictures
 
 MEMORISED = (
     "This backbone was fine-tuned on the training labels, and wrong ones that it has memorised stay hidden. "
@@ -67,7 +67,7 @@ def _pictures_for_page(out: PathLike | None, choice: Choice, cards: int) -> Pict
     if Path(out or "").suffix.lower() != ".html":
         return None
     check_length(cards)
-    if (pictures := pictures_of(choice.data, choice.result)) is None:
+    if (pictures := load_pictures(choice.data, choice.result)) is None:
         raise AttrbankError(
             "A page needs the bank's images, which are not available. Name their folder with --data, or write a .csv."
         )
@@ -85,7 +85,7 @@ def _read_new_labels(bank: BankReader, choice: Choice, table: PathLike, reading:
             "New attributes need a bank with pooled features and image names. Import N × M features with --images."
         )
     rows = read_new_attributes(bank, Path(table).expanduser(), reading)
-    labels = labels_by_image(bank, rows, partial(known_in, choice.data, choice.result), UNKNOWN)
+    labels = labels_by_image(bank, rows, partial(bank_images, choice.data, choice.result), UNKNOWN)
     return NewLabels(rows.attributes, rows.groups, rows.exclusive, labels)
 
 
@@ -258,7 +258,7 @@ def relabel_bank(table: PathLike, **options: Unpack[FitOptions]) -> RelabelAnswe
     choice = choose_bank_to_correct(request)
     bank, file = BankReader(choice.result), Path(table).expanduser()
     rows = _read(request, bank, file, reading)
-    given = labels_by_image(bank, rows, partial(known_in, choice.data, choice.result), NOT_GIVEN)
+    given = labels_by_image(bank, rows, partial(bank_images, choice.data, choice.result), NOT_GIVEN)
     labels = corrected(bank.labels, given, bank.meta, distinct_names(bank))
     if is_own_file(bank, file) and not (request.from_key or request.bank):
         _check_no_corrections_undone(bank, labels, file)

@@ -13,7 +13,7 @@ from attrbank.resolve.request import Request
 from attrbank.resolve.resolver import Resolved, all_results, bank_behind, by_digest, by_key, choose_head, parse_request
 from attrbank.store.result import Result
 from attrbank.store.sweep_table import SUMMARY, Sweep
-from attrbank.workflow.images import pictures_of
+from attrbank.workflow.images import load_pictures
 from attrbank.workflow.slicing import head_columns, headline_slices, usual_slices
 
 DRAWN_HEADS = 32
@@ -56,7 +56,7 @@ def write_report(
     point, columns = point_of([head], head.scores, "default", calibrate=False), head_columns(head, first, bank, data)
     slices = [headline_slices(head, name, columns, point) for name in ([by] if isinstance(by, str) else by)]
     slices = slices or usual_slices(head, bank, columns, point)
-    output.write_text(render_report(heads, sweep, bank, model, pictures_of(data, bank or first), slices))
+    output.write_text(render_report(heads, sweep, bank, model, load_pictures(data, bank or first), slices))
     return {"path": str(out), "key": key, "resolved": resolved}
 
 

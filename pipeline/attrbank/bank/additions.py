@@ -11,7 +11,7 @@ from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.labels import SPLITS, TRAIN, UNKNOWN, numbered_identities
 from attrbank.core.log import log
 from attrbank.data.copies import copy_groups, first_places, linked, numbered, with_hashes
-from attrbank.data.dataset import Dataset, dataset_known
+from attrbank.data.dataset import Dataset, digest_images
 from attrbank.data.partition import without_copies
 from attrbank.data.paths import images_under, relative
 from attrbank.data.splits import inseparable
@@ -47,7 +47,7 @@ def read_new_images(bank: BankReader, source: Path, stated: Flat) -> Dataset:
 def plan_addition(bank: BankReader, known: KnownImages, offered: Dataset) -> Addition:
     """Drop the images that the bank has, and give each of the others its split and identity."""
     stated = np.full(len(offered), TRAIN, np.int8) if offered.split is None else offered.split
-    theirs = dataset_known(replace(offered if known.hashes is None else with_hashes(offered)[0], split=stated))
+    theirs = digest_images(replace(offered if known.hashes is None else with_hashes(offered)[0], split=stated))
     same_image, same_person = first_places(known.digests, theirs.digests), np.full(len(offered), -1)
     if known.people is not None and theirs.people is not None:
         same_person = np.where(theirs.people == 0, -1, first_places(known.people, theirs.people))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from attrbank.bank.format import SideRows
-from attrbank.core.labels import TRAIN, positive_rates, side_counts
+from attrbank.core.labels import TRAIN, label_counts, positive_rates
 from attrbank.settings.schema import Stage2Settings
 
 # Independent random streams under one seed.
@@ -77,7 +77,9 @@ def planned_rows(labels: np.ndarray, split: np.ndarray, settings: Stage2Settings
     def side(count: int) -> SideRows:
         return SideRows(min(count, settings.max_plain_rows), min(count * settings.passes, settings.max_rows))
 
-    return [(side(negatives), side(positives)) for negatives, positives in side_counts(labels[split == TRAIN]).tolist()]
+    return [
+        (side(negatives), side(positives)) for negatives, positives in label_counts(labels[split == TRAIN]).tolist()
+    ]
 
 
 def planned_bytes(
@@ -104,7 +106,7 @@ def loss_centroids(logits: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, 
     """The mean BCE of each attribute, shape (C,), and of each of its sides, shape (C, 2)."""
     losses = np.logaddexp(0, np.where(labels == 1, -logits, logits))
     sums = np.stack([losses.sum(axis=0, where=labels == side, dtype=np.float64) for side in (0, 1)], axis=1)
-    counts = side_counts(labels)
+    counts = label_counts(labels)
     overall = sums.sum(axis=1) / np.maximum(counts.sum(axis=1), 1)
     return overall.astype(np.float32), (sums / np.maximum(counts, 1)).astype(np.float32)
 

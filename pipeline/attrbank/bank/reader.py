@@ -12,7 +12,7 @@ from msgspec.structs import replace as with_fields
 
 from attrbank.bank.format import BankMeta, Quantiser, StoredArray
 from attrbank.core.errors import AttrbankError, nearest
-from attrbank.core.labels import LEAST_LABELS, SIDES, TRAIN, VAL, can_choose_on, unseen_identities
+from attrbank.core.labels import LEAST_LABELS, SIDES, TRAIN, VAL, has_enough_labels, unseen_identities
 from attrbank.store.manifest import Inputs
 from attrbank.store.result import Result
 
@@ -157,7 +157,7 @@ class BankReader:
 
     def can_choose(self, least: int = LEAST_LABELS) -> bool:
         """Whether validation has enough labels to choose anything on."""
-        return can_choose_on(self.labels[self.split == VAL], least)
+        return has_enough_labels(self.labels[self.split == VAL], least)
 
     @cached_property
     def first_round(self) -> "BankReader | None":

@@ -29,14 +29,14 @@ def has_label(labels: np.ndarray) -> np.ndarray:
     return labels.max(axis=1, initial=UNKNOWN) >= 0
 
 
-def side_counts(labels: np.ndarray) -> np.ndarray:
+def label_counts(labels: np.ndarray) -> np.ndarray:
     """Count the negatives and positives of each attribute, shape (attributes, 2)."""
     return np.stack([(labels == 0).sum(axis=0), (labels == 1).sum(axis=0)], axis=1)
 
 
 def positive_rates(labels: np.ndarray) -> np.ndarray:
     """Return each attribute's share of positives among its known labels; 0 where none is known."""
-    counts = side_counts(labels)
+    counts = label_counts(labels)
     return counts[:, 1] / np.maximum(counts.sum(axis=1), 1)
 
 
@@ -58,14 +58,14 @@ def unseen_identities(identities: np.ndarray, split: np.ndarray) -> np.ndarray:
     return (split == TEST) & (identities >= 0) & ~np.isin(identities, identities[split < TEST])
 
 
-def one_sided(labels: np.ndarray) -> np.ndarray:
+def is_single_class(labels: np.ndarray) -> np.ndarray:
     """Return whether each attribute lacks positives or lacks negatives."""
-    return side_counts(labels).min(axis=1) == 0
+    return label_counts(labels).min(axis=1) == 0
 
 
-def can_choose_on(labels: np.ndarray, least: int = LEAST_LABELS) -> bool:
+def has_enough_labels(labels: np.ndarray, least: int = LEAST_LABELS) -> bool:
     """Return whether some attribute has `least` positives and negatives, enough to select a model on."""
-    return bool((labels >= 0).any() and (side_counts(labels).min(axis=1) >= least).any())
+    return bool((labels >= 0).any() and (label_counts(labels).min(axis=1) >= least).any())
 
 
 def check_names(names: Iterable[str], known: Sequence[str], where: str, what: str = "attribute") -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from attrbank.bank.plan import at_most
 from attrbank.bank.reader import BankReader
-from attrbank.core.labels import LEAST_LABELS, side_counts
+from attrbank.core.labels import LEAST_LABELS, label_counts
 from attrbank.evaluation.calibration import platt
 from attrbank.evaluation.metrics import sigmoid
 from attrbank.heads.embedding import FAR, Embedding, blocks
@@ -63,7 +63,7 @@ def audit_bank(bank: BankReader, embedding: Embedding) -> Audit:
     sample = at_most(memory.images, SAMPLE, [0])
     weights, offset = fit_blend(views[:, sample], bank.labels[sample], memory.rates, [1.0] * len(views))
     logits = np.tensordot(weights, views, 1) + offset
-    for attribute in np.flatnonzero(side_counts(bank.labels[sample]).min(axis=1) >= LEAST_LABELS):
+    for attribute in np.flatnonzero(label_counts(bank.labels[sample]).min(axis=1) >= LEAST_LABELS):
         known = sample[bank.labels[sample, attribute] >= 0]
         slope, intercept = platt(logits[known, attribute].astype(np.float64), bank.labels[known, attribute])
         logits[:, attribute] = slope * logits[:, attribute] + intercept

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from attrbank.core.labels import SPLITS, TEST, VAL, has_label, positive_rates, side_counts, split_counts
+from attrbank.core.labels import SPLITS, TEST, VAL, has_label, label_counts, positive_rates, split_counts
 from attrbank.data.copies import numbered
 from attrbank.data.dataset import ColumnRole, Dataset
 from attrbank.data.paths import DEPTH, search_root
@@ -45,8 +45,8 @@ class Findings(msgspec.Struct, frozen=True):
 
 def examine(dataset: Dataset) -> Findings:
     """Count the splits and labels, and read every image to find the missing, unreadable and duplicate ones."""
-    counts = {split: side_counts(dataset.labels[dataset.indices(split)]) for split in SPLITS}
-    total = side_counts(dataset.labels)
+    counts = {split: label_counts(dataset.labels[dataset.indices(split)]) for split in SPLITS}
+    total = label_counts(dataset.labels)
 
     def by_attribute(values: np.ndarray) -> dict[str, Any]:
         return dict(zip(dataset.attributes, values.tolist(), strict=True))

@@ -15,7 +15,7 @@ from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.labels import SPLITS, TRAIN, VAL, restricted
 from attrbank.data.images import UnreadableImage, cropped, open_rgb
 from attrbank.execution.progress import Progress
-from attrbank.execution.threads import in_order
+from attrbank.execution.threads import threaded_map
 from attrbank.execution.workers import usable_cores
 from attrbank.store.files import file_digest, json_digest, leaves_folder
 from attrbank.store.known_images import KnownImages
@@ -91,7 +91,7 @@ class Dataset:
             return [(row, results[row]) for row in block]
 
         with Progress(description, len(rows), "images") as bar:
-            for results in in_order(run, range(0, len(rows), BLOCK), usable_cores()):
+            for results in threaded_map(run, range(0, len(rows), BLOCK), usable_cores()):
                 yield from results
                 bar.update(len(results))
 
@@ -109,7 +109,7 @@ class Dataset:
             return len(block)
 
         with Progress("Checking images", len(names), "images") as bar:
-            for count in in_order(read, (names[at : at + BLOCK] for at in range(0, len(names), BLOCK)), threads):
+            for count in threaded_map(read, (names[at : at + BLOCK] for at in range(0, len(names), BLOCK)), threads):
                 bar.update(count)
         return [digests[name] for name in self.images], problems
 
@@ -202,7 +202,7 @@ def row_digests(file_digests: list[bytes], boxes: np.ndarray | None) -> np.ndarr
     return np.frombuffer(b"".join(digest[:8] for digest in digests), "<u8")
 
 
-def dataset_known(dataset: Dataset) -> KnownImages:
+def digest_images(dataset: Dataset) -> KnownImages:
     """Return the digests by which a result recognises this data set's images later."""
     assert dataset.split is not None
     return KnownImages(

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace as replace_settings
 
 from attrbank.core.errors import AttrbankError, nearest
-from attrbank.core.labels import check_groups, check_names, numbered_identities, side_counts
+from attrbank.core.labels import check_groups, check_names, label_counts, numbered_identities
 from attrbank.data.copies import copy_groups, with_hashes
 from attrbank.data.dataset import Dataset, row_digests
 from attrbank.data.partition import Content
@@ -151,7 +151,7 @@ def load_dataset(settings: DataSettings, root: Path, known: KnownImages | None =
 
 def check_labels(dataset: Dataset, settings: DataSettings) -> None:
     """Refuse labels from which a model could only learn to say yes, or nothing at all."""
-    source, (negatives, positives) = _source(dataset), side_counts(dataset.labels).T
+    source, (negatives, positives) = _source(dataset), label_counts(dataset.labels).T
     if not (negatives.any() or positives.any()):
         raise AttrbankError(f"{source} has no label: every cell of its attributes is empty or unknown.")
     ticked = np.flatnonzero((negatives == 0) & (positives > 0) & (positives < len(dataset)))

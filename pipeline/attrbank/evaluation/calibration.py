@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from attrbank.core.labels import LEAST_LABELS, VAL, side_counts
+from attrbank.core.labels import LEAST_LABELS, VAL, label_counts
 from attrbank.evaluation.metrics import log_odds, sigmoid
 from attrbank.evaluation.scores import Scores
 
@@ -18,7 +18,7 @@ def calibration_on_validation(scores: Scores) -> tuple[np.ndarray, np.ndarray, n
     even for that, the balance of the draws is undone.
     """
     logits, labels = scores.logits[scores.split == VAL].astype(np.float64), scores.labels[scores.split == VAL]
-    enough = side_counts(labels).min(axis=1) >= LEAST_LABELS
+    enough = label_counts(labels).min(axis=1) >= LEAST_LABELS
     if len(logits) < LEAST_IMAGES and not enough.any():
         return np.ones(len(enough)), log_odds(scores.rates).astype(np.float64), enough
     lines = [

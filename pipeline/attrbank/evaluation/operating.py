@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from attrbank.core.errors import AttrbankError
-from attrbank.core.labels import LEAST_LABELS, VAL, side_counts
+from attrbank.core.labels import LEAST_LABELS, VAL, label_counts
 from attrbank.core.log import log
 from attrbank.evaluation.calibration import calibration_on_validation
 from attrbank.evaluation.metrics import (
@@ -209,7 +209,7 @@ def no_better_than_chance(scores: Scores, point: OperatingPoint, attributes: lis
     """
     rows = scores.splits().get("val", np.empty(0, int))
     labels, predicted = scores.labels[rows], point.decisions(scores.logits[rows], scores.exclusive)
-    negatives, positives = side_counts(labels).T
+    negatives, positives = label_counts(labels).T
     hits, false_alarms = (predicted & (labels == 1)).sum(axis=0), (predicted & (labels == 0)).sum(axis=0)
     positive_rate = ratio(hits + false_alarms, positives + negatives)
     error = np.sqrt(positive_rate * (1 - positive_rate) * ratio(positives + negatives, positives * negatives))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from attrbank.core.errors import AttrbankError
-from attrbank.core.labels import TEST, VAL, can_choose_on, has_label, one_sided, side_counts
+from attrbank.core.labels import TEST, VAL, has_enough_labels, has_label, is_single_class, label_counts
 from attrbank.evaluation.metrics import Figures, attribute_metrics, decide, log_odds, mean_accuracy_and_f1, summary
 
 PER_ATTRIBUTE = ("logits", "stage1", "labels", "rates", "exclusive")
@@ -65,7 +65,7 @@ class Scores:
 
     def can_choose(self, least: int) -> bool:
         """Whether validation has enough labels to choose anything on."""
-        return can_choose_on(self.labels[self.split == VAL], least)
+        return has_enough_labels(self.labels[self.split == VAL], least)
 
     def headline_split(self) -> str | None:
         """The split to show where there is room for one: test, or else validation."""
@@ -77,7 +77,7 @@ class Scores:
     def left_out(self, attributes: list[str], splits: dict[str, np.ndarray] | None = None) -> dict[str, list[str]]:
         """The attributes that have a single class in a split, and so no part in its mA and mAP."""
         splits = splits or self.splits()
-        lacking = {split: np.flatnonzero(one_sided(self.labels[rows])) for split, rows in splits.items()}
+        lacking = {split: np.flatnonzero(is_single_class(self.labels[rows])) for split, rows in splits.items()}
         return {split: [attributes[index] for index in indices] for split, indices in lacking.items() if len(indices)}
 
 
@@ -113,7 +113,7 @@ def attribute_rows(scores: Scores, attributes: list[str], heads: dict[str, Score
     """Tabulate the metrics, with a row for each attribute, split and head."""
     table, rates = [], list(scores.rates.round(6))
     for split, rows in scores.splits().items():
-        counts = side_counts(scores.labels[rows]).tolist()
+        counts = label_counts(scores.labels[rows]).tolist()
         for head, scored in heads.items():
             rounded = {name: values.round(4).tolist() for name, values in scored.per_attribute[split].items()}
             for index, (negatives, positives) in enumerate(counts):

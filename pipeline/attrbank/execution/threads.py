@@ -24,7 +24,7 @@ def batched(items: Iterable[Any], size: int) -> Iterator[Any]:
     return iter(lambda: list(islice(stream, size)), [])
 
 
-def in_order(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+def threaded_map(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
     """Map `work` over items on threads, reading two items a thread ahead. `Executor.map` would read them all."""
     if not threads:
         yield from map(work, items)

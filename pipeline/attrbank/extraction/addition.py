@@ -17,9 +17,10 @@ from attrbank.data.dataset import Dataset
 from attrbank.data.images import UnreadableImage, resized
 from attrbank.data.windows import CHANNELS, window_histograms
 from attrbank.execution.progress import Progress
+from attrbank.execution.threads import batched
 from attrbank.execution.workers import usable_cores
 from attrbank.extraction.projection import Projection
-from attrbank.network.batches import in_batches, prefetched
+from attrbank.network.batches import prefetched
 from attrbank.network.device import BATCH_SIZE, accelerated, choose_device, log_device, pooled_features
 from attrbank.network.factory import load_network
 from attrbank.network.network import Network, pooled_windows
@@ -76,7 +77,7 @@ def _features(bank: BankReader, network: Network, new: Dataset) -> tuple[np.ndar
 
     parts, windows = [], []
     with Progress("Adding", len(new), "images") as bar, ThreadPoolExecutor(usable_cores()) as pool:
-        for block in in_batches(np.arange(len(new)), DECODED_AT_ONCE):
+        for block in batched(np.arange(len(new)), DECODED_AT_ONCE):
             pixels = np.stack(list(pool.map(decode, block)))
             parts.append(pooled_features(network, pixels, np.arange(len(block))))
             bar.update(len(block))
@@ -94,7 +95,7 @@ def _windows(bank: BankReader, network: Network, pixels: np.ndarray) -> np.ndarr
         codebooks = {channel: bank.codebook(channel) for channel in CHANNELS}
         values = np.stack([window_histograms(image, boxes, codebooks) for image in pixels])
     else:
-        batches = prefetched(pixels, in_batches(np.arange(len(pixels)), BATCH_SIZE), network.device)
+        batches = prefetched(pixels, batched(np.arange(len(pixels)), BATCH_SIZE), network.device)
         maps = (network.pooled_and_maps(batch, [meta.layer])[1][meta.layer] for batch in batches)
         values = torch.cat([pooled_windows(each, boxes) for each in maps]).cpu().numpy()
     if bank.pca_axes is not None:

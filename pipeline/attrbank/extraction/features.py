@@ -10,10 +10,10 @@ from msgspec.structs import replace as with_fields
 from attrbank.bank.format import StoredArray
 from attrbank.bank.writer import ArrayWriter
 from attrbank.data.dataset import Dataset
+from attrbank.execution.threads import batched
 from attrbank.execution.workers import Workers
 from attrbank.extraction.goat import Extraction, release_network
 from attrbank.extraction.staging import Staging
-from attrbank.network.batches import in_batches
 from attrbank.settings.schema import Settings
 from attrbank.store.files import writing_npy
 from attrbank.store.keys import draft_manifest, first_weights
@@ -37,7 +37,7 @@ def write_features(folder: Path, dataset: Dataset, extraction: Extraction, stagi
     """Pass each distinct image through the backbone once, in order of digest, going on from what `staging` holds."""
     digests, images = np.unique(dataset.row_digests(), return_index=True)
     extraction = extraction.with_precision_settled(staging.folder)
-    shards = enumerate(in_batches(images, SHARD_IMAGES))
+    shards = enumerate(batched(images, SHARD_IMAGES))
     tasks = {f"pooled-{number}": partial(extraction.pooled, shard) for number, shard in shards}
     try:
         staging.fill(tasks, workers, "Features", "parts")
@@ -57,6 +57,6 @@ def copy_features(features: Result, dataset: Dataset, path: Path, scratch: Path)
         for chunk in stored.chunks():
             file.write(chunk.tobytes())
     with writing_npy(path, (len(rows), stored.shape[1]), "float16") as file:
-        for part in in_batches(rows, READ_AT_ONCE):
+        for part in batched(rows, READ_AT_ONCE):
             file.write(np.load(by_digest, mmap_mode="r")[part].tobytes())
     return np.load(path, mmap_mode="r")

@@ -12,12 +12,12 @@ from attrbank.bank.writer import ArrayWriter
 from attrbank.core.labels import TRAIN
 from attrbank.core.log import log
 from attrbank.data.dataset import Dataset
+from attrbank.execution.threads import batched
 from attrbank.execution.workers import Workers
 from attrbank.extraction.goat import Extraction, release_network
 from attrbank.extraction.projection import Projection
 from attrbank.extraction.staging import Staging
 from attrbank.extraction.windows import WindowBuild
-from attrbank.network.batches import in_batches
 from attrbank.store.files import folder_size, warn_if_disk_is_short
 
 SHARD_BATCHES = 32
@@ -69,7 +69,7 @@ def extract_bank(folder: Path, dataset: Dataset, extraction: Extraction, staging
     warn_if_disk_is_short(folder, needed - folder_size(staging.folder), "Stage 2", advice)
     extraction = extraction.with_precision_settled(staging.folder)
     windows = None if settings.windows == "none" else WindowBuild(dataset, settings, staging, extraction.pixels)
-    parts = in_batches(np.arange(len(dataset)), SHARD_BATCHES * settings.batch_size)
+    parts = batched(np.arange(len(dataset)), SHARD_BATCHES * settings.batch_size)
     shards = {f"plain-{number}": images for number, images in enumerate(parts)}
     tasks = {}
     for name, images in shards.items():

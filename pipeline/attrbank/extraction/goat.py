@@ -16,10 +16,11 @@ from attrbank.bank.plan import TRAJECTORY
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
 from attrbank.execution import workers as pools
+from attrbank.execution.threads import batched
 from attrbank.execution.workers import usable_cores
 from attrbank.extraction.staging import Arrays
 from attrbank.network.backbone import freeze_layers
-from attrbank.network.batches import flip_and_crop, in_batches, prefetched, upload
+from attrbank.network.batches import flip_and_crop, prefetched, upload
 from attrbank.network.device import (
     accelerated,
     choose_device,
@@ -56,7 +57,7 @@ class DeviceQuantiser:
         return codes.clamp_(0, LEVELS).to(torch.uint8), clipped.sum(dim=2)
 
 
-class Walker:
+class GoatNetwork:
     """A network that can leave its stage-1 weights and come back. It stays in eval mode, with its classifier frozen."""
 
     def __init__(self, network: Network) -> None:
@@ -82,7 +83,7 @@ class Walker:
         goat, network, device = settings.stage2, self.network, self.network.device
         optimiser, scaler = torch.optim.Adam(self.moving, goat.lr, fused=True), loss_scaler(network)
         dropout_rng = rng.spawn(1)[0]  # its own stream, so that dropout changes no flip or crop
-        batches, targets = in_batches(images, goat.batch_size), upload(labels, device).split(goat.batch_size)
+        batches, targets = list(batched(images, goat.batch_size)), upload(labels, device).split(goat.batch_size)
         aims, total = upload(centroids, device), torch.zeros((), device=device)
         try:
             for number, batch in enumerate(prefetched(pixels, batches, device)):
@@ -121,7 +122,7 @@ def _dropped(pooled: Tensor, rate: float, rng: np.random.Generator) -> Tensor:
 
 
 # A process loads the model once, and its tasks take turns with it.
-_loaded: dict[tuple[str, RunSettings], Walker] = {}
+_loaded: dict[tuple[str, RunSettings], GoatNetwork] = {}
 _turn = threading.Lock()
 
 
@@ -150,20 +151,20 @@ class Extraction:
 
     def pooled(self, images: np.ndarray) -> Arrays:
         """The float16 pooled features of these images."""
-        with self._walker() as walker:
-            return {"pooled": pooled_features(walker.network, np.load(self.pixels, mmap_mode="r"), images)}
+        with self._loaded_network() as goat_network:
+            return {"pooled": pooled_features(goat_network.network, np.load(self.pixels, mmap_mode="r"), images)}
 
     @torch.no_grad()
     def plain(self, images: np.ndarray, is_train: np.ndarray, boxes: np.ndarray | None) -> Arrays:
         """Un-augmented pooled features, logits and features in `boxes`, and the range of the training features."""
         layers = [] if boxes is None else [self.settings.stage2.window_layer]
         pixels, size = np.load(self.pixels, mmap_mode="r"), self.settings.stage2.batch_size
-        with self._walker() as walker:
-            network = walker.network
+        with self._loaded_network() as goat_network:
+            network = goat_network.network
             low, high = torch.full_like(network.weight, torch.inf), torch.full_like(network.weight, -torch.inf)
             trained = upload(is_train[:, None, None], network.device).split(size)
             pooled, logits, windows = [], [], []
-            for number, batch in enumerate(prefetched(pixels, in_batches(images, size), network.device)):
+            for number, batch in enumerate(prefetched(pixels, batched(images, size), network.device)):
                 whole, maps = network.pooled_and_maps(batch, layers)
                 pooled.append(whole)
                 if boxes is not None:
@@ -192,10 +193,10 @@ class Extraction:
         """For each attribute, the codes of the views that `kept` (C, views) keeps, in order."""
         rng = np.random.default_rng([self.settings.stage2.seed, TRAJECTORY, number])
         pixels = np.load(self.pixels, mmap_mode="r")
-        with self._walker() as walker:
-            device = walker.network.device
+        with self._loaded_network() as goat_network:
+            device = goat_network.network.device
             encoder = DeviceQuantiser(quantiser, device)
-            steps = walker.trajectory(pixels, images, labels, centroids, self.settings, rng)
+            steps = goat_network.trajectory(pixels, images, labels, centroids, self.settings, rng)
             codes, clipped = (torch.cat(parts) for parts in zip(*map(encoder.encode, steps), strict=True))
             attributes, views = (upload(indices, device) for indices in np.nonzero(kept))
             rows = np.split(codes[views, attributes].cpu().numpy(), kept.sum(axis=1).cumsum()[:-1])
@@ -203,7 +204,7 @@ class Extraction:
         return {str(attribute): part for attribute, part in enumerate(rows)} | {"clipped": np.array(count)}
 
     @contextmanager
-    def _walker(self) -> Iterator[Walker]:
+    def _loaded_network(self) -> Iterator[GoatNetwork]:
         run = self.settings.run
         key = (self.model.manifest.digest, run)
         with _turn, device_advice("Lower stage2.batch_size."):
@@ -211,7 +212,7 @@ class Extraction:
                 release_network()
                 network = accelerated(load_network(self.model), _worker_device(run.device), run)
                 freeze_layers(network.backbone, self.settings.stage1.frozen_layers)
-                _loaded[key] = Walker(network)
+                _loaded[key] = GoatNetwork(network)
             yield _loaded[key]
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from attrbank.bank.builder import FeatureSource
 from attrbank.bank.format import Quantiser
 from attrbank.data.dataset import Dataset
+from attrbank.execution.threads import batched
 from attrbank.heads.probe import Probe, probe_sample, refit_units
 
 IMAGES_AT_ONCE = 4096
@@ -34,7 +35,7 @@ class ProbedSource(FeatureSource):
         high = -low
         for attribute in range(1 if self.is_shared else len(low)):
             rows = slice(None) if self.is_shared else slice(attribute, attribute + 1)
-            for images in _blocks(dataset.indices("train")):
+            for images in batched(dataset.indices("train"), IMAGES_AT_ONCE):
                 features = self.features(attribute, images)
                 low[rows] = np.minimum(low[rows], features.min(axis=0))
                 high[rows] = np.maximum(high[rows], features.max(axis=0))
@@ -54,10 +55,7 @@ def probe_arrays(
         centre, std = refit_units(features(sample), labels[sample])
         return {"centre": centre, "std": std, "logits": logits}
     probe = Probe.fit(features(sample), labels[sample])
-    logits = np.concatenate([probe.logits(features(images)) for images in _blocks(np.arange(len(labels)))])
+    parts = batched(np.arange(len(labels)), IMAGES_AT_ONCE)
+    logits = np.concatenate([probe.logits(features(images)) for images in parts])
     weight, bias = probe.parameters[:, :-1], probe.parameters[:, -1]
     return {"centre": probe.centre, "std": probe.spread, "weight": weight, "bias": bias, "logits": logits}
-
-
-def _blocks(images: np.ndarray) -> list[np.ndarray]:
-    return np.split(images, range(IMAGES_AT_ONCE, len(images), IMAGES_AT_ONCE))

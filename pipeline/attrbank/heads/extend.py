@@ -13,10 +13,10 @@ from attrbank.core.labels import (
     TRAIN,
     UNKNOWN,
     VAL,
-    can_choose_on,
-    one_sided,
+    has_enough_labels,
+    is_single_class,
+    label_counts,
     positive_rates,
-    side_counts,
 )
 from attrbank.evaluation.metrics import attribute_metrics, exclusive_numbers
 from attrbank.heads.classifiers import Linear
@@ -44,7 +44,7 @@ class NewLabels:
     labels: np.ndarray
 
     def check(self, bank: BankReader) -> None:
-        lacking = np.flatnonzero(one_sided(self.labels[bank.split == TRAIN]))
+        lacking = np.flatnonzero(is_single_class(self.labels[bank.split == TRAIN]))
         if names := ", ".join(self.attributes[index] for index in lacking):
             raise AttrbankError(
                 f"These attributes need a positive and a negative among the bank's training images: {names}."
@@ -77,7 +77,7 @@ def fit_new_attributes(bank: BankReader, new: NewLabels, settings: RefitSettings
     if not all(converged for _, converged in fits):
         remarks.append("The fit has not converged, so these metrics may be too low.")
     kind = settings.head
-    if kind != "linear" and not can_choose_on(validation[1], settings.least_labels):
+    if kind != "linear" and not has_enough_labels(validation[1], settings.least_labels):
         remarks.append(f"The head is linear: refit.head={kind} is weighed on validation labels, and there are too few.")
         kind = "linear"
     baseline = replace(
@@ -96,7 +96,7 @@ def _without_scarce_labels(bank: BankReader, new: NewLabels) -> tuple[np.ndarray
     """Return the labels, unknown where a split has so few that a metric would be chance, and remarks on those."""
     labels, remarks = new.labels.copy(), []
     for split in (VAL, TEST):
-        few = side_counts(labels[bank.split == split]).min(axis=1) < LEAST_TO_SCORE
+        few = label_counts(labels[bank.split == split]).min(axis=1) < LEAST_TO_SCORE
         if few.any() and split in bank.split:
             labels[np.ix_(bank.split == split, few)] = UNKNOWN
             names = ", ".join(new.attributes[index] for index in np.flatnonzero(few))
@@ -116,7 +116,7 @@ def _best_on_validation(loss: LogisticLoss, features: np.ndarray, labels: np.nda
         converged.append(has_converged)
     logits = [linear(parameters, features) for parameters in path]
     merits = np.nan_to_num([attribute_metrics(scores, labels, scores > 0)["AP"] for scores in logits])
-    merits *= side_counts(labels).min(axis=1) >= LEAST_LABELS
+    merits *= label_counts(labels).min(axis=1) >= LEAST_LABELS
     merits[USUAL_PENALTY] += 1e-9  # wins ties, as where validation has too few labels
     best = merits.argmax(axis=0)
     return np.array(path)[best, np.arange(labels.shape[1])], bool(np.array(converged)[best].all())

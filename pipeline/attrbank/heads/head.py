@@ -20,7 +20,7 @@ from attrbank.evaluation.scores import Scored, Scores, attribute_rows, score, sc
 from attrbank.heads.classifiers import CUSTOM, Classifier, FeatureKind, restore_classifier
 from attrbank.store.files import write_json
 from attrbank.store.known_images import KnownImages
-from attrbank.store.records import FIGURES, HeadFigures
+from attrbank.store.records import METRICS_FILE, HeadMetrics
 from attrbank.store.result import Result
 from attrbank.store.spreadsheet import write_records
 
@@ -85,7 +85,7 @@ class Head:
         (folder / SCORES).write_bytes(save(scores.arrays()))
         write_json(folder / META, self.meta)
         summaries = {name: scored.summary for name, scored in heads.items()}
-        write_json(folder / FIGURES, HeadFigures(summaries, scores.left_out(attributes)))
+        write_json(folder / METRICS_FILE, HeadMetrics(summaries, scores.left_out(attributes)))
         write_records(folder / TABLE, attribute_rows(scores, attributes, heads))
 
     @classmethod

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from attrbank.core.errors import AttrbankError
-from attrbank.core.labels import side_counts
+from attrbank.core.labels import label_counts
 from attrbank.evaluation.metrics import sigmoid
 from attrbank.settings.schema import Reweighting
 
@@ -51,7 +51,7 @@ class LogisticLoss:
 
     def __init__(self, features: np.ndarray, labels: np.ndarray, balanced: bool) -> None:
         self.features, dtype = features, features.dtype
-        counts = side_counts(labels)
+        counts = label_counts(labels)
         shares = 2 * counts if balanced else np.repeat(counts.sum(axis=1, keepdims=True), 2, axis=1)
         per_class = 1 / np.maximum(shares, 1)
         self.targets = np.ascontiguousarray((labels == 1).T, dtype)
@@ -142,7 +142,7 @@ class Projection:
         return original
 
 
-def side_weights(kind: Reweighting, rates: np.ndarray, gamma: float = 1.0, rho: float = 1.0) -> np.ndarray:
+def class_weights(kind: Reweighting, rates: np.ndarray, gamma: float = 1.0, rho: float = 1.0) -> np.ndarray:
     """Compute class weights (attributes, 2), negative then positive, for these training rates of positives.
 
     `gamma` blends `li` as in the paper's Appendix D.2, and `rho` is the exponent of `disalign`.

@@ -10,7 +10,7 @@ from msgspec.structs import replace as with_fields
 from safetensors.numpy import save
 
 from attrbank.core.errors import needs_extra
-from attrbank.core.labels import has_label, side_counts
+from attrbank.core.labels import has_label, label_counts
 from attrbank.core.text import markdown_table, markdown_text
 from attrbank.core.version import VERSION
 from attrbank.evaluation.metrics import HEAD_NAMES, METRICS
@@ -66,7 +66,7 @@ def _model_card(bundle: Bundle, scores: Scores, int8: Int8Report | None, slices:
         metrics = own.per_attribute[shown]
         columns = [100 * scores.rates, point.probabilities(np.array(point.thresholds)), *metrics.values()]
         cells = [[None if np.isnan(value) else float(value) for value in row] for row in np.transpose(columns)]
-        positives = side_counts(scores.labels[splits[shown]])[:, 1].tolist()
+        positives = label_counts(scores.labels[splits[shown]])[:, 1].tolist()
         rows = ([name, count, *row] for name, count, row in zip(meta.attributes, positives, cells, strict=True))
         sections += [
             f"## Attributes on {shown}",

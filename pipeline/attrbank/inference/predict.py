@@ -13,7 +13,7 @@ from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
 from attrbank.data.images import UnreadableImage, cropped, open_first_frame
 from attrbank.execution.progress import Progress
-from attrbank.execution.threads import batched, in_order
+from attrbank.execution.threads import batched, threaded_map
 from attrbank.execution.workers import usable_cores
 from attrbank.inference.bundle import Bundle
 from attrbank.inference.model import Runner
@@ -94,10 +94,10 @@ class Stream:
     def batches(self, frames: Iterable[Frame]) -> Iterator[Batch]:
         """Yield crops and their logits in the order of the frames. Raise at the end if there were none."""
         decoders, lanes = self._threads()
-        decoded = in_order(partial(_decode, self.runner.bundle), frames, decoders)
+        decoded = threaded_map(partial(_decode, self.runner.bundle), frames, decoders)
         crops = self._readable(chain.from_iterable(decoded))
         with Progress("Predicting", None, "images") as bar:
-            for origins, logits in in_order(self._run, batched(crops, self.batch_size), lanes):
+            for origins, logits in threaded_map(self._run, batched(crops, self.batch_size), lanes):
                 self.predicted += len(origins)
                 bar.update(len(origins))
                 yield origins, logits

@@ -16,7 +16,7 @@ from attrbank.evaluation.comparison import Contender
 from attrbank.evaluation.metrics import Figures
 from attrbank.evaluation.scores import Scores, score
 from attrbank.execution.progress import Progress
-from attrbank.execution.threads import batched, in_order
+from attrbank.execution.threads import batched, threaded_map
 from attrbank.inference.model import BATCH_SIZE, Runner
 from attrbank.store.known_images import KnownImages
 
@@ -116,7 +116,7 @@ def _run(runner: Runner, open_image: Callable[[int], Image.Image], rows: np.ndar
     threads = runner.engine.lanes if runner.engine.lanes > 1 else 0
     outputs = []
     with Progress(title, len(rows), "images") as bar:
-        for output in in_order(runner.logits, batched(pixels, BATCH_SIZE), threads):
+        for output in threaded_map(runner.logits, batched(pixels, BATCH_SIZE), threads):
             outputs.append(output)
             bar.update(len(output[0]))
     return [np.concatenate(parts) for parts in zip(*outputs, strict=True)]

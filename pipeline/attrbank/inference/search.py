@@ -17,7 +17,7 @@ import numpy as np
 
 from attrbank.core.errors import AttrbankError, nearest
 from attrbank.data.tables.codings import as_number
-from attrbank.data.tables.sheets import HEADER_WITHIN, SEPARATORS, _find_header, plain_name, read_sheet
+from attrbank.data.tables.sheets import HEADER_WITHIN, SEPARATORS, find_header, plain_name, read_sheet
 from attrbank.data.text import stream_lines, text_pieces
 from attrbank.execution.threads import batched
 from attrbank.inference import columns
@@ -208,7 +208,7 @@ class _Table:
         first = next(texts, "")
         start = list(islice(io.StringIO(first, newline=""), HEADER_WITHIN))
         keys = {IMAGE, *map(plain_name, re.findall(r"p\(.+?\)", "".join(start), re.IGNORECASE))}
-        headers = {mark: _find_header(enumerate(_csv_rows(start, mark)), keys) for mark in SEPARATORS}
+        headers = {mark: find_header(enumerate(_csv_rows(start, mark)), keys) for mark in SEPARATORS}
         separator = max(headers, key=lambda mark: headers[mark][0])
         header, below = list(headers[separator][1]), io.StringIO(first, newline="")
         if len(header) < 2 or header not in _csv_rows(below, separator):  # which reads `below` up to the header

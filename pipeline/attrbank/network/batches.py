@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from attrbank.execution.threads import batched, in_order
+from attrbank.execution.threads import threaded_map
 
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
@@ -16,12 +16,8 @@ def upload(array: np.ndarray, device: torch.device) -> Tensor:
 
 def prefetched(array: np.ndarray, batches: Iterable[np.ndarray], device: torch.device) -> Iterator[Tensor]:
     """Yield the rows of each batch of indices on the device, reading from disk while it works on those before."""
-    for tensor in in_order(lambda rows: _pinned(array[rows], device), batches, threads=1):
+    for tensor in threaded_map(lambda rows: _pinned(array[rows], device), batches, threads=1):
         yield tensor.to(device, non_blocking=device.type == "cuda")
-
-
-def in_batches(indices: np.ndarray, size: int) -> list[np.ndarray]:
-    return list(batched(indices, size))
 
 
 def _pinned(array: np.ndarray, device: torch.device) -> Tensor:

@@ -8,7 +8,7 @@ import numpy as np
 
 from attrbank.bank.reader import BankReader
 from attrbank.core.errors import AttrbankError
-from attrbank.core.labels import UNKNOWN, VAL, side_counts
+from attrbank.core.labels import UNKNOWN, VAL, label_counts
 from attrbank.core.version import VERSION
 from attrbank.evaluation.calibration import calibration_on_validation
 from attrbank.evaluation.metrics import HEAD_NAMES, decide, repeats_of_test, sigmoid, with_spread
@@ -81,7 +81,7 @@ def render_report(
         left_out=scores.left_out(attributes),
         charts=drawn,
         slices={each.by: slice_tables(msgspec.to_builtins(each)) for each in slices},
-        attributes=zip(attributes, side_counts(scores.labels[rows])[:, 1], table, strict=True),
+        attributes=zip(attributes, label_counts(scores.labels[rows])[:, 1], table, strict=True),
         goat=goat,
         goat_charts=[draw(goat) for draw in goat_charts] if goat else [],
         mistakes=_worst_mistakes(head, rows, pictures, bank) if pictures else None,

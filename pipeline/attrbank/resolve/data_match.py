@@ -57,7 +57,7 @@ class DataMatcher:
             self._loaded[place] = load_dataset(settings.data, root, known)
         return self._loaded[place]
 
-    def at_hand(self, manifest: Manifest) -> "Dataset | None":
+    def available(self, manifest: Manifest) -> "Dataset | None":
         """The result's own data set, if it can be found and is what it was."""
         with suppress(AttrbankError):
             if self.is_here(manifest) and self.is_unchanged(manifest):
@@ -98,11 +98,15 @@ class DataMatcher:
         return Match.CONTENT if has_images and IMAGE_DIGESTS in manifest.files else Match.LABELS
 
     def has_images_of(self, bank: Result) -> bool:
-        """Whether the data set names the bank's images, whatever their labels."""
+        """Whether the data set's images are the bank's, whatever their labels. Absent ones go by their names."""
         from attrbank.bank.reader import BankReader
+        from attrbank.store.known_images import KnownImages
 
+        dataset, known = self.dataset_for(bank.manifest), KnownImages.read(bank)
+        if known and dataset.has_any_image():
+            return set(dataset.row_digests().tolist()) <= set(known.digests.tolist())
         names = BankReader(bank).names
-        return names is not None and set(self.dataset_for(bank.manifest).images) <= set(names.tolist())
+        return names is not None and set(dataset.images) <= set(names.tolist())
 
     def _place(self, manifest: Manifest) -> tuple[Settings, Path]:
         if not self.is_namesake(manifest):

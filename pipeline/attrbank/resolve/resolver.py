@@ -92,7 +92,7 @@ def by_digest(cache: Cache, kind: str, digest: str | None) -> Result | None:
     return next(matches, None)
 
 
-def already_made(cache: Cache, draft: Manifest) -> Result | None:
+def find_cached(cache: Cache, draft: Manifest) -> Result | None:
     """The result with the draft's key: in its usual folder, or else a copy under any name."""
     if result := cache.finished(draft):
         return result
@@ -106,7 +106,7 @@ def already_made(cache: Cache, draft: Manifest) -> Result | None:
 def obtain(request: Request, draft: Manifest, build: Builder) -> tuple[Result, bool]:
     """Find or build a model or bank. Return it, and whether it was reused."""
     cache = request.cache
-    if not request.force and (result := already_made(cache, draft)):
+    if not request.force and (result := find_cached(cache, draft)):
         return cache.hold(result), True
     result, reused = cache.produce(draft, build, request.force)
     if request.force:

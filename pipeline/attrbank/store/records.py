@@ -16,7 +16,7 @@ Channels = Annotated[list[float], msgspec.Meta(min_length=3, max_length=3)]
 Width = Annotated[int, msgspec.Meta(ge=1, le=65536)]
 
 METRICS = ("mA", "accuracy", "precision", "recall", "F1", "mAP")
-FIGURES = "metrics.json"
+METRICS_FILE = "metrics.json"
 
 
 class NetworkSpec(msgspec.Struct, frozen=True):
@@ -40,11 +40,11 @@ class Epoch(msgspec.Struct, frozen=True):
     val_loss: float | None
 
 
-class HeadFigures(msgspec.Struct, frozen=True):
+class HeadMetrics(msgspec.Struct, frozen=True):
     metrics: dict[str, dict[str, dict[str, float | None]]]  # by head, split and metric; the head's own come last
     left_out: dict[str, list[str]]
 
 
-def read_figures(result: Result) -> HeadFigures:
+def read_metrics(result: Result) -> HeadMetrics:
     """Read a head's stored metrics."""
-    return result.read_json(FIGURES, HeadFigures)
+    return result.read_json(METRICS_FILE, HeadMetrics)

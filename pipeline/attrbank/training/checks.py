@@ -3,7 +3,7 @@
 import numpy as np
 
 from attrbank.core.errors import AttrbankError
-from attrbank.core.labels import TEST, TRAIN, VAL, one_sided
+from attrbank.core.labels import TEST, TRAIN, VAL, is_single_class
 from attrbank.core.log import log
 from attrbank.data.dataset import Dataset
 from attrbank.data.windows import window_boxes
@@ -18,7 +18,7 @@ def check_trainable(dataset: Dataset, known: KnownImages, settings: Settings) ->
         raise AttrbankError(f"The train split has {len(train)} images, and stage 1 needs at least 2.")
     if settings.stage2.windows != "none":
         window_boxes(settings.stage2, dataset)  # refuses windows that the data cannot give
-    if lacking := [dataset.attributes[index] for index in np.flatnonzero(one_sided(dataset.labels[train]))]:
+    if lacking := [dataset.attributes[index] for index in np.flatnonzero(is_single_class(dataset.labels[train]))]:
         log.warning(f"These attributes have no positive or no negative in train: {', '.join(lacking)}.")
     if copies := int(known.holds(known.digests[np.isin(known.split, (VAL, TEST))], TRAIN).sum()):
         log.info(

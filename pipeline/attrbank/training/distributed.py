@@ -31,7 +31,7 @@ class _Folders(NamedTuple):
     scratch: Path
 
 
-def obtain_together(
+def run_distributed(
     obtain: Callable[[Builder], T], prepare: Callable[[], object], train: Builder, device_name: str
 ) -> T:
     """Run `obtain` in the first process. If it comes to training, that calls `prepare`, and then all `train`."""

@@ -19,7 +19,7 @@ from attrbank.data.pixels import decoded_pixels
 from attrbank.evaluation.metrics import log_odds
 from attrbank.execution.progress import Progress
 from attrbank.execution.threads import batched
-from attrbank.heads.logistic import side_weights
+from attrbank.heads.logistic import class_weights
 from attrbank.network.backbone import freeze_layers, hold_frozen_norms, layers_of
 from attrbank.network.batches import flip_and_crop, prefetched, upload
 from attrbank.network.device import accelerated, device_advice, log_device, loss_scaler, release_memory, settled
@@ -89,7 +89,7 @@ def train_model(
     spec = describe_network(settings.model, dataset.attributes)
     check_input_sizes(spec, recipe)
     check_feasible(spec, device, len(dataset.indices("train")), recipe.epochs, settings.stage2.passes, is_chosen)
-    network = first_network(spec, settings, dataset, resuming=checkpoint.exists())
+    network = initial_network(spec, settings, dataset, resuming=checkpoint.exists())
     if frozen := freeze_layers(network.backbone, recipe.frozen_layers):
         log.info(f"Freezing {frozen}.")
     run = settled(settings.run, network, device, True, scratch)
@@ -104,7 +104,7 @@ def train_model(
     release_memory()
 
 
-def first_network(spec: NetworkSpec, settings: Settings, dataset: Dataset, resuming: bool) -> Network:
+def initial_network(spec: NetworkSpec, settings: Settings, dataset: Dataset, resuming: bool) -> Network:
     """Create the network that stage 1 starts from. When resuming, the checkpoint will fill it."""
     recipe, any_size = settings.stage1, bool(settings.stage1.early_size)
     torch.manual_seed(recipe.seed)
@@ -130,7 +130,7 @@ class Trainer:
         self.steps = len(self.train) // self.batch_size
         self.parts = _own_parts(self.batch_size, recipe.accumulate)
         rates = positive_rates(self.labels[self.train])
-        self.weights = upload(side_weights(recipe.reweight, rates, recipe.gamma, recipe.rho), self.device)
+        self.weights = upload(class_weights(recipe.reweight, rates, recipe.gamma, recipe.rho), self.device)
         self.targets = upload(smoothed_targets(rates, recipe.smoothing), self.device)
         freeze_layers(network.backbone, recipe.frozen_layers)
         self.replica = distributed.replicated(network)

@@ -21,7 +21,7 @@ from attrbank.settings.schema import Settings
 from attrbank.store.files import write_json
 from attrbank.store.records import HISTORY
 from attrbank.training.feasibility import check_input_sizes
-from attrbank.training.fit import first_network
+from attrbank.training.fit import initial_network
 
 IMAGES_PER_DIMENSION = 4  # with fewer, the last axes are noise that a classifier would learn
 
@@ -32,7 +32,7 @@ def frozen_backbone(dataset: Dataset, settings: Settings) -> Network:
         raise AttrbankError("stage1.method=frozen trains nothing. Leave out torchrun, and use --workers N.")
     spec = with_fields(describe_network(settings.model, dataset.attributes), projection="shared")
     check_input_sizes(spec, with_fields(settings.stage1, early_size=None))
-    return first_network(with_fields(spec, feature_dim=1), settings, dataset, resuming=False).eval()
+    return initial_network(with_fields(spec, feature_dim=1), settings, dataset, resuming=False).eval()
 
 
 def fit_frozen(network: Network, pooled: np.ndarray, dataset: Dataset, settings: Settings, output: Path) -> None:

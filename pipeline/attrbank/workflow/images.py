@@ -9,7 +9,7 @@ from PIL import Image
 from attrbank.bank.additions import read_new_images
 from attrbank.bank.reader import BankReader, distinct_names
 from attrbank.core.errors import AttrbankError
-from attrbank.data.dataset import Dataset, dataset_known
+from attrbank.data.dataset import Dataset, digest_images
 from attrbank.evaluation.operating import OperatingPoint
 from attrbank.heads.head import Head
 from attrbank.inference.bundle import Bundle
@@ -37,20 +37,20 @@ def known_images(request: Request, head: Result, model: Result) -> KnownImages |
     return known and known.anonymous()
 
 
-def known_in(data: DataMatcher, bank: Result) -> KnownImages | None:
+def bank_images(data: DataMatcher, bank: Result) -> KnownImages | None:
     """Return a bank's images by digest."""
     return KnownImages.read(bank) or _from_data(data, bank)
 
 
 def _from_data(data: DataMatcher, result: Result) -> KnownImages | None:
     """Compute the digests that a result of the first release did not store, if its data is available."""
-    dataset = data.at_hand(result.manifest)
-    return dataset_known(dataset) if dataset else None
+    dataset = data.available(result.manifest)
+    return digest_images(dataset) if dataset else None
 
 
-def pictures_of(data: DataMatcher, result: Result) -> Pictures | None:
+def load_pictures(data: DataMatcher, result: Result) -> Pictures | None:
     """Return the pictures of a bank, or of a head whose bank is elsewhere. None if they are not available."""
-    places = places_of(data, result)
+    places = locate_rows(data, result)
     if not any(places):
         return None
 
@@ -63,11 +63,11 @@ def pictures_of(data: DataMatcher, result: Result) -> Pictures | None:
     return Pictures(names, open_image)
 
 
-def places_of(data: DataMatcher, result: Result) -> list[tuple[Dataset, int] | None]:
+def locate_rows(data: DataMatcher, result: Result) -> list[tuple[Dataset, int] | None]:
     """Return, for each image of a result, the data set and row that have the very same image today."""
     known = KnownImages.read(result)
     if known is None:
-        dataset = data.at_hand(result.manifest)
+        dataset = data.available(result.manifest)
         return [(dataset, row) for row in range(len(dataset))] if dataset else []
     # By digest, so that they are found though the labels have been edited or the rows reordered.
     places: dict[int | tuple[int, str], tuple[Dataset, int]] = {}

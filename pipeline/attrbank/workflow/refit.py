@@ -14,7 +14,7 @@ from attrbank.core.log import log
 from attrbank.evaluation.calibration import calibration_on_validation
 from attrbank.evaluation.metrics import over_seeds
 from attrbank.evaluation.scores import Scored, score, score_baselines
-from attrbank.execution.threads import in_order
+from attrbank.execution.threads import threaded_map
 from attrbank.execution.workers import usable_cores
 from attrbank.heads.embedding import blocks
 from attrbank.heads.fitting import TrainingBank
@@ -22,13 +22,13 @@ from attrbank.heads.head import Head
 from attrbank.heads.refit.fit import Choices, Methods, Refitter, check_refit, with_each_decay
 from attrbank.heads.refit.task import objective_of
 from attrbank.heads.registry import HEADS
-from attrbank.report.loggers.tracking import track
+from attrbank.report.tracking import track
 from attrbank.resolve.request import Request
 from attrbank.settings.schema import RefitSettings, Settings
 from attrbank.settings.values import Flat, checked
 from attrbank.store.keys import head_draft
-from attrbank.store.manifest import Manifest
-from attrbank.store.records import read_figures
+from attrbank.store.manifest import Inputs, Manifest
+from attrbank.store.records import read_metrics
 from attrbank.store.result import Result
 from attrbank.store.sweep_table import Sweep, SweepRow
 
@@ -50,9 +50,8 @@ def refit_draft(bank: Result, settings: Settings, methods: Methods, own_head: He
     A user's own head is keyed by what it fitted, since no digest of its source covers all that it calls and reads.
     Without `own_head` its key is one that no result has, so it is always fitted.
     """
-    digest = methods.loss_digests.get(settings.refit.loss)
-    inputs = {"loss": digest} if digest else {}
-    return head_draft("refit", bank, settings, inputs | ({"head": own_head.digest()} if own_head else {}))
+    inputs = Inputs(loss=methods.loss_digests.get(settings.refit.loss), head=own_head.digest() if own_head else None)
+    return head_draft("refit", bank, settings, inputs)
 
 
 def refit_one(request: Request, bank: BankReader, settings: Settings, methods: Methods) -> tuple[Result, bool]:
@@ -140,7 +139,7 @@ def _store(
             run.draft, lambda output, _: head.write(output, baselines), request.force
         )
 
-    list(in_order(store, jobs(), threads))
+    list(threaded_map(store, jobs(), threads))
 
 
 def warn_single_class(attributes: list[str]) -> None:
@@ -183,7 +182,7 @@ def ranked(runs: list[Run], points: list[Flat], rank_by: str, can_choose: bool) 
     table = []
     for point, seeds in by_point.values():
         finished = [run.result for run in seeds if run.result]
-        mean, std = over_seeds([read_figures(result).metrics for result in finished])
+        mean, std = over_seeds([read_metrics(result).metrics for result in finished])
         table.append(SweepRow(point, [result.key for result in finished], len(seeds) - len(finished), mean, std))
 
     def merit(row: SweepRow) -> float:

@@ -56,7 +56,7 @@ def head_columns(head: Head, result: Result, bank: Result | None, data: DataMatc
     rows, meta = head.scores.images, head.meta
 
     def of_the_data(name: str) -> np.ndarray:
-        dataset = data.at_hand(result.manifest)
+        dataset = data.available(result.manifest)
         if dataset is None or rows.max() >= len(dataset):
             raise AttrbankError(
                 f"--by {name} needs the head's data set as it was, with its images. Name its folder with --data."

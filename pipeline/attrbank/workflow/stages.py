@@ -10,13 +10,13 @@ from attrbank.bank.builder import FeatureSource, build_bank
 from attrbank.bank.plan import planned_bytes
 from attrbank.core.errors import AttrbankError, needs_extra
 from attrbank.core.log import log
-from attrbank.data.dataset import Dataset, dataset_known
+from attrbank.data.dataset import Dataset, digest_images
 from attrbank.data.pixels import decoded_pixels
 from attrbank.extraction.frozen import FrozenSource
 from attrbank.extraction.staging import Staging
-from attrbank.report.loggers.tracking import track
+from attrbank.report.tracking import track
 from attrbank.resolve.request import Request
-from attrbank.resolve.resolver import already_made, check_dataset_has_corrections, obtain
+from attrbank.resolve.resolver import check_dataset_has_corrections, find_cached, obtain
 from attrbank.settings.schema import Settings
 from attrbank.settings.values import Flat, to_flat, to_settings, within
 from attrbank.store.cache import Builder
@@ -42,11 +42,11 @@ def obtain_model(request: Request, settings: Settings, dataset: Dataset) -> tupl
 def obtain_distributed(request: Request, settings: Settings, dataset: Dataset) -> tuple[Result, bool]:
     """As `obtain_model`, in each process under torchrun."""
     with needs_extra("Stage 1"):
-        from attrbank.training.distributed import obtain_together
+        from attrbank.training.distributed import run_distributed
     start = None
     if dataset.first_round:
         start = obtain_distributed(request, first_round(settings), dataset.first_round)[0].location
-    return obtain_together(
+    return run_distributed(
         partial(_obtain, request, settings, dataset),
         partial(decoded_pixels, dataset, settings, request.cache),
         partial(_train, request, settings, dataset, start),
@@ -59,7 +59,7 @@ def _obtain(request: Request, settings: Settings, dataset: Dataset, train: Build
 
     def build(output: Path, scratch: Path) -> None:
         check_dataset_has_corrections(request, draft, dataset)
-        known = dataset_known(dataset)
+        known = digest_images(dataset)
         check_trainable(dataset, known, settings)
         train(output, scratch)
         known.write(output)
@@ -133,7 +133,7 @@ def obtain_bank(
         check_dataset_has_corrections(request, draft, dataset)
         if dataset.first_round:
             keep_first_round(_first_bank(request, first_round(settings), dataset.first_round, recipe), output)
-        dataset_known(dataset).write(output)
+        digest_images(dataset).write(output)
         if settings.stage1.method == "frozen":
             build_bank(output, dataset, FrozenSource(model), settings.stage2)
             return
@@ -163,7 +163,7 @@ def obtain_bank_of(
 
 
 def _first_bank(request: Request, settings: Settings, dataset: Dataset, recipe: Flat) -> Result:
-    model = already_made(request.cache, model_draft(dataset, settings))
+    model = find_cached(request.cache, model_draft(dataset, settings))
     if model is None:
         raise AttrbankError(
             "With data.train_on=train+val, the bank needs the first round's model too, and that is not in the cache. "

@@ -20,12 +20,12 @@ from attrbank.evaluation.scores import accuracy_at, sliding_curve
 from attrbank.heads.head import Head
 from attrbank.heads.refit.fit import Methods, check_choices, check_refit
 from attrbank.resolve.request import Request
-from attrbank.resolve.resolver import already_made, choose_upstream, latest_bank, parse_request
+from attrbank.resolve.resolver import choose_upstream, find_cached, latest_bank, parse_request
 from attrbank.settings.conflicts import check_conflicts
 from attrbank.settings.schema import Settings
 from attrbank.settings.values import Flat, find_toml, flatten, read_toml, to_flat, to_settings, within
 from attrbank.store.kinds import sections_of
-from attrbank.store.records import read_figures
+from attrbank.store.records import read_metrics
 from attrbank.store.result import Result
 from attrbank.workflow.refit import refit_draft, refit_one
 from attrbank.workflow.stages import bank_draft, model_draft, obtain_bank, obtain_model
@@ -163,8 +163,8 @@ class StudyRunner:
         if self.bank:
             return [] if request.cache.finished(refit_draft(self.bank.result, settings, self.methods)) else ["refit"]
         dataset = self._dataset(request, settings)
-        model = already_made(request.cache, model_draft(dataset, settings))
-        bank = model and already_made(request.cache, bank_draft(model.manifest, settings))
+        model = find_cached(request.cache, model_draft(dataset, settings))
+        bank = model and find_cached(request.cache, bank_draft(model.manifest, settings))
         head = bank and request.cache.finished(refit_draft(bank, settings, self.methods))
         return [stage for stage, result in zip(STUDY_STAGES, (model, bank, head), strict=True) if result is None]
 
@@ -206,7 +206,7 @@ def _blaming(row: Row) -> Iterator[None]:
 
 
 def _outcome(refit: Result, head: str) -> Outcome:
-    scores, stored = Head.read(refit).scores, read_figures(refit).metrics
+    scores, stored = Head.read(refit).scores, read_metrics(refit).metrics
     split = scores.headline_split()
     if split is None:
         raise AttrbankError("There are no test or validation images to score.")

@@ -28,7 +28,6 @@ from attrbank.data.tables.columns import (
     keys_of,
 )
 from attrbank.data.tables.discovery import split_files, split_of_column, with_found_splits
-from attrbank.data.tables.formats.lists import listed_path as listed_path
 from attrbank.data.tables.formats.lists import read_list
 from attrbank.data.tables.formats.registry import read_rows
 from attrbank.data.tables.roles import Roles, assign_roles

@@ -120,7 +120,7 @@ def read_sheet(file: Path, key_names: Collection[str], encoding: str = "utf-8", 
         else:
             text = read_text(file, encoding)
             readings = {separator: _separated_rows(file, text, separator) for separator in SEPARATORS}
-        found = {name: _find_header(rows, key_names) for name, rows in readings.items()}
+        found = {name: find_header(rows, key_names) for name, rows in readings.items()}
         best = max(found, key=lambda name: found[name][0])
         if in_workbook and len(tables := [name for name in found if found[name][0][0]]) > 1:
             raise AttrbankError(f"{file} has a table on several sheets: {', '.join(tables)}. Name one with data.sheet.")
@@ -159,7 +159,7 @@ def cleaned(text: str) -> str:
     return from_text(text.strip(" \t\r\n\xa0\u200b\ufeff"))
 
 
-def _find_header(
+def find_header(
     rows: Iterator[Row], key_names: Collection[str]
 ) -> tuple[tuple[bool, int], Sequence[str], Iterator[Row]]:
     """Return how much the best of the first rows looks like a header, that row, and the rows below it."""

@@ -10,7 +10,7 @@ import numpy as np
 from attrbank.bank.format import BankMeta, WindowMeta
 from attrbank.bank.reader import BankReader
 from attrbank.core.errors import AttrbankError
-from attrbank.core.labels import TEST, TRAIN, UNKNOWN, VAL, check_groups, one_sided, positive_rates, side_counts
+from attrbank.core.labels import TEST, TRAIN, UNKNOWN, VAL, check_groups, is_single_class, label_counts, positive_rates
 from attrbank.data.published.common import groups_in_names
 from attrbank.data.tables.columns import GROUP_MARK
 from attrbank.data.tables.sheets import TABLE_SUFFIXES, plain_name, read_sheet
@@ -95,14 +95,14 @@ def hard_seen_labels(
     else:
         expected = _class_majority(train, classes[split == TRAIN], classes[split == VAL])
     hard = np.where((expected >= 0) & (expected != val), val, UNKNOWN).astype(np.int8)
-    hard[:, side_counts(hard).min(axis=1) < LEAST_HARD] = UNKNOWN
+    hard[:, label_counts(hard).min(axis=1) < LEAST_HARD] = UNKNOWN
     return hard
 
 
 def _class_majority(train: np.ndarray, train_classes: np.ndarray, val_classes: np.ndarray) -> np.ndarray:
     expected = np.empty((len(val_classes), train.shape[1]), np.int8)
     for number in np.unique(val_classes):
-        negatives, positives = side_counts(train[train_classes == number]).T
+        negatives, positives = label_counts(train[train_classes == number]).T
         expected[val_classes == number] = np.where(negatives == positives, UNKNOWN, positives > negatives)
     return expected
 
@@ -171,7 +171,7 @@ def feature_kind(settings: DecorrelateSettings, bank: BankReader) -> str:
 def fit_decorrelated(bank: BankReader, kind: str, groups: dict[str, list[str]], settings: DecorrelateSettings) -> Head:
     """Fit the path of lambdas, and return the head at the one that validation selects."""
     split, labels = bank.split, bank.labels
-    columns = np.flatnonzero(~one_sided(labels[split == TRAIN])).tolist()
+    columns = np.flatnonzero(~is_single_class(labels[split == TRAIN])).tolist()
     if not columns:
         raise AttrbankError("No attribute has both a positive and a negative in train.")
     training = TrainingBank.of(bank, columns)
@@ -207,7 +207,7 @@ def fit_decorrelated(bank: BankReader, kind: str, groups: dict[str, list[str]], 
         "selected_on": selected_on,
         "selected": path[best.get(selected_on, 0)],
         "best": {"oracle" if name == "unseen" else name: path[index] for name, index in best.items()},
-        "too_few_hard_seen": [attributes[k] for k in np.flatnonzero(one_sided(hard))],
+        "too_few_hard_seen": [attributes[k] for k in np.flatnonzero(is_single_class(hard))],
         "not_fitted": [name for name in bank.meta.attributes if name not in attributes],
         "competing_groups": groups,
         "localisation": windows and _localisation(held_out, parameters[:, :-1], scores, attributes, windows, boxes),

@@ -161,7 +161,7 @@ class Term:
     heads: slice
     loss: Loss
     centroid: float
-    side_weights: np.ndarray | None = None  # negative, positive
+    class_weights: np.ndarray | None = None  # negative, positive
     augment: Augment | None = None
 
 
@@ -181,7 +181,7 @@ class Objective:
             if term.augment:
                 logits[heads] += term.augment.shift(parameters[heads, :-1], rows)
             slopes[heads] = term.loss.gradient(logits[heads], labels, term.centroid)
-            weights = None if term.side_weights is None else term.side_weights[labels.astype(np.intp)]
+            weights = None if term.class_weights is None else term.class_weights[labels.astype(np.intp)]
             if weights is not None:
                 slopes[heads] *= weights
             if values is not None:

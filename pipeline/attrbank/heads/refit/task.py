@@ -16,7 +16,7 @@ from attrbank.execution.workers import Workers
 from attrbank.heads.classifiers import Linear
 from attrbank.heads.embedding import blocks
 from attrbank.heads.fitting import Diverged, Fit, TrainingBank
-from attrbank.heads.logistic import Standardiser, side_weights
+from attrbank.heads.logistic import Standardiser, class_weights
 from attrbank.heads.refit import solver
 from attrbank.heads.refit.losses import Loss
 from attrbank.heads.refit.solver import Objective, Rows, Term, curve_steps, descend
@@ -148,7 +148,7 @@ class _Problem:
         return solver.within_class_covariance([self.quantiser.decode(self.sampler.gather(rows)) for rows in classes])
 
     def _class_weights(self, head: RefitSettings) -> np.ndarray:
-        return side_weights(head.reweight, self.bank.rates, rho=head.rho)[self.attribute]
+        return class_weights(head.reweight, self.bank.rates, rho=head.rho)[self.attribute]
 
     def _augment(self, kind: str, strength: float, lr: np.ndarray) -> solver.Augment | None:
         if kind == "none":

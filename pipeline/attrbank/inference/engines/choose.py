@@ -61,8 +61,7 @@ def open_engine(bundle: Bundle, run: RunSettings, needs: Needs) -> Engine:
         raise AttrbankError(f"ONNX Runtime cannot run this model: {obstacle}.")
     if not find_spec("torch"):
         raise AttrbankError(
-            f"This model needs torch, which is not installed: {obstacle}. "
-            "For torch, run `pip install .` in attrbank's folder."
+            f"This model needs torch, which is not installed: {obstacle}. For torch, install attrbank[train]."
         )
     return _open_torch(bundle, run)
 
@@ -72,7 +71,7 @@ def _obstacle_to_graph(bundle: Bundle, run: RunSettings) -> str | None:
     if ONNX not in files:
         return "it has no graph. `attrbank export --onnx` writes one"
     if not find_spec("onnxruntime"):
-        return "onnxruntime is not installed. Run `make install-predict` in attrbank's folder"
+        return "onnxruntime is not installed. Install attrbank[predict]"
     if run.device not in ("auto", "cpu"):
         return f"its graph runs on the CPU, and the device is {run.device}"
     # `fastest` means bfloat16 on some CPUs, which beats a float32 graph but not an int8 one.

@@ -15,7 +15,7 @@ from attrbank.data.images import is_image_name, is_unread_image_name
 from attrbank.data.paths import files_under
 from attrbank.data.tables.boxes import find_box_columns
 from attrbank.data.tables.columns import ROLE_NAMES, find_roles, frame_column, frame_numbers, image_names
-from attrbank.data.tables.reader import listed_path
+from attrbank.data.tables.formats.lists import listed_path
 from attrbank.data.tables.sheets import TABLE_SUFFIXES, Sheet, plain_name, read_sheet
 from attrbank.data.text import stream_lines
 from attrbank.inference.columns import FRAME

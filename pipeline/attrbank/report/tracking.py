@@ -15,7 +15,7 @@ from attrbank.settings.values import assignment, within
 from attrbank.store.keys import settings_of
 from attrbank.store.kinds import sections_of
 from attrbank.store.manifest import without_paths
-from attrbank.store.records import HISTORY, Epoch, read_figures
+from attrbank.store.records import HISTORY, Epoch, read_metrics
 from attrbank.store.result import Result
 
 LOGS = "logs"
@@ -100,7 +100,7 @@ def _record(result: Result) -> _Record:
         return _Record(name, settings, curves=curves)
     metrics = {
         f"{head}/{split}/{metric}": value
-        for head, splits in read_figures(result).metrics.items()
+        for head, splits in read_metrics(result).metrics.items()
         for split, values in splits.items()
         for metric, value in values.items()
         if value is not None
