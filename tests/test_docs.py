@@ -15,6 +15,7 @@ import pytest
 from PIL import Image
 
 import attrbank
+from attrbank.data.tables.formats import registry
 from attrbank.settings import values
 from attrbank_cli.main import main
 from helpers import ROOT, SMALL_QUICK, TINY, cli, commands, draw_images, look_of, separable, write_recipe, write_rows
@@ -144,6 +145,7 @@ def readers_files(trained, tmp_path_factory):
 @pytest.mark.parametrize("page", sorted({block.page for block in SMALL}))
 def test_the_examples_of_a_page_run(tiny, small_presets, readers_files, monkeypatch, page):
     monkeypatch.setattr(values, "preset_folder", lambda kind: small_presets / kind)
+    monkeypatch.setattr(registry, "_FORMATS", list(registry._FORMATS))  # to which an example adds
     shutil.copytree(readers_files, ".", dirs_exist_ok=True)
     run_blocks(block for block in SMALL if block.page == page)
 

@@ -12,19 +12,20 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+import zarr
 
 import attrbank
 from attrbank.execution import workers as cluster
 from attrbank.heads.refit.losses import Bce
-from helpers import COMMAND, TINY, cli, reader_of, refusal, sets, weight_of
+from helpers import COMMAND, SMALL_QUICK, TINY, cli, reader_of, refusal, sets, weight_of
 
 IMPORT_PATH = os.pathsep.join([str(Path(__file__).parent), *sys.path])  # so that workers can import this file
 # Python imports sitecustomize at start-up, so this reaches every process started after it is on the path.
-DIE_WITH_A_TRAJECTORY_WRITTEN = """
+DIE_WITH_A_PART_WRITTEN = """
 import os, signal, sys
 
 def die_once(event, arguments):
-    if event == "os.rename" and "trajectory-" in str(arguments[1]):
+    if event == "os.rename" and os.path.basename(arguments[1]).startswith(("trajectory-", "pooled-")):
         try:
             os.mkdir({marker!r})
         except FileExistsError:
@@ -43,9 +44,9 @@ def free_port():
 
 @pytest.fixture
 def dying_worker(tmp_path, monkeypatch):
-    """Make the first new process that finishes a trajectory die before its file is in place."""
+    """Make the first new process that finishes a trajectory, or a part of the features, die before its file is in place."""
     (tmp_path / "site").mkdir()
-    (tmp_path / "site/sitecustomize.py").write_text(DIE_WITH_A_TRAJECTORY_WRITTEN.format(marker=str(tmp_path / "died")))
+    (tmp_path / "site/sitecustomize.py").write_text(DIE_WITH_A_PART_WRITTEN.format(marker=str(tmp_path / "died")))
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
 
 
@@ -157,6 +158,15 @@ def test_stage2_on_a_cluster_survives_a_killed_worker(tiny, dying_worker):
     with dask_cluster() as (address, workers):
         assert "Traceback" not in stage2_losing_a_worker(tiny, "--scheduler", address)
         assert sorted(worker.poll() is None for worker in workers) == [False, True]
+
+
+def test_frozen_features_on_a_cluster_are_the_same_and_survive_a_killed_worker(frozen, dying_worker):
+    with dask_cluster() as (address, workers):
+        attrbank.run_stage1(dataset="demo", config="quick", settings=SMALL_QUICK, scheduler=address)
+        assert sorted(worker.poll() is None for worker in workers) == [False, True]
+    (found,), (expected,) = (cache.glob("features/[!.]*") for cache in (Path("cache"), frozen.cache))
+    assert found.name == expected.name
+    np.testing.assert_allclose(*(zarr.open_array(each / "pooled")[:] for each in (found, expected)), 2e-3, 1e-4)
 
 
 def test_an_unreachable_scheduler_gives_a_message(trained, monkeypatch):

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent import futures
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -161,9 +161,6 @@ class Workers:
             "Worker processes keep dying. If memory is short, lower --workers. "
             'A script that runs stage 2 with several workers needs an `if __name__ == "__main__":` guard.'
         )
-
-
-OpenWorkers = Callable[[], AbstractContextManager[Workers]]  # so that cached work reaches for no cluster
 
 
 @contextmanager
