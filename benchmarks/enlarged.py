@@ -7,8 +7,7 @@ from attrbank.bank.format import META_KEY, SideRows
 from attrbank.bank.reader import BankReader
 from attrbank.bank.writer import ArrayWriter
 from attrbank.store.known_images import KnownImages
-from attrbank.store.manifest import write_manifest
-from attrbank.store.result import Result
+from attrbank.store.result import Result, write_manifest
 
 TIMES = 10
 SPREAD = 0.3  # of each pooled dimension's own, so that no two images are the same to a memory

@@ -11,8 +11,7 @@ from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
 
-from attrbank.store.manifest import write_manifest
-from attrbank.store.result import Result
+from attrbank.store.result import Result, write_manifest
 from measure import attrbank, timed
 
 head, first = Result.open(sys.argv[1], "head"), {}

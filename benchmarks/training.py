@@ -31,7 +31,7 @@ from attrbank.network.device import accelerated, choose_device, loss_scaler
 from attrbank.network.factory import blank_network, describe_network, save_network
 from attrbank.network.network import goat_loss
 from attrbank.resolve.request import Request
-from attrbank.store.manifest import Manifest
+from attrbank.store.result import Manifest
 from attrbank.training.fit import Trainer, make_optimiser
 
 ATTRIBUTES = 35  # as PETA

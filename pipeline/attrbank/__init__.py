@@ -34,12 +34,12 @@ if TYPE_CHECKING:  # what editors and type checkers see
     from attrbank.api.stages import run_all as run_all
     from attrbank.api.stages import run_stage1 as run_stage1
     from attrbank.api.stages import run_stage2 as run_stage2
-    from attrbank.api.study import run_study as run_study
+    from attrbank.api.stages import run_study as run_study
     from attrbank.bank.sampler import open_bank as open_bank
     from attrbank.core.errors import AttrbankError as AttrbankError
     from attrbank.heads.classifiers import Classifier as Classifier
     from attrbank.heads.classifiers import Linear as Linear
-    from attrbank.heads.refit.losses import Loss as Loss
+    from attrbank.heads.refit.solver import Loss as Loss
     from attrbank.inference.model import load_model as load_model
 
 __version__ = VERSION
@@ -55,12 +55,11 @@ _PUBLIC = {
     "api.predict": ["predict_files", "search_predictions"],
     "api.refit": ["run_refit", "run_sweep"],
     "api.report": ["write_report"],
-    "api.stages": ["run_all", "run_stage1", "run_stage2"],
-    "api.study": ["run_study"],
+    "api.stages": ["run_all", "run_stage1", "run_stage2", "run_study"],
     "bank.sampler": ["open_bank"],
     "core.errors": ["AttrbankError"],
     "heads.classifiers": ["Classifier", "Linear"],
-    "heads.refit.losses": ["Loss"],
+    "heads.refit.solver": ["Loss"],
     "inference.model": ["load_model"],
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names}

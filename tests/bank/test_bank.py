@@ -18,8 +18,7 @@ from attrbank.data.images import resized
 from attrbank.network.factory import load_network
 from attrbank.settings.schema import Stage2Settings
 from attrbank.settings.values import to_settings
-from attrbank.store.manifest import write_manifest
-from attrbank.store.result import Result
+from attrbank.store.result import Result, write_manifest
 from helpers import cli, cli_json, reader_of, sampler
 
 

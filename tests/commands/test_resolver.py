@@ -12,8 +12,7 @@ from msgspec.structs import replace as with_fields
 
 import layouts
 from attrbank.store.kinds import STAGES
-from attrbank.store.manifest import IMAGE_DIGESTS, write_manifest
-from attrbank.store.result import Result
+from attrbank.store.result import IMAGE_DIGESTS, Result, write_manifest
 from helpers import (
     SMALL_NETWORK,
     SPECIMENS,

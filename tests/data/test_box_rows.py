@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from attrbank import AttrbankError
-from attrbank.data.tables.box_rows import read_box_rows
+from attrbank.data.tables.boxes import read_box_rows
 from attrbank.settings.schema import DataSettings
 
 BOXES = [[10, 20, 40, 80], [50, 5, 70, 65]]

@@ -6,7 +6,7 @@ import pytest
 
 import attrbank
 from attrbank.data.tables import formats
-from attrbank.data.tables.box_rows import read_box_rows
+from attrbank.data.tables.boxes import read_box_rows
 from attrbank.data.tables.formats import registry
 from helpers import SMALL_NETWORK, dataset_of, draw_images, reader_of, refusal
 

@@ -6,9 +6,8 @@ import pytest
 
 import attrbank
 from attrbank import AttrbankError
-from attrbank.evaluation.calibration import calibration_error
 from attrbank.evaluation.metrics import sigmoid
-from attrbank.evaluation.operating import fit_operating_point
+from attrbank.evaluation.operating import calibration_error, fit_operating_point
 from attrbank.evaluation.scores import Scores, score
 from helpers import cli
 

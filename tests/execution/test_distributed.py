@@ -16,7 +16,7 @@ import zarr
 
 import attrbank
 from attrbank.execution import workers as cluster
-from attrbank.heads.refit.losses import Bce
+from attrbank.heads.refit.solver import Bce
 from helpers import COMMAND, SMALL_QUICK, TINY, cli, reader_of, refusal, sets, weight_of
 
 IMPORT_PATH = os.pathsep.join([str(Path(__file__).parent), *sys.path])  # so that workers can import this file
@@ -44,7 +44,7 @@ def free_port():
 
 @pytest.fixture
 def dying_worker(tmp_path, monkeypatch):
-    """Make the first new process that finishes a trajectory, or a part of the features, die before its file is in place."""
+    """Make the first new process that finishes a trajectory or some features die before their file is in place."""
     (tmp_path / "site").mkdir()
     (tmp_path / "site/sitecustomize.py").write_text(DIE_WITH_A_PART_WRITTEN.format(marker=str(tmp_path / "died")))
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)

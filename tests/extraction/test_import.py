@@ -182,7 +182,7 @@ def test_two_imports_of_the_same_images_say_so():
 
 
 def test_heads_of_two_imports_of_the_same_images_compare_and_a_probe_that_stalls_is_reported(monkeypatch):
-    from attrbank.heads import probe
+    from attrbank.heads import logistic as probe
 
     def head(name, **changes):
         np.savez(f"{name}.npz", **data | changes)

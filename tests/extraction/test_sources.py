@@ -14,7 +14,7 @@ from attrbank.data.load import load_dataset
 from attrbank.extraction.probed import ProbedSource
 from attrbank.network.network import Network
 from attrbank.resolve.resolver import parse_request
-from attrbank.store.manifest import Inputs
+from attrbank.store.result import Inputs
 from attrbank.workflow.stages import obtain_bank_of
 from helpers import SMALL_QUICK, reader_of
 

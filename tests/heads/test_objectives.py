@@ -7,8 +7,7 @@ import torch
 from attrbank.bank.format import Quantiser
 from attrbank.heads.logistic import LogisticLoss, class_weights
 from attrbank.heads.refit import solver
-from attrbank.heads.refit.losses import BUILT_IN
-from attrbank.heads.refit.solver import Objective, Rows, Term, descend
+from attrbank.heads.refit.solver import BUILT_IN, Objective, Rows, Term, descend
 from attrbank.network.network import goat_loss, smoothed_targets, weighted_bce
 
 DIM, BATCH, CENTROID, STRENGTH = 6, 32, 0.4, 0.7

@@ -8,7 +8,7 @@ from scipy.spatial.distance import pdist
 import attrbank
 from attrbank import AttrbankError
 from attrbank.bank import format as arrays
-from attrbank.heads.refit.losses import Bce
+from attrbank.heads.refit.solver import Bce
 from helpers import cli, cli_json, head_of, read_csv, reader_of, refusal, separable, weight_of
 
 

@@ -12,14 +12,14 @@ from msgspec.structs import replace as with_fields
 
 import attrbank
 from attrbank.evaluation.operating import fit_operating_point, no_better_than_chance
-from attrbank.execution.threads import batched, threaded_map
+from attrbank.execution.workers import batched, threaded_map
 from attrbank.inference import graph
 from attrbank.inference.bundle import Bundle
 from attrbank.inference.graph import write_float32
 from attrbank.inference.model import open_export
 from attrbank.inference.scoring import Int8Report
 from attrbank.network.factory import blank_network
-from attrbank.store.manifest import write_manifest
+from attrbank.store.result import write_manifest
 from helpers import cli, cli_json, head_of, refusal, without_torch
 
 

@@ -16,7 +16,7 @@ from safetensors.torch import load_file
 
 import attrbank
 from attrbank.bank.format import Quantiser
-from attrbank.execution.threads import batched
+from attrbank.execution.workers import batched
 from attrbank.extraction.goat import DeviceQuantiser
 from attrbank.extraction.staging import Staging
 from attrbank.network import device as devices

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from attrbank.resolve.request import Request
-from attrbank.settings.conflicts import check_conflicts
+from attrbank.settings.schema import check_conflicts
 from attrbank.settings.values import assignment, checked, preset_folder, to_flat
 from helpers import refusal
 

@@ -11,8 +11,7 @@ from attrbank.settings.values import setting_types
 from attrbank.store.files import json_digest
 from attrbank.store.keys import draft_manifest
 from attrbank.store.kinds import sections_of
-from attrbank.store.manifest import Inputs
-from attrbank.store.result import Result
+from attrbank.store.result import Inputs, Result
 from helpers import SPECIMENS, TINY, cli, people_table, refusal, run_quick, sets
 
 SINCE_0_1 = ("data.protocol", "data.empty")

@@ -12,8 +12,7 @@ from attrbank.network.backbone import freeze_layers
 from attrbank.network.factory import blank_network, describe_network
 from attrbank.network.network import Network
 from attrbank.resolve.request import Request
-from attrbank.settings.conflicts import check_conflicts
-from attrbank.settings.schema import ModelSettings, Stage1Settings
+from attrbank.settings.schema import ModelSettings, Stage1Settings, check_conflicts
 from attrbank.training import fit
 from attrbank.training.feasibility import check_input_sizes
 from attrbank.training.fit import make_optimiser, make_schedule

@@ -17,8 +17,7 @@ from attrbank.settings.schema import ModelSettings, RunSettings, Settings
 from attrbank.settings.values import flatten, to_settings
 from attrbank.store.cache import Cache
 from attrbank.store.keys import draft_manifest
-from attrbank.store.manifest import Inputs
-from attrbank.store.result import Result
+from attrbank.store.result import Inputs, Result
 from attrbank.training import augment, feasibility, fit
 from attrbank.training.checkpoint import start_from
 from helpers import (

@@ -8,10 +8,19 @@ from typing import Any, TypedDict, Unpack
 import msgspec
 import numpy as np
 
-from attrbank.api.answers import ChildAnswer, StageAnswer, child_answer, stage_answer
-from attrbank.api.options import BankOptions, FitOptions, PathLike, Stage1Options, takes_options
+from attrbank.api.options import (
+    BankOptions,
+    ChildAnswer,
+    FitOptions,
+    PathLike,
+    Stage1Options,
+    StageAnswer,
+    child_answer,
+    stage_answer,
+    takes_options,
+)
 from attrbank.api.outputs import Output, check_output_beside
-from attrbank.bank.additions import plan_addition, read_new_images
+from attrbank.bank.matching import plan_addition, read_new_images
 from attrbank.bank.reader import BankReader, distinct_names
 from attrbank.bank.verify import find_damage
 from attrbank.core.errors import AttrbankError, needs_extra
@@ -26,7 +35,7 @@ from attrbank.settings.values import to_settings, within, without
 from attrbank.store.files import json_digest
 from attrbank.store.keys import child_draft, settings_of
 from attrbank.store.known_images import KnownImages
-from attrbank.store.manifest import FileEntry
+from attrbank.store.result import FileEntry
 from attrbank.workflow.images import added_location, bank_images, locate_rows
 from attrbank.workflow.stages import obtain_bank_of
 

@@ -11,8 +11,7 @@ from typing import Any, TypedDict
 
 from msgspec.structs import replace as with_fields
 
-from attrbank.api.answers import Metrics
-from attrbank.api.options import PathLike
+from attrbank.api.options import Metrics, PathLike
 from attrbank.core.errors import AttrbankError, nearest
 from attrbank.core.log import log
 from attrbank.resolve.request import cache_at
@@ -33,9 +32,8 @@ from attrbank.store.clean import (
 from attrbank.store.files import folder_size
 from attrbank.store.keys import Lineage, settings_of
 from attrbank.store.kinds import KINDS, STAGES, sections_of
-from attrbank.store.manifest import Manifest
 from attrbank.store.records import METRICS, read_metrics
-from attrbank.store.result import Result
+from attrbank.store.result import Manifest, Result
 
 Row = dict[str, Any]
 ABSENT = object()

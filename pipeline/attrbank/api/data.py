@@ -13,8 +13,7 @@ from attrbank.data.dataset import Dataset
 from attrbank.data.load import load_dataset
 from attrbank.data.windows import window_boxes
 from attrbank.resolve.resolver import parse_request
-from attrbank.settings.conflicts import check_conflicts
-from attrbank.settings.schema import ModelSettings, Settings, Stage1Settings
+from attrbank.settings.schema import ModelSettings, Settings, Stage1Settings, check_conflicts
 from attrbank.store.keys import first_weights
 from attrbank.training.checks import check_patches
 

@@ -6,8 +6,7 @@ from typing import Any, Unpack, cast
 import numpy as np
 from msgspec.structs import replace as with_fields
 
-from attrbank.api.answers import HeadAnswer, head_answer
-from attrbank.api.options import FitOptions, takes_options
+from attrbank.api.options import FitOptions, HeadAnswer, head_answer, takes_options
 from attrbank.bank.reader import BankReader
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
@@ -16,7 +15,7 @@ from attrbank.report.tracking import track
 from attrbank.resolve.resolver import choose_upstream, parse_request
 from attrbank.settings.schema import DecorrelateSettings
 from attrbank.store.keys import head_draft
-from attrbank.store.manifest import Inputs
+from attrbank.store.result import Inputs
 from attrbank.store.spreadsheet import write_csv
 
 LOCALISATION = "localisation.csv"

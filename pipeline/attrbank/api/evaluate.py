@@ -7,8 +7,7 @@ from typing import Any, NotRequired, TypedDict, Unpack, cast
 import msgspec
 import numpy as np
 
-from attrbank.api.answers import Metrics
-from attrbank.api.options import BankOptions, PathLike, takes_options
+from attrbank.api.options import BankOptions, Metrics, PathLike, takes_options
 from attrbank.core.errors import AttrbankError
 from attrbank.data.dataset import Dataset
 from attrbank.data.load import load_dataset

@@ -23,8 +23,7 @@ from attrbank.inference.export import write_export
 from attrbank.inference.scoring import OwnImages
 from attrbank.report.pictures import Pictures
 from attrbank.resolve.resolver import Resolved, bank_behind, by_key, choose_head, parse_request
-from attrbank.store.manifest import MANIFEST, Inputs, Manifest, result_key
-from attrbank.store.result import Damaged, Result
+from attrbank.store.result import MANIFEST, Damaged, Inputs, Manifest, Result, result_key
 from attrbank.workflow.images import bundle_of, known_images, load_pictures
 from attrbank.workflow.slicing import head_columns, usual_slices
 

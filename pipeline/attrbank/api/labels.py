@@ -10,8 +10,16 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 from msgspec.structs import replace as with_fields
 
-from attrbank.api.answers import ChildAnswer, HeadAnswer, child_answer, head_answer
-from attrbank.api.options import BankOptions, FitOptions, PathLike, takes_options
+from attrbank.api.options import (
+    BankOptions,
+    ChildAnswer,
+    FitOptions,
+    HeadAnswer,
+    PathLike,
+    child_answer,
+    head_answer,
+    takes_options,
+)
 from attrbank.api.outputs import Output, check_output, check_output_beside
 from attrbank.bank.reader import BankReader, distinct_names
 from attrbank.bank.tables import (
@@ -42,8 +50,7 @@ from attrbank.settings.values import Flat, assignment, to_settings
 from attrbank.store.files import json_digest
 from attrbank.store.keys import child_draft, head_draft
 from attrbank.store.known_images import KnownImages
-from attrbank.store.manifest import FileEntry, Inputs
-from attrbank.store.result import Result
+from attrbank.store.result import FileEntry, Inputs, Result
 from attrbank.workflow.images import bank_images, load_pictures
 
 MEMORISED = (

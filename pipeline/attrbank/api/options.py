@@ -1,15 +1,21 @@
-"""The options that commands share, as keywords of their public functions."""
+"""What the public functions share: their options, and the JSON that describes a result."""
 
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any, ParamSpec, TypedDict, TypeVar, get_args, get_type_hints
+from pathlib import Path
+from typing import Annotated, Any, NotRequired, ParamSpec, TypedDict, TypeVar, cast, get_args, get_type_hints
 
 from attrbank.core.errors import nearest
 from attrbank.resolve.request import PathLike
+from attrbank.resolve.resolver import Resolved
+from attrbank.store.records import read_metrics
+from attrbank.store.result import Result
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+Metrics = dict[str, dict[str, dict[str, float | None]]]  # by head, split and metric, in percent
 
 
 class DataOptions(TypedDict, total=False):
@@ -65,3 +71,53 @@ def takes_options(function: Callable[P, R]) -> Callable[P, R]:
     checked.__signature__ = signature  # type: ignore[attr-defined]
     checked.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Options:", *lines])
     return checked
+
+
+class StageAnswer(TypedDict):
+    key: str
+    path: str
+    reused: bool
+    resolved: NotRequired[Resolved]
+
+
+class ChildAnswer(StageAnswer):
+    parent: str
+
+
+class HeadAnswer(StageAnswer):
+    bank: str
+    metrics: Metrics
+    left_out: dict[str, list[str]]
+    kept_stage1: list[str]
+    csv: str
+    remarks: list[str]
+    blend: NotRequired[dict[str, float]]
+    first_round: NotRequired[dict[str, dict[str, float | None]]]  # by split, with validation held out
+    chosen: NotRequired[dict[str, Any]]
+
+
+def stage_answer(result: Result, reused: bool) -> StageAnswer:
+    """Return the JSON that every stored result has."""
+    return {"key": result.key, "path": result.where, "reused": reused}
+
+
+def child_answer(result: Result, reused: bool, parent: Result, resolved: Resolved) -> ChildAnswer:
+    """Return the JSON of a bank that was derived from `parent`."""
+    return {**stage_answer(result, reused), "parent": parent.key, "resolved": resolved}
+
+
+def head_answer(result: Result, reused: bool, bank: Result) -> HeadAnswer:
+    """Return the JSON of a stored head."""
+    from attrbank.heads.head import TABLE, read_meta
+
+    meta, stored = read_meta(result), read_metrics(result)
+    answer: HeadAnswer = {
+        **stage_answer(result, reused),
+        "bank": bank.key,
+        "metrics": stored.metrics,
+        "left_out": stored.left_out,
+        "kept_stage1": meta.kept_stage1,
+        "remarks": meta.remarks,
+        "csv": str(Path(result.where) / TABLE),
+    }
+    return cast(HeadAnswer, answer | meta.details)

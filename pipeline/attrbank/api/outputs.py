@@ -13,8 +13,7 @@ from attrbank.api.options import PathLike
 from attrbank.core.errors import AttrbankError
 from attrbank.resolve.request import Request
 from attrbank.store.files import file_digest, replacing, write_json
-from attrbank.store.manifest import MANIFEST, PATH_SETTINGS
-from attrbank.store.result import Result
+from attrbank.store.result import MANIFEST, PATH_SETTINGS, Result
 from attrbank.store.spreadsheet import write_csv
 
 

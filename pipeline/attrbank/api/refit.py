@@ -7,24 +7,21 @@ from typing import Any, Unpack
 
 import msgspec
 
-from attrbank.api.answers import HeadAnswer, StageAnswer, head_answer, stage_answer
-from attrbank.api.options import Options, PathLike, takes_options
+from attrbank.api.options import HeadAnswer, Options, PathLike, StageAnswer, head_answer, stage_answer, takes_options
 from attrbank.api.outputs import Output, check_output_beside
 from attrbank.bank.reader import BankReader
 from attrbank.core.errors import AttrbankError
 from attrbank.heads.fitting import FitFunction
 from attrbank.heads.refit.fit import Methods, warn_if_memorised
-from attrbank.heads.refit.losses import Loss
+from attrbank.heads.refit.solver import Loss
 from attrbank.resolve.request import Request
 from attrbank.resolve.resolver import choose_upstream, parse_request
 from attrbank.settings.schema import Settings
 from attrbank.settings.values import Flat, to_flat, to_settings
 from attrbank.store.files import json_digest
 from attrbank.store.keys import draft_manifest
-from attrbank.store.manifest import Inputs
-from attrbank.store.records import METRICS
-from attrbank.store.result import Result
-from attrbank.store.sweep_table import TABLE
+from attrbank.store.records import METRICS, TABLE
+from attrbank.store.result import Inputs, Result
 from attrbank.workflow.refit import Run, grid_points, ranked, refit_many, refit_one, warn_single_class
 
 Losses = Mapping[str, Loss] | None

@@ -11,8 +11,8 @@ from attrbank.report.page import render_report
 from attrbank.resolve.data_match import DataMatcher
 from attrbank.resolve.request import Request
 from attrbank.resolve.resolver import Resolved, all_results, bank_behind, by_digest, by_key, choose_head, parse_request
+from attrbank.store.records import SUMMARY, Sweep
 from attrbank.store.result import Result
-from attrbank.store.sweep_table import SUMMARY, Sweep
 from attrbank.workflow.images import load_pictures
 from attrbank.workflow.slicing import head_columns, headline_slices, usual_slices
 

@@ -19,7 +19,7 @@ from attrbank.bank.reader import BankReader
 from attrbank.bank.writer import ArrayWriter
 from attrbank.core.labels import SIDES, UNKNOWN
 from attrbank.store.known_images import KnownImages
-from attrbank.store.manifest import IMAGE_DIGESTS, FileEntry
+from attrbank.store.result import IMAGE_DIGESTS, FileEntry
 
 PLACES = {0: SIDES[0], 1: SIDES[1], UNKNOWN: SPARE}  # by label
 

@@ -13,8 +13,7 @@ from msgspec.structs import replace as with_fields
 from attrbank.bank.format import BankMeta, Quantiser, StoredArray
 from attrbank.core.errors import AttrbankError, nearest
 from attrbank.core.labels import LEAST_LABELS, SIDES, TRAIN, VAL, has_enough_labels, unseen_identities
-from attrbank.store.manifest import Inputs
-from attrbank.store.result import Result
+from attrbank.store.result import Inputs, Result
 
 FIRST_ROUND = "first-round/"
 

@@ -12,8 +12,7 @@ from attrbank.bank.plan import at_most
 from attrbank.bank.reader import BankReader
 from attrbank.core.errors import AttrbankError, nearest
 from attrbank.core.labels import SIDES
-from attrbank.settings.conflicts import check_refit_conflicts
-from attrbank.settings.schema import RefitSettings
+from attrbank.settings.schema import RefitSettings, check_refit_conflicts
 from attrbank.settings.values import flatten, to_settings
 from attrbank.store.result import Result
 

@@ -10,7 +10,7 @@ import numpy as np
 from numcodecs import VLenUTF8, Zstd
 
 from attrbank.bank.format import COMPRESSION, FLOAT16_MAX, chunk_length, chunk_name
-from attrbank.store.manifest import FileEntry
+from attrbank.store.result import FileEntry
 
 Rows = Callable[[slice], np.ndarray]
 

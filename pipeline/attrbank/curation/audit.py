@@ -7,8 +7,8 @@ import numpy as np
 from attrbank.bank.plan import at_most
 from attrbank.bank.reader import BankReader
 from attrbank.core.labels import LEAST_LABELS, label_counts
-from attrbank.evaluation.calibration import platt
 from attrbank.evaluation.metrics import sigmoid
+from attrbank.evaluation.operating import platt
 from attrbank.heads.embedding import FAR, Embedding, blocks
 from attrbank.heads.logistic import SAMPLE
 from attrbank.heads.memory import EXACT_IMAGES, QUERIES_AT_ONCE, MemoryIndex, fit_blend, uses_kernel

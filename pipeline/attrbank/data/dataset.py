@@ -15,8 +15,7 @@ from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.labels import SPLITS, TRAIN, VAL, restricted
 from attrbank.data.images import UnreadableImage, cropped, open_rgb
 from attrbank.execution.progress import Progress
-from attrbank.execution.threads import threaded_map
-from attrbank.execution.workers import usable_cores
+from attrbank.execution.workers import threaded_map, usable_cores
 from attrbank.store.files import file_digest, json_digest, leaves_folder
 from attrbank.store.known_images import KnownImages
 

@@ -12,11 +12,10 @@ from attrbank.core.errors import AttrbankError, nearest
 from attrbank.core.labels import check_groups, check_names, label_counts, numbered_identities
 from attrbank.data.copies import copy_groups, with_hashes
 from attrbank.data.dataset import Dataset, row_digests
-from attrbank.data.partition import Content
 from attrbank.data.paths import MissingData, find_file
 from attrbank.data.published import demo, objects, pedestrians, pickles
 from attrbank.data.published.common import read_matlab
-from attrbank.data.splits import complete_splits
+from attrbank.data.splits import Content, complete_splits
 from attrbank.data.tables import reader
 from attrbank.data.tables.columns import canonical_key
 from attrbank.data.tables.discovery import label_file_in, named_folder

@@ -12,7 +12,7 @@ from attrbank.settings.schema import Settings
 from attrbank.store.cache import Cache
 from attrbank.store.files import json_digest, warn_if_disk_is_short, writing_npy
 from attrbank.store.keys import draft_manifest
-from attrbank.store.manifest import Inputs
+from attrbank.store.result import Inputs
 
 PIXELS = "pixels.npy"
 

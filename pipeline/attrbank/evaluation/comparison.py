@@ -9,9 +9,8 @@ import numpy as np
 
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
-from attrbank.evaluation.calibration import calibration_error
 from attrbank.evaluation.metrics import Figures, decide, instance_ratios, mean_of_scored, sigmoid
-from attrbank.evaluation.operating import OperatingPoint, parse_point
+from attrbank.evaluation.operating import OperatingPoint, calibration_error, parse_point
 from attrbank.evaluation.scores import Scored, Scores, score
 from attrbank.store.records import METRICS
 

@@ -1,4 +1,4 @@
-"""Independent tasks on this machine, where no port is opened, or on a Dask cluster."""
+"""Work in parallel: batches, reading ahead on threads, and tasks on this machine or on a Dask cluster."""
 
 import multiprocessing
 import os
@@ -7,8 +7,10 @@ import signal
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent import futures
+from concurrent.futures import Future, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,12 +19,16 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+
 from attrbank.core.errors import AttrbankError, needs_extra
 from attrbank.core.log import log
 from attrbank.core.text import redacted
 from attrbank.execution.progress import Progress
 
 T = TypeVar("T")
+R = TypeVar("R")
+
 Tasks = dict[int, Callable[[], Any]]
 
 CLUSTER_TIMEOUT_SECONDS = 15
@@ -33,6 +39,33 @@ MAX_WORKERS = 512
 # In a worker process: its number and how many there are, so that each takes its own device or cores.
 worker_slot: tuple[int, int] | None = None
 _inherited: Tasks = {}
+
+
+def batched(items: Iterable[Any], size: int) -> Iterator[Any]:
+    """Split items into batches of `size` and a shorter last one: slices of an array, or lists of anything else."""
+    if size < 1:
+        raise AttrbankError(f"The batch size is {size}, expected 1 or more.")
+    if isinstance(items, np.ndarray):
+        return (items[start : start + size] for start in range(0, len(items), size))
+    stream = iter(items)
+    return iter(lambda: list(islice(stream, size)), [])
+
+
+def threaded_map(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+    """Map `work` over items on threads, reading two items a thread ahead. `Executor.map` would read them all."""
+    if not threads:
+        yield from map(work, items)
+        return
+    pool, begun = ThreadPoolExecutor(threads), deque[Future[R]]()
+    try:
+        for item in items:
+            begun.append(pool.submit(work, item))
+            if len(begun) > 2 * threads:
+                yield begun.popleft().result()
+        while begun:
+            yield begun.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 @dataclass(frozen=True)

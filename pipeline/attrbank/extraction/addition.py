@@ -17,8 +17,7 @@ from attrbank.data.dataset import Dataset
 from attrbank.data.images import UnreadableImage, resized
 from attrbank.data.windows import CHANNELS, window_histograms
 from attrbank.execution.progress import Progress
-from attrbank.execution.threads import batched
-from attrbank.execution.workers import usable_cores
+from attrbank.execution.workers import batched, usable_cores
 from attrbank.extraction.projection import Projection
 from attrbank.network.batches import prefetched
 from attrbank.network.device import BATCH_SIZE, accelerated, choose_device, log_device, pooled_features
@@ -26,8 +25,7 @@ from attrbank.network.factory import load_network
 from attrbank.network.network import Network, pooled_windows
 from attrbank.settings.schema import RunSettings
 from attrbank.store.known_images import KnownImages
-from attrbank.store.manifest import FileEntry
-from attrbank.store.result import Result
+from attrbank.store.result import FileEntry, Result
 
 DECODED_AT_ONCE = 256
 

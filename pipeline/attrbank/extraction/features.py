@@ -10,15 +10,13 @@ from msgspec.structs import replace as with_fields
 from attrbank.bank.format import StoredArray
 from attrbank.bank.writer import ArrayWriter
 from attrbank.data.dataset import Dataset
-from attrbank.execution.threads import batched
-from attrbank.execution.workers import Workers
+from attrbank.execution.workers import Workers, batched
 from attrbank.extraction.goat import Extraction, release_network
 from attrbank.extraction.staging import Staging
 from attrbank.settings.schema import Settings
 from attrbank.store.files import writing_npy
 from attrbank.store.keys import draft_manifest, first_weights
-from attrbank.store.manifest import Manifest
-from attrbank.store.result import Result
+from attrbank.store.result import Manifest, Result
 
 SHARD_IMAGES = 256
 READ_AT_ONCE = 8192

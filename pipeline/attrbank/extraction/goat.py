@@ -16,8 +16,7 @@ from attrbank.bank.plan import TRAJECTORY
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
 from attrbank.execution import workers as pools
-from attrbank.execution.threads import batched
-from attrbank.execution.workers import usable_cores
+from attrbank.execution.workers import batched, usable_cores
 from attrbank.extraction.staging import Arrays
 from attrbank.network.backbone import freeze_layers
 from attrbank.network.batches import flip_and_crop, prefetched, upload

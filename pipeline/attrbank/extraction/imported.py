@@ -14,9 +14,9 @@ from attrbank.data.copies import linked, name_digest, numbered, without_look_ali
 from attrbank.data.dataset import Dataset
 from attrbank.data.images import is_image_name
 from attrbank.data.load import check_labels, finish_dataset, load_dataset, shaped
-from attrbank.data.partition import Content
 from attrbank.data.paths import PathIndex, without_extension
 from attrbank.data.published.common import numbered_attributes
+from attrbank.data.splits import Content
 from attrbank.data.tables import reader as table
 from attrbank.data.tables.codings import CODINGS, numeric_labels
 from attrbank.data.tables.sheets import TABLE_SUFFIXES
@@ -25,7 +25,7 @@ from attrbank.extraction.arrays import Given, open_array, pieces
 from attrbank.extraction.probed import ProbedSource
 from attrbank.settings.schema import DataSettings
 from attrbank.store.files import json_digest
-from attrbank.store.manifest import Inputs
+from attrbank.store.result import Inputs
 
 SMALLEST_STEP = float(np.finfo(np.float16).smallest_subnormal)
 RELATIVE_STEP = float(np.finfo(np.float16).eps)

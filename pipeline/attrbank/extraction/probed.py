@@ -8,8 +8,8 @@ import numpy as np
 from attrbank.bank.builder import FeatureSource
 from attrbank.bank.format import Quantiser
 from attrbank.data.dataset import Dataset
-from attrbank.execution.threads import batched
-from attrbank.heads.probe import Probe, probe_sample, refit_units
+from attrbank.execution.workers import batched
+from attrbank.heads.logistic import Probe, probe_sample, refit_units
 
 IMAGES_AT_ONCE = 4096
 

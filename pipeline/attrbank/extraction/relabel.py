@@ -18,7 +18,7 @@ from attrbank.extraction.probed import probe_arrays
 from attrbank.settings.schema import Stage2Settings
 from attrbank.settings.values import to_settings
 from attrbank.store.known_images import KnownImages
-from attrbank.store.manifest import FileEntry
+from attrbank.store.result import FileEntry
 
 
 def write_relabelled(

@@ -21,8 +21,8 @@ from attrbank.inference.bundle import CARD, HEADS, META, ONNX, Bundle
 from attrbank.inference.scoring import Int8Report, OwnImages
 from attrbank.store.files import replace_folder, write_json
 from attrbank.store.known_images import KnownImages
-from attrbank.store.manifest import Manifest, write_manifest
 from attrbank.store.records import SPEC, WEIGHTS
+from attrbank.store.result import Manifest, write_manifest
 
 LIMITS = """\
 - It guesses from appearance. Attributes such as gender and age are guesses at how a labeller would describe a

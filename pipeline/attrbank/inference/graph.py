@@ -25,7 +25,7 @@ from torch import Tensor, nn
 
 from attrbank.core.errors import AttrbankError
 from attrbank.execution.progress import Progress
-from attrbank.execution.threads import batched
+from attrbank.execution.workers import batched
 from attrbank.inference.bundle import ONNX_DATA, Bundle
 from attrbank.inference.engines.onnx_engine import BASELINE, OnnxEngine
 from attrbank.inference.engines.torch_engine import Predictor

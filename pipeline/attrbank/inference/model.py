@@ -13,7 +13,7 @@ from PIL import Image
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
 from attrbank.data.images import ImageSource, UnreadableImage, cropped, open_first_frame
-from attrbank.execution.threads import batched
+from attrbank.execution.workers import batched
 from attrbank.inference.bundle import Bundle
 from attrbank.inference.engines.choose import Engine, Needs, open_engine
 from attrbank.settings.schema import RunSettings

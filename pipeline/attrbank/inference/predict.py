@@ -13,8 +13,7 @@ from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
 from attrbank.data.images import UnreadableImage, cropped, open_first_frame
 from attrbank.execution.progress import Progress
-from attrbank.execution.threads import batched, threaded_map
-from attrbank.execution.workers import usable_cores
+from attrbank.execution.workers import batched, threaded_map, usable_cores
 from attrbank.inference.bundle import Bundle
 from attrbank.inference.model import Runner
 from attrbank.inference.sources.files import Crop, Frame, Unread

@@ -17,7 +17,7 @@ from attrbank.core.log import log
 from attrbank.data.tables.codings import as_number
 from attrbank.data.tables.columns import canonical_key
 from attrbank.data.tables.sheets import plain_name
-from attrbank.execution.threads import batched
+from attrbank.execution.workers import batched
 from attrbank.inference import columns
 from attrbank.inference.columns import FRAME, IMAGE
 from attrbank.inference.model import Runner

@@ -16,7 +16,7 @@ from attrbank.evaluation.comparison import Contender
 from attrbank.evaluation.metrics import Figures
 from attrbank.evaluation.scores import Scores, score
 from attrbank.execution.progress import Progress
-from attrbank.execution.threads import batched, threaded_map
+from attrbank.execution.workers import batched, threaded_map
 from attrbank.inference.model import BATCH_SIZE, Runner
 from attrbank.store.known_images import KnownImages
 

@@ -19,7 +19,7 @@ from attrbank.core.errors import AttrbankError, nearest
 from attrbank.data.tables.codings import as_number
 from attrbank.data.tables.sheets import HEADER_WITHIN, SEPARATORS, find_header, plain_name, read_sheet
 from attrbank.data.text import stream_lines, text_pieces
-from attrbank.execution.threads import batched
+from attrbank.execution.workers import batched
 from attrbank.inference import columns
 from attrbank.inference.columns import BOX, CUT_SHORT, IMAGE, SECONDS, attribute_of, probability_column
 from attrbank.store.spreadsheet import from_text

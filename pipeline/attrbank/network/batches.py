@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from attrbank.execution.threads import threaded_map
+from attrbank.execution.workers import threaded_map
 
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:

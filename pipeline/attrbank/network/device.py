@@ -16,8 +16,7 @@ from torch._dynamo.exc import TorchDynamoException
 from attrbank.bank.format import FLOAT16_MAX
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
-from attrbank.execution.threads import batched
-from attrbank.execution.workers import has_nvidia_card
+from attrbank.execution.workers import batched, has_nvidia_card
 from attrbank.network.batches import prefetched
 from attrbank.network.network import Network
 from attrbank.settings.schema import RunSettings

@@ -19,8 +19,8 @@ from matplotlib.ticker import NullFormatter
 from attrbank.bank.plan import at_most
 from attrbank.bank.reader import BankReader
 from attrbank.core.labels import TEST
-from attrbank.evaluation.calibration import calibration_error, reliability
 from attrbank.evaluation.metrics import sigmoid
+from attrbank.evaluation.operating import calibration_error, reliability
 from attrbank.evaluation.scores import Scored, score, sliding_curve
 from attrbank.heads.head import Head
 from attrbank.store.records import Epoch

@@ -10,17 +10,16 @@ from attrbank.bank.reader import BankReader
 from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import UNKNOWN, VAL, label_counts
 from attrbank.core.version import VERSION
-from attrbank.evaluation.calibration import calibration_on_validation
 from attrbank.evaluation.metrics import HEAD_NAMES, decide, repeats_of_test, sigmoid, with_spread
+from attrbank.evaluation.operating import calibration_on_validation
 from attrbank.evaluation.scores import Scores, score, score_baselines
 from attrbank.evaluation.slices import Slices, slice_tables
 from attrbank.heads.embedding import Embedding, nearest_training_images
 from attrbank.heads.head import Head
 from attrbank.report import charts
 from attrbank.report.pictures import Pictures, render_page
-from attrbank.store.records import HISTORY, METRICS, Epoch
+from attrbank.store.records import HISTORY, METRICS, Epoch, Sweep
 from attrbank.store.result import Result
-from attrbank.store.sweep_table import Sweep
 
 MISTAKES, MISTAKES_PER_ATTRIBUTE = 24, 2
 NEIGHBOURS = 3

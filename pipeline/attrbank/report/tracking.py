@@ -14,9 +14,8 @@ from attrbank.heads.head import read_meta
 from attrbank.settings.values import assignment, within
 from attrbank.store.keys import settings_of
 from attrbank.store.kinds import sections_of
-from attrbank.store.manifest import without_paths
 from attrbank.store.records import HISTORY, Epoch, read_metrics
-from attrbank.store.result import Result
+from attrbank.store.result import Result, without_paths
 
 LOGS = "logs"
 

@@ -9,8 +9,7 @@ from attrbank.core.errors import AttrbankError
 from attrbank.resolve.request import Request
 from attrbank.settings.schema import LABEL_FILE_SETTINGS, Settings
 from attrbank.store.keys import settings_of
-from attrbank.store.manifest import IMAGE_DIGESTS, Manifest
-from attrbank.store.result import Result
+from attrbank.store.result import IMAGE_DIGESTS, Manifest, Result
 
 if TYPE_CHECKING:  # `status` loads this module, and must not load NumPy
     from attrbank.data.dataset import Dataset

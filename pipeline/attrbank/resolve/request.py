@@ -24,7 +24,7 @@ from attrbank.settings.values import (
 )
 from attrbank.store.cache import DEMO_IMAGES, Cache
 from attrbank.store.files import json_digest
-from attrbank.store.manifest import Manifest, without_paths
+from attrbank.store.result import Manifest, without_paths
 
 if TYPE_CHECKING:
     from attrbank.execution.workers import Workers

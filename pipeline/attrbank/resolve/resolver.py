@@ -24,8 +24,7 @@ from attrbank.settings.values import Flat, assignments, to_flat, to_settings, wi
 from attrbank.store.cache import Builder, Cache, read_names
 from attrbank.store.keys import Lineage, current_key, differences, is_of_same_data, latest_of, settings_of
 from attrbank.store.kinds import KINDS, STAGES, sections_of
-from attrbank.store.manifest import MANIFEST, Manifest
-from attrbank.store.result import Result
+from attrbank.store.result import MANIFEST, Manifest, Result
 from attrbank.store.search import finished_results, result_folders
 
 if TYPE_CHECKING:

@@ -13,8 +13,7 @@ from attrbank.core.errors import AttrbankError
 from attrbank.store.files import replace_folder, replacing
 from attrbank.store.kinds import STAGES
 from attrbank.store.locks import Lease, lock_path, locked
-from attrbank.store.manifest import KEY_LENGTH, MANIFEST, FileEntry, Manifest, write_hints, write_manifest
-from attrbank.store.result import Result
+from attrbank.store.result import KEY_LENGTH, MANIFEST, FileEntry, Manifest, Result, write_hints, write_manifest
 
 UNFINISHED = ".partial"
 NEEDS = "needs.txt"  # in unfinished work: the digest of the result that it builds on

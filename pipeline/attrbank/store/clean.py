@@ -14,8 +14,7 @@ from attrbank.core.errors import AttrbankError
 from attrbank.store.cache import DEMO_IMAGES, NEEDS, UNFINISHED, heads_marker
 from attrbank.store.kinds import STAGES
 from attrbank.store.locks import is_held, lock_files, lock_path, locked, remove_if_free
-from attrbank.store.manifest import MANIFEST, hints_path
-from attrbank.store.result import Result
+from attrbank.store.result import MANIFEST, Result, hints_path
 
 KEY = "[0-9a-f]" * 12
 UNREADABLE = "unreadable result"  # damaged or newer, so it may need any model or bank

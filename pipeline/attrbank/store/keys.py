@@ -11,8 +11,7 @@ from attrbank.settings.schema import LABEL_FILE_SETTINGS, WEIGHT_FILE_SETTINGS, 
 from attrbank.settings.values import Flat, to_flat, to_settings, within, without
 from attrbank.store.files import file_digest
 from attrbank.store.kinds import BANK_SECTIONS, KINDS, STAGES, sections_of
-from attrbank.store.manifest import MANIFEST, PATH_SETTINGS, Inputs, Manifest, result_key, without_paths
-from attrbank.store.result import Result
+from attrbank.store.result import MANIFEST, PATH_SETTINGS, Inputs, Manifest, Result, result_key, without_paths
 
 
 def draft_manifest(stage: str, settings: Settings, inputs: Inputs, recipe: Flat | None = None) -> Manifest:

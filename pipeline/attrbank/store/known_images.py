@@ -7,8 +7,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from attrbank.store.manifest import IMAGE_DIGESTS
-from attrbank.store.result import Result
+from attrbank.store.result import IMAGE_DIGESTS, Result
 
 
 @dataclass(frozen=True)

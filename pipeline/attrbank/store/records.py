@@ -1,11 +1,15 @@
-"""The JSON files of models and heads, which can be read without NumPy."""
+"""The JSON files of models, heads and sweeps, which can be read without NumPy."""
 
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import msgspec
 
 from attrbank.settings.schema import Pixels, Pooling
+from attrbank.settings.values import Flat
+from attrbank.store.files import write_json
 from attrbank.store.result import Result
+from attrbank.store.spreadsheet import write_records
 
 SPEC = "model.json"
 WEIGHTS = "model.safetensors"
@@ -17,6 +21,8 @@ Width = Annotated[int, msgspec.Meta(ge=1, le=65536)]
 
 METRICS = ("mA", "accuracy", "precision", "recall", "F1", "mAP")
 METRICS_FILE = "metrics.json"
+
+SUMMARY, TABLE = "sweep.json", "sweep.csv"
 
 
 class NetworkSpec(msgspec.Struct, frozen=True):
@@ -48,3 +54,31 @@ class HeadMetrics(msgspec.Struct, frozen=True):
 def read_metrics(result: Result) -> HeadMetrics:
     """Read a head's stored metrics."""
     return result.read_json(METRICS_FILE, HeadMetrics)
+
+
+class SweepRow(msgspec.Struct, frozen=True):
+    """One point of the grid, over its seeds. `mean` and `std` are shaped as a head's metrics."""
+
+    settings: Flat
+    keys: list[str]
+    diverged: int
+    mean: dict[str, Any]
+    std: dict[str, Any]
+
+
+class Sweep(msgspec.Struct, frozen=True):
+    rank_by: str
+    table: list[SweepRow]
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / SUMMARY, self)
+        write_records(folder / TABLE, [_record(row) for row in self.table])
+
+
+def _record(row: SweepRow) -> dict[str, Any]:
+    record = row.settings | {"seeds": len(row.keys), "diverged": row.diverged, "keys": " ".join(row.keys)}
+    for split, metrics in row.mean.get("refit", {}).items():
+        for metric, mean in metrics.items():
+            record |= {f"{split}_{metric}": mean, f"{split}_{metric}_std": row.std["refit"][split][metric]}
+        record |= {f"prior_shift_{split}_{name}": row.mean["prior_shift"][split][name] for name in ("mA", "F1")}
+    return record

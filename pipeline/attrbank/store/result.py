@@ -1,21 +1,168 @@
-"""A finished result at a path or URL, whose files are checked against its manifest as they are read."""
+"""A finished result at a path or URL, and its manifest, against which its files are checked as they are read.
+
+Where its inputs lay is noted beside its folder, so that a shared result gives away no path and can point at none.
+"""
 
 import hashlib
 import os
+import re
 import stat
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TypeVar
+from datetime import UTC, datetime
+from pathlib import Path, PureWindowsPath
+from typing import Any, TypeVar
 
 import msgspec
 
 from attrbank.core.errors import AttrbankError
 from attrbank.core.text import is_url, redacted
-from attrbank.store.files import file_digest
-from attrbank.store.manifest import MANIFEST, Manifest, parse_manifest, read_hints
+from attrbank.settings.schema import LABEL_FILE_SETTINGS, WEIGHT_FILE_SETTINGS
+from attrbank.store.files import file_digest, json_digest, leaves_folder, write_json
+from attrbank.store.kinds import KINDS
+from attrbank.store.migration import migrated
+
+PATH_SETTINGS = LABEL_FILE_SETTINGS + WEIGHT_FILE_SETTINGS
+
+MANIFEST = "manifest.json"
+IMAGE_DIGESTS = "images.safetensors"  # spells out what the data's digest sums up, so it is no content of its own
+KEY_LENGTH = 12
 
 T = TypeVar("T")
+
+
+def hints_path(folder: Path) -> Path:
+    """Return the file beside a result that notes where its inputs lay."""
+    return folder.parent / f".{folder.name}.paths.json"
+
+
+def without_paths(settings: dict[str, Any]) -> dict[str, Any]:
+    """With each path cut to its last name, unless it is a label file's place within the data folder."""
+    cut = {
+        name: PureWindowsPath(value).name  # which takes either slash as a separator
+        for name in PATH_SETTINGS
+        if isinstance(value := settings.get(name), str) and (name in WEIGHT_FILE_SETTINGS or leaves_folder(value))
+    }
+    return settings | cut
+
+
+def write_hints(folder: Path, settings: dict[str, Any], locations: dict[str, str]) -> None:
+    """Note where a result's inputs lay."""
+    if hints := locations | {name: settings[name] for name in PATH_SETTINGS if settings.get(name)}:
+        write_json(hints_path(folder), hints)
+
+
+def read_hints(folder: Path) -> tuple[dict[str, str], dict[str, str]]:
+    """The settings that name files, and the other locations. Nothing needs them, so a lost file gives none."""
+    hints = {}
+    with suppress(OSError, msgspec.DecodeError):
+        hints = msgspec.json.decode(hints_path(folder).read_bytes(), type=dict[str, str])
+    return {name: hints.pop(name) for name in PATH_SETTINGS if name in hints}, hints
+
+
+class FileEntry(msgspec.Struct, frozen=True, array_like=True):
+    size: int
+    sha256: str
+
+
+class Inputs(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Digests of all that a result depends on, but for its settings."""
+
+    upstream: str | None = None  # a bank's model, or a head's bank
+    data: str | None = None  # the data set: images, labels and splits
+    images: str | None = None  # its images alone
+    boxes: str | None = None
+    size: str | None = None  # of decoded images, as HEIGHTxWIDTH
+    weights: str | None = msgspec.field(default=None, name="model.weights")
+    init: str | None = msgspec.field(default=None, name="stage1.init")
+    parent: str | None = None  # the bank that `relabel` or `bank add` started from
+    change: str | None = None  # the labels that `relabel` gave it
+    added: str | None = None  # or the images that `bank add` did
+    loss: str | None = None  # a user's own
+    head: str | None = None
+    groups: str | None = None  # of a decorrelated head
+    labels: str | None = None  # of the attributes that `extend` adds
+    fit: str | None = None  # and the settings that it fits them with
+    table: str | None = None  # of a sweep
+    heads: list[str] = []  # of an export
+    request: str | None = None  # the options that asked for an export
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    kind: str
+    version: int = 0  # of its format; set when it is written
+    stage: str
+    revision: int = msgspec.field(name="algorithm")  # of the stage that computed it
+    key: str
+    created: str = ""
+    settings: dict[str, Any] = {}
+    inputs: Inputs = Inputs()
+    label_files: dict[str, str] = {}  # digests by path within the data folder, or by name if outside it
+    upstream: str | None = None
+    parent: str | None = None  # the key of the bank that this bank, or this head's, was derived from
+    ancestors: list[str] = []  # the keys of all the banks that a bank was derived from
+    locations: dict[str, str] = {}  # where inputs lay; kept beside the folder, by `write_hints`
+    files: dict[str, FileEntry] = {}
+
+    @property
+    def digest(self) -> str:
+        """Identifies the content: equal for equal files, whenever and wherever they were made."""
+        return json_digest({name: entry for name, entry in self.files.items() if name != IMAGE_DIGESTS})
+
+    @property
+    def size(self) -> int:
+        return sum(entry.size for entry in self.files.values())
+
+
+def result_key(stage: str, revision: int, settings: dict[str, Any], inputs: Inputs) -> str:
+    """Return the short digest that names a result."""
+    return json_digest([stage, revision, settings, inputs])[:KEY_LENGTH]
+
+
+def write_manifest(folder: Path, draft: Manifest, known: Mapping[str, FileEntry] | None = None) -> None:
+    """Record every file under `folder`, reading those that are not `known`. This finishes the result."""
+    files = {}
+    for path in sorted(folder.rglob("*")):
+        if path.is_file() and path.name != MANIFEST and not path.name.startswith("."):
+            name = path.relative_to(folder).as_posix()
+            files[name] = (known or {}).get(name) or FileEntry(path.stat().st_size, file_digest(path))
+    created = datetime.now(UTC).isoformat(timespec="seconds")
+    manifest = msgspec.structs.replace(draft, files=files, created=created, version=KINDS[draft.kind].version)
+    content = msgspec.to_builtins(manifest) | {"settings": without_paths(draft.settings)}
+    del content["locations"]
+    write_json(folder / MANIFEST, {**content, "checksum": json_digest(content)})
+
+
+def parse_manifest(text: bytes, where: str) -> Manifest:
+    """Check a manifest of any release, and return it in today's terms. `where` is for messages."""
+    damaged = f"The {MANIFEST} of {where} is damaged or is not attrbank's"
+    try:
+        content = msgspec.json.decode(text, type=dict[str, Any])
+        _check_version(content.get("kind"), content.get("version"), where)
+        checksum = content.pop("checksum", None)
+        manifest = msgspec.convert(migrated(content), Manifest)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise AttrbankError(f"{damaged}: {error}. Copy it again, or rebuild the result.") from error
+    if checksum != json_digest(content):
+        raise AttrbankError(f"{damaged}: it was changed after it was written. Copy it again, or rebuild the result.")
+    if manifest.kind not in KINDS:
+        raise AttrbankError(f"{where} holds a {manifest.kind!r}, which this attrbank does not know. Upgrade attrbank.")
+    if not re.fullmatch("[0-9a-f]+", manifest.key):
+        raise AttrbankError(f"{damaged}: its key is {manifest.key!r}.")
+    for name in [*manifest.files, *manifest.label_files]:
+        if leaves_folder(name):
+            raise AttrbankError(f"{damaged}: it lists {name!r}, which lies outside its folder.")
+    return msgspec.structs.replace(manifest, settings=without_paths(manifest.settings), locations={})
+
+
+def _check_version(kind: object, version: object, where: str) -> None:
+    """Comes before all other checks, since a newer format may have any shape."""
+    known = KINDS.get(kind) if isinstance(kind, str) else None
+    if known and isinstance(version, int) and version > known.version:
+        raise AttrbankError(
+            f"{where} has {kind} format {version}, and this attrbank reads up to {known.version}. Upgrade attrbank."
+        )
 
 
 def local_file(folder: str, name: str) -> Path:

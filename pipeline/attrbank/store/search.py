@@ -7,8 +7,7 @@ from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
 from attrbank.store.cache import DEMO_IMAGES, UNFINISHED
 from attrbank.store.kinds import KINDS, STAGES
-from attrbank.store.manifest import MANIFEST
-from attrbank.store.result import Result
+from attrbank.store.result import MANIFEST, Result
 
 SEARCH_DEPTH = 3
 

@@ -18,7 +18,7 @@ from attrbank.data.dataset import Dataset
 from attrbank.data.pixels import decoded_pixels
 from attrbank.evaluation.metrics import log_odds
 from attrbank.execution.progress import Progress
-from attrbank.execution.threads import batched
+from attrbank.execution.workers import batched
 from attrbank.heads.logistic import class_weights
 from attrbank.network.backbone import freeze_layers, hold_frozen_norms, layers_of
 from attrbank.network.batches import flip_and_crop, prefetched, upload

@@ -13,8 +13,7 @@ from attrbank.bank.plan import at_most
 from attrbank.core.errors import AttrbankError
 from attrbank.data.dataset import Dataset
 from attrbank.execution.progress import under_torchrun
-from attrbank.heads.logistic import SAMPLE, linear, whitening
-from attrbank.heads.probe import fit_probe, probe_sample
+from attrbank.heads.logistic import SAMPLE, fit_probe, linear, probe_sample, whitening
 from attrbank.network.factory import describe_network, save_network
 from attrbank.network.network import Network
 from attrbank.settings.schema import Settings

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from attrbank.bank.additions import read_new_images
+from attrbank.bank.matching import read_new_images
 from attrbank.bank.reader import BankReader, distinct_names
 from attrbank.core.errors import AttrbankError
 from attrbank.data.dataset import Dataset, digest_images

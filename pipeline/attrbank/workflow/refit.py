@@ -11,11 +11,10 @@ from attrbank.bank.reader import BankReader
 from attrbank.bank.sampler import Draws
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
-from attrbank.evaluation.calibration import calibration_on_validation
 from attrbank.evaluation.metrics import over_seeds
+from attrbank.evaluation.operating import calibration_on_validation
 from attrbank.evaluation.scores import Scored, score, score_baselines
-from attrbank.execution.threads import threaded_map
-from attrbank.execution.workers import usable_cores
+from attrbank.execution.workers import threaded_map, usable_cores
 from attrbank.heads.embedding import blocks
 from attrbank.heads.fitting import TrainingBank
 from attrbank.heads.head import Head
@@ -27,10 +26,8 @@ from attrbank.resolve.request import Request
 from attrbank.settings.schema import RefitSettings, Settings
 from attrbank.settings.values import Flat, checked
 from attrbank.store.keys import head_draft
-from attrbank.store.manifest import Inputs, Manifest
-from attrbank.store.records import read_metrics
-from attrbank.store.result import Result
-from attrbank.store.sweep_table import Sweep, SweepRow
+from attrbank.store.records import Sweep, SweepRow, read_metrics
+from attrbank.store.result import Inputs, Manifest, Result
 
 HEADS_AT_ONCE = 128  # bounds the logits held; fixed, since another number of heads would round differently
 MAX_RUNS = 1024

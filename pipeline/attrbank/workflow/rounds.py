@@ -10,8 +10,7 @@ from msgspec.structs import replace as with_fields
 
 from attrbank.bank.reader import FIRST_ROUND
 from attrbank.settings.schema import Settings, Stage1Settings
-from attrbank.store.manifest import IMAGE_DIGESTS
-from attrbank.store.result import Result
+from attrbank.store.result import IMAGE_DIGESTS, Result
 
 RATE_SHARE = 0.4  # of the first round's rates: enough to learn new images, and too little to undo the old
 

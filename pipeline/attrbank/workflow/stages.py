@@ -22,9 +22,8 @@ from attrbank.settings.values import Flat, to_flat, to_settings, within
 from attrbank.store.cache import Builder
 from attrbank.store.files import warn_if_disk_is_short
 from attrbank.store.keys import draft_manifest, first_weights
-from attrbank.store.manifest import Inputs, Manifest, write_manifest
 from attrbank.store.records import FEATURES
-from attrbank.store.result import Result
+from attrbank.store.result import Inputs, Manifest, Result, write_manifest
 from attrbank.training.checks import check_trainable
 from attrbank.workflow.rounds import first_round, keep_first_round, second_round
 

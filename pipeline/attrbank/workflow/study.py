@@ -21,8 +21,7 @@ from attrbank.heads.head import Head
 from attrbank.heads.refit.fit import Methods, check_choices, check_refit
 from attrbank.resolve.request import Request
 from attrbank.resolve.resolver import choose_upstream, find_cached, latest_bank, parse_request
-from attrbank.settings.conflicts import check_conflicts
-from attrbank.settings.schema import Settings
+from attrbank.settings.schema import Settings, check_conflicts
 from attrbank.settings.values import Flat, find_toml, flatten, read_toml, to_flat, to_settings, within
 from attrbank.store.kinds import sections_of
 from attrbank.store.records import read_metrics

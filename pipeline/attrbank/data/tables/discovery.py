@@ -23,7 +23,7 @@ from attrbank.data.tables.formats.registry import formats_for
 from attrbank.data.tables.sheets import Column, Sheet, plain_name
 from attrbank.data.text import stream_lines
 from attrbank.settings.schema import DataSettings
-from attrbank.store.manifest import MANIFEST
+from attrbank.store.result import MANIFEST
 
 NUMBERED = {str(code): code for code in range(len(SPLITS))}
 WAY_OUT = "To split by seed instead, set data.find_splits=false."

@@ -20,11 +20,10 @@ from attrbank.heads.classifiers import Classifier
 from attrbank.heads.embedding import pooled_of
 from attrbank.heads.fitting import Diverged, FitFunction, TrainingBank, make_head
 from attrbank.heads.head import Head
-from attrbank.heads.refit.losses import BUILT_IN, Loss, behaviour_digest
+from attrbank.heads.refit.solver import BUILT_IN, Loss, behaviour_digest
 from attrbank.heads.refit.task import LinearBatch
 from attrbank.heads.registry import CLASSIFIERS, HEADS
-from attrbank.settings.conflicts import check_refit_conflicts, chooses_on_validation, tunes_on_validation
-from attrbank.settings.schema import RefitSettings
+from attrbank.settings.schema import RefitSettings, check_refit_conflicts, chooses_on_validation, tunes_on_validation
 
 MEMORISED_LOSS_SHARE = 0.5  # of validation's
 TOO_FEW = (

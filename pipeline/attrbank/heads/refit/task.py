@@ -18,8 +18,7 @@ from attrbank.heads.embedding import blocks
 from attrbank.heads.fitting import Diverged, Fit, TrainingBank
 from attrbank.heads.logistic import Standardiser, class_weights
 from attrbank.heads.refit import solver
-from attrbank.heads.refit.losses import Loss
-from attrbank.heads.refit.solver import Objective, Rows, Term, curve_steps, descend
+from attrbank.heads.refit.solver import Loss, Objective, Rows, Term, curve_steps, descend
 from attrbank.settings.schema import RefitSettings
 
 SCORED_AT_ONCE = 256  # rows widened together, few enough to stay in the processor's cache

@@ -13,7 +13,7 @@ import numpy as np
 from attrbank.core.errors import AttrbankError
 from attrbank.core.log import log
 from attrbank.data.paths import PathIndex
-from attrbank.data.tables.box_rows import BoxRows, read_box_rows
+from attrbank.data.tables.boxes import BoxRows, read_box_rows
 from attrbank.data.tables.columns import FRAME_NAMES, canonical_key
 from attrbank.data.tables.sheets import plain_name
 from attrbank.inference.columns import FRAME
