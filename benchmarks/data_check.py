@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import psutil
 
-from attrbank.store.spreadsheet import write_csv
+from attrbank.store.files import write_csv
 from measure import COMMAND
 
 NAMES = np.array([f"attribute_{number:02}" for number in range(26)])

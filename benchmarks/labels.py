@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from attrbank.store.spreadsheet import write_csv
+from attrbank.store.files import write_csv
 from enlarged import enlarge
 from measure import attrbank, timed
 from peta_tables import flipped_labels, read_peta, write_table

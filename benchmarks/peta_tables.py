@@ -7,7 +7,7 @@ import numpy as np
 from attrbank.core.labels import SPLITS
 from attrbank.data.load import load_dataset
 from attrbank.settings.schema import DataSettings
-from attrbank.store.spreadsheet import write_csv
+from attrbank.store.files import write_csv
 
 FLIPPED_SHARE = 0.05
 

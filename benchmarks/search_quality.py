@@ -16,7 +16,7 @@ from attrbank.data.load import load_dataset
 from attrbank.evaluation.metrics import average_precision, metrics
 from attrbank.inference.search import Query
 from attrbank.resolve.request import Request
-from attrbank.store.spreadsheet import write_csv
+from attrbank.store.files import write_csv
 
 LEAST_IMAGES = 3
 export, name, folder = sys.argv[1:]

@@ -18,7 +18,7 @@ import pytest
 
 import attrbank
 from attrbank.bank.sampler import Bank
-from attrbank.inference.model import Model, Predictions
+from attrbank.inference.predict import Model, Predictions
 from attrbank.settings.schema import Settings
 from attrbank.settings.values import assignment, preset_folder, to_flat
 from attrbank_cli.main import main

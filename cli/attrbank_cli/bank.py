@@ -7,8 +7,7 @@ from typing import Any
 import click
 
 import attrbank
-from attrbank.core.errors import AttrbankError, listing
-from attrbank.core.log import readable_size
+from attrbank.core.messages import AttrbankError, listing, readable_size
 from attrbank_cli.options import BANK, DATASET, example, shared, show
 from attrbank_cli.text import cell, child_text, joined, result_line, table
 

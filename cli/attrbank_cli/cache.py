@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import attrbank
-from attrbank.core.log import readable_size
+from attrbank.core.messages import readable_size
 from attrbank.settings.values import assignment, assignments
 from attrbank_cli.options import example, shared, show
 from attrbank_cli.text import cell, metrics_table, table

@@ -13,8 +13,7 @@ from typing import Any
 import click
 
 import attrbank
-from attrbank.core.errors import AttrbankError
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, log
 from attrbank.execution.progress import is_follower, under_torchrun
 from attrbank_cli import bank, cache, labels, stages, use
 from attrbank_cli.options import example, refuse_repeats

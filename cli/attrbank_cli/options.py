@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from attrbank.core.log import log
+from attrbank.core.messages import log
 from attrbank.execution.progress import is_follower
 
 SOME_FAILED = 3  # the exit status where the rest of the work was still done

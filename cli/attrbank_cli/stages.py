@@ -15,17 +15,13 @@ _VALUE = re.compile(r"\[[^\]]*\]|[^,\s][^,]*")  # a bracketed list is one value
 SHOWN_WINDOWS = 8
 
 
-def _given(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
-
-
 @click.command(epilog=example("stage1 --dataset peta --data ~/PETA --config cpu"))
 @click.option("--init", metavar="KEY|DIR|FILE", help="Start from this model, export or weights file (stage1.init).")
 @shared(*DATASET, *WORK)
 def stage1(as_json: bool, init: str | None, **options: Any) -> None:
     """Train the backbone, projection and classifiers."""
     options["settings"] |= {"stage1.init": init} if init else {}
-    show(attrbank.run_stage1(**_given(options)), as_json, lambda result: result_line("Model", result))
+    show(attrbank.run_stage1(**options), as_json, lambda result: result_line("Model", result))
 
 
 @click.command(epilog=example("stage2 --dataset peta --data ~/PETA --config cpu"))
@@ -135,7 +131,7 @@ def study(as_json: bool, **options: Any) -> None:
 
     STUDY is table1, table2, table4, table5, figure4 or a TOML file. The exit status is 3 if some rows failed.
     """
-    result = attrbank.run_study(**_given(options))
+    result = attrbank.run_study(**options)
     show(result, as_json, _study_text)
     if result.get("failed"):
         raise click.exceptions.Exit(SOME_FAILED)

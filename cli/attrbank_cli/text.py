@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from attrbank.core.log import log
+from attrbank.core.messages import log
 
 
 def cell(value: Any) -> str:

@@ -35,8 +35,8 @@ def _evaluation_text(result: Mapping[str, Any]) -> str:
     def span(bounds: list[float] | None) -> str | None:
         return f"{bounds[0]:.2f} to {bounds[1]:.2f}" if bounds else None
 
+    from attrbank.evaluation.comparison import slice_tables
     from attrbank.evaluation.metrics import HEAD_NAMES, repeats_of_test
-    from attrbank.evaluation.slices import slice_tables
 
     shown, repeats = ("mA", "F1", "mAP"), repeats_of_test(result["metrics"]["stage1"])
     lines = metrics_lines(result)

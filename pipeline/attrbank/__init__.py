@@ -36,11 +36,11 @@ if TYPE_CHECKING:  # what editors and type checkers see
     from attrbank.api.stages import run_stage2 as run_stage2
     from attrbank.api.stages import run_study as run_study
     from attrbank.bank.sampler import open_bank as open_bank
-    from attrbank.core.errors import AttrbankError as AttrbankError
+    from attrbank.core.messages import AttrbankError as AttrbankError
     from attrbank.heads.classifiers import Classifier as Classifier
     from attrbank.heads.classifiers import Linear as Linear
     from attrbank.heads.refit.solver import Loss as Loss
-    from attrbank.inference.model import load_model as load_model
+    from attrbank.inference.predict import load_model as load_model
 
 __version__ = VERSION
 
@@ -57,10 +57,10 @@ _PUBLIC = {
     "api.report": ["write_report"],
     "api.stages": ["run_all", "run_stage1", "run_stage2", "run_study"],
     "bank.sampler": ["open_bank"],
-    "core.errors": ["AttrbankError"],
+    "core.messages": ["AttrbankError"],
     "heads.classifiers": ["Classifier", "Linear"],
     "heads.refit.solver": ["Loss"],
-    "inference.model": ["load_model"],
+    "inference.predict": ["load_model"],
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names}
 __all__ = sorted(_HOMES)

@@ -15,8 +15,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import attrbank
+from attrbank.store.cache import lock_path, locked
 from attrbank.store.kinds import KINDS
-from attrbank.store.locks import lock_path, locked
 from attrbank.store.result import Result
 from attrbank.training import fit
 from helpers import (

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import attrbank
-from attrbank.store.spreadsheet import from_text, write_csv
+from attrbank.store.files import from_text, write_csv
 from helpers import cli, dataset_of, draw_images, people_table, read_csv, refusal, run_quick, write_rows
 
 

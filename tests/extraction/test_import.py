@@ -9,8 +9,8 @@ import zarr
 import attrbank
 from attrbank.data.images import resized
 from attrbank.extraction import arrays
+from attrbank.store.files import write_csv
 from attrbank.store.result import Result
-from attrbank.store.spreadsheet import write_csv
 from helpers import cli, cli_json, head_of, reader_of, refusal, separable
 
 

@@ -11,7 +11,7 @@ import attrbank
 from attrbank.bank import format as bank_format
 from attrbank.bank.writer import ArrayWriter
 from attrbank.data.load import load_dataset
-from attrbank.extraction.probed import ProbedSource
+from attrbank.extraction.sources import ProbedSource
 from attrbank.network.network import Network
 from attrbank.resolve.resolver import parse_request
 from attrbank.store.result import Inputs

@@ -16,7 +16,7 @@ from attrbank.execution.workers import batched, threaded_map
 from attrbank.inference import graph
 from attrbank.inference.bundle import Bundle
 from attrbank.inference.graph import write_float32
-from attrbank.inference.model import open_export
+from attrbank.inference.predict import open_export
 from attrbank.inference.scoring import Int8Report
 from attrbank.network.factory import blank_network
 from attrbank.store.result import write_manifest

@@ -10,7 +10,7 @@ from PIL import Image
 import attrbank
 from attrbank import AttrbankError
 from attrbank.evaluation.metrics import metrics, sigmoid
-from attrbank.inference.model import Runner
+from attrbank.inference.predict import Runner
 from helpers import SMALL_NETWORK, cli, cli_json, head_of, read_csv, refusal
 
 

@@ -6,7 +6,7 @@ import torch
 from torch._inductor.exc import TritonMissing
 from torch.nn.functional import grid_sample
 
-from attrbank.core.errors import AttrbankError
+from attrbank.core.messages import AttrbankError
 from attrbank.network import device as devices
 from attrbank.training import augment, fit
 from helpers import TINY, refusal, sets

@@ -9,7 +9,7 @@ import attrbank
 from attrbank import AttrbankError
 from attrbank.extraction import goat as extraction
 from attrbank.extraction.goat import GoatNetwork
-from attrbank.extraction.projection import Projection
+from attrbank.extraction.sources import Projection
 from attrbank.network.batches import flip_and_crop
 from attrbank.network.device import accelerated
 from attrbank.network.factory import blank_network, describe_network, load_network, save_network

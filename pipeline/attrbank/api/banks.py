@@ -21,10 +21,9 @@ from attrbank.api.options import (
 )
 from attrbank.api.outputs import Output, check_output_beside
 from attrbank.bank.matching import plan_addition, read_new_images
-from attrbank.bank.reader import BankReader, distinct_names
-from attrbank.bank.verify import find_damage
-from attrbank.core.errors import AttrbankError, needs_extra
+from attrbank.bank.reader import BankReader, distinct_names, find_damage
 from attrbank.core.labels import SPLIT_LABELS, split_counts
+from attrbank.core.messages import AttrbankError, needs_extra
 from attrbank.data.dataset import Dataset
 from attrbank.data.tables.boxes import MEANINGS
 from attrbank.data.tables.codings import cell_label

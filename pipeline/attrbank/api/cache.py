@@ -12,8 +12,7 @@ from typing import Any, TypedDict
 from msgspec.structs import replace as with_fields
 
 from attrbank.api.options import Metrics, PathLike
-from attrbank.core.errors import AttrbankError, nearest
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, log, nearest
 from attrbank.resolve.request import cache_at
 from attrbank.resolve.resolver import all_folders, all_results, by_key
 from attrbank.settings.schema import Settings

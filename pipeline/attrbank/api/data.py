@@ -6,16 +6,14 @@ import msgspec
 
 from attrbank.api.options import DataOptions, takes_options
 from attrbank.bank.plan import planned_bytes
-from attrbank.core.errors import AttrbankError
-from attrbank.core.log import log
-from attrbank.data.check import Findings, examine
+from attrbank.core.messages import AttrbankError, log
+from attrbank.data.check import Findings, check_patches, examine
 from attrbank.data.dataset import Dataset
 from attrbank.data.load import load_dataset
 from attrbank.data.windows import window_boxes
 from attrbank.resolve.resolver import parse_request
 from attrbank.settings.schema import ModelSettings, Settings, Stage1Settings, check_conflicts
 from attrbank.store.keys import first_weights
-from attrbank.training.checks import check_patches
 
 # timm's answers for the presets' backbones, which spare seconds of importing torch. A test holds them to timm.
 KNOWN_WIDTHS = {

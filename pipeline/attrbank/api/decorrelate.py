@@ -8,15 +8,14 @@ from msgspec.structs import replace as with_fields
 
 from attrbank.api.options import FitOptions, HeadAnswer, head_answer, takes_options
 from attrbank.bank.reader import BankReader
-from attrbank.core.errors import AttrbankError
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, log
 from attrbank.heads.decorrelation.fit import choose_groups, feature_kind, fit_decorrelated, groups_digest
 from attrbank.report.tracking import track
 from attrbank.resolve.resolver import choose_upstream, parse_request
 from attrbank.settings.schema import DecorrelateSettings
+from attrbank.store.files import write_csv
 from attrbank.store.keys import head_draft
 from attrbank.store.result import Inputs
-from attrbank.store.spreadsheet import write_csv
 
 LOCALISATION = "localisation.csv"
 

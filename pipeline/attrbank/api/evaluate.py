@@ -8,23 +8,21 @@ import msgspec
 import numpy as np
 
 from attrbank.api.options import BankOptions, Metrics, PathLike, takes_options
-from attrbank.core.errors import AttrbankError
+from attrbank.core.messages import AttrbankError
 from attrbank.data.dataset import Dataset
 from attrbank.data.load import load_dataset
-from attrbank.evaluation.comparison import Contender, compare, on_common_images
+from attrbank.evaluation.comparison import Contender, compare, on_common_images, sliced
 from attrbank.evaluation.operating import OperatingPoint, parse_point
-from attrbank.evaluation.slices import sliced
 from attrbank.heads.head import Head, point_of, read_meta
 from attrbank.inference.bundle import META, Bundle, ExportMeta
-from attrbank.inference.model import Runner
+from attrbank.inference.predict import Runner
 from attrbank.inference.scoring import UNFILTERED, picked_splits, rows_to_score, run_on_images
 from attrbank.resolve.data_match import DataMatcher
 from attrbank.resolve.request import Request
 from attrbank.resolve.resolver import Choice, Resolved, bank_behind, by_key, choose_head, named_model, parse_request
 from attrbank.store.known_images import KnownImages
 from attrbank.store.result import Result
-from attrbank.workflow.images import bundle_of, known_images
-from attrbank.workflow.slicing import dataset_columns, head_columns, values_by
+from attrbank.workflow.images import bundle_of, dataset_columns, head_columns, known_images, values_by
 
 MAX_RESAMPLES = 100_000
 

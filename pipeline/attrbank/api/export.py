@@ -12,8 +12,7 @@ from PIL import Image
 
 from attrbank.api.options import BankOptions, PathLike, takes_options
 from attrbank.api.outputs import check_output_beside
-from attrbank.core.errors import AttrbankError
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, log
 from attrbank.data.images import UnreadableImage
 from attrbank.evaluation.operating import no_better_than_chance, parse_point
 from attrbank.evaluation.scores import Scores
@@ -24,8 +23,7 @@ from attrbank.inference.scoring import OwnImages
 from attrbank.report.pictures import Pictures
 from attrbank.resolve.resolver import Resolved, bank_behind, by_key, choose_head, parse_request
 from attrbank.store.result import MANIFEST, Damaged, Inputs, Manifest, Result, result_key
-from attrbank.workflow.images import bundle_of, known_images, load_pictures
-from attrbank.workflow.slicing import head_columns, usual_slices
+from attrbank.workflow.images import bundle_of, head_columns, known_images, load_pictures, usual_slices
 
 WAY_OUT = "Name another folder, or add --overwrite."
 

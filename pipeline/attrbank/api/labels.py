@@ -30,9 +30,8 @@ from attrbank.bank.tables import (
     read_known_attributes,
     read_new_attributes,
 )
-from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import SPLIT_LABELS, SPLITS, UNKNOWN
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, log
 from attrbank.curation.audit import audit_bank
 from attrbank.curation.suggest import suggest_images
 from attrbank.data.dataset import Dataset

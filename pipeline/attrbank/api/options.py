@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, NotRequired, ParamSpec, TypedDict, TypeVar, cast, get_args, get_type_hints
 
-from attrbank.core.errors import nearest
+from attrbank.core.messages import nearest
 from attrbank.resolve.request import PathLike
 from attrbank.resolve.resolver import Resolved
 from attrbank.store.records import read_metrics

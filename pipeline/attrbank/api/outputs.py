@@ -10,11 +10,10 @@ from typing import Any
 import msgspec
 
 from attrbank.api.options import PathLike
-from attrbank.core.errors import AttrbankError
+from attrbank.core.messages import AttrbankError
 from attrbank.resolve.request import Request
-from attrbank.store.files import file_digest, replacing, write_json
+from attrbank.store.files import file_digest, replacing, write_csv, write_json
 from attrbank.store.result import MANIFEST, PATH_SETTINGS, Result
-from attrbank.store.spreadsheet import write_csv
 
 
 class Receipt(msgspec.Struct, frozen=True):

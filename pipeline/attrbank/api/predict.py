@@ -8,13 +8,11 @@ from typing import Any, NotRequired, TypedDict
 
 from attrbank.api.options import PathLike
 from attrbank.api.outputs import Output, check_output, receipt_of
-from attrbank.core.errors import AttrbankError, nearest
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, log, nearest
 from attrbank.inference.bundle import Bundle
 from attrbank.inference.columns import csv_cells
 from attrbank.inference.engines.choose import Needs
-from attrbank.inference.model import BATCH_SIZE, Runner, open_export, run_settings
-from attrbank.inference.predict import Stream
+from attrbank.inference.predict import BATCH_SIZE, Runner, Stream, open_export, run_settings
 from attrbank.inference.records import Layout, Pool, Record
 from attrbank.inference.search import rank_file
 from attrbank.inference.sources.files import Frame

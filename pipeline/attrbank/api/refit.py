@@ -10,8 +10,8 @@ import msgspec
 from attrbank.api.options import HeadAnswer, Options, PathLike, StageAnswer, head_answer, stage_answer, takes_options
 from attrbank.api.outputs import Output, check_output_beside
 from attrbank.bank.reader import BankReader
-from attrbank.core.errors import AttrbankError
-from attrbank.heads.fitting import FitFunction
+from attrbank.core.messages import AttrbankError
+from attrbank.heads.head import FitFunction
 from attrbank.heads.refit.fit import Methods, warn_if_memorised
 from attrbank.heads.refit.solver import Loss
 from attrbank.resolve.request import Request

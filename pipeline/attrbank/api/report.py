@@ -5,7 +5,7 @@ from typing import TypedDict, Unpack
 
 from attrbank.api.options import BankOptions, PathLike, takes_options
 from attrbank.api.outputs import Output, check_output_beside
-from attrbank.core.errors import AttrbankError
+from attrbank.core.messages import AttrbankError
 from attrbank.heads.head import Head, point_of, read_meta
 from attrbank.report.page import render_report
 from attrbank.resolve.data_match import DataMatcher
@@ -13,8 +13,7 @@ from attrbank.resolve.request import Request
 from attrbank.resolve.resolver import Resolved, all_results, bank_behind, by_digest, by_key, choose_head, parse_request
 from attrbank.store.records import SUMMARY, Sweep
 from attrbank.store.result import Result
-from attrbank.workflow.images import load_pictures
-from attrbank.workflow.slicing import head_columns, headline_slices, usual_slices
+from attrbank.workflow.images import head_columns, headline_slices, load_pictures, usual_slices
 
 DRAWN_HEADS = 32
 

@@ -7,19 +7,14 @@ from typing import Annotated, Any, Unpack
 from attrbank.api.options import HeadAnswer, Options, PathLike, RunOptions, StageAnswer, stage_answer, takes_options
 from attrbank.api.outputs import Output, check_output, check_output_beside
 from attrbank.api.refit import Heads, Losses, refit_answer
-from attrbank.core.errors import AttrbankError
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, log
 from attrbank.data.load import load_dataset
 from attrbank.execution.progress import under_torchrun
 from attrbank.heads.refit.fit import Methods, check_choices
 from attrbank.heads.refit.solver import BUILT_IN
 from attrbank.report.study_tables import table_files, write_tables
 from attrbank.resolve import refusals
-from attrbank.resolve.resolver import (
-    choose_upstream,
-    latest_bank,
-    parse_request,
-)
+from attrbank.resolve.resolver import choose_upstream, latest_bank, parse_request
 from attrbank.settings.schema import check_conflicts
 from attrbank.settings.values import to_flat, to_settings
 from attrbank.workflow.stages import obtain_bank, obtain_distributed, obtain_model

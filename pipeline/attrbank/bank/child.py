@@ -6,14 +6,7 @@ import msgspec
 import numpy as np
 
 from attrbank.bank.builder import Rows
-from attrbank.bank.format import (
-    ADDED_STEP,
-    META_KEY,
-    PLAIN_STEP,
-    SPARE,
-    BankMeta,
-    SideRows,
-)
+from attrbank.bank.format import ADDED_STEP, META_KEY, PLAIN_STEP, SPARE, BankMeta, SideRows
 from attrbank.bank.plan import label_statistics
 from attrbank.bank.reader import BankReader
 from attrbank.bank.writer import ArrayWriter

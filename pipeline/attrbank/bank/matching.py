@@ -9,9 +9,8 @@ import numpy as np
 
 from attrbank.bank.reader import BankReader
 from attrbank.bank.tables import NOT_GIVEN, corrected, read_known_attributes
-from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.labels import EXCLUDED, SPLITS, TEST, TRAIN, UNKNOWN, numbered_identities
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, listing, log
 from attrbank.data.copies import copy_groups, first_places, linked, numbered, with_hashes
 from attrbank.data.dataset import Dataset, digest_images
 from attrbank.data.paths import PathIndex, images_under, relative

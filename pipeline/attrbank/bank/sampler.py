@@ -10,8 +10,8 @@ import numpy as np
 
 from attrbank.bank.plan import at_most
 from attrbank.bank.reader import BankReader
-from attrbank.core.errors import AttrbankError, nearest
 from attrbank.core.labels import SIDES
+from attrbank.core.messages import AttrbankError, nearest
 from attrbank.settings.schema import RefitSettings, check_refit_conflicts
 from attrbank.settings.values import flatten, to_settings
 from attrbank.store.result import Result

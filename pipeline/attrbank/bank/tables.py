@@ -14,9 +14,8 @@ from msgspec.structs import replace as replace_settings
 
 from attrbank.bank.format import BankMeta
 from attrbank.bank.reader import BankReader, distinct_names
-from attrbank.core.errors import AttrbankError, listing, nearest
 from attrbank.core.labels import UNKNOWN
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, listing, log, nearest
 from attrbank.data.dataset import Dataset, people_digests, row_digests
 from attrbank.data.load import shaped
 from attrbank.data.paths import PathIndex, locate_images, path_steps, without_extension

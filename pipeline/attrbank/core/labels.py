@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from attrbank.core.errors import SHOWN_PROBLEMS, AttrbankError, listing, nearest
+from attrbank.core.messages import SHOWN_PROBLEMS, AttrbankError, listing, nearest
 
 UNKNOWN = -1
 SIDES = ("negative", "positive")  # indexed by label

@@ -1,4 +1,4 @@
-"""What a data set holds, and what is wrong with it, before any training."""
+"""What a data set holds and what is wrong with it, found before any training and without torch."""
 
 import os
 from collections import defaultdict
@@ -7,11 +7,25 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from attrbank.core.labels import SPLITS, TEST, VAL, has_label, label_counts, positive_rates, split_counts
+from attrbank.core.labels import (
+    SPLITS,
+    TEST,
+    TRAIN,
+    VAL,
+    has_label,
+    is_single_class,
+    label_counts,
+    positive_rates,
+    split_counts,
+)
+from attrbank.core.messages import AttrbankError, log
 from attrbank.data.copies import numbered
 from attrbank.data.dataset import ColumnRole, Dataset
 from attrbank.data.paths import DEPTH, search_root
+from attrbank.data.windows import window_boxes
 from attrbank.execution.workers import usable_cores
+from attrbank.settings.schema import Settings
+from attrbank.store.known_images import KnownImages
 
 FEW_TO_LEARN, FEW_TO_SCORE = 10, 5
 EXAMPLES = 100
@@ -104,3 +118,31 @@ def _image_findings(dataset: Dataset) -> dict[str, ImageList]:
     for name, sets in (("duplicates", duplicates), ("duplicates_across_splits", leaking)):
         findings[name] = [[present.images[row] for row in rows[:EXAMPLES]] for rows in sets]
     return {name: ImageList(len(found), found[:EXAMPLES]) for name, found in findings.items()}
+
+
+def check_trainable(dataset: Dataset, known: KnownImages, settings: Settings) -> None:
+    """Refuse a data set that stage 1 cannot train on, and log what will distort its metrics."""
+    train = dataset.indices("train")
+    if len(train) < 2:
+        raise AttrbankError(f"The train split has {len(train)} images, and stage 1 needs at least 2.")
+    if settings.stage2.windows != "none":
+        window_boxes(settings.stage2, dataset)  # refuses windows that the data cannot give
+    if lacking := [dataset.attributes[index] for index in np.flatnonzero(is_single_class(dataset.labels[train]))]:
+        log.warning(f"These attributes have no positive or no negative in train: {', '.join(lacking)}.")
+    if copies := int(known.holds(known.digests[np.isin(known.split, (VAL, TEST))], TRAIN).sum()):
+        log.info(
+            f"{copies:,} validation and test images are copies of training images. The published protocol scores "
+            "them, and data.protocol=strict would not."
+        )
+    if dataset.identities is not None and (unknown := int((dataset.identities[known.split == TEST] < 0).sum())):
+        log.info(f"{unknown:,} test images show no known person, so they count as neither seen nor unseen.")
+
+
+def check_patches(backbone: str, patch: tuple[int, int], height: int, width: int, settings: str) -> None:
+    """Refuse an input size whose last rows or columns would fill no patch, and so never be seen."""
+    if height % patch[0] or width % patch[1]:
+        fitting = [max(round(side / step), 1) * step for side, step in zip((height, width), patch, strict=True)]
+        raise AttrbankError(
+            f"{backbone} cannot take images of {height} × {width}: it cuts them into patches of {patch[0]} × "
+            f"{patch[1]}, and would drop their edge. Change {settings} to {fitting[0]} and {fitting[1]}."
+        )

@@ -11,8 +11,8 @@ from typing import TypeVar
 import numpy as np
 from PIL import Image
 
-from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.labels import SPLITS, TRAIN, VAL, restricted
+from attrbank.core.messages import AttrbankError, listing
 from attrbank.data.images import UnreadableImage, cropped, open_rgb
 from attrbank.execution.progress import Progress
 from attrbank.execution.workers import threaded_map, usable_cores

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace as replace_settings
 
-from attrbank.core.errors import AttrbankError, nearest
 from attrbank.core.labels import check_groups, check_names, label_counts, numbered_identities
+from attrbank.core.messages import AttrbankError, nearest
 from attrbank.data.copies import copy_groups, with_hashes
 from attrbank.data.dataset import Dataset, row_digests
 from attrbank.data.paths import MissingData, find_file

@@ -10,8 +10,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from attrbank.core.errors import AttrbankError, listing
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, listing, log
 from attrbank.data.images import is_image_name, is_unread_image_name
 from attrbank.data.splits import split_in_name
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from attrbank.core.errors import AttrbankError, listing
+from attrbank.core.messages import AttrbankError, listing
 from attrbank.data.dataset import Dataset
 from attrbank.data.images import UnreadableImage, resized
 from attrbank.settings.schema import Settings

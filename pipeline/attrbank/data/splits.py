@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.labels import EXCLUDED, TEST, TRAIN, UNUSED, VAL, check_names, has_label, numbered_identities
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, listing, log
 from attrbank.data.copies import linked, numbered
 from attrbank.data.dataset import Dataset
 from attrbank.settings.schema import DataSettings

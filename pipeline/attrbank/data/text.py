@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator
 from pathlib import Path
 
-from attrbank.core.errors import AttrbankError
+from attrbank.core.messages import AttrbankError
 
 MAX_ROWS = 10_000_000
 MAX_ATTRIBUTES = 4096

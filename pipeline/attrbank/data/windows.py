@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from attrbank.core.errors import AttrbankError, needs_extra
+from attrbank.core.messages import AttrbankError, needs_extra
 from attrbank.data.dataset import Dataset
 from attrbank.settings.schema import Stage2Settings
 

@@ -6,9 +6,8 @@ from itertools import product
 import msgspec
 import numpy as np
 
-from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import LEAST_LABELS, VAL, label_counts
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, log
 from attrbank.evaluation.metrics import (
     attribute_metrics,
     decide,

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import TEST, VAL, has_enough_labels, has_label, is_single_class, label_counts
+from attrbank.core.messages import AttrbankError
 from attrbank.evaluation.metrics import Figures, attribute_metrics, decide, log_odds, mean_accuracy_and_f1, summary
 
 PER_ATTRIBUTE = ("logits", "stage1", "labels", "rates", "exclusive")

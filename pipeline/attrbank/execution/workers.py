@@ -21,8 +21,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from attrbank.core.errors import AttrbankError, needs_extra
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, log, needs_extra
 from attrbank.core.text import redacted
 from attrbank.execution.progress import Progress
 

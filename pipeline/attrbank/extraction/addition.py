@@ -11,14 +11,14 @@ from threadpoolctl import threadpool_limits
 from attrbank.bank.child import ChildBank, append_rows
 from attrbank.bank.format import FLOAT16_MAX, SideRows
 from attrbank.bank.reader import BankReader
-from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import TRAIN
+from attrbank.core.messages import AttrbankError
 from attrbank.data.dataset import Dataset
 from attrbank.data.images import UnreadableImage, resized
 from attrbank.data.windows import CHANNELS, window_histograms
 from attrbank.execution.progress import Progress
 from attrbank.execution.workers import batched, usable_cores
-from attrbank.extraction.projection import Projection
+from attrbank.extraction.sources import Projection
 from attrbank.network.batches import prefetched
 from attrbank.network.device import BATCH_SIZE, accelerated, choose_device, log_device, pooled_features
 from attrbank.network.factory import load_network

@@ -9,9 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import SPLITS, TEST, TRAIN, VAL
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, log
 from attrbank.data.splits import flagged_splits, parse_splits
 from attrbank.data.tables.codings import cell_label
 from attrbank.data.tables.columns import ROLE_NAMES

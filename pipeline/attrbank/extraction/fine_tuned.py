@@ -10,12 +10,12 @@ from attrbank.bank.format import Quantiser, WindowMeta
 from attrbank.bank.plan import at_most, loss_centroids, plan_views, planned_bytes
 from attrbank.bank.writer import ArrayWriter
 from attrbank.core.labels import TRAIN
-from attrbank.core.log import log
+from attrbank.core.messages import log
 from attrbank.data.dataset import Dataset
 from attrbank.data.windows import CHANNELS, fit_codebooks, window_boxes, window_histograms
 from attrbank.execution.workers import Workers, batched
 from attrbank.extraction.goat import Extraction, release_network
-from attrbank.extraction.projection import Projection
+from attrbank.extraction.sources import Projection
 from attrbank.extraction.staging import Arrays, Staging
 from attrbank.settings.schema import Stage2Settings
 from attrbank.store.files import folder_size, warn_if_disk_is_short

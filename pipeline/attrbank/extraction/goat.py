@@ -13,12 +13,10 @@ from torch import Tensor
 
 from attrbank.bank.format import FLOAT16_MAX, LEVELS, Quantiser
 from attrbank.bank.plan import TRAJECTORY
-from attrbank.core.errors import AttrbankError
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, log
 from attrbank.execution import workers as pools
 from attrbank.execution.workers import batched, usable_cores
 from attrbank.extraction.staging import Arrays
-from attrbank.network.backbone import freeze_layers
 from attrbank.network.batches import flip_and_crop, prefetched, upload
 from attrbank.network.device import (
     accelerated,
@@ -32,7 +30,7 @@ from attrbank.network.device import (
     settled,
 )
 from attrbank.network.factory import load_network
-from attrbank.network.network import Network, goat_loss, pooled_windows
+from attrbank.network.network import Network, freeze_layers, goat_loss, pooled_windows
 from attrbank.settings.schema import RunSettings, Settings
 from attrbank.store.result import Result
 

@@ -7,9 +7,8 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 from attrbank.bank.format import FLOAT16_MAX, Quantiser
-from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.labels import TRAIN, check_names
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, listing, log
 from attrbank.data.copies import linked, name_digest, numbered, without_look_alikes
 from attrbank.data.dataset import Dataset
 from attrbank.data.images import is_image_name
@@ -22,7 +21,7 @@ from attrbank.data.tables.codings import CODINGS, numeric_labels
 from attrbank.data.tables.sheets import TABLE_SUFFIXES
 from attrbank.data.text import check_size
 from attrbank.extraction.arrays import Given, open_array, pieces
-from attrbank.extraction.probed import ProbedSource
+from attrbank.extraction.sources import ProbedSource
 from attrbank.settings.schema import DataSettings
 from attrbank.store.files import json_digest
 from attrbank.store.result import Inputs

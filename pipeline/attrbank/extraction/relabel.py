@@ -12,9 +12,9 @@ from attrbank.bank.format import PLAIN_STEP, SideRows
 from attrbank.bank.plan import plain_images
 from attrbank.bank.reader import BankReader
 from attrbank.core.labels import TRAIN
-from attrbank.core.log import log
+from attrbank.core.messages import log
 from attrbank.execution.workers import usable_cores
-from attrbank.extraction.probed import probe_arrays
+from attrbank.extraction.sources import probe_arrays
 from attrbank.settings.schema import Stage2Settings
 from attrbank.settings.values import to_settings
 from attrbank.store.known_images import KnownImages

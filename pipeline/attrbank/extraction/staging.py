@@ -9,8 +9,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from attrbank.core.errors import AttrbankError
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, log
 from attrbank.execution.workers import Workers
 from attrbank.store.files import replacing, writing_npy
 

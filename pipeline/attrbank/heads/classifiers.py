@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any, ClassVar, Literal
 
-from attrbank.core.errors import AttrbankError
+from attrbank.core.messages import AttrbankError
 
 FeatureKind = Literal["attribute", "pooled", "window", "external"]
 Array = Any  # NumPy's, or torch's within a graph

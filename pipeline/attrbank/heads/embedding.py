@@ -9,8 +9,8 @@ import numpy as np
 from attrbank.bank.format import StoredArray
 from attrbank.bank.plan import at_most
 from attrbank.bank.reader import BankReader
-from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import TRAIN
+from attrbank.core.messages import AttrbankError
 from attrbank.heads.classifiers import Array
 from attrbank.heads.logistic import SAMPLE, whitening
 

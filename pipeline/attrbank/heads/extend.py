@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from attrbank.bank.reader import BankReader
-from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import (
     LEAST_LABELS,
     SPLITS,
@@ -18,11 +17,11 @@ from attrbank.core.labels import (
     label_counts,
     positive_rates,
 )
+from attrbank.core.messages import AttrbankError
 from attrbank.evaluation.metrics import attribute_metrics, exclusive_numbers
 from attrbank.heads.classifiers import Linear
 from attrbank.heads.embedding import TINY, Embedding, pooled_of
-from attrbank.heads.fitting import Fit, TrainingBank, make_head
-from attrbank.heads.head import Head, stage1_scores
+from attrbank.heads.head import Fit, Head, TrainingBank, make_head, stage1_scores
 from attrbank.heads.logistic import LogisticLoss, Projection, Standardiser, fit_ridge, linear
 from attrbank.heads.registry import HEADS
 from attrbank.settings.schema import RefitSettings

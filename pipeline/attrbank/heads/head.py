@@ -1,9 +1,10 @@
-"""A head on disk: its classifier, its scores on the held-out images beside stage 1's, and its metrics."""
+"""A head: how any fitted classifier gets its scores, baseline and warnings, and how it is stored."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeVar
 
 import msgspec
 import numpy as np
@@ -13,19 +14,24 @@ from safetensors.numpy import load, save
 
 from attrbank.bank.format import WindowMeta
 from attrbank.bank.reader import BankReader
-from attrbank.core.labels import restricted
+from attrbank.bank.sampler import Bank
+from attrbank.core.labels import SPLITS, TEST, VAL, restricted
+from attrbank.core.messages import AttrbankError
 from attrbank.evaluation.metrics import exclusive_numbers
 from attrbank.evaluation.operating import OperatingPoint, fit_operating_point, parse_point
 from attrbank.evaluation.scores import Scored, Scores, attribute_rows, score, score_baselines
-from attrbank.heads.classifiers import CUSTOM, Classifier, FeatureKind, restore_classifier
-from attrbank.store.files import write_json
+from attrbank.heads.classifiers import CUSTOM, Classifier, FeatureKind, restore_classifier, stored_kind
+from attrbank.heads.embedding import blocks, pooled_of
+from attrbank.settings.schema import RefitSettings
+from attrbank.store.files import write_json, write_records
 from attrbank.store.known_images import KnownImages
 from attrbank.store.records import METRICS_FILE, HeadMetrics
 from attrbank.store.result import Result
-from attrbank.store.spreadsheet import write_records
 
 META, TABLE = "head.json", "attributes.csv"
 WEIGHTS, SCORES = "head.safetensors", "scores.safetensors"
+
+T = TypeVar("T")
 
 
 class FitNotes(msgspec.Struct, frozen=True, kw_only=True):
@@ -141,3 +147,124 @@ def point_of(heads: list[Head], scores: Scores, asked: str, calibrate: bool) -> 
     return with_fields(
         point, asked=" and ".join(own), too_few=list(dict.fromkeys(point.too_few + too_few)), unreachable=unreachable
     )
+
+
+class Diverged(AttrbankError):
+    """A fit's loss grew, or its logits are not finite."""
+
+
+class Fit(FitNotes, frozen=True, kw_only=True):
+    """What a fit returns in place of a bare classifier, if it has notes and has scored the held-out images itself."""
+
+    classifier: Classifier
+    logits: np.ndarray  # (held-out images, attributes)
+
+
+@dataclass(frozen=True)
+class TrainingBank:
+    """A bank as a head's fit sees it: narrowed to the head's attributes."""
+
+    reader: BankReader
+    attributes: list[str]
+    groups: dict[str, list[str]]
+    exclusive: list[str]
+    labels: np.ndarray  # (images, attributes)
+    baseline: Scores  # of the held-out images, by the classifier trained at natural rates
+    remarks: list[str]
+    train_linear: Callable[[], Fit] | None = None
+    chosen: dict[str, Any] = field(default_factory=dict)  # see `choose`
+    shared: dict[Any, Any] = field(default_factory=dict)  # what the fits of one command compute only once
+
+    @classmethod
+    def of(cls, reader: BankReader, columns: list[int]) -> "TrainingBank":
+        """Narrow a bank to some of its own attributes."""
+        names = [reader.meta.attributes[column] for column in columns]
+        groups, exclusive = restricted(reader.meta.groups, reader.meta.exclusive, names)
+        baseline = stage1_scores(reader, columns)
+        return cls(reader, names, groups, exclusive, reader.labels[:, columns], baseline, _relabel_remarks(reader))
+
+    @property
+    def rows(self) -> Bank:
+        """Each attribute's own training rows and balanced batches, as `open_bank` returns them."""
+        return Bank(self.reader)
+
+    def pooled(self, split: Literal["train", "val"] = "train") -> tuple[np.ndarray, np.ndarray]:
+        """Return a split's pooled features (images, D) and labels (images, attributes), -1 where unknown."""
+        if split not in ("train", "val"):
+            raise AttrbankError(f'A head is fitted on "train" and "val" alone, not on {split!r}.')
+        images = np.flatnonzero(self.reader.split == SPLITS.index(split))
+        return pooled_of(self.reader, "This head").take(images).astype(np.float32), self.labels[images]
+
+    def linear(self) -> Fit:
+        """Return the linear head of this fit's settings. A sweep's are trained together when the first is needed."""
+        assert self.train_linear, "only a fit function is given one"
+        return self.train_linear()
+
+    def choose(self, name: str, on_validation: Callable[[], T]) -> T:
+        """Return what `on_validation` chooses, or the value that this choice has been fixed at."""
+        if name not in self.chosen:
+            self.chosen[name] = on_validation()
+        return self.chosen[name]
+
+
+FitFunction = Callable[[TrainingBank, RefitSettings], Classifier | Fit]
+
+
+def make_head(name: str, bank: TrainingBank, fitted: Classifier | Fit) -> Head:
+    """Wrap any fitted classifier with its held-out scores, its baseline's, its warnings and its metadata."""
+    fit = fitted if isinstance(fitted, Fit) else Fit(classifier=fitted, logits=_held_out_logits(bank, fitted))
+    try:
+        tensors = {key: np.ascontiguousarray(tensor, np.float32) for key, tensor in fit.classifier.tensors.items()}
+    except (TypeError, ValueError) as error:
+        raise AttrbankError(f"A classifier's tensors must be arrays of numbers: {error}.") from error
+    notes = {key: getattr(fit, key) for key in FitNotes.__struct_fields__}
+    notes["remarks"] = bank.remarks + fit.remarks
+    meta = HeadMeta(
+        name=name,
+        kind=stored_kind(fit.classifier),
+        feature="external" if bank.reader.meta.feature == "external" else fit.classifier.feature,
+        backbone=bank.reader.meta.backbone,
+        attributes=bank.attributes,
+        groups=bank.groups,
+        exclusive=bank.exclusive,
+        **notes,
+    )
+    return Head(meta, tensors, bank.baseline.with_logits(fit.logits))
+
+
+def _held_out_logits(bank: TrainingBank, classifier: Classifier) -> np.ndarray:
+    if not isinstance(classifier, Classifier):
+        raise AttrbankError(f"A head's fit returned a {type(classifier).__name__}, expected an attrbank.Classifier.")
+    logits = np.empty(bank.baseline.labels.shape, np.float32)
+    for part in blocks(len(logits), 512):
+        found = classifier.logits({kind: _held_out_features(bank, kind, part) for kind in classifier.reads}, np)
+        if np.shape(found) != logits[part].shape:
+            raise AttrbankError(f"A head's logits have shape {np.shape(found)}, expected {logits[part].shape}.")
+        logits[part] = found
+    if not np.isfinite(logits).all():
+        raise Diverged
+    return logits
+
+
+def _held_out_features(bank: TrainingBank, kind: FeatureKind, part: slice) -> np.ndarray:
+    reader, images = bank.reader, bank.reader.held_out[part]
+    if kind == "pooled":
+        return pooled_of(reader, "This head").take(images).astype(np.float32)
+    if kind not in ("attribute", reader.meta.feature):
+        raise AttrbankError(f'A head reads {kind!r} features, expected "pooled" or "attribute".')
+    if reader.meta.shared_features:
+        return reader.common_features().take(images).astype(np.float32)[:, None].repeat(len(bank.attributes), axis=1)
+    rows, columns = part.start + np.arange(len(images)), map(reader.index, bank.attributes)
+    return np.stack([reader.quantiser(k).decode(reader.held_out_codes(k).take(rows)) for k in columns], axis=1)
+
+
+def _relabel_remarks(bank: BankReader) -> list[str]:
+    if bank.changes is None:
+        return []
+    counts = np.bincount(bank.split[bank.changes[:, 0]], minlength=len(SPLITS))
+    if not (counts[VAL] or counts[TEST]):
+        return []
+    return [
+        f"`relabel` changed {counts[VAL]:,} validation and {counts[TEST]:,} test labels. If a model's advice led to "
+        "that, these metrics flatter models like it, and do not compare with those on the first labels."
+    ]

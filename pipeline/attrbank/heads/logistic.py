@@ -9,9 +9,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from attrbank.bank.plan import at_most
-from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import TRAIN, label_counts
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, log
 from attrbank.evaluation.metrics import sigmoid
 from attrbank.settings.schema import Reweighting
 

@@ -19,7 +19,7 @@ from attrbank.evaluation.metrics import log_odds, sigmoid
 from attrbank.evaluation.scores import Scores
 from attrbank.heads.classifiers import Array, Classifier, FeatureKind, Linear
 from attrbank.heads.embedding import FAR, TINY, Embedding, blocks, embedded
-from attrbank.heads.fitting import Fit, TrainingBank
+from attrbank.heads.head import Fit, TrainingBank
 from attrbank.settings.schema import RefitSettings
 
 TEMPERATURE = 0.08  # a sharper vote gains more on people who are in train, and loses on those who are not

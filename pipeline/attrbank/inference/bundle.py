@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load
 
 from attrbank.bank.format import WindowMeta
-from attrbank.core.errors import AttrbankError
+from attrbank.core.messages import AttrbankError
 from attrbank.data.images import resized
 from attrbank.evaluation.metrics import exclusive_numbers
 from attrbank.evaluation.operating import OperatingPoint

@@ -9,14 +9,14 @@ import numpy as np
 from msgspec.structs import replace as with_fields
 from safetensors.numpy import save
 
-from attrbank.core.errors import needs_extra
 from attrbank.core.labels import has_label, label_counts
+from attrbank.core.messages import needs_extra
 from attrbank.core.text import markdown_table, markdown_text
 from attrbank.core.version import VERSION
+from attrbank.evaluation.comparison import Slices, slice_tables
 from attrbank.evaluation.metrics import HEAD_NAMES, METRICS
 from attrbank.evaluation.operating import no_better_than_chance
 from attrbank.evaluation.scores import Scores, score, score_baselines
-from attrbank.evaluation.slices import Slices, slice_tables
 from attrbank.inference.bundle import CARD, HEADS, META, ONNX, Bundle
 from attrbank.inference.scoring import Int8Report, OwnImages
 from attrbank.store.files import replace_folder, write_json

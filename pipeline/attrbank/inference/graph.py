@@ -23,13 +23,13 @@ from onnx.numpy_helper import from_array, to_array
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 from torch import Tensor, nn
 
-from attrbank.core.errors import AttrbankError
+from attrbank.core.messages import AttrbankError
 from attrbank.execution.progress import Progress
 from attrbank.execution.workers import batched
 from attrbank.inference.bundle import ONNX_DATA, Bundle
 from attrbank.inference.engines.onnx_engine import BASELINE, OnnxEngine
 from attrbank.inference.engines.torch_engine import Predictor
-from attrbank.inference.model import Runner
+from attrbank.inference.predict import Runner
 from attrbank.inference.scoring import Int8Report, OwnImages
 from attrbank.network.network import Network
 

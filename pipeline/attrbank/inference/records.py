@@ -12,20 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from attrbank.core.errors import AttrbankError, nearest
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, log, nearest
 from attrbank.data.tables.codings import as_number
 from attrbank.data.tables.columns import canonical_key
 from attrbank.data.tables.sheets import plain_name
 from attrbank.execution.workers import batched
 from attrbank.inference import columns
 from attrbank.inference.columns import FRAME, IMAGE
-from attrbank.inference.model import Runner
-from attrbank.inference.predict import Batch, Origin, Stream
+from attrbank.inference.predict import Batch, Origin, Runner, Stream
 from attrbank.inference.sources.clips import id_of, with_videos
 from attrbank.inference.sources.files import Crop, Frame, Inputs, Unread
-from attrbank.store.files import replacing
-from attrbank.store.spreadsheet import from_text, write_csv
+from attrbank.store.files import from_text, replacing, write_csv
 
 TOTALS_AT_ONCE = 4096
 TRACK_NAMES = ("track", "trackid", "trackerid", "tracklet", "trackletid", "trackno", "tracknum", "tracknumber")

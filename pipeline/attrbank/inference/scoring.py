@@ -7,9 +7,8 @@ from functools import partial
 import numpy as np
 from PIL import Image
 
-from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import SPLITS, TEST, TRAIN, UNKNOWN, VAL, has_label, seen_identities, unseen_identities
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, log
 from attrbank.data.dataset import Dataset
 from attrbank.data.images import UnreadableImage
 from attrbank.evaluation.comparison import Contender
@@ -17,7 +16,7 @@ from attrbank.evaluation.metrics import Figures
 from attrbank.evaluation.scores import Scores, score
 from attrbank.execution.progress import Progress
 from attrbank.execution.workers import batched, threaded_map
-from attrbank.inference.model import BATCH_SIZE, Runner
+from attrbank.inference.predict import BATCH_SIZE, Runner
 from attrbank.store.known_images import KnownImages
 
 UNFILTERED = ("train", "all")  # the splits from which training images are not left out

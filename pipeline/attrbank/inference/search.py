@@ -15,14 +15,14 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from attrbank.core.errors import AttrbankError, nearest
+from attrbank.core.messages import AttrbankError, nearest
 from attrbank.data.tables.codings import as_number
 from attrbank.data.tables.sheets import HEADER_WITHIN, SEPARATORS, find_header, plain_name, read_sheet
 from attrbank.data.text import stream_lines, text_pieces
 from attrbank.execution.workers import batched
 from attrbank.inference import columns
 from attrbank.inference.columns import BOX, CUT_SHORT, IMAGE, SECONDS, attribute_of, probability_column
-from attrbank.store.spreadsheet import from_text
+from attrbank.store.files import from_text
 
 EXAMPLE = 'Write attributes with commas between them, as in --where "hat, not backpack".'
 # Predictions have six decimals, so a 0 means only "less than this", and must not make all such rows tie.

@@ -14,15 +14,14 @@ from msgspec.structs import replace as with_fields
 from torch._dynamo.exc import TorchDynamoException
 
 from attrbank.bank.format import FLOAT16_MAX
-from attrbank.core.errors import AttrbankError
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, log
 from attrbank.execution.workers import batched, has_nvidia_card
 from attrbank.network.batches import prefetched
 from attrbank.network.network import Network
 from attrbank.settings.schema import RunSettings
 from attrbank.settings.values import checked
+from attrbank.store.cache import locked
 from attrbank.store.files import replacing
-from attrbank.store.locks import locked
 
 BATCH_SIZE = 32
 TIMED_IMAGES, TIMED_ROUNDS = 16, 3

@@ -14,10 +14,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load, load_file, save
 from torch import Tensor
 
-from attrbank.core.errors import AttrbankError, listing
-from attrbank.core.log import log
-from attrbank.network.backbone import create_backbone, striped_features
-from attrbank.network.network import Network
+from attrbank.core.messages import AttrbankError, listing, log
+from attrbank.network.network import Network, create_backbone, striped_features
 from attrbank.settings.schema import ModelSettings
 from attrbank.store.files import write_json
 from attrbank.store.records import SPEC, WEIGHTS, NetworkSpec

@@ -8,8 +8,7 @@ from typing import Any
 
 from PIL import Image, ImageOps
 
-from attrbank.core.errors import AttrbankError, listing
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, listing, log
 from attrbank.core.version import VERSION
 from attrbank.data.images import UnreadableImage, cropped, open_rgb
 from attrbank.execution.progress import Progress

@@ -7,13 +7,13 @@ import msgspec
 import numpy as np
 
 from attrbank.bank.reader import BankReader
-from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import UNKNOWN, VAL, label_counts
+from attrbank.core.messages import AttrbankError
 from attrbank.core.version import VERSION
+from attrbank.evaluation.comparison import Slices, slice_tables
 from attrbank.evaluation.metrics import HEAD_NAMES, decide, repeats_of_test, sigmoid, with_spread
 from attrbank.evaluation.operating import calibration_on_validation
 from attrbank.evaluation.scores import Scores, score, score_baselines
-from attrbank.evaluation.slices import Slices, slice_tables
 from attrbank.heads.embedding import Embedding, nearest_training_images
 from attrbank.heads.head import Head
 from attrbank.report import charts

@@ -7,8 +7,8 @@ import msgspec
 import numpy as np
 
 from attrbank.bank.reader import BankReader
-from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import TRAIN, UNKNOWN
+from attrbank.core.messages import AttrbankError
 from attrbank.curation.audit import Audit
 from attrbank.curation.suggest import Suggestions
 from attrbank.heads.embedding import Embedding, nearest_training_images

@@ -6,8 +6,7 @@ from typing import Any
 
 from attrbank.core.text import latex_table, markdown_table, markdown_text
 from attrbank.evaluation.metrics import with_spread
-from attrbank.store.files import replacing
-from attrbank.store.spreadsheet import write_records
+from attrbank.store.files import replacing, write_records
 
 METRICS = ("mA", "F1", "mAP", "mA_at_common_F1", "mA_unseen", "prior_shift_mA", "prior_shift_F1")
 

@@ -7,8 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from attrbank.core.errors import needs_extra
-from attrbank.core.log import log
+from attrbank.core.messages import log, needs_extra
 from attrbank.core.text import redacted
 from attrbank.heads.head import read_meta
 from attrbank.settings.values import assignment, within

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from attrbank.bank.reader import BankReader, distinct_names
-from attrbank.core.errors import AttrbankError
+from attrbank.core.messages import AttrbankError
 from attrbank.data.dataset import Dataset
 from attrbank.resolve.request import Request
 from attrbank.store.known_images import KnownImages

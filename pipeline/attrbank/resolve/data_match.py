@@ -5,7 +5,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from attrbank.core.errors import AttrbankError
+from attrbank.core.messages import AttrbankError
 from attrbank.resolve.request import Request
 from attrbank.settings.schema import LABEL_FILE_SETTINGS, Settings
 from attrbank.store.keys import settings_of

@@ -2,7 +2,7 @@
 
 import shlex
 
-from attrbank.core.errors import AttrbankError, listing
+from attrbank.core.messages import AttrbankError, listing
 from attrbank.resolve.request import Request
 from attrbank.settings.values import Flat, assignments, within
 from attrbank.store.cache import Cache

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from attrbank.core.errors import AttrbankError
+from attrbank.core.messages import AttrbankError
 from attrbank.core.text import redacted
 from attrbank.settings.schema import LABEL_FILE_SETTINGS, TABLE_SETTINGS, Settings
 from attrbank.settings.values import (

@@ -13,8 +13,7 @@ from itertools import chain, groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
-from attrbank.core.errors import AttrbankError, listing
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, listing, log
 from attrbank.core.text import is_url
 from attrbank.resolve import refusals
 from attrbank.resolve.data_match import DataMatcher, Match

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-from attrbank.core.errors import AttrbankError
+from attrbank.core.messages import AttrbankError
 
 Count = Annotated[int, Meta(ge=1, le=10**9)]
 Whole = Annotated[int, Meta(ge=0, le=2**32 - 1)]

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from attrbank.core.errors import AttrbankError, nearest
+from attrbank.core.messages import AttrbankError, nearest
 from attrbank.settings.schema import WEIGHT_FILE_SETTINGS, Settings
 
 Flat = dict[str, Any]

@@ -1,19 +1,22 @@
-"""The cache: building results by their keys so that they resume and appear whole, and the names users give them."""
+"""The cache: building results by their keys so that they resume and appear whole, their locks, and their names."""
 
 import errno
 import os
 import re
 import shutil
-from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from attrbank.core.errors import AttrbankError
+from attrbank.core.messages import AttrbankError, log
 from attrbank.store.files import replace_folder, replacing
 from attrbank.store.kinds import STAGES
-from attrbank.store.locks import Lease, lock_path, locked
 from attrbank.store.result import KEY_LENGTH, MANIFEST, FileEntry, Manifest, Result, write_hints, write_manifest
+
+_LOCK_NAME = re.compile(r"\.(?P<result>.+?)\.(lock|[0-9a-f]{8}\.lease)")
 
 UNFINISHED = ".partial"
 NEEDS = "needs.txt"  # in unfinished work: the digest of the result that it builds on
@@ -26,6 +29,83 @@ Builder = Callable[[Path, Path], Mapping[str, FileEntry] | None]
 
 NAMES = ".names"
 NAME = re.compile(r"[^\W_][\w.+=-]{0,99}")
+
+
+def lock_path(folder: Path) -> Path:
+    """Return the file that is locked while this result is built. The system frees a lock when its process dies."""
+    return folder.parent / f".{folder.name}.lock"
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Hold the one lock for building a result, after waiting for whoever has it."""
+    from filelock import FileLock, Timeout
+
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(lock_path(folder))
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        log.info(f"Another process is computing {folder}; waiting for it.")
+        lock.acquire()
+    while not lock_path(folder).exists():  # `clean` removed it meanwhile, and the next process would make another
+        lock.release()
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class Lease:
+    """Marks a result as being read for as long as this object lives. Any number of readers may have one."""
+
+    def __init__(self, folder: Path) -> None:
+        from filelock import FileLock
+
+        path, owner = folder.parent / f".{folder.name}.{os.urandom(4).hex()}.lease", os.getpid()
+        lock = FileLock(path, thread_local=False)
+        with suppress(OSError):  # whoever cannot write here cannot clean here
+            lock.acquire()
+
+        def end() -> None:
+            if owner == os.getpid():  # not in a forked worker
+                lock.release()
+                with suppress(OSError):
+                    path.unlink()
+
+        weakref.finalize(self, end)  # at the interpreter's exit too
+
+
+def lock_files(parent: Path) -> dict[Path, list[Path]]:
+    """The locks and leases in a folder, by the result that each is for. One listing serves any number of results."""
+    files = defaultdict(list)
+    for name in os.listdir(parent) if parent.is_dir() else ():  # noqa: PTH208
+        if match := _LOCK_NAME.fullmatch(name):
+            files[parent / match["result"]].append(parent / name)
+    return files
+
+
+def remove_if_free(path: Path) -> None:
+    """Delete a lock file, unless a process holds it."""
+    from filelock import FileLock, Timeout
+
+    # Windows refuses to delete a file that is open, and there filelock deletes it on release.
+    with suppress(Timeout, OSError), FileLock(path, blocking=False):
+        path.unlink()
+
+
+def is_held(path: Path) -> bool:
+    """Return whether a process holds this lock file."""
+    from filelock import FileLock, Timeout
+
+    if not path.exists():
+        return False
+    try:
+        with FileLock(path, blocking=False):
+            return False
+    except Timeout:
+        return True
 
 
 @dataclass(frozen=True)

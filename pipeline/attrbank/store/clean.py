@@ -10,10 +10,19 @@ from pathlib import Path
 
 import msgspec
 
-from attrbank.core.errors import AttrbankError
-from attrbank.store.cache import DEMO_IMAGES, NEEDS, UNFINISHED, heads_marker
+from attrbank.core.messages import AttrbankError
+from attrbank.store.cache import (
+    DEMO_IMAGES,
+    NEEDS,
+    UNFINISHED,
+    heads_marker,
+    is_held,
+    lock_files,
+    lock_path,
+    locked,
+    remove_if_free,
+)
 from attrbank.store.kinds import STAGES
-from attrbank.store.locks import is_held, lock_files, lock_path, locked, remove_if_free
 from attrbank.store.result import MANIFEST, Result, hints_path
 
 KEY = "[0-9a-f]" * 12

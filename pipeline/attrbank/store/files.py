@@ -1,17 +1,23 @@
-"""Files that appear whole or not at all, and their digests."""
+"""Files that appear whole or not at all: JSON, arrays, and CSV in which users' names stay text. And their digests."""
 
+import csv
 import hashlib
 import os
+import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path, PureWindowsPath
 from typing import Any, BinaryIO
 
 import msgspec
 
-from attrbank.core.errors import AttrbankError
-from attrbank.core.log import log, readable_size
+from attrbank.core.messages import AttrbankError, log, readable_size
+
+# A spreadsheet that splits at semicolons or tabs ignores our quotes, so a cell may start after any of those.
+_FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[ "]*[=+\-@])|^(?= *[\t\r])""")
+_GUARD = re.compile(r"(^|[;\t\r\n])'")
 
 
 @contextmanager
@@ -86,3 +92,32 @@ def warn_if_disk_is_short(path: Path, needed: int, what: str, advice: str) -> No
     free = shutil.disk_usage(path).free
     if needed > free:
         log.warning(f"{what} may take {readable_size(needed)}, but {path} has {readable_size(free)} free. {advice}")
+
+
+def as_text(cell: Any) -> Any:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    return _FORMULA.sub(r"\1'", cell) if isinstance(cell, str) else cell
+
+
+def from_text(cell: str) -> str:
+    """Undo `as_text`, so that a table of ours can be read back."""
+    return bare if "'" in cell and as_text(bare := _GUARD.sub(r"\1", cell)) == cell else cell
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+    """Stream `rows` to `path`, which is replaced only once they are all written."""
+    with (
+        replacing(path) as temporary,
+        temporary.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
+    ):
+        plain, quoting = csv.writer(file), csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        for row in chain([header], rows):
+            cells = list(map(as_text, row))
+            has_separator = any(isinstance(cell, str) and (";" in cell or "\t" in cell) for cell in cells)
+            (quoting if has_separator else plain).writerow(cells)
+
+
+def write_records(path: Path, records: Sequence[Mapping[str, Any]]) -> None:
+    """Write a CSV file with a column for each key that any record has."""
+    header = list(dict.fromkeys(name for record in records for name in record))
+    write_csv(path, header, (map(record.get, header) for record in records))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from attrbank.core.errors import AttrbankError
+from attrbank.core.messages import AttrbankError
 from attrbank.settings.schema import LABEL_FILE_SETTINGS, WEIGHT_FILE_SETTINGS, Settings
 from attrbank.settings.values import Flat, to_flat, to_settings, within, without
 from attrbank.store.files import file_digest

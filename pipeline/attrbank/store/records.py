@@ -7,9 +7,8 @@ import msgspec
 
 from attrbank.settings.schema import Pixels, Pooling
 from attrbank.settings.values import Flat
-from attrbank.store.files import write_json
+from attrbank.store.files import write_json, write_records
 from attrbank.store.result import Result
-from attrbank.store.spreadsheet import write_records
 
 SPEC = "model.json"
 WEIGHTS = "model.safetensors"

@@ -8,8 +8,7 @@ from urllib.parse import unquote
 import fsspec
 import tenacity
 
-from attrbank.core.errors import AttrbankError, needs_extra
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, log, needs_extra
 from attrbank.core.text import CREDENTIALS, redacted
 
 TIMEOUT_SECONDS = 10  # to connect, and between two pieces of an answer

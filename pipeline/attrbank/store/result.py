@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from attrbank.core.errors import AttrbankError
+from attrbank.core.messages import AttrbankError
 from attrbank.core.text import is_url, redacted
 from attrbank.settings.schema import LABEL_FILE_SETTINGS, WEIGHT_FILE_SETTINGS
 from attrbank.store.files import file_digest, json_digest, leaves_folder, write_json

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from attrbank.core.errors import AttrbankError
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, log
 from attrbank.store.cache import DEMO_IMAGES, UNFINISHED
 from attrbank.store.kinds import KINDS, STAGES
 from attrbank.store.result import MANIFEST, Result

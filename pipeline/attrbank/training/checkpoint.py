@@ -9,8 +9,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load
 
-from attrbank.core.errors import AttrbankError, listing
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, listing, log
 from attrbank.network.factory import COUNTER, read_weights, tensor_bytes, tensor_mismatch
 from attrbank.network.network import Network
 from attrbank.store.files import replacing

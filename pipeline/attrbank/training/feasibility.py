@@ -5,14 +5,13 @@ import time
 import psutil
 import torch
 
-from attrbank.core.errors import AttrbankError
-from attrbank.core.log import log, readable_size
-from attrbank.network.backbone import patch_size
+from attrbank.core.messages import AttrbankError, log, readable_size
+from attrbank.data.check import check_patches
 from attrbank.network.device import accelerated
 from attrbank.network.factory import blank_network
+from attrbank.network.network import patch_size
 from attrbank.settings.schema import RunSettings, Stage1Settings
 from attrbank.store.records import NetworkSpec
-from attrbank.training.checks import check_patches
 
 BYTES_PER_WEIGHT = 16  # the weight, its gradient and Adam's two moments
 HEAVY_WORK = 5e11  # backbone weights × pixels: well over the `cpu` and `cpu-best` recipes'

@@ -11,20 +11,26 @@ import torch
 from torch import Tensor
 from torch.optim import lr_scheduler
 
-from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import positive_rates
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, log
 from attrbank.data.dataset import Dataset
 from attrbank.data.pixels import decoded_pixels
 from attrbank.evaluation.metrics import log_odds
 from attrbank.execution.progress import Progress
 from attrbank.execution.workers import batched
 from attrbank.heads.logistic import class_weights
-from attrbank.network.backbone import freeze_layers, hold_frozen_norms, layers_of
 from attrbank.network.batches import flip_and_crop, prefetched, upload
 from attrbank.network.device import accelerated, device_advice, log_device, loss_scaler, release_memory, settled
 from attrbank.network.factory import blank_network, describe_network, pretrained_network, save_network
-from attrbank.network.network import Network, label_losses, smoothed_targets, weighted_bce
+from attrbank.network.network import (
+    Network,
+    freeze_layers,
+    hold_frozen_norms,
+    label_losses,
+    layers_of,
+    smoothed_targets,
+    weighted_bce,
+)
 from attrbank.settings.schema import Settings, Stage1Settings
 from attrbank.store.cache import Cache
 from attrbank.store.files import write_json

@@ -10,7 +10,7 @@ import torch
 from msgspec.structs import replace as with_fields
 
 from attrbank.bank.plan import at_most
-from attrbank.core.errors import AttrbankError
+from attrbank.core.messages import AttrbankError
 from attrbank.data.dataset import Dataset
 from attrbank.execution.progress import under_torchrun
 from attrbank.heads.logistic import SAMPLE, fit_probe, linear, probe_sample, whitening

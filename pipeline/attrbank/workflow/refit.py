@@ -9,15 +9,13 @@ from typing import Any
 
 from attrbank.bank.reader import BankReader
 from attrbank.bank.sampler import Draws
-from attrbank.core.errors import AttrbankError
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, log
 from attrbank.evaluation.metrics import over_seeds
 from attrbank.evaluation.operating import calibration_on_validation
 from attrbank.evaluation.scores import Scored, score, score_baselines
 from attrbank.execution.workers import threaded_map, usable_cores
 from attrbank.heads.embedding import blocks
-from attrbank.heads.fitting import TrainingBank
-from attrbank.heads.head import Head
+from attrbank.heads.head import Head, TrainingBank
 from attrbank.heads.refit.fit import Choices, Methods, Refitter, check_refit, with_each_decay
 from attrbank.heads.refit.task import objective_of
 from attrbank.heads.registry import HEADS

@@ -8,11 +8,11 @@ from msgspec.structs import replace as with_fields
 
 from attrbank.bank.builder import FeatureSource, build_bank
 from attrbank.bank.plan import planned_bytes
-from attrbank.core.errors import AttrbankError, needs_extra
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, log, needs_extra
+from attrbank.data.check import check_trainable
 from attrbank.data.dataset import Dataset, digest_images
 from attrbank.data.pixels import decoded_pixels
-from attrbank.extraction.frozen import FrozenSource
+from attrbank.extraction.sources import FrozenSource
 from attrbank.extraction.staging import Staging
 from attrbank.report.tracking import track
 from attrbank.resolve.request import Request
@@ -24,7 +24,6 @@ from attrbank.store.files import warn_if_disk_is_short
 from attrbank.store.keys import draft_manifest, first_weights
 from attrbank.store.records import FEATURES
 from attrbank.store.result import Inputs, Manifest, Result, write_manifest
-from attrbank.training.checks import check_trainable
 from attrbank.workflow.rounds import first_round, keep_first_round, second_round
 
 

@@ -11,8 +11,7 @@ import msgspec
 import numpy as np
 
 from attrbank.bank.reader import BankReader
-from attrbank.core.errors import AttrbankError
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, log
 from attrbank.data.dataset import Dataset
 from attrbank.data.load import load_dataset
 from attrbank.evaluation.metrics import over_seeds

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from attrbank.core.errors import SHOWN_PROBLEMS, AttrbankError, listing
 from attrbank.core.labels import SPLITS
+from attrbank.core.messages import SHOWN_PROBLEMS, AttrbankError, listing
 from attrbank.data.dataset import Dataset
 from attrbank.data.tables.codings import numeric_labels
 from attrbank.data.tables.columns import GROUP_MARK

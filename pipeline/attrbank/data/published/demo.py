@@ -7,14 +7,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import SPLITS
+from attrbank.core.messages import AttrbankError
 from attrbank.data.dataset import Dataset
 from attrbank.execution.progress import Progress
 from attrbank.settings.schema import DataSettings
-from attrbank.store.files import replace_folder
-from attrbank.store.locks import locked
-from attrbank.store.spreadsheet import write_csv
+from attrbank.store.cache import locked
+from attrbank.store.files import replace_folder, write_csv
 
 GROUPS = {
     "head": ["hat", "long_hair", "glasses"],

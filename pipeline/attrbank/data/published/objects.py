@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.labels import TEST, TRAIN, UNKNOWN, VAL
+from attrbank.core.messages import AttrbankError, listing
 from attrbank.data.dataset import Dataset
 from attrbank.data.paths import MissingData, find_file, image_paths, images_under, search_file
 from attrbank.data.published.common import groups_in_names, split_codes

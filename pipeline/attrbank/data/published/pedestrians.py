@@ -7,9 +7,8 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from msgspec.structs import replace as replace_settings
 
-from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.labels import SPLITS, TEST, TRAIN
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, listing, log
 from attrbank.data.dataset import Dataset
 from attrbank.data.paths import MissingData, find_file, image_paths, images_under, search_file, walk
 from attrbank.data.published import pickles

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from attrbank.core.errors import AttrbankError
+from attrbank.core.messages import AttrbankError
 from attrbank.data.dataset import Dataset
 from attrbank.data.paths import find_file, image_paths
 from attrbank.data.published.common import Fields, labels_with_uncertain, with_partition

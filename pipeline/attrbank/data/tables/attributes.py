@@ -10,9 +10,8 @@ from itertools import chain
 
 import numpy as np
 
-from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import UNKNOWN
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, log
 from attrbank.data.tables.codings import DASHES, UNKNOWN_WORDS, as_number, cell_label, coding_advice, expected_values
 from attrbank.data.tables.columns import GROUP_MARK, canonical_key, category_key, holds_answers, named_column
 from attrbank.data.tables.sheets import Column, Sheet, plain_name

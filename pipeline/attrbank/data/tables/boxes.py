@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from attrbank.core.errors import AttrbankError
+from attrbank.core.messages import AttrbankError
 from attrbank.data.tables.codings import UNKNOWN_WORDS, as_number, cell_label
 from attrbank.data.tables.columns import (
     canonical_key,

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from attrbank.core.errors import SHOWN_PROBLEMS, AttrbankError, listing
 from attrbank.core.labels import UNKNOWN
+from attrbank.core.messages import SHOWN_PROBLEMS, AttrbankError, listing
 
 # Each is named no/yes or no/yes/unknown.
 CODINGS: dict[str, dict[float, int]] = {

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from attrbank.core.errors import AttrbankError, nearest
+from attrbank.core.messages import AttrbankError, nearest
 from attrbank.data.images import is_image_name
 from attrbank.data.tables.codings import UNKNOWN_WORDS, WORDS, cell_label
 from attrbank.data.tables.sheets import Column, Sheet, plain_name

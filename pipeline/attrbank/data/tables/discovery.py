@@ -10,9 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.labels import EXCLUDED, SPLITS, TEST, TRAIN, UNUSED, VAL
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, listing, log
 from attrbank.data.dataset import Dataset
 from attrbank.data.images import IMAGE_SUFFIXES
 from attrbank.data.paths import DEPTH, PathIndex, Spelling, walk, without_extension

@@ -9,9 +9,8 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from msgspec.structs import replace as replace_settings
 
-from attrbank.core.errors import AttrbankError, listing
 from attrbank.core.labels import SPLITS, TRAIN, has_label
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, listing, log
 from attrbank.data.copies import numbered
 from attrbank.data.dataset import Dataset
 from attrbank.data.paths import find_file, images_under, locate_images, relative

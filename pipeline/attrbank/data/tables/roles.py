@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from attrbank.core.log import log
+from attrbank.core.messages import log
 from attrbank.data.dataset import ColumnRole
 from attrbank.data.tables.boxes import MEANINGS, BoxColumns, find_box_columns
 from attrbank.data.tables.codings import UNKNOWN_WORDS, as_number

@@ -16,11 +16,11 @@ from typing import Any
 
 import numpy as np
 
-from attrbank.core.errors import SHOWN_PROBLEMS, AttrbankError, listing, needs_extra
+from attrbank.core.messages import SHOWN_PROBLEMS, AttrbankError, listing, needs_extra
 from attrbank.data.images import is_image_name
 from attrbank.data.tables.codings import as_number
 from attrbank.data.text import MAX_FILE_BYTES, check_file_size, check_size, read_text
-from attrbank.store.spreadsheet import from_text
+from attrbank.store.files import from_text
 
 MAX_EXPANSION = 100  # real workbooks unpack to some ten times their size
 SMALL_UNPACKED_BYTES = 10_000_000  # below which any expansion is harmless

@@ -9,8 +9,8 @@ import numpy as np
 
 from attrbank.bank.format import BankMeta, WindowMeta
 from attrbank.bank.reader import BankReader
-from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import TEST, TRAIN, UNKNOWN, VAL, check_groups, is_single_class, label_counts, positive_rates
+from attrbank.core.messages import AttrbankError
 from attrbank.data.published.common import groups_in_names
 from attrbank.data.tables.columns import GROUP_MARK
 from attrbank.data.tables.sheets import TABLE_SUFFIXES, plain_name, read_sheet
@@ -20,8 +20,7 @@ from attrbank.evaluation.scores import Scores
 from attrbank.execution.progress import Progress
 from attrbank.heads.classifiers import Linear
 from attrbank.heads.decorrelation.solvers import solve_path
-from attrbank.heads.fitting import Fit, TrainingBank, make_head
-from attrbank.heads.head import Head
+from attrbank.heads.head import Fit, Head, TrainingBank, make_head
 from attrbank.heads.logistic import LogisticLoss, Standardiser, fit_ridge, linear
 from attrbank.settings.schema import DecorrelateSettings
 from attrbank.settings.values import read_toml

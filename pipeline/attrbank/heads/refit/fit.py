@@ -11,15 +11,13 @@ from msgspec.structs import replace as with_fields
 from attrbank.bank.plan import loss_centroids
 from attrbank.bank.reader import BankReader
 from attrbank.bank.sampler import Draws
-from attrbank.core.errors import AttrbankError
 from attrbank.core.labels import VAL, check_names
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, log
 from attrbank.evaluation.operating import best_candidate, candidate_thresholds, on_validation, parse_point
 from attrbank.execution.workers import Workers
 from attrbank.heads.classifiers import Classifier
 from attrbank.heads.embedding import pooled_of
-from attrbank.heads.fitting import Diverged, FitFunction, TrainingBank, make_head
-from attrbank.heads.head import Head
+from attrbank.heads.head import Diverged, FitFunction, Head, TrainingBank, make_head
 from attrbank.heads.refit.solver import BUILT_IN, Loss, behaviour_digest
 from attrbank.heads.refit.task import LinearBatch
 from attrbank.heads.registry import CLASSIFIERS, HEADS

@@ -14,7 +14,7 @@ import numpy as np
 
 from attrbank.bank.format import Quantiser
 from attrbank.bank.sampler import Batch
-from attrbank.core.errors import AttrbankError
+from attrbank.core.messages import AttrbankError
 from attrbank.evaluation.metrics import sigmoid
 
 META_STEP = 0.01  # the most that a variance's logarithm moves in one step

@@ -15,7 +15,7 @@ from attrbank.core.labels import LEAST_LABELS, VAL
 from attrbank.execution.workers import Workers
 from attrbank.heads.classifiers import Linear
 from attrbank.heads.embedding import blocks
-from attrbank.heads.fitting import Diverged, Fit, TrainingBank
+from attrbank.heads.head import Diverged, Fit, TrainingBank
 from attrbank.heads.logistic import Standardiser, class_weights
 from attrbank.heads.refit import solver
 from attrbank.heads.refit.solver import Loss, Objective, Rows, Term, curve_steps, descend

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from attrbank.core.errors import AttrbankError, needs_extra
+from attrbank.core.messages import AttrbankError, needs_extra
 from attrbank.core.text import is_url
 from attrbank.execution.workers import has_nvidia_card
 from attrbank.inference.bundle import ONNX, ONNX_DATA, Bundle

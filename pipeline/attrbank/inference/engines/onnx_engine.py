@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from attrbank.core.errors import AttrbankError
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, log
 from attrbank.core.text import is_url
 from attrbank.execution.workers import usable_cores
 from attrbank.inference.bundle import ONNX, ONNX_DATA, Bundle

@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from attrbank.core.errors import AttrbankError
+from attrbank.core.messages import AttrbankError
 from attrbank.data.tables.columns import canonical_key
 from attrbank.data.tables.sheets import plain_name
 from attrbank.inference.sources.files import Crop, Frame

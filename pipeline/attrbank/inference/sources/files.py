@@ -9,8 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from attrbank.core.errors import AttrbankError
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, log
 from attrbank.data.images import is_image_name, is_unread_image_name
 from attrbank.data.paths import files_under
 from attrbank.data.tables.boxes import find_box_columns

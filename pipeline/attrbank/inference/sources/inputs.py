@@ -10,8 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from attrbank.core.errors import AttrbankError
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, log
 from attrbank.data.paths import PathIndex
 from attrbank.data.tables.boxes import BoxRows, read_box_rows
 from attrbank.data.tables.columns import FRAME_NAMES, canonical_key

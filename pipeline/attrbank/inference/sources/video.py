@@ -13,7 +13,7 @@ from typing import Any
 
 from PIL import Image
 
-from attrbank.core.errors import needs_extra
+from attrbank.core.messages import needs_extra
 from attrbank.data.images import MAX_PIXELS
 
 _AVI_FRAMES = re.compile(rb"LIST....movi", re.DOTALL)

@@ -8,8 +8,7 @@ from xml.etree.ElementTree import Element
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import iterparse
 
-from attrbank.core.errors import AttrbankError
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, log
 from attrbank.data.splits import SPLIT_NAMES
 from attrbank.data.tables.formats.registry import (
     BOX_ROLES,

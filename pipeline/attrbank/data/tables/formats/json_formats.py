@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from attrbank.core.errors import AttrbankError
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, log
 from attrbank.data.images import is_image_name
 from attrbank.data.tables.formats.registry import (
     BOX_ROLES,

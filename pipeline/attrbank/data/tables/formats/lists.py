@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from itertools import chain, islice
 from pathlib import Path
 
-from attrbank.core.errors import AttrbankError, listing
-from attrbank.core.log import log
+from attrbank.core.messages import AttrbankError, listing, log
 from attrbank.data.images import IMAGE_SUFFIXES, is_image_name
 from attrbank.data.tables.codings import UNKNOWN_WORDS, as_number
 from attrbank.data.tables.columns import KEY_NAMES

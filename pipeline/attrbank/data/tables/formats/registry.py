@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from attrbank.core.errors import AttrbankError
+from attrbank.core.messages import AttrbankError
 from attrbank.data.tables.columns import FRAME_NAMES, key_names
 from attrbank.data.tables.sheets import CHECKED_EVERY, Column, Sheet, cleaned, read_sheet
 from attrbank.data.text import check_size, read_text

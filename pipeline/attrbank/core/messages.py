@@ -1,10 +1,13 @@
-"""The one exception that users are meant to see, and helpers that word it."""
+"""What users are told: the one exception that they are meant to see, the log, and helpers that word both."""
 
 import difflib
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 SHOWN_PROBLEMS = 10
+
+log = logging.getLogger("attrbank")
 
 
 class AttrbankError(Exception):
@@ -35,3 +38,12 @@ def needs_extra(purpose: str, extra: str = "train") -> Iterator[None]:
             f"{purpose} needs {error.name or 'a package'}, which is not installed. "
             f'Run `pip install "attrbank[{extra}]"`.'
         ) from error
+
+
+def readable_size(size: float) -> str:
+    """Format a number of bytes, such as 1.5 GB."""
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 1000:
+            return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:.1f} TB"

@@ -1,17 +1,48 @@
-"""Features that no label has shaped. A linear probe on them stands as stage 1."""
+"""Feature sources that need no torch: any features under a linear probe, and a frozen model's."""
 
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from safetensors import safe_open
 
 from attrbank.bank.builder import FeatureSource
 from attrbank.bank.format import Quantiser
+from attrbank.bank.writer import ArrayWriter
 from attrbank.data.dataset import Dataset
 from attrbank.execution.workers import batched
+from attrbank.heads.embedding import blocks
 from attrbank.heads.logistic import Probe, probe_sample, refit_units
+from attrbank.store.records import FEATURES, SPEC, WEIGHTS, NetworkSpec
+from attrbank.store.result import Result
+
+BATCH_NORM_EPSILON = 1e-5  # torch's
 
 IMAGES_AT_ONCE = 4096
+
+
+class Projection:
+    """Reads one attribute's weights at a time, so that it is small to send to a worker."""
+
+    def __init__(self, model: Result) -> None:
+        self.path, self.spec = model.checked_path(WEIGHTS), model.read_json(SPEC, NetworkSpec)
+
+    def tensor(self, name: str, rows: slice = slice(None)) -> np.ndarray:
+        with safe_open(self.path, "numpy") as tensors:
+            return tensors.get_slice(name)[rows]
+
+    def features(self, attribute: int, pooled: np.ndarray) -> np.ndarray:
+        """An attribute's float32 features (images, M), as `Network.features` gives them in eval mode."""
+        start = 0 if self.spec.projection == "shared" else attribute * self.spec.feature_dim
+        rows = slice(start, start + self.spec.feature_dim)
+        weight, bias = self.tensor("projection.weight", rows), self.tensor("projection.bias", rows)
+        projected = pooled.astype(np.float32, copy=False) @ weight.T + bias
+        if self.spec.projection != "bn-relu":
+            return projected
+        mean, variance, scale, shift = (
+            self.tensor(f"activation.0.{name}", rows) for name in ("running_mean", "running_var", "weight", "bias")
+        )
+        return np.maximum((projected - mean) * (scale / np.sqrt(variance + BATCH_NORM_EPSILON)) + shift, 0)
 
 
 class ProbedSource(FeatureSource):
@@ -59,3 +90,18 @@ def probe_arrays(
     logits = np.concatenate([probe.logits(features(images)) for images in parts])
     weight, bias = probe.parameters[:, :-1], probe.parameters[:, -1]
     return {"centre": probe.centre, "std": probe.spread, "weight": weight, "bias": bias, "logits": logits}
+
+
+class FrozenSource(ProbedSource):
+    def __init__(self, model: Result) -> None:
+        projection = Projection(model)
+        self.backbone, self.dim = model.manifest.digest, projection.spec.feature_dim
+        self.pooled = np.load(model.checked_path(FEATURES), mmap_mode="r")
+        self.shared = np.concatenate([projection.features(0, self.pooled[part]) for part in blocks(len(self.pooled))])
+
+    def features(self, attribute: int, images: np.ndarray) -> np.ndarray:
+        return self.shared[images]
+
+    def write_images(self, writer: ArrayWriter, count: int) -> None:
+        writer.float16("images/pooled", self.pooled.shape, self.pooled.__getitem__)
+        writer.array("images/shared", self.shared)
