@@ -8,7 +8,7 @@ import zarr
 
 import attrbank
 from attrbank.data.images import resized
-from attrbank.extraction import arrays
+from attrbank.extraction import imported as arrays
 from attrbank.store.files import write_csv
 from attrbank.store.result import Result
 from helpers import cli, cli_json, head_of, reader_of, refusal, separable

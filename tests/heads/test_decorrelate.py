@@ -8,13 +8,15 @@ import attrbank
 import layouts
 from attrbank.data.windows import window_weights
 from attrbank.evaluation.metrics import sigmoid
-from attrbank.heads.decorrelation.fit import group_numbers, hard_seen_labels, window_shares
-from attrbank.heads.decorrelation.solvers import (
+from attrbank.heads.decorrelation import (
     GroupPenalty,
     bias_only,
+    group_numbers,
+    hard_seen_labels,
     largest_lambda,
     solve_alternating,
     solve_proximal,
+    window_shares,
 )
 from attrbank.heads.logistic import LogisticLoss
 from helpers import SMALL_NETWORK, cli, cli_json, head_of, read_csv, reader_of, refusal, separable, sets, weight_of

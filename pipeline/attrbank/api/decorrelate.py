@@ -9,7 +9,7 @@ from msgspec.structs import replace as with_fields
 from attrbank.api.options import FitOptions, HeadAnswer, head_answer, takes_options
 from attrbank.bank.reader import BankReader
 from attrbank.core.messages import AttrbankError, log
-from attrbank.heads.decorrelation.fit import choose_groups, feature_kind, fit_decorrelated, groups_digest
+from attrbank.heads.decorrelation import choose_groups, feature_kind, fit_decorrelated, groups_digest
 from attrbank.report.tracking import track
 from attrbank.resolve.resolver import choose_upstream, parse_request
 from attrbank.settings.schema import DecorrelateSettings

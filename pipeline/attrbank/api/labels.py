@@ -20,7 +20,7 @@ from attrbank.api.options import (
     head_answer,
     takes_options,
 )
-from attrbank.api.outputs import Output, check_output, check_output_beside
+from attrbank.api.outputs import Output, check_output_beside
 from attrbank.bank.reader import BankReader, distinct_names
 from attrbank.bank.tables import (
     NOT_GIVEN,
@@ -63,9 +63,8 @@ def _claim_list(
 ) -> Output | None:
     if not out:
         return None
-    check_output(out, [table])
     check_output_beside(out, request, [bank])
-    return Output.claim(out, command, (".csv", ".html"), overwrite)
+    return Output.claim(out, command, (".csv", ".html"), overwrite, table)
 
 
 def _pictures_for_page(out: PathLike | None, choice: Choice, cards: int) -> Pictures | None:

@@ -32,8 +32,11 @@ class Output:
     command: str
 
     @classmethod
-    def claim(cls, out: PathLike, command: str, suffixes: Sequence[str], overwrite: bool) -> "Output":
-        """Refuse a file of another type than these, or one that holds somebody's work."""
+    def claim(
+        cls, out: PathLike, command: str, suffixes: Sequence[str], overwrite: bool, *inputs: PathLike | None
+    ) -> "Output":
+        """Refuse one of `inputs`, a file of another type than these, or one that holds somebody's work."""
+        check_output(out, inputs)
         path = Path(out).expanduser()
         if path.suffix.lower() not in suffixes:
             raise AttrbankError(f"The output {out} must end in {' or '.join(suffixes)}.")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
 from attrbank.api.options import PathLike
-from attrbank.api.outputs import Output, check_output, receipt_of
+from attrbank.api.outputs import Output, receipt_of
 from attrbank.core.messages import AttrbankError, log, nearest
 from attrbank.inference.bundle import Bundle
 from attrbank.inference.columns import csv_cells
@@ -69,9 +69,7 @@ def predict_files(
     paths = _paths(inputs)
     if first_frame not in (None, 0, 1):
         raise AttrbankError(f"The first frame is {first_frame}, expected 0 or 1.")
-    if out:
-        check_output(out, [*paths, boxes])
-    output = Output.claim(out, "predict", (".csv", ".jsonl"), overwrite) if out else None
+    output = Output.claim(out, "predict", (".csv", ".jsonl"), overwrite, *paths, boxes) if out else None
     bundle = Bundle.of_export(open_export(model))
     found = open_inputs(paths, Path(boxes) if boxes else None, _table_settings(settings or {}), first_frame)
     pool = None if by is None else Pool.by(by, found)
@@ -161,9 +159,7 @@ def search_predictions(
     file = Path(predictions).expanduser()
     if top < 1:
         raise AttrbankError(f"--top is {top}, expected 1 or more.")
-    if out:
-        check_output(out, [file])
-    output = Output.claim(out, "search", (".csv", ".html"), overwrite) if out else None
+    output = Output.claim(out, "search", (".csv", ".html"), overwrite, file) if out else None
     if output and output.suffix == ".html" and top > MOST_PICTURES:
         raise AttrbankError(f"A gallery holds up to {MOST_PICTURES:,} pictures. Lower --top, or write a .csv file.")
     ranking = rank_file(file, where, top, allow_cut_short)

@@ -300,7 +300,7 @@ def _named(request: Request, result: Result) -> Choice:
 def _has_groups(request: Request, head: Result) -> bool:
     """Whether a decorrelated head's groups are those that were stated, whatever file or rule gave them."""
     from attrbank.bank.reader import BankReader
-    from attrbank.heads.decorrelation.fit import choose_groups, groups_digest
+    from attrbank.heads.decorrelation import choose_groups, groups_digest
 
     bank = bank_behind(request, head.manifest)
     if bank is None:

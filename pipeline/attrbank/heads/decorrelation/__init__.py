@@ -1,1 +1,0 @@
-"""Decorrelation by structured sparsity (Jayaraman, Sha and Grauman, CVPR 2014)."""
