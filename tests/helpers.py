@@ -198,8 +198,8 @@ def interrupt_call(monkeypatch, owner, name, number):
 @contextmanager
 def holding(kind, folder):
     """Another process that has a result `locked`, or a `Lease` on it, and is killed at the end."""
-    take = "with locks.locked(folder): " if kind == "locked" else "lease = locks.Lease(folder); "
-    start = "import sys, pathlib; from attrbank.store import locks; folder = pathlib.Path(sys.argv[1])"
+    take = "with cache.locked(folder): " if kind == "locked" else "lease = cache.Lease(folder); "
+    start = "import sys, pathlib; from attrbank.store import cache; folder = pathlib.Path(sys.argv[1])"
     command = [sys.executable, "-c", f"{start}\n{take}print(flush=True); input()", folder]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         assert process.stdout.readline()

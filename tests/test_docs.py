@@ -202,7 +202,7 @@ def test_the_docs_name_only_real_settings_and_pages():
         ".reused",
     )
     for path, text in PAGES.items():
-        named = re.findall(r"\b((?:data|model|stage1|stage2|refit|decorrelate|run)\.[a-z_]+)\b", text)
+        named = re.findall(r"(?<!attrbank\.)\b((?:data|model|stage1|stage2|refit|decorrelate|run)\.[a-z_]+)\b", text)
         assert {name for name in named if not name.endswith(not_settings)} <= set(values.setting_types())
         for target, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", text):
             linked = path.parent / target if target else path

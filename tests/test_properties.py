@@ -52,7 +52,8 @@ def test_any_bank_round_trips_and_streams_the_draws_of_memory(shape, chunk_bytes
         for index, name in enumerate(bank.attributes):
             for label, side in enumerate(("negative", "positive")):
                 expected = features[labels[:, index] == label, index]
-                step = reader.quantiser(index).scale if dtype == "uint8" else np.abs(expected) / 1024
+                quantiser = reader.quantiser(index)
+                step = quantiser.scale if dtype == "uint8" else np.abs(expected - quantiser.offset) / 1024
                 assert (np.abs(bank.features(name, side) - expected) <= step / 2 + 1e-4).all()
             in_memory = np.concatenate(
                 [zarr.open_array(f"{path}/attributes/{index}/{s}")[:] for s in ("negative", "positive")]

@@ -12,7 +12,7 @@ from helpers import COMMAND, ROOT, SMALL_NETWORK, TINY, cli, cli_json, read_csv,
 
 
 def reused(result):
-    return [result[stage]["reused"] for stage in ("stage1", "stage2", "refit")]
+    return [each["reused"] for each in (result["stage1"], result["stage2"], result)]
 
 
 def test_rap_runs_once_and_a_changed_setting_reruns_only_its_stages(tmp_path):

@@ -70,7 +70,7 @@ def test_a_full_disk_keeps_finished_work(tiny, stage, size):
         assert "Free some space" in refusal(*command(tiny, stage), "--force")
     assert cli_json(*command(tiny, stage))["reused"] and attrbank.verify_bank(bank=tiny.bank)["ok"]
     if stage != "stage1":  # whose resuming has tests of its own
-        assert digest_of(cli_json(*command(tiny, stage), "--force")) == digest_of(tiny.result[stage])
+        assert digest_of(cli_json(*command(tiny, stage), "--force")) == digest_of(tiny.result.get(stage, tiny.result))
 
 
 @posix_only
@@ -184,8 +184,8 @@ def test_stray_files_do_no_harm(tiny):
 
 def test_a_result_gives_away_no_path_but_its_cache_remembers(tiny):
     result = attrbank.run_all(dataset=tiny.dataset.root / "labels.csv", config=write_recipe("r.toml", SMALL_NETWORK))
-    for stage in ("stage1", "stage2", "refit"):
-        assert tiny.cache.parent.name not in Path(result[stage]["path"], "manifest.json").read_text()
+    for each in (result["stage1"], result["stage2"], result):
+        assert tiny.cache.parent.name not in Path(each["path"], "manifest.json").read_text()
     assert attrbank.run_stage2(from_key=result["stage1"]["key"])["reused"]
     assert Result.open(shutil.copytree(result["stage1"]["path"], "copy")).manifest.settings["data.file"] == "labels.csv"
     assert attrbank.run_stage2(from_key="copy", data=tiny.dataset.root)["reused"]

@@ -52,12 +52,12 @@ def test_a_plain_run_after_an_ablation_is_the_plain_run():
 
 def test_a_set_for_a_later_stage_does_not_stick_and_a_recipe_travels_aloud():
     seven = cli_json("run", *TABLE, "--set", "refit.steps=7")
-    only = cli("export", *TABLE[:2], "--out", "model", "--json")
+    only = cli("export", *TABLE[:2], "--out", "model", "--json", "--verbose")
     assert "refit.steps=7" in only.stderr and json.loads(only.stdout)["resolved"]["settings"]["refit.steps"] == 7
     assert "no head for these settings" in refusal("export", *TABLE, "--out", "model")
     plain = cli_json("run", *TABLE, "--cache", "empty")
     for named in (TABLE[:2], ["--bank", seven["stage2"]["path"]], ["--from", seven["bank"]]):
-        done = cli("refit", *named, "--json")
+        done = cli("refit", *named, "--json", "--verbose")
         answer = json.loads(done.stdout)
         assert essence(answer) == essence(plain)
         assert "refit.steps=20" in done.stderr and answer["resolved"]["settings"]["refit.steps"] == 20
@@ -75,7 +75,7 @@ def test_a_bank_of_the_first_release_prints_all_that_it_passes_on():
     manifest = Result.open(shutil.copytree(SPECIMENS / "1/bank", "bank")).manifest
     stuck = {"refit.steps": 7, "refit.loss": "bce"}
     write_manifest(Path("bank"), with_fields(manifest, settings=manifest.settings | stuck))
-    done = cli("refit", "--bank", "bank", "--json")
+    done = cli("refit", "--bank", "bank", "--json", "--verbose")
     assert json.loads(done.stdout)["resolved"]["settings"] == stuck | {"refit.least_labels": 0}
     assert "refit.loss=bce, refit.steps=7" in done.stderr
 
@@ -194,7 +194,8 @@ def test_a_raised_revision_rebuilds(stage, monkeypatch):
     monkeypatch.setitem(STAGES, stage, replace(STAGES[stage], revision=9))
     assert "`attrbank r" in refusal("export", *TABLE, "--out", "model")
     new = cli_json("run", *TABLE)
-    assert new[stage]["key"] != old[stage]["key"] and not new[stage]["reused"]
+    before, after = old.get(stage, old), new.get(stage, new)
+    assert after["key"] != before["key"] and not after["reused"]
     assert cli_json("stage2", *TABLE)["key"] == new["bank"] == cli_json("refit", *TABLE)["bank"]
     assert cli_json("export", *TABLE, "--out", "model")["heads"] == [new["key"]]
 

@@ -1,9 +1,9 @@
 from pathlib import Path
 
 import pytest
-from attrbank.report.loggers import tracking
 
 import attrbank
+from attrbank.report import tracking
 from attrbank.store.records import HISTORY, Epoch
 from attrbank.store.result import Result
 from helpers import cli
