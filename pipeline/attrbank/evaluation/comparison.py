@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from attrbank.core.messages import AttrbankError, log
-from attrbank.evaluation.metrics import Figures, decide, instance_ratios, mean_of_scored, sigmoid
+from attrbank.evaluation.metrics import Summary, decide, instance_ratios, mean_of_scored, sigmoid
 from attrbank.evaluation.operating import OperatingPoint, calibration_error, parse_point
 from attrbank.evaluation.scores import Scored, Scores, score
 from attrbank.store.records import METRICS
@@ -136,7 +136,7 @@ class Comparison(msgspec.Struct, kw_only=True):
     left_out: dict[str, list[str]]
     resampled_by: str
     operating_point: OperatingPoint
-    metrics: dict[str, dict[str, Figures]] = {}  # by head and split, as the intervals are
+    metrics: dict[str, dict[str, Summary]] = {}  # by head and split, as the intervals are
     intervals: dict[str, dict[str, dict[str, list[float] | None]]] = {}
     difference: dict[str, dict[str, dict[str, Any]]] = {}  # by split, as the rest are
     calibration_error: dict[str, dict[str, float | None]] = {}
@@ -217,7 +217,7 @@ class Gap(msgspec.Struct, frozen=True):
 
 class Slices(msgspec.Struct, frozen=True):
     by: str
-    slices: dict[str, dict[str, dict[str, Figures]]]  # by value, then as `metrics`
+    slices: dict[str, dict[str, dict[str, Summary]]]  # by value, then as `metrics`
     slice_intervals: dict[str, dict[str, dict[str, dict[str, list[float] | None]]]]
     slice_sizes: dict[str, dict[str, int]]  # by value and split
     small_slices: dict[str, list[str]]  # by split

@@ -9,7 +9,7 @@ import numpy as np
 from attrbank.store.records import METRICS
 
 HEAD_NAMES = {"stage1": "stage 1", "prior_shift": "prior shift"}
-Figures = dict[str, float | None]
+Summary = dict[str, float | None]
 
 
 def exclusive_numbers(
@@ -75,7 +75,7 @@ def instance_ratios(decisions: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.stack([ratio(hits, predicted + true - hits), ratio(hits, predicted), ratio(hits, true)])
 
 
-def summary(labels: np.ndarray, decisions: np.ndarray, per_attribute: dict[str, np.ndarray]) -> Figures:
+def summary(labels: np.ndarray, decisions: np.ndarray, per_attribute: dict[str, np.ndarray]) -> Summary:
     """Compute the six headline metrics. F1 comes from the mean precision and the mean recall, as in the field."""
     labelled = (labels >= 0).any(axis=1)
     if not labelled.any():
@@ -91,7 +91,7 @@ def summary(labels: np.ndarray, decisions: np.ndarray, per_attribute: dict[str, 
     }
 
 
-def metrics(logits: np.ndarray, labels: np.ndarray, decisions: np.ndarray | None = None) -> Figures:
+def metrics(logits: np.ndarray, labels: np.ndarray, decisions: np.ndarray | None = None) -> Summary:
     """Compute the headline metrics. Without `decisions`, a logit above 0 is positive."""
     decisions = logits > 0 if decisions is None else decisions
     return summary(labels, decisions, attribute_metrics(logits, labels, decisions))
@@ -124,7 +124,7 @@ def log_odds(rates: np.ndarray) -> np.ndarray:
     return np.log(rates / (1 - rates)).astype(np.float32)
 
 
-def repeats_of_test(by_split: Mapping[str, Figures]) -> list[str]:
+def repeats_of_test(by_split: Mapping[str, Summary]) -> list[str]:
     """Return the parts of the test split that are the whole of it, and so need not be shown again."""
     parts = [name for name in ("test_seen", "test_unseen") if name in by_split]
     return [name for name in parts if by_split[name] == by_split.get("test")]

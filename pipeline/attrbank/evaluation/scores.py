@@ -8,7 +8,7 @@ import numpy as np
 
 from attrbank.core.labels import TEST, VAL, has_enough_labels, has_label, is_single_class, label_counts
 from attrbank.core.messages import AttrbankError
-from attrbank.evaluation.metrics import Figures, attribute_metrics, decide, log_odds, mean_accuracy_and_f1, summary
+from attrbank.evaluation.metrics import Summary, attribute_metrics, decide, log_odds, mean_accuracy_and_f1, summary
 
 PER_ATTRIBUTE = ("logits", "stage1", "labels", "rates", "exclusive")
 SHARES = np.linspace(-1.5, 1.5, 61)
@@ -85,7 +85,7 @@ class Scores:
 class Scored:
     """One head's metrics, by split."""
 
-    summary: dict[str, Figures]
+    summary: dict[str, Summary]
     per_attribute: dict[str, dict[str, np.ndarray]]
 
 

@@ -12,7 +12,7 @@ from attrbank.core.messages import AttrbankError, log
 from attrbank.data.dataset import Dataset
 from attrbank.data.images import UnreadableImage
 from attrbank.evaluation.comparison import Contender
-from attrbank.evaluation.metrics import Figures
+from attrbank.evaluation.metrics import Summary
 from attrbank.evaluation.scores import Scores, score
 from attrbank.execution.progress import Progress
 from attrbank.execution.workers import batched, threaded_map
@@ -129,7 +129,7 @@ class OwnImages:
     train: np.ndarray
     scores: Scores
 
-    def compare_int8(self, runner: Runner) -> dict[str, Figures] | None:
+    def compare_int8(self, runner: Runner) -> dict[str, Summary] | None:
         """Return an int8 graph's validation metrics beside those of the stored logits. No test image is read."""
         exact, point = self.scores, runner.bundle.meta.operating_point
         if (rows := exact.splits().get("val")) is None:
@@ -147,7 +147,7 @@ class Int8Report:
     calibration_images: int
     int8_layers: int
     float_layers: list[str]  # the backbone's sensitive ones
-    validation: dict[str, Figures] | None  # by precision
+    validation: dict[str, Summary] | None  # by precision
 
     def caution(self) -> str | None:
         """Return a warning if int8 lost too much on validation, or could not be measured."""
