@@ -1,12 +1,14 @@
 """Timing and memory of whole attrbank processes, shared by the benchmarks."""
 
+import csv
 import json
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from statistics import median
+from pathlib import Path
+from statistics import fmean, median
 from typing import Any
 
 import psutil
@@ -41,3 +43,10 @@ def peak_megabytes(*arguments: object) -> float:
     if process.returncode:
         raise SystemExit(f"attrbank {arguments} failed")
     return peak / 1e6
+
+
+def scored_map(answer: Mapping[str, Any], split: str = "test", least: int = 5) -> float:
+    """A head's mAP over the attributes that have at least so many labels of each side in the split."""
+    with Path(answer["csv"]).open(encoding="utf-8") as file:
+        rows = [row for row in csv.DictReader(file) if (row["split"], row["head"]) == (split, "refit")]
+    return fmean(float(row["AP"]) for row in rows if min(int(row["positives"]), int(row["negatives"])) >= least)

@@ -28,7 +28,8 @@ from attrbank.extraction.goat import Extraction
 from attrbank.extraction.staging import Staging
 from attrbank.network.device import accelerated, choose_device, loss_scaler
 from attrbank.network.factory import blank_network, describe_network, save_network
-from attrbank.network.network import freeze_layers, goat_loss
+from attrbank.network.network import goat_loss
+from attrbank.network.tower import freeze_layers
 from attrbank.resolve.request import Request
 from attrbank.store.result import Manifest
 from attrbank.training.fit import Trainer, make_optimiser

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import attrbank
-from helpers import SMALL_QUICK, TINY, Tiny, write_recipe
+from helpers import SMALL_QUICK, TINY, Tiny, siglip_options, write_recipe
 
 
 @pytest.fixture(scope="session")
@@ -35,6 +35,19 @@ def frozen(tmp_path_factory):
 def quick(frozen, tmp_path):
     shutil.copytree(frozen.cache, tmp_path / "cache")
     return Tiny(tmp_path / "cache", frozen.result)
+
+
+@pytest.fixture(scope="session")
+def queried(tmp_path_factory):
+    """The `siglip` recipe with a small random backbone. Tests must not change this cache: they take `siglip`."""
+    cache = tmp_path_factory.mktemp("queried")
+    return Tiny(cache, attrbank.run_all(**siglip_options(cache), workers=1))
+
+
+@pytest.fixture
+def siglip(queried, tmp_path):
+    shutil.copytree(queried.cache, tmp_path / "cache")
+    return Tiny(tmp_path / "cache", queried.result)
 
 
 @pytest.fixture(scope="session")

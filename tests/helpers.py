@@ -55,6 +55,16 @@ SMALL_QUICK = {
     "model.feature_dim": 32,
     "run.precision": "float32",
 }
+SMALL_SIGLIP = {
+    "model.backbone": "test_vit",
+    "model.pretrained": False,
+    "model.height": 96,
+    "model.width": 48,
+    "stage1.lr": 0.01,
+    "stage1.weight_decay": 0.1,
+    "refit.steps": 40,
+    "run.precision": "float32",
+}
 
 
 @dataclass
@@ -84,6 +94,16 @@ class Tiny:
     @property
     def dataset(self):
         return dataset_of(**self.options)
+
+
+def siglip_options(cache, **settings):
+    """The `siglip` recipe on the demo, with a small random backbone."""
+    return {
+        "dataset": "demo",
+        "config": "siglip",
+        "cache": cache,
+        "settings": SMALL_SIGLIP | {"data.demo_images": 600} | settings,
+    }
 
 
 def reader_of(path):

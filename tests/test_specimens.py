@@ -10,7 +10,7 @@ import zarr
 
 import attrbank
 from attrbank.network.factory import blank_network
-from attrbank.network.network import freeze_layers
+from attrbank.network.tower import freeze_layers
 from attrbank.resolve.request import Request
 from attrbank.settings.values import to_flat, to_settings, within
 from attrbank.store.keys import differences

@@ -32,8 +32,10 @@ def info(as_json: bool, **options: Any) -> None:
 
 
 def _info_text(info: Mapping[str, Any]) -> str:
+    from attrbank.settings.values import backbone_name
+
     settings = info["settings"]
-    model = f"from {settings.get('model.backbone')}, model {info['upstream']}"
+    model = f"from {backbone_name(settings)}, model {info['upstream']}"
     source = "imported" if info["feature"] == "external" else model
     header = ["attribute", "rate %", "centroid", "plain +", "plain -", "augmented +", "augmented -"]
     rows = [
@@ -147,6 +149,7 @@ def _check_text(found: Mapping[str, Any]) -> str:
         f"At {disk['feature_dim']} features an attribute, the bank takes at most {readable_size(disk['bank_bytes'])}, "
         f"and {readable_size(disk['staging_bytes'])} more while it is built. "
         f"The decoded images take {readable_size(disk['pixel_bytes'])}.",
+        *([f"Their patches take about {readable_size(disk['patch_bytes'])}."] if disk["patch_bytes"] else []),
     ]
     return "\n".join(lines)
 

@@ -78,7 +78,8 @@ def head_text(result: Mapping[str, Any]) -> str:
         log.debug(f"Blend: {joined(f'{view} {weight:.2f}' for view, weight in blend.items())}.")
     if chosen := result.get("chosen"):
         point = cell(chosen["operating_point"])
-        lines.append(f"Chosen on validation: weight decay {chosen['weight_decay']:g}, operating point {point}.")
+        judges = "validation's unseen identities" if chosen.get("on") == "unseen" else "validation"
+        lines.append(f"Chosen on {judges}: weight decay {chosen['weight_decay']:g}, operating point {point}.")
     for split, metrics in result.get("first_round", {}).items():
         lines.append(f"On train alone, {split}: mA {cell(metrics['mA'])}, F1 {cell(metrics['F1'])}.")
     lines += map(cell, result["remarks"])

@@ -112,6 +112,9 @@ def _export_text(result: Mapping[str, Any]) -> str:
 @click.option("--out", metavar="FILE", help="A .csv or .jsonl file.  [default: the terminal]")
 @click.option("--boxes", metavar="FILE", help="Crop these boxes: a table, or a CVAT, COCO or MOTChallenge file.")
 @click.option("--by", metavar="COLUMN", help="One answer for each value of this column, such as track.")
+@click.option(
+    "--heat-maps", metavar="FILE.html", help="A page of where each attribute looked, for the first 200 crops."
+)
 @click.option("--first-frame", type=click.IntRange(0, 1), metavar="0|1", help="What the boxes call the first frame.")
 @click.option("--engine", default="auto", type=ENGINES, help="auto takes the export's graph, unless torch has a GPU.")
 @click.option("--batch-size", default=64, show_default=True, type=click.IntRange(1, 65536), help="Images at once.")

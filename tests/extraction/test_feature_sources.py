@@ -12,7 +12,7 @@ from attrbank.bank import format as bank_format
 from attrbank.bank.writer import ArrayWriter
 from attrbank.data.load import load_dataset
 from attrbank.extraction.sources import ProbedSource
-from attrbank.network.network import Network
+from attrbank.network.tower import Tower
 from attrbank.resolve.resolver import parse_request
 from attrbank.store.result import Inputs
 from attrbank.workflow.stages import obtain_bank_of
@@ -69,10 +69,8 @@ def test_the_writer_gives_zarrs_own_bytes(dtype, count, monkeypatch):
 
 
 def test_other_splits_and_attributes_run_no_backbone(quick, monkeypatch):
-    passed, pooled = [], Network.pooled
-    monkeypatch.setattr(
-        Network, "pooled", lambda network, pixels: passed.append(len(pixels)) or pooled(network, pixels)
-    )
+    passed, pooled = [], Tower.pooled
+    monkeypatch.setattr(Tower, "pooled", lambda network, pixels: passed.append(len(pixels)) or pooled(network, pixels))
     options = {"dataset": "demo", "config": "quick", "cache": quick.cache}
     other = {"data.val_share": 0.3, "data.attributes": quick.reader.meta.attributes[:2], "refit.head": "linear"}
     bank = reader_of(attrbank.run_all(**options, settings=SMALL_QUICK | other)["stage2"]["path"])

@@ -48,7 +48,7 @@ def test_auto_precision_follows_the_card(monkeypatch):
 @pytest.mark.parametrize(("bfloat16_seconds", "expected"), [(0.5, "bfloat16"), (1.6, "float32"), (0.97, "float32")])
 def test_the_fastest_precision_is_timed_printed_and_kept_on_resuming(tiny, monkeypatch, bfloat16_seconds, expected):
     used, seconds = [], {None: 1.0, torch.bfloat16: bfloat16_seconds}
-    monkeypatch.setattr(devices, "_has_bfloat16_kernels", lambda: True)
+    monkeypatch.setattr(devices, "has_bfloat16_kernels", lambda: True)
     monkeypatch.setattr(devices, "_step_seconds", lambda _network, half_type, _training: seconds[half_type])
 
     def interrupted(trainer, *_):

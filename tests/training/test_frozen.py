@@ -7,9 +7,9 @@ import torch
 from safetensors.torch import load_file
 
 import attrbank
-from attrbank.extraction import goat
+from attrbank.extraction.frozen_pass import FrozenPass
 from attrbank.network.factory import blank_network, describe_network
-from attrbank.network.network import Network
+from attrbank.network.tower import Tower
 from attrbank.settings.schema import ModelSettings
 from helpers import SMALL_QUICK, TINY, cli, cli_json, interrupt_call, refusal, sets
 
@@ -17,15 +17,15 @@ QUICK = ["--dataset", "demo", "--config", "quick", *sets(SMALL_QUICK)]
 
 
 def test_each_image_passes_once_with_no_gradient_though_the_run_is_interrupted(quick, monkeypatch):
-    passed, pooled = [], Network.pooled
+    passed, pooled = [], Tower.pooled
 
     def watched(network, pixels):
         assert not torch.is_grad_enabled() and not network.training
         passed.append(len(pixels))
         return pooled(network, pixels)
 
-    monkeypatch.setattr(Network, "pooled", watched)
-    interrupt_call(monkeypatch, goat, "pooled_features", 2)
+    monkeypatch.setattr(Tower, "pooled", watched)
+    interrupt_call(monkeypatch, FrozenPass, "features", 2)
     cli("run", *QUICK, "--force", status=130)
     again = cli_json("run", *QUICK, "--force")
     assert sum(passed) == 600 and again["metrics"] == quick.result["metrics"]

@@ -9,7 +9,8 @@ import attrbank
 from attrbank.evaluation.metrics import sigmoid
 from attrbank.evaluation.operating import best_candidate
 from attrbank.network.factory import blank_network, describe_network
-from attrbank.network.network import Network, freeze_layers
+from attrbank.network.network import Network
+from attrbank.network.tower import freeze_layers
 from attrbank.resolve.request import Request
 from attrbank.settings.schema import ModelSettings, Stage1Settings, check_conflicts
 from attrbank.training import fit

@@ -1,6 +1,6 @@
 """`data check`: what a data set holds, and what is wrong with it, before any training."""
 
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import msgspec
 
@@ -13,7 +13,10 @@ from attrbank.data.load import load_dataset
 from attrbank.data.windows import window_boxes
 from attrbank.resolve.resolver import parse_request
 from attrbank.settings.schema import ModelSettings, Settings, Stage1Settings, check_conflicts
+from attrbank.settings.values import to_settings
 from attrbank.store.keys import first_weights
+from attrbank.workflow.methods.method import Job
+from attrbank.workflow.stages import METHODS
 
 # timm's answers for the presets' backbones, which spare seconds of importing torch. A test holds them to timm.
 KNOWN_WIDTHS = {
@@ -29,6 +32,14 @@ KNOWN_PATCHES = {
     "vit_small_patch14_dinov2.lvd142m": 14,
 }
 ASSUMED_WIDTH = 1024
+USUAL_PATCH = 16
+
+
+class _Widths(NamedTuple):
+    model: ModelSettings
+    pooled: int
+    feature: int
+    patch_bytes: int  # of an image, roughly
 
 
 @takes_options
@@ -42,16 +53,18 @@ def check_data(**options: Unpack[DataOptions]) -> dict[str, Any]:
     settings = request.settings()
     dataset = load_dataset(settings.data, request.root(settings))
     findings = examine(dataset)
-    blockers, width = _data_blockers(findings), ASSUMED_WIDTH
+    blockers, towers = _data_blockers(findings), [_Widths(settings.model, ASSUMED_WIDTH, ASSUMED_WIDTH, 0)]
     try:
-        width = _pooled_width(settings.model, dataset.attributes)
+        members = METHODS[settings.stage1.method].members(Job(request, settings, dataset))
+        own = [each.settings if isinstance(each, Job) else to_settings(each.manifest.settings) for each in members]
+        towers = [_widths(each, dataset.attributes) for each in own or [settings]]
         check_conflicts(settings)
         first_weights(settings)
         if settings.stage2.windows != "none":
             window_boxes(settings.stage2, dataset)
     except AttrbankError as error:
         blockers.append(str(error))
-    disk = _disk(dataset, settings, width)
+    disk = _disk(dataset, settings, towers)
     return {"dataset": settings.data.name, **msgspec.to_builtins(findings), "disk": disk, "blockers": blockers}
 
 
@@ -81,13 +94,23 @@ def _pooled_width(model: ModelSettings, attributes: list[str]) -> int:
     return spec.pooled_dim
 
 
-def _disk(dataset: Dataset, settings: Settings, pooled: int) -> dict[str, int]:
-    assert dataset.split is not None
+def _widths(settings: Settings, attributes: list[str]) -> _Widths:
     model = settings.model
-    bank, staging = planned_bytes(dataset.labels, dataset.split, settings.stage2, model.feature_dim or pooled, pooled)
+    pooled = _pooled_width(model, attributes)
+    if settings.stage1.method != "queries":
+        return _Widths(model, pooled, model.feature_dim or pooled, 0)
+    channels = pooled // 7  # a transformer's embedding, and three stripes of two maps
+    return _Widths(model, pooled, channels, (model.height * model.width // USUAL_PATCH**2 + 8) * channels + 2 * pooled)
+
+
+def _disk(dataset: Dataset, settings: Settings, towers: list[_Widths]) -> dict[str, int]:
+    assert dataset.split is not None
+    feature_dim, pooled = sum(tower.feature for tower in towers), sum(tower.pooled for tower in towers)
+    bank, staging = planned_bytes(dataset.labels, dataset.split, settings.stage2, feature_dim, pooled)
     return {
-        "feature_dim": model.feature_dim or pooled,
+        "feature_dim": feature_dim,
         "bank_bytes": bank,
         "staging_bytes": staging,
-        "pixel_bytes": len(dataset) * model.height * model.width * 3,
+        "pixel_bytes": len(dataset) * sum(tower.model.height * tower.model.width * 3 for tower in towers),
+        "patch_bytes": len(dataset) * sum(tower.patch_bytes for tower in towers),
     }

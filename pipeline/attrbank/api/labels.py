@@ -159,7 +159,7 @@ def audit_labels(
         file, cards = "corrections.csv", suspect_cards(bank, embedding, audit, places)
         command = _command_on(choice.result, "relabel", file)
         review = Review("Labels that may be wrong", file, command, bank.meta.attributes, cards)
-        output.write_text(render_review(review, names, pictures))
+        output.write_text(render_review(review, bank, pictures))
     elif output:
         output.write_csv(list(Suspect.__annotations__), (suspect.values() for suspect in suspects))
     return {
@@ -167,7 +167,7 @@ def audit_labels(
         "judged_by": "image" if audit.groups is None else "identity",
         "suspects": suspects,
         "duplicates": [_duplicate(bank, names, list(pair), similarity) for pair, similarity in audit.duplicates[:top]],
-        "remarks": [MEMORISED] if bank.meta.feature == "attribute" and not bank.meta.shared_features else [],
+        "remarks": [MEMORISED] if bank.meta.feature == "attribute" and not bank.meta.is_frozen else [],
         "path": str(out) if out else None,
         "resolved": choice.resolved,
     }
@@ -224,7 +224,7 @@ def suggest_labels(
         exclusive = ["--set", assignment("data.exclusive", new.exclusive)] if new.exclusive else []
         command = _command_on(choice.result, follow_up, file, *exclusive)
         review = Review("Images to label", file, command, new.attributes, cards, given.labels)
-        output.write_text(render_review(review, names, pictures))
+        output.write_text(render_review(review, bank, pictures))
     elif output:
         labelled = np.setdiff1d(np.flatnonzero((given.labels >= 0).any(axis=1)), picks.images)
         cells = np.array(["0", "1", ""])[given.labels]
@@ -328,7 +328,7 @@ def run_extend(labels: PathLike, **options: Unpack[FitOptions]) -> HeadAnswer:
     digest = hashlib.sha256(new.labels.tobytes()).hexdigest()
     inputs = Inputs(
         labels=json_digest([new.attributes, new.groups, new.exclusive, digest]),
-        fit=json_digest([refit.head, refit.memory, refit.least_labels]),
+        fit=json_digest([refit.head, refit.memory, refit.least_labels, refit.frame_discount]),
     )
     draft = head_draft("extend", choice.result, choice.settings, inputs)
 

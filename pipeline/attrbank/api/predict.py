@@ -3,8 +3,11 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import compress
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
+
+import numpy as np
 
 from attrbank.api.options import PathLike
 from attrbank.api.outputs import Output, receipt_of
@@ -18,6 +21,7 @@ from attrbank.inference.search import rank_file
 from attrbank.inference.sources.files import Frame
 from attrbank.inference.sources.inputs import open_inputs
 from attrbank.inference.sources.video import VideoFrame
+from attrbank.report.heat_maps import Finding, render_heat_maps
 from attrbank.settings.schema import DataSettings
 from attrbank.settings.values import flatten, to_settings
 from attrbank.store.files import file_digest
@@ -26,7 +30,7 @@ TABLE_SETTINGS = tuple(
     f"data.{name}" for name in ("encoding", "sheet", "image_column", "box_columns", "box_format", "metadata")
 )
 DIGEST_LENGTH = 16
-MOST_PICTURES = 2000
+MOST_PICTURES, MOST_HEATED = 2000, 200
 
 
 class PredictAnswer(TypedDict):
@@ -49,6 +53,7 @@ def predict_files(
     overwrite: bool = False,
     boxes: PathLike | None = None,
     by: str | None = None,
+    heat_maps: PathLike | None = None,
     first_frame: int | None = None,
     settings: Mapping[str, Any] | None = None,
     engine: str = "auto",
@@ -62,6 +67,7 @@ def predict_files(
     `boxes` is a table, or a CVAT, COCO or MOTChallenge file; `first_frame` is what it calls a video's first frame.
     `by` is a column of the boxes or a table, such as "track": each of its values gets one record, from pooled logits.
     `settings` control how to read tables, as in {"data.box_format": "size"}. `engine` is as in `load_model`.
+    `heat_maps` is an .html page that shows, for the first 200 crops, where each attribute that it found looked.
     Records go to `out` (.csv or .jsonl), or else to `on_record`, or else into the result's `predictions`.
     Returns the numbers of crops `predicted` and `failed`, and the first 100 `failures`. If a video or a sequence lost
     frames, `cut_short` holds the cause, as does a column of that name in `out`.
@@ -70,11 +76,15 @@ def predict_files(
     if first_frame not in (None, 0, 1):
         raise AttrbankError(f"The first frame is {first_frame}, expected 0 or 1.")
     output = Output.claim(out, "predict", (".csv", ".jsonl"), overwrite, *paths, boxes) if out else None
+    page = Output.claim(heat_maps, "predict", (".html",), overwrite, *paths, boxes) if heat_maps else None
     bundle = Bundle.of_export(open_export(model))
     found = open_inputs(paths, Path(boxes) if boxes else None, _table_settings(settings or {}), first_frame)
     pool = None if by is None else Pool.by(by, found)
     runner = Runner.of(bundle, run_settings(device, precision), Needs(engine, baseline=False, streams=True))
-    stream, layout = Stream(runner, batch_size), Layout(runner, found, is_pooled=pool is not None)
+    if page:
+        runner.check_has_heat_maps()
+    stream = Stream(runner, batch_size, most_heated=MOST_HEATED if page else 0)
+    layout = Layout(runner, found, is_pooled=pool is not None)
     digests: dict[str, str] = {}
     frames = _noting_digests(found.frames, digests) if output else found.frames
     if pool:
@@ -89,6 +99,8 @@ def predict_files(
     else:
         for record in records:
             (on_record or kept.append)(record)
+    if page:
+        page.write_text(render_heat_maps(_with_findings(stream), stream.predicted))
     answer: PredictAnswer = {
         "path": str(Path(out)) if out else None,
         "predicted": stream.predicted,
@@ -103,6 +115,17 @@ def predict_files(
     if not (out or on_record):
         answer["predictions"] = kept
     return answer
+
+
+def _with_findings(stream: Stream) -> Iterator[tuple[str, np.ndarray, list[Finding]]]:
+    for crop in stream.heated:
+        answers = stream.runner.predictions(crop.logits[None])
+        findings = map(Finding, answers.attributes, answers.probabilities[0], crop.heat_maps)
+        yield (
+            str(crop.origin),
+            crop.pixels,
+            list(compress(findings, answers.decisions[0] & crop.heat_maps.any(axis=(1, 2)))),
+        )
 
 
 def _noting_digests(frames: Iterator[Frame], digests: dict[str, str]) -> Iterator[Frame]:

@@ -17,6 +17,7 @@ from attrbank.resolve import refusals
 from attrbank.resolve.resolver import choose_upstream, latest_bank, parse_request
 from attrbank.settings.schema import check_conflicts
 from attrbank.settings.values import to_flat, to_settings
+from attrbank.workflow.methods.method import Job
 from attrbank.workflow.stages import obtain_bank, obtain_distributed, obtain_model
 from attrbank.workflow.study import StudyRunner, read_study
 
@@ -29,7 +30,7 @@ def run_stage1(**options: Unpack[RunOptions]) -> StageAnswer:
     check_conflicts(settings)
     dataset = load_dataset(settings.data, request.root(settings))
     obtain = obtain_distributed if under_torchrun() else obtain_model
-    return stage_answer(*obtain(request, settings, dataset))
+    return stage_answer(*obtain(Job(request, settings, dataset)))
 
 
 class Stage2Options(RunOptions, total=False):
@@ -47,7 +48,7 @@ def run_stage2(**options: Unpack[Stage2Options]) -> StageAnswer:
     check_conflicts(settings)
     if not choice.data.is_unchanged(model.manifest):
         raise refusals.other_data(request, model)
-    bank = obtain_bank(request, settings, choice.data.dataset_for(model.manifest), model, choice.recipe)
+    bank = obtain_bank(Job(request, settings, choice.data.dataset_for(model.manifest)), model, choice.recipe)
     return stage_answer(*bank) | {"resolved": choice.resolved}
 
 
@@ -66,9 +67,9 @@ def run_all(**options: Unpack[RunOptions]) -> RunAnswer:
     settings = request.settings()
     check_choices(settings.refit, BUILT_IN)
     check_conflicts(settings)
-    dataset = load_dataset(settings.data, request.root(settings))
-    model, model_reused = obtain_model(request, settings, dataset)
-    bank, bank_reused = obtain_bank(request, settings, dataset, model, request.preset | request.recipe)
+    job = Job(request, settings, load_dataset(settings.data, request.root(settings)))
+    model, model_reused = obtain_model(job)
+    bank, bank_reused = obtain_bank(job, model, request.preset | request.recipe)
     head = refit_answer(request, latest_bank(request, bank), settings, {})
     return {**head, "stage1": stage_answer(model, model_reused), "stage2": stage_answer(bank, bank_reused)}
 

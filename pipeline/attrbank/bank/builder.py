@@ -1,6 +1,7 @@
 """The one builder of new banks, and the feature sources that give it their rows."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from attrbank.bank.format import ADDED_STEP, META_KEY, PLAIN_STEP, SPARE, BankMeta, Quantiser, WindowMeta
+from attrbank.bank.format import ADDED_STEP, META_KEY, PLAIN_STEP, SPARE, BankMeta, Member, Quantiser, WindowMeta
 from attrbank.bank.plan import label_statistics, plain_images, planned_rows, stored_values, unlabelled_images
 from attrbank.bank.writer import ArrayWriter
 from attrbank.core.labels import SIDES, TRAIN
@@ -36,7 +37,8 @@ class FeatureSource(ABC):
     is_shared = True  # whether all attributes read the same features
     backbone: str | None = None  # the digest of the model that can give new images theirs
     windows: WindowMeta | None = None
-    clipped = 0  # how many values of its augmented rows were clipped
+    members: Sequence[Member] = ()
+    clipped = 0  # how many values were clipped as it made codes of its own
 
     @abstractmethod
     def features(self, attribute: int, images: np.ndarray) -> np.ndarray:
@@ -49,6 +51,10 @@ class FeatureSource(ABC):
     @abstractmethod
     def quantiser(self, dataset: Dataset, dtype: str) -> Quantiser:
         """One of shape (attributes, dim) that spans the training images."""
+
+    def codes(self, attribute: int, images: np.ndarray, quantiser: Quantiser) -> tuple[np.ndarray, int]:
+        """The features under the attribute's `quantiser`, and how many values were clipped."""
+        return quantiser.encode(self.features(attribute, images))
 
     def augmented(self, attribute: int) -> Rows | None:
         """Further rows of training images, in order of step."""
@@ -100,6 +106,7 @@ def build_bank(
         clipped_share=clipped / stored_values(rows, 0 if held_out is None else len(held_out), source.dim),
         shared_features=source.is_shared,
         windows=source.windows,
+        members=list(source.members),
     )
     writer.group("", {META_KEY: msgspec.to_builtins(meta)})
     return meta
@@ -138,7 +145,7 @@ class _AttributeWriter:
             rest = further[max(part.start - len(images), 0) : max(part.stop - len(images), 0)]
             if part.start >= len(images):
                 return rest
-            codes, clipped = self.quantiser.encode(self.source.features(self.attribute, images[part]))
+            codes, clipped = self.source.codes(self.attribute, images[part], self.quantiser)
             self.clipped += clipped
             return np.concatenate([codes, rest])
 

@@ -49,6 +49,14 @@ class WindowMeta(msgspec.Struct, frozen=True, kw_only=True):
     boxes: list[tuple[float, float, float, float]] | None  # left, top, right, bottom as shares; None for parts
 
 
+class Member(msgspec.Struct, frozen=True):
+    """One model's part of the features, which a joined bank holds end to end."""
+
+    feature_dim: int
+    pooled_dim: int
+    is_frozen: bool  # then no label had a part in its pooled features
+
+
 class BankMeta(msgspec.Struct, frozen=True, kw_only=True):
     attributes: list[str]
     groups: dict[str, list[str]]
@@ -64,6 +72,12 @@ class BankMeta(msgspec.Struct, frozen=True, kw_only=True):
     )
     windows: WindowMeta | None = None
     first_added: int | None = None  # the row of the first image that `bank add` brought
+    members: list[Member] = []  # of a joined model, or the one model that has queries
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether no label had a part in the pooled features."""
+        return self.shared_features or (bool(self.members) and all(member.is_frozen for member in self.members))
 
     @property
     def has_augmented(self) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace as with_fields
 
 from attrbank.bank.format import ADDED_STEP, PLAIN_STEP, BankMeta, Quantiser, StoredArray
-from attrbank.core.labels import LEAST_LABELS, SIDES, TRAIN, VAL, has_enough_labels, unseen_identities
+from attrbank.core.labels import LEAST_LABELS, SIDES, TRAIN, VAL, frame_weights, has_enough_labels, unseen_identities
 from attrbank.core.messages import AttrbankError, nearest
 from attrbank.execution.progress import Progress
 from attrbank.store.result import Damaged, Inputs, Result
@@ -64,6 +64,7 @@ class BankReader:
     rates = _Whole("stage1/rate")
     centre = _IfPresent("stage1/centre")
     spread = _IfPresent("stage1/std")
+    member_bias = _IfPresent("stage1/member_bias")
     pca_mean = _IfPresent("windows/pca_mean")
     pca_axes = _IfPresent("windows/pca_axes")
 
@@ -117,6 +118,12 @@ class BankReader:
     def common_features(self) -> StoredArray:
         """Where `meta.shared_features`, the features that every attribute reads."""
         return self.array("images/shared" if self.has("images/shared") else "images/pooled")
+
+    def heat_map(self, image: int, attribute: str) -> np.ndarray | None:
+        """Where the attribute's query looked in an image, uint8 (h, w). None if it has no query."""
+        if not self.has("images/heat_maps") or attribute not in self.meta.attributes:
+            return None
+        return self.array("images/heat_maps").take(np.array([image]))[0, self.index(attribute)]
 
     def part_boxes(self) -> StoredArray | None:
         return self.array("windows/boxes") if self.has("windows/boxes") else None
@@ -177,6 +184,14 @@ class BankReader:
     def held_out(self) -> np.ndarray:
         """The indices of the validation and test images."""
         return np.flatnonzero(self.split != TRAIN)
+
+    def frame_weights(self, discount: float) -> np.ndarray:
+        """How much each image counts in a fit: less where its person has many in train, and 0 outside train."""
+        train, weights = np.flatnonzero(self.split == TRAIN), np.zeros(len(self.split), np.float32)
+        weights[train] = frame_weights(
+            None if self.identities is None else self.identities[train], len(train), discount
+        )
+        return weights
 
     def unseen(self) -> np.ndarray | None:
         return None if self.identities is None else unseen_identities(self.identities, self.split)

@@ -35,6 +35,7 @@ class Draws:
     steps: int
     batch_size: int
     seed: int
+    frame_discount: float
 
     @classmethod
     def of(cls, settings: RefitSettings) -> "Draws":
@@ -58,18 +59,25 @@ class Sampler:
         self.counts = [len(rows) for rows in self.rows]
         natural = draws.sampling == "natural"
         self.share = float(bank.rates[attribute]) if natural else draws.positive_share
+        self.shares_below: list[np.ndarray] | None = None  # for each side, of the chance that rows up to each have
+        if draws.frame_discount and bank.identities is not None:
+            weights = bank.frame_weights(draws.frame_discount).astype(np.float64)
+            sides = (weights[bank.row_images(attribute, label)[rows]] for label, rows in enumerate(self.rows))
+            self.shares_below = [side.cumsum()[:-1] / side.sum() for side in sides]
 
     def indices(self) -> Iterator[np.ndarray]:
-        """Each step's row numbers: for every draw a side, then one of its rows uniformly."""
+        """Each step's row numbers: for every draw a side, then one of its rows."""
         rng = np.random.default_rng([self.draws.seed, DRAW_STREAM, self.attribute])
-        negatives, positives = self.counts
         shape = (max(1, DRAWS_AT_ONCE // self.draws.batch_size), self.draws.batch_size)
         for start in range(0, self.draws.steps, shape[0]):
             is_positive = rng.random(shape) < self.share
-            drawn = np.where(
-                is_positive, negatives + rng.integers(positives, size=shape), rng.integers(negatives, size=shape)
-            )
+            drawn = np.where(is_positive, self.counts[0] + self._draw(1, shape, rng), self._draw(0, shape, rng))
             yield from drawn[: self.draws.steps - start]
+
+    def _draw(self, label: int, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
+        if self.shares_below is None:
+            return rng.integers(self.counts[label], size=shape)
+        return np.searchsorted(self.shares_below[label], rng.random(shape))
 
     def gather(self, numbers: np.ndarray) -> np.ndarray:
         """The codes of these sorted, distinct row numbers."""
@@ -133,8 +141,8 @@ class Bank:
     def batches(self, attribute: str, **settings: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The batches that a refit draws: features, float32 (batch_size, M), and 0/1 labels, float32 (batch_size,).
 
-        Keywords are the refit settings steps, batch_size, seed, rows, max_step, max_rows, sampling and
-        positive_share, with their usual defaults, and memory_mb.
+        Keywords are the refit settings steps, batch_size, seed, rows, max_step, max_rows, sampling,
+        positive_share and frame_discount, with their usual defaults, and memory_mb.
         """
         return _decoded_batches(self._reader, self._reader.index(attribute), settings)
 

@@ -58,6 +58,11 @@ def unseen_identities(identities: np.ndarray, split: np.ndarray) -> np.ndarray:
     return (split == TEST) & (identities >= 0) & ~np.isin(identities, identities[split < TEST])
 
 
+def unseen_in_validation(identities: np.ndarray, split: np.ndarray) -> np.ndarray:
+    """Return whether each image is a validation image of a known person whom train lacks."""
+    return (split == VAL) & (identities >= 0) & ~np.isin(identities, identities[split == TRAIN])
+
+
 def is_single_class(labels: np.ndarray) -> np.ndarray:
     """Return whether each attribute lacks positives or lacks negatives."""
     return label_counts(labels).min(axis=1) == 0
@@ -96,3 +101,20 @@ def restricted(
     remaining = {group: [name for name in members if name in kept] for group, members in groups.items()}
     whole = [group for group in exclusive if remaining[group] == groups[group]]
     return {group: members for group, members in remaining.items() if members}, whole
+
+
+def draw_by_chance(chances: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw `count` distinct places in random order, each about in proportion to its chance."""
+    order = rng.permutation(len(chances))
+    if (chances == chances[0]).all():
+        return order[:count]
+    lateness = rng.random(len(order)) / chances[order]
+    return order[np.sort(np.argsort(lateness)[:count])]
+
+
+def frame_weights(identities: np.ndarray | None, count: int, discount: float) -> np.ndarray:
+    """Return a weight for each of `count` images: the number that its person has, to the power of -`discount`."""
+    if identities is None:
+        return np.ones(count, np.float32)
+    _, person, frames = np.unique(identities, return_inverse=True, return_counts=True)
+    return (np.where(identities < 0, 1.0, frames[person]) ** -discount).astype(np.float32)

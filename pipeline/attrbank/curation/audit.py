@@ -9,9 +9,10 @@ from attrbank.bank.reader import BankReader
 from attrbank.core.labels import LEAST_LABELS, label_counts
 from attrbank.evaluation.metrics import sigmoid
 from attrbank.evaluation.operating import platt
+from attrbank.heads.blend import fit_blend
 from attrbank.heads.embedding import FAR, Embedding, blocks
 from attrbank.heads.logistic import SAMPLE
-from attrbank.heads.memory import EXACT_IMAGES, QUERIES_AT_ONCE, MemoryIndex, fit_blend, uses_kernel
+from attrbank.heads.memory import EXACT_IMAGES, QUERIES_AT_ONCE, MemoryIndex, uses_kernel
 
 NEAR_DUPLICATE = 0.97  # in similarity
 LEAST_AGREEING = 0.99  # of the identities with several images, for labels to count as given by identity

@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 from PIL import Image
 
-from attrbank.core.labels import SPLITS, TRAIN, VAL, restricted
+from attrbank.core.labels import SPLITS, TRAIN, VAL, frame_weights, restricted
 from attrbank.core.messages import AttrbankError, listing
 from attrbank.data.images import UnreadableImage, cropped, open_rgb
 from attrbank.execution.progress import Progress
@@ -115,6 +115,10 @@ class Dataset:
     def indices(self, split: str) -> np.ndarray:
         """Return the rows of a split."""
         return np.flatnonzero(self.split == SPLITS.index(split))
+
+    def frame_weights(self, rows: np.ndarray, discount: float) -> np.ndarray:
+        """Return how much each of these rows counts, where a person has several of them."""
+        return frame_weights(None if self.identities is None else self.identities[rows], len(rows), discount)
 
     def take_images(self, indices: np.ndarray) -> "Dataset":
         """Return a data set of these rows."""

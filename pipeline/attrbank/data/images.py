@@ -4,7 +4,7 @@ import io
 import math
 import os
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import BinaryIO
 
 import numpy as np
@@ -83,6 +83,14 @@ def cropped(image: Image.Image, box: Iterable[float]) -> Image.Image:
 def resized(image: Image.Image, height: int, width: int) -> np.ndarray:
     """Return uint8 pixels of shape (height, width, 3)."""
     return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
+
+
+def side_by_side(image: Image.Image, sizes: Sequence[tuple[int, int]]) -> np.ndarray:
+    """Resize an image to each height and width, and lay those views in a row, with black below the shorter ones."""
+    if len(sizes) == 1:
+        return resized(image, *sizes[0])
+    tallest = max(height for height, _ in sizes)
+    return np.hstack([np.pad(resized(image, *size), ((0, tallest - size[0]), (0, 0), (0, 0))) for size in sizes])
 
 
 def _has_more_frames(image: Image.Image) -> bool:

@@ -42,7 +42,7 @@ def calibration_on_validation(scores: Scores) -> tuple[np.ndarray, np.ndarray, n
     One that has not keeps slope 1, and is shifted until its mean probability is its training rate. With too few images
     even for that, the balance of the draws is undone.
     """
-    logits, labels = scores.logits[scores.split == VAL].astype(np.float64), scores.labels[scores.split == VAL]
+    logits, labels = scores.logits[scores.split == VAL].astype(np.float64), scores.judging_labels()
     enough = label_counts(labels).min(axis=1) >= LEAST_LABELS
     if len(logits) < LEAST_IMAGES and not enough.any():
         return np.ones(len(enough)), log_odds(scores.rates).astype(np.float64), enough
@@ -149,7 +149,7 @@ class OperatingPoint(msgspec.Struct, frozen=True, kw_only=True):
     calibrated: bool
     slope: list[float]
     intercept: list[float]
-    too_few: list[str] = []  # validation labels to fit on, so these keep the default threshold
+    too_few: list[str] = []  # validation labels to fit a calibration or a threshold of their own on
     unreachable: list[str] = []  # these miss the precision or recall asked for, on validation
     most_probable: bool = False  # wins an exclusive group; in exports that lack it, the furthest above its threshold
 
@@ -183,7 +183,7 @@ def fit_operating_point(
     """
     kind, target = parse_point(asked)
     count, is_val = len(attributes), scores.split == VAL
-    logits, labels = scores.logits[is_val], scores.labels[is_val]
+    logits, labels = scores.logits[is_val], scores.judging_labels()
     thresholds, slope, intercept, enough = np.zeros(count), np.ones(count), np.zeros(count), np.ones(count, bool)
     if kind != "default" and not is_val.any():
         raise AttrbankError(
@@ -202,7 +202,7 @@ def fit_operating_point(
         thresholds = _thresholds_for(kind, target, logits, labels, scores.exclusive, enough)
         missed = enough & _misses(kind, target, decide(logits, thresholds, scores.exclusive, ranks), labels)
     elif kind in SEARCHED:
-        family = _family(scores, slope, intercept, enough)
+        family = _family(scores, slope, intercept)
         thresholds = family[best_candidate(on_validation(scores, family, ranks), asked)]
     if not calibrate:
         slope, intercept = np.ones(count), np.where(scores.exclusive >= 0, 0 - thresholds, 0)
@@ -216,13 +216,13 @@ def fit_operating_point(
         unreachable=[attributes[index] for index in np.flatnonzero(missed)],
         most_probable=True,
     )
-    _warn(point, kind == "default", in_groups=bool((scores.exclusive[missed] >= 0).any()))
+    _warn(point, kind in TARGETED, in_groups=bool((scores.exclusive[missed] >= 0).any()))
     return point
 
 
-def _warn(point: OperatingPoint, is_default: bool, in_groups: bool) -> None:
+def _warn(point: OperatingPoint, is_targeted: bool, in_groups: bool) -> None:
     if point.too_few:
-        outcome = "are calibrated by their training rate" if is_default else "keep the default threshold"
+        outcome = "keep the default threshold" if is_targeted else "are calibrated by their training rate"
         names = ", ".join(point.too_few)
         log.warning(f"These attributes have under {LEAST_LABELS} validation labels of a class, and {outcome}: {names}.")
     if point.unreachable:
@@ -230,7 +230,7 @@ def _warn(point: OperatingPoint, is_default: bool, in_groups: bool) -> None:
         log.warning(f"These attributes cannot reach {point.asked}: {', '.join(point.unreachable)}.{why}")
 
 
-def _family(scores: Scores, slope: np.ndarray, intercept: np.ndarray, enough: np.ndarray) -> np.ndarray:
+def _family(scores: Scores, slope: np.ndarray, intercept: np.ndarray) -> np.ndarray:
     """The thresholds to search, shape (candidates, attributes). The first are the default."""
     odds = log_odds(scores.rates)
     rates = sigmoid(odds.astype(np.float64))
@@ -238,13 +238,13 @@ def _family(scores: Scores, slope: np.ndarray, intercept: np.ndarray, enough: np
         np.log((1 / (1 - rates) + price) / (1 / rates + factor * price))
         for price, factor in product(PRICES, MISS_FACTORS)
     ]
-    return np.stack([np.zeros(len(odds)), *(enough * (row - intercept) / slope for row in calibrated)])
+    return np.stack([np.zeros(len(odds)), *((row - intercept) / slope for row in calibrated)])
 
 
 def candidate_thresholds(scores: Scores, attributes: list[str], asked: str) -> tuple[np.ndarray, dict[str, list[str]]]:
     """Return the thresholds (candidates, attributes) to choose a point among, and the attributes that miss it."""
     if parse_point(asked)[0] in SEARCHED:
-        return _family(scores, *calibration_on_validation(scores)), {}
+        return _family(scores, *calibration_on_validation(scores)[:2]), {}
     point = fit_operating_point(scores, attributes, asked, calibrate=False)
     missed = {"too_few": point.too_few, "unreachable": point.unreachable}
     return np.array([point.thresholds]), missed if any(missed.values()) else {}
@@ -252,7 +252,8 @@ def candidate_thresholds(scores: Scores, attributes: list[str], asked: str) -> t
 
 def on_validation(scores: Scores, candidates: np.ndarray, ranks: np.ndarray | None = None) -> np.ndarray:
     """Compute the validation mA and F1 of each set of thresholds; shape (candidates, 2). `ranks` are as in `decide`."""
-    logits, labels = (np.asfortranarray(array[scores.split == VAL]) for array in (scores.logits, scores.labels))
+    logits, labels = (np.asfortranarray(array[scores.judges()]) for array in (scores.logits, scores.labels))
+    ranks = None if ranks is None else ranks[scores.judges()[scores.split == VAL]]
     return np.array([mean_accuracy_and_f1(decide(logits, row, scores.exclusive, ranks), labels) for row in candidates])
 
 

@@ -6,7 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from attrbank.core.labels import TEST, VAL, has_enough_labels, has_label, is_single_class, label_counts
+from attrbank.core.labels import (
+    LEAST_LABELS,
+    TEST,
+    UNKNOWN,
+    VAL,
+    has_enough_labels,
+    has_label,
+    is_single_class,
+    label_counts,
+)
 from attrbank.core.messages import AttrbankError
 from attrbank.evaluation.metrics import Summary, attribute_metrics, decide, log_odds, mean_accuracy_and_f1, summary
 
@@ -26,6 +35,7 @@ class Scores:
     identities: np.ndarray | None = None
     unseen: np.ndarray | None = None
     digests: np.ndarray | None = None  # of a bank with added images, whose row numbers a sibling may share
+    choosing: np.ndarray | None = None  # the validation images of unseen people, where choices are made on those alone
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: np.ascontiguousarray(value) for name, value in vars(self).items() if value is not None}
@@ -62,6 +72,16 @@ class Scores:
             for name, mask in masks.items()
             if mask.any()
         }
+
+    def judges(self) -> np.ndarray:
+        """Whether each image is one that blends and thresholds are chosen on."""
+        return self.split == VAL if self.choosing is None else self.choosing
+
+    def judging_labels(self) -> np.ndarray:
+        """Validation's labels for a fit of each attribute on its own: the judges', or all where those are too few."""
+        labels = self.labels[self.split == VAL]
+        of_judges = np.where(self.judges()[self.split == VAL, None], labels, UNKNOWN)
+        return np.where(label_counts(of_judges).min(axis=1) >= LEAST_LABELS, of_judges, labels)
 
     def can_choose(self, least: int) -> bool:
         """Whether validation has enough labels to choose anything on."""

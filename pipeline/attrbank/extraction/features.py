@@ -1,60 +1,76 @@
-"""A frozen backbone's pooled features, as a result of their own. No label, attribute or split has a part in them."""
+"""A frozen backbone's features, as a result of their own. No label, attribute or split has a part in them."""
 
 import hashlib
-from functools import partial
+from collections.abc import Callable
+from functools import lru_cache, partial
 from pathlib import Path
 
+import msgspec
 import numpy as np
-from msgspec.structs import replace as with_fields
 
-from attrbank.bank.format import StoredArray
+from attrbank.bank.features import CHUNK_IMAGES
+from attrbank.bank.format import FLOAT16_MAX, LEVELS
 from attrbank.bank.writer import ArrayWriter
+from attrbank.core.messages import AttrbankError
 from attrbank.data.dataset import Dataset
 from attrbank.execution.workers import Workers, batched
-from attrbank.extraction.goat import Extraction, release_network
-from attrbank.extraction.staging import Staging
+from attrbank.extraction.staging import Arrays, Staging
 from attrbank.settings.schema import Settings
-from attrbank.store.files import writing_npy
-from attrbank.store.keys import draft_manifest, first_weights
-from attrbank.store.result import Manifest, Result
+from attrbank.store.keys import draft_manifest
+from attrbank.store.result import Inputs, Manifest
 
-SHARD_IMAGES = 256
-READ_AT_ONCE = 8192
+SHARD_IMAGES = 4 * CHUNK_IMAGES
 
 
-def features_draft(dataset: Dataset, settings: Settings) -> Manifest:
-    """The manifest of the features of these images, in whatever order a data set lists them."""
-    inputs = first_weights(settings)
-    if not (settings.model.pretrained or inputs.weights or inputs.init):
-        inputs = with_fields(inputs, weights=f"random, from seed {settings.stage1.seed}")
+class Engine(msgspec.Struct, frozen=True):
+    """How a backbone is run. Only the precision changes its features by more than rounding."""
+
+    precision: str = "float32"
+    batch_a_core: bool = False
+
+
+def features_draft(dataset: Dataset, settings: Settings, start: Inputs, keeps_patches: bool) -> Manifest:
+    """The manifest of the features of these images, in any order. `start` has the digests of the backbone's files."""
+    weights = start.weights
+    if not (settings.model.pretrained or start.weights or start.init):
+        weights = f"random, from seed {settings.stage1.seed}"
     images = hashlib.sha256(np.unique(dataset.row_digests()).tobytes()).hexdigest()
-    return draft_manifest("features", settings, with_fields(inputs, images=images))
+    inputs = Inputs(images=images, weights=weights, init=start.init, patches=keeps_patches)
+    return draft_manifest("features", settings, inputs)
 
 
-def write_features(folder: Path, dataset: Dataset, extraction: Extraction, staging: Staging, workers: Workers) -> None:
-    """Pass each distinct image through the backbone once, in order of digest, going on from what `staging` holds."""
+def stored_form(pooled: np.ndarray, patches: np.ndarray | None = None) -> Arrays:
+    """Round pooled features to float16, and patches (images, P, D) to 8 bits within each image and channel."""
+    if not np.isfinite(pooled).all():
+        raise AttrbankError("The backbone returns NaN or infinity. Check model.weights, or set run.precision=float32.")
+    arrays = {"pooled": pooled.clip(-FLOAT16_MAX, FLOAT16_MAX).astype(np.float16)}
+    if patches is None:
+        return arrays
+    low, high = patches.min(axis=1, keepdims=True), patches.max(axis=1, keepdims=True)
+    step = np.maximum((high - low) / LEVELS, np.finfo(np.float32).tiny)
+    codes = np.rint((patches - low) / step).astype(np.uint8)
+    return arrays | {"patches": codes, "patch_ranges": np.concatenate([low, step], axis=1)}
+
+
+def write_features(
+    folder: Path,
+    dataset: Dataset,
+    encode: Callable[[np.ndarray], Arrays],
+    staging: Staging,
+    workers: Workers,
+) -> None:
+    """Pass each distinct image through `encode` once, in order of digest, going on from what `staging` holds."""
     digests, images = np.unique(dataset.row_digests(), return_index=True)
-    extraction = extraction.with_precision_settled(staging.folder)
-    shards = enumerate(batched(images, SHARD_IMAGES))
-    tasks = {f"pooled-{number}": partial(extraction.pooled, shard) for number, shard in shards}
-    try:
-        staging.fill(tasks, workers, "Features", "parts")
-    finally:
-        release_network()
-    writer = ArrayWriter(folder)
+    tasks = {f"shard-{number}": partial(encode, shard) for number, shard in enumerate(batched(images, SHARD_IMAGES))}
+    staging.fill(tasks, workers, "Features", "parts")
+    writer, read = ArrayWriter(folder), lru_cache(1)(staging.read)
+
+    def rows(entry: str, part: slice) -> np.ndarray:
+        number, start = divmod(part.start, SHARD_IMAGES)
+        return read(f"shard-{number}", entry)[start : start + CHUNK_IMAGES]
+
     writer.group()
     writer.array("digests", digests.view(np.uint8).reshape(-1, 8))
-    writer.array("pooled", np.load(staging.gather(list(tasks), "pooled"), mmap_mode="r"))
-
-
-def copy_features(features: Result, dataset: Dataset, path: Path, scratch: Path) -> np.ndarray:
-    """Write the features to the .npy file `path` in the data set's order, and return them mapped from it."""
-    rows = np.unique(dataset.row_digests(), return_inverse=True)[1]
-    stored, by_digest = StoredArray(features, "pooled"), scratch / "by-digest.npy"
-    with writing_npy(by_digest, stored.shape, "float16") as file:
-        for chunk in stored.chunks():
-            file.write(chunk.tobytes())
-    with writing_npy(path, (len(rows), stored.shape[1]), "float16") as file:
-        for part in batched(rows, READ_AT_ONCE):
-            file.write(np.load(by_digest, mmap_mode="r")[part].tobytes())
-    return np.load(path, mmap_mode="r")
+    for entry in staging.entries("shard-0"):
+        first = read("shard-0", entry)
+        writer.rows(entry, (len(images), *first.shape[1:]), first.dtype, partial(rows, entry), CHUNK_IMAGES)

@@ -7,7 +7,7 @@ import numpy as np
 
 from attrbank.bank.builder import FeatureSource, Rows, build_bank
 from attrbank.bank.format import Quantiser, WindowMeta
-from attrbank.bank.plan import at_most, loss_centroids, plan_views, planned_bytes
+from attrbank.bank.plan import at_most, planned_bytes
 from attrbank.bank.writer import ArrayWriter
 from attrbank.core.labels import TRAIN
 from attrbank.core.messages import log
@@ -17,6 +17,7 @@ from attrbank.execution.workers import Workers, batched
 from attrbank.extraction.goat import Extraction, release_network
 from attrbank.extraction.sources import Projection
 from attrbank.extraction.staging import Arrays, Staging
+from attrbank.extraction.trajectories import Trajectories
 from attrbank.settings.schema import Stage2Settings
 from attrbank.store.files import folder_size, warn_if_disk_is_short
 
@@ -24,7 +25,6 @@ CODEBOOK_IMAGES, PCA_IMAGES = 500, 10_000
 CODEBOOKS = "codebooks"
 
 SHARD_BATCHES = 32
-PLAN = "plan"
 
 
 class WindowBuild:
@@ -107,7 +107,7 @@ class FineTunedSource(FeatureSource):
     def __init__(self, projection: Projection, staging: Staging, shards: list[str]) -> None:
         self.projection, self.staging, self.shards = projection, staging, shards
         self.dim, self.pooled = projection.spec.feature_dim, staging.gather(shards, "pooled")
-        self.trajectories: list[str] = []
+        self.trajectories = Trajectories(staging, [])
 
     def features(self, attribute: int, images: np.ndarray) -> np.ndarray:
         return self.projection.features(attribute, np.load(self.pooled, mmap_mode="r")[images])
@@ -122,12 +122,7 @@ class FineTunedSource(FeatureSource):
         return Quantiser.spanning(low, high, dtype)
 
     def augmented(self, attribute: int) -> Rows | None:
-        if not self.trajectories:
-            return None
-        codes = np.concatenate([self.staging.read(name, str(attribute)) for name in self.trajectories])
-        images, steps = self.staging.read(PLAN, str(attribute))
-        assert len(codes) == len(images), "the staged rows differ from the plan"
-        return Rows(codes, images, steps).take(np.argsort(steps, kind="stable"))
+        return self.trajectories.rows(attribute)
 
     def write_images(self, writer: ArrayWriter, count: int) -> None:
         pooled = np.load(self.pooled, mmap_mode="r")
@@ -153,36 +148,11 @@ def extract_bank(folder: Path, dataset: Dataset, extraction: Extraction, staging
     try:
         staging.fill(tasks, workers, "Un-augmented pass", "parts")
         source = FineTunedSource(projection, staging, list(shards))
-        source.trajectories = _stage_trajectories(dataset, extraction, source, workers)
+        source.trajectories = Trajectories.run(extraction.trajectory, dataset, source, settings, staging, workers)
     finally:
         release_network()
     source.backbone = extraction.model.manifest.digest
-    source.clipped = sum(int(staging.read(name, "clipped")) for name in source.trajectories)
+    source.clipped = source.trajectories.clipped
     source.windows = windows.write(ArrayWriter(folder), shards, workers) if windows else None
     meta = build_bank(folder, dataset, source, settings, workers)
     log.info(f"{meta.clipped_share:.3%} of the stored values were clipped to the training range.")
-
-
-def _stage_trajectories(
-    dataset: Dataset, extraction: Extraction, source: FineTunedSource, workers: Workers
-) -> list[str]:
-    """Return the names of their staging files."""
-    assert dataset.split is not None
-    settings, labels, train = extraction.settings.stage2, dataset.labels, dataset.indices("train")
-    plan, quantiser = plan_views(labels, dataset.split, settings), source.quantiser(dataset, settings.dtype)
-    overall, by_label = loss_centroids(source.stage1(dataset, settings.seed)["logits"][train], labels[train])
-    tasks = {
-        f"trajectory-{number}": partial(
-            extraction.trajectory,
-            number=number,
-            images=plan.view_images[views],
-            labels=labels[plan.view_images[views]],
-            kept=plan.kept[:, views],
-            centroids=by_label if settings.centroid == "label" else np.stack([overall, overall], axis=1),
-            quantiser=quantiser,
-        )
-        for number, views in enumerate(plan.trajectories)
-    }
-    source.staging.fill(tasks, workers, "GOAT" if settings.method == "goat" else "Control", "trajectories")
-    source.staging.write(PLAN, {str(k): np.stack(plan.rows_of(k)) for k in range(labels.shape[1])})
-    return list(tasks)

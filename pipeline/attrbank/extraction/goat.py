@@ -12,11 +12,10 @@ from msgspec.structs import replace as with_fields
 from torch import Tensor
 
 from attrbank.bank.format import FLOAT16_MAX, LEVELS, Quantiser
-from attrbank.bank.plan import TRAJECTORY
 from attrbank.core.messages import AttrbankError, log
-from attrbank.execution import workers as pools
-from attrbank.execution.workers import batched, usable_cores
+from attrbank.execution.workers import batched
 from attrbank.extraction.staging import Arrays
+from attrbank.extraction.trajectories import Trajectory
 from attrbank.network.batches import flip_and_crop, prefetched, upload
 from attrbank.network.device import (
     accelerated,
@@ -25,12 +24,13 @@ from attrbank.network.device import (
     device_advice,
     half_type,
     loss_scaler,
-    pooled_features,
     release_memory,
     settled,
+    worker_device,
 )
-from attrbank.network.factory import load_network
-from attrbank.network.network import Network, freeze_layers, goat_loss, pooled_windows
+from attrbank.network.factory import load_fine_tuned
+from attrbank.network.network import Network, goat_loss, pooled_windows
+from attrbank.network.tower import freeze_layers
 from attrbank.settings.schema import RunSettings, Settings
 from attrbank.store.result import Result
 
@@ -140,16 +140,11 @@ class Extraction:
         run = self.settings.run
         device = choose_device(run.device)
         if run.precision == "fastest":
-            network = load_network(self.model)
+            network = load_fine_tuned(self.model)
             freeze_layers(network.backbone, self.settings.stage1.frozen_layers)
             run = settled(run, network, device, bool(self.settings.stage2.passes), scratch)
         log.info(f"Running on {describe_device(device, half_type(run.precision, device))}.")
         return replace(self, settings=with_fields(self.settings, run=run))
-
-    def pooled(self, images: np.ndarray) -> Arrays:
-        """The float16 pooled features of these images."""
-        with self._loaded_network() as goat_network:
-            return {"pooled": pooled_features(goat_network.network, np.load(self.pixels, mmap_mode="r"), images)}
 
     @torch.no_grad()
     def plain(self, images: np.ndarray, is_train: np.ndarray, boxes: np.ndarray | None) -> Arrays:
@@ -162,12 +157,11 @@ class Extraction:
             trained = upload(is_train[:, None, None], network.device).split(size)
             pooled, logits, windows = [], [], []
             for number, batch in enumerate(prefetched(pixels, batched(images, size), network.device)):
-                whole, maps = network.pooled_and_maps(batch, layers)
+                whole, features, scores, maps, *_ = network.encode(batch, layers)
                 pooled.append(whole)
                 if boxes is not None:
                     windows.append(pooled_windows(maps[layers[0]], boxes[number * size : (number + 1) * size]))
-                features = network.features(whole)
-                logits.append(network.logits(features))
+                logits.append(scores)
                 low = features.where(trained[number], low).amin(dim=0).minimum(low)
                 high = features.where(trained[number], high).amax(dim=0).maximum(high)
             tensors = {"pooled": torch.cat(pooled), "logits": torch.cat(logits), "low": low, "high": high}
@@ -178,27 +172,16 @@ class Extraction:
             )
         return {entry: tensor.cpu().numpy() for entry, tensor in tensors.items()}
 
-    def trajectory(
-        self,
-        number: int,
-        images: np.ndarray,
-        labels: np.ndarray,
-        kept: np.ndarray,
-        centroids: np.ndarray,
-        quantiser: Quantiser,
-    ) -> Arrays:
-        """For each attribute, the codes of the views that `kept` (C, views) keeps, in order."""
-        rng = np.random.default_rng([self.settings.stage2.seed, TRAJECTORY, number])
+    def trajectory(self, path: Trajectory) -> Arrays:
+        """Descend, and return the codes of the kept views."""
         pixels = np.load(self.pixels, mmap_mode="r")
         with self._loaded_network() as goat_network:
             device = goat_network.network.device
-            encoder = DeviceQuantiser(quantiser, device)
-            steps = goat_network.trajectory(pixels, images, labels, centroids, self.settings, rng)
+            encoder = DeviceQuantiser(path.quantiser, device)
+            steps = goat_network.trajectory(pixels, path.images, path.labels, path.centroids, self.settings, path.rng)
             codes, clipped = (torch.cat(parts) for parts in zip(*map(encoder.encode, steps), strict=True))
-            attributes, views = (upload(indices, device) for indices in np.nonzero(kept))
-            rows = np.split(codes[views, attributes].cpu().numpy(), kept.sum(axis=1).cumsum()[:-1])
-            count = int(clipped[views, attributes].sum())
-        return {str(attribute): part for attribute, part in enumerate(rows)} | {"clipped": np.array(count)}
+            attributes, views = (upload(indices, device) for indices in np.nonzero(path.kept))
+            return path.staged(codes[views, attributes].cpu().numpy(), int(clipped[views, attributes].sum()))
 
     @contextmanager
     def _loaded_network(self) -> Iterator[GoatNetwork]:
@@ -207,16 +190,7 @@ class Extraction:
         with _turn, device_advice("Lower stage2.batch_size."):
             if key not in _loaded:
                 release_network()
-                network = accelerated(load_network(self.model), _worker_device(run.device), run)
+                network = accelerated(load_fine_tuned(self.model), worker_device(run.device), run)
                 freeze_layers(network.backbone, self.settings.stage1.frozen_layers)
                 _loaded[key] = GoatNetwork(network)
             yield _loaded[key]
-
-
-def _worker_device(name: str) -> torch.device:
-    """Local workers share out the GPUs, or the cores."""
-    if not pools.worker_slot:
-        return choose_device(name)
-    number, count = pools.worker_slot
-    torch.set_num_threads(max(1, usable_cores() // count))
-    return choose_device(name, number % max(torch.cuda.device_count(), 1))

@@ -1,7 +1,8 @@
 """The work files of a pass over images. Each is written whole by one task, which makes it the unit of resuming."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -64,11 +65,21 @@ class Staging:
             if writing:
                 writing.result()
 
+    def entries(self, name: str) -> list[str]:
+        """Return the names of the arrays in a file."""
+        with self._opened(name) as archive:
+            return list(archive)
+
     def read(self, name: str, entry: str) -> np.ndarray:
+        with self._opened(name) as archive:
+            return archive[entry]
+
+    @contextmanager
+    def _opened(self, name: str) -> Iterator[Arrays]:
         try:
             # Opened here: NumPy leaves a damaged file open, and Windows could then not delete it.
             with self.path(name).open("rb") as file, np.load(file) as archive:
-                return archive[entry]
+                yield archive
         except (BadZipFile, ValueError, EOFError, KeyError) as error:
             self.path(name).unlink(missing_ok=True)
             raise AttrbankError(

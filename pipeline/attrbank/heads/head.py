@@ -15,7 +15,7 @@ from safetensors.numpy import load, save
 from attrbank.bank.format import WindowMeta
 from attrbank.bank.reader import BankReader
 from attrbank.bank.sampler import Bank
-from attrbank.core.labels import SPLITS, TEST, VAL, restricted
+from attrbank.core.labels import SPLITS, TEST, VAL, has_enough_labels, has_label, restricted, unseen_in_validation
 from attrbank.core.messages import AttrbankError
 from attrbank.evaluation.metrics import exclusive_numbers
 from attrbank.evaluation.operating import OperatingPoint, fit_operating_point, parse_point
@@ -30,6 +30,7 @@ from attrbank.store.result import Result
 
 META, TABLE = "head.json", "attributes.csv"
 WEIGHTS, SCORES = "head.safetensors", "scores.safetensors"
+LEAST_JUDGES = 100  # labelled images of unseen people, for choices to be made on them alone
 
 T = TypeVar("T")
 
@@ -132,6 +133,16 @@ def stage1_scores(bank: BankReader, attributes: list[int]) -> Scores:
     )
 
 
+def _unseen_judges(bank: BankReader, scores: Scores) -> np.ndarray | None:
+    """Return validation's images of unseen people, if they are enough to choose on and not the whole of it."""
+    if bank.identities is None:
+        return None
+    unseen = unseen_in_validation(bank.identities, bank.split)[bank.held_out]
+    labels = scores.labels[unseen]
+    is_enough = has_label(labels).sum() >= LEAST_JUDGES and has_enough_labels(labels)
+    return unseen if is_enough and (unseen != (scores.split == VAL)).any() else None
+
+
 def point_of(heads: list[Head], scores: Scores, asked: str, calibrate: bool) -> OperatingPoint:
     """Fit the operating point of `heads`, whose `scores` stand side by side. By default each keeps its own."""
     attributes = [name for head in heads for name in head.meta.attributes]
@@ -176,11 +187,13 @@ class TrainingBank:
     shared: dict[Any, Any] = field(default_factory=dict)  # what the fits of one command compute only once
 
     @classmethod
-    def of(cls, reader: BankReader, columns: list[int]) -> "TrainingBank":
+    def of(cls, reader: BankReader, columns: list[int], choose_on: str = "all") -> "TrainingBank":
         """Narrow a bank to some of its own attributes."""
         names = [reader.meta.attributes[column] for column in columns]
         groups, exclusive = restricted(reader.meta.groups, reader.meta.exclusive, names)
         baseline = stage1_scores(reader, columns)
+        if choose_on == "unseen":
+            baseline = replace(baseline, choosing=_unseen_judges(reader, baseline))
         return cls(reader, names, groups, exclusive, reader.labels[:, columns], baseline, _relabel_remarks(reader))
 
     @property

@@ -4,7 +4,7 @@ A large memory is split into cells, which keeps its cost linear in the number of
 """
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import ModuleType
@@ -14,12 +14,14 @@ from msgspec.structs import replace as with_fields
 
 from attrbank.bank.plan import at_most
 from attrbank.bank.reader import BankReader
-from attrbank.core.labels import TRAIN, VAL, positive_rates
+from attrbank.core.labels import TRAIN, positive_rates
 from attrbank.evaluation.metrics import log_odds, sigmoid
 from attrbank.evaluation.scores import Scores
+from attrbank.heads.blend import fit_blend
 from attrbank.heads.classifiers import Array, Classifier, FeatureKind, Linear
 from attrbank.heads.embedding import FAR, TINY, Embedding, blocks, embedded
 from attrbank.heads.head import Fit, TrainingBank
+from attrbank.heads.ridge import scaled_targets
 from attrbank.settings.schema import RefitSettings
 
 TEMPERATURE = 0.08  # a sharper vote gains more on people who are in train, and loses on those who are not
@@ -29,7 +31,6 @@ PRIOR_SHARE = 0.02  # of the votes, given to the training rate so that no logit 
 KERNEL_SHARPNESS = 2.0
 RIDGE = 0.05
 USUAL_BLEND = (0.5, 1.0, 1.0)  # of the linear head, the vote and the kernel
-PULL = 10.0  # towards the usual blend, which so stands where there are few labels
 SAME_IMAGE = 0.9999  # a similarity that only a copy reaches
 
 EXACT_IMAGES = 12_000  # up to here there is one cell; also the most that one kernel is solved for
@@ -77,27 +78,6 @@ def _vote(similarity: Array, ballots: Array, rates: Array, temperature: Array | 
 
 def _kernel(similarity: Array, xp: ModuleType) -> Array:
     return xp.exp(KERNEL_SHARPNESS * (similarity - 1))
-
-
-def fit_blend(
-    views: np.ndarray, labels: np.ndarray, rates: np.ndarray, usual: Sequence[float]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Fit a weight (≥ 0) for each of `views` (views, images, attributes) and offsets, for logits at natural rates."""
-    from scipy.optimize import minimize
-
-    prior, known = log_odds(rates), labels >= 0
-    priors = np.broadcast_to(prior, labels.shape)[known]
-    terms, targets = np.vstack([views[:, known], priors, np.ones_like(priors)]), labels[known].astype(np.float32)
-    start = np.array([*usual, 1, 0])
-
-    def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        logits, away = weights.astype(np.float32) @ terms, weights - start
-        loss = (np.logaddexp(0, logits) - targets * logits).sum(dtype=np.float64) + PULL / 2 * away @ away
-        return loss, terms @ (sigmoid(logits) - targets) + PULL * away
-
-    bounds = [(0, None)] * len(usual) + [(None, None)] * 2
-    *weights, of_prior, constant = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-7).x
-    return np.array(weights, np.float32), (of_prior * prior + constant).astype(np.float32)
 
 
 def _cell_centres(keys: np.ndarray) -> np.ndarray:
@@ -180,10 +160,8 @@ class MemoryIndex:
         return ((cell, np.flatnonzero(self.cells == cell)) for cell in range(len(self.centres)))
 
     def ridge(self, rows: np.ndarray) -> KernelRidge:
-        """Fit a kernel ridge to labels that are centred and scaled, so that one blend suits rare attributes too."""
-        labels, rates = self.labels[rows], self.rates
-        targets = np.where(labels >= 0, labels - rates, 0) / np.sqrt(rates * (1 - rates))
-        return KernelRidge(self.keys[rows], targets.astype(np.float32))
+        """Fit a kernel ridge to these rows."""
+        return KernelRidge(self.keys[rows], scaled_targets(self.labels[rows], self.rates))
 
     def similarities(self, queries: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Yield some rows of `queries`, the rows of the memory in their cell, and the similarities of the two."""
@@ -236,7 +214,7 @@ class _ScoredMemory:
 
     def blend_on_validation(self, views: np.ndarray, scores: Scores, least: int) -> tuple[np.ndarray, np.ndarray]:
         rates = self.tensors["rates"]
-        judging = (scores.split == VAL) & ~self.is_copy  # a copy of a training image would be its own neighbour
+        judging = scores.judges() & ~self.is_copy  # a copy of a training image would be its own neighbour
         judging &= scores.can_choose(least)  # with no label to judge by, the usual weights stand
         blend, natural = fit_blend(views[:, judging], scores.labels[judging], rates, USUAL_BLEND[: len(views)])
         return blend, natural - log_odds(rates)  # label-balanced, as the linear head is
@@ -269,4 +247,4 @@ def fit_memory(bank: TrainingBank, settings: RefitSettings) -> Fit:
 
 def uses_kernel(bank: BankReader, wanted: str = "auto") -> bool:
     """Return whether a memory has a kernel. On fine-tuned features, already apart by label, it adds little but time."""
-    return bank.meta.shared_features if wanted == "auto" else wanted == "kernel"
+    return bank.meta.is_frozen if wanted == "auto" else wanted == "kernel"

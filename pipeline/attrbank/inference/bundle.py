@@ -12,7 +12,7 @@ from safetensors.numpy import load
 
 from attrbank.bank.format import WindowMeta
 from attrbank.core.messages import AttrbankError
-from attrbank.data.images import resized
+from attrbank.data.images import side_by_side
 from attrbank.evaluation.metrics import exclusive_numbers
 from attrbank.evaluation.operating import OperatingPoint
 from attrbank.evaluation.scores import Scores
@@ -77,7 +77,7 @@ class Bundle:
 
     def pixels(self, image: Image.Image) -> np.ndarray:
         """Resize an image to the network's input, uint8 (height, width, 3)."""
-        return resized(image, self.spec.height, self.spec.width)
+        return side_by_side(image, self.spec.sizes)
 
     @classmethod
     def of_export(cls, export: Result) -> "Bundle":

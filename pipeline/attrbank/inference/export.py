@@ -1,6 +1,7 @@
 """One folder that predicts anywhere, with its model card."""
 
 import shutil
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,13 +16,14 @@ from attrbank.core.text import markdown_table, markdown_text
 from attrbank.core.version import VERSION
 from attrbank.evaluation.comparison import Slices, slice_tables
 from attrbank.evaluation.metrics import HEAD_NAMES, METRICS
-from attrbank.evaluation.operating import no_better_than_chance
+from attrbank.evaluation.operating import TARGETED, no_better_than_chance
 from attrbank.evaluation.scores import Scores, score, score_baselines
 from attrbank.inference.bundle import CARD, HEADS, META, ONNX, Bundle
 from attrbank.inference.scoring import Int8Report, OwnImages
+from attrbank.settings.values import Flat
 from attrbank.store.files import replace_folder, write_json
 from attrbank.store.known_images import KnownImages
-from attrbank.store.records import SPEC, WEIGHTS
+from attrbank.store.records import SPEC, NetworkSpec
 from attrbank.store.result import Manifest, write_manifest
 
 LIMITS = """\
@@ -47,14 +49,9 @@ def _model_card(bundle: Bundle, scores: Scores, int8: Int8Report | None, slices:
     )
     synthetic = " (synthetic)" if settings["data.format"] == "demo" else ""
     evaluated = ", ".join(f"{has_label(scores.labels[rows]).sum():,} {split}" for split, rows in splits.items()) or "no"
-    is_frozen = settings.get("stage1.method") == "frozen"
-    made = "frozen, with heads fitted" if is_frozen else f"trained for {settings['stage1.epochs']} epochs"
-    if settings.get("data.train_on") == "train+val" and not is_frozen:
-        made += f", then for {settings['stage1.final_epochs']} with validation too,"
     sections = [
         f"# Attribute recogniser for {markdown_text(settings['data.name'])}{synthetic}",
-        f"Made by attrbank {VERSION}: {markdown_text(spec.backbone)} at {spec.height} × {spec.width}, "
-        f"{made} on partition {settings['data.partition']} "
+        f"Made by attrbank {VERSION}: {_how_made(spec, settings)} on partition {settings['data.partition']} "
         f"and scored on {evaluated} labelled images. Operating point: {markdown_text(point.asked)}. Probabilities are "
         + ("calibrated to real label rates." if point.calibrated else "not calibrated to real label rates."),
         "```sh\nattrbank predict THIS_FOLDER photos/ --out predictions.csv\n```",
@@ -77,14 +74,36 @@ def _model_card(bundle: Bundle, scores: Scores, int8: Int8Report | None, slices:
         sections += [f"## By {markdown_text(found.by)}", *(markdown_table(*table) for table in tables)]
     notes = {
         "On validation, these are no better than chance": no_better_than_chance(scores, point, meta.attributes),
-        "These keep the default threshold": point.too_few if point.asked != "default" else [],
+        "These keep the default threshold": point.too_few if point.asked.lower().startswith(TARGETED) else [],
         "These are calibrated by their training rate alone": point.too_few if point.calibrated else [],
         "These miss the target on validation": point.unreachable,
         "The most probable member is the answer in": meta.exclusive,
     }
     sections += [f"{note}: {markdown_text(', '.join(names))}." for note, names in notes.items() if names]
     remarks = dict.fromkeys(f"- {markdown_text(remark)}\n" for part in meta.parts for remark in part.remarks)
-    return "\n\n".join([*sections, "## Limits", "".join(remarks) + LIMITS])
+    return "\n\n".join([*sections, "## Limits", "".join(remarks) + LIMITS + _licences(spec)])
+
+
+def _how_made(spec: NetworkSpec, settings: Flat) -> str:
+    towers = " and ".join(f"{markdown_text(tower.backbone)} at {tower.height} × {tower.width}" for tower in spec.towers)
+    trained = f"trained for {settings['stage1.epochs']} epochs"
+    if settings.get("data.train_on") == "train+val":
+        trained += f", then for {settings['stage1.final_epochs']} with validation too,"
+    ways = {
+        "shared": "frozen, with heads fitted",
+        "queries": "frozen, with queries fitted",
+        "joined": "joined, and fitted",
+    }
+    return f"{towers}, {ways.get(spec.projection, trained)}"
+
+
+def _licences(spec: NetworkSpec) -> str:
+    return "".join(
+        f"- The pretrained weights of {markdown_text(tower.backbone)} have the licence "
+        f"{markdown_text(tower.licence)}.\n"
+        for tower in spec.towers
+        if tower.licence
+    )
 
 
 def _int8_section(report: Int8Report) -> list[str]:
@@ -117,7 +136,7 @@ def write_export(
     with TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as temporary:
         folder = Path(temporary) / "export"
         folder.mkdir()
-        for name in (SPEC, WEIGHTS):
+        for name in chain([SPEC], *bundle.spec.weight_files()):
             shutil.copyfile(bundle.model.checked_path(name), folder / name)
         (folder / HEADS).write_bytes(save(bundle.tensors))
         if onnx:

@@ -4,20 +4,17 @@ Under int8 the backbone's ranges are fixed on training images, and the heads sta
 """
 
 import ast
-import io
 import json
-import logging
-import warnings
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnx
-import onnxscript  # noqa: F401 (torch's exporter needs it)
 import torch
 from onnx.numpy_helper import from_array, to_array
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
@@ -27,11 +24,12 @@ from attrbank.core.messages import AttrbankError
 from attrbank.execution.progress import Progress
 from attrbank.execution.workers import batched
 from attrbank.inference.bundle import ONNX_DATA, Bundle
-from attrbank.inference.engines.onnx_engine import BASELINE, OnnxEngine
+from attrbank.inference.engines.onnx_engine import BASELINE, HEAT_MAPS, OnnxEngine
 from attrbank.inference.engines.torch_engine import Predictor
 from attrbank.inference.predict import Runner
 from attrbank.inference.scoring import Int8Report, OwnImages
-from attrbank.network.network import Network
+from attrbank.network.joined import AnyNetwork
+from attrbank.network.tracing import quiet, traced
 
 TOLERANCE = 0.01
 OUTPUTS = ("probabilities", "logits", "decisions", BASELINE)
@@ -46,6 +44,7 @@ TINY = 1e-12
 
 BACKBONE = "predictor.network.backbone."
 PROJECTION = "projection"
+MEMBERS_PROJECTION = re.compile(rf"\d+\.{PROJECTION}")  # in a joined network
 WEIGHTED = ("Conv", "Gemm", "MatMul")
 FOLLOWERS = ("Relu", "Clip", "MaxPool", "Add")  # between two convolutions they spare a return to float32
 # A range is the mean of the extremes of such batches, so that one rare value does not coarsen all others.
@@ -64,8 +63,9 @@ class _Graph(nn.Module):
         point = bundle.meta.operating_point
         self.predictor = Predictor(bundle)
         # ONNX Runtime is slow to broadcast three numbers over an image, and quick with a whole image of them.
-        network, shape = self.predictor.network, (bundle.spec.height, bundle.spec.width, 3)
-        network.mean, network.std = network.mean.expand(shape).clone(), network.std.expand(shape).clone()
+        for tower in self.predictor.network.towers:
+            shape = (tower.spec.height, tower.spec.width, 3)
+            tower.mean, tower.std = tower.mean.expand(shape).clone(), tower.std.expand(shape).clone()
         self.most_probable = point.most_probable
         self.slope, self.intercept = torch.tensor(point.slope), torch.tensor(point.intercept)
         self.thresholds = torch.tensor(_rounded_down(np.array(point.thresholds)))
@@ -73,15 +73,15 @@ class _Graph(nn.Module):
         self.positions = torch.arange(len(point.slope))
         self.eval()
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        logits, baseline = self.predictor(images)
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        logits, *others = self.predictor(images)
         calibrated = self.slope * logits + self.intercept
         ranks = calibrated if self.most_probable else logits - self.thresholds
         decisions = logits > self.thresholds
         for members in self.groups:
             winners = torch.where(members, ranks, -torch.inf).argmax(dim=1, keepdim=True)
             decisions = (decisions & ~members) | (self.positions == winners)
-        return torch.sigmoid(calibrated), logits, decisions, baseline
+        return torch.sigmoid(calibrated), logits, decisions, *others
 
 
 def _rounded_down(values: np.ndarray) -> np.ndarray:
@@ -91,29 +91,15 @@ def _rounded_down(values: np.ndarray) -> np.ndarray:
 
 
 def _trace(graph: _Graph) -> onnx.ModelProto:
-    """Export a module to ONNX. The nodes still name the modules that they came from."""
-    try:
-        with _quiet("torch.onnx", "onnxscript", "onnx_ir"):
-            program = torch.onnx.export(
-                graph,
-                (torch.from_numpy(_random_pixels(graph)[:2]),),
-                input_names=["images"],
-                output_names=OUTPUTS,
-                dynamic_shapes=({0: "batch"},),
-                dynamo=True,
-                verbose=False,
-            )
-    except RuntimeError as error:
-        backbone = graph.predictor.network.spec.backbone
-        raise AttrbankError(f"torch cannot export {backbone} to ONNX: {str(error)[:600]}") from error
-    assert program is not None
-    return program.model_proto
+    images = torch.from_numpy(_random_pixels(graph)[:2])
+    spec = graph.predictor.network.spec
+    return traced(graph, images, [*OUTPUTS, *[HEAT_MAPS] * spec.has_heat_maps], spec.backbone).model_proto
 
 
 def _write_graph(model: onnx.ModelProto, bundle: Bundle, path: Path) -> None:
     """Save a graph with all that another language needs to know, and nothing of this machine."""
     meta, point, spec = bundle.meta, bundle.meta.operating_point, bundle.spec
-    properties = {
+    properties: dict[str, object] = {
         "attributes": meta.attributes,
         "thresholds": point.probabilities(np.array(point.thresholds)).tolist(),
         "logit_thresholds": point.thresholds,
@@ -121,6 +107,9 @@ def _write_graph(model: onnx.ModelProto, bundle: Bundle, path: Path) -> None:
         "exclusive_rule": "the most probable member",
         "input": f"uint8 RGB (batch, {spec.height}, {spec.width}, 3), resized with Pillow's bilinear filter",
     }
+    if spec.members:
+        properties["input"] = f"{properties['input']} to each of `views`, laid side by side from the top left"
+        properties["views"] = spec.sizes
     onnx.helper.set_model_props(model, {name: json.dumps(value) for name, value in properties.items()})
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, with the paths of the exporting machine
@@ -145,20 +134,6 @@ def _random_pixels(graph: _Graph) -> np.ndarray:
     return np.random.default_rng(0).integers(256, size=(3, spec.height, spec.width, 3), dtype=np.uint8)
 
 
-@contextmanager
-def _quiet(*loggers: str) -> Iterator[None]:
-    """Hold back advice that is meant for those who write exporters."""
-    levels = {logger: logger.level for logger in map(logging.getLogger, loggers)}
-    for logger in levels:
-        logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):  # it would spoil --json
-            yield
-    finally:
-        for logger, level in levels.items():
-            logger.setLevel(level)
-
-
 def write_float32(bundle: Bundle, path: Path) -> None:
     """Write a bundle's float32 graph, and check it against torch on random pixels."""
     graph = _Graph(bundle)
@@ -174,9 +149,10 @@ def write_float32(bundle: Bundle, path: Path) -> None:
 
 
 @torch.no_grad()
-def _prepare_for_int8(network: Network, pixels: np.ndarray) -> dict[str, bool]:
+def _prepare_for_int8(network: AnyNetwork, pixels: np.ndarray) -> dict[str, bool]:
     """Equalise the layers that need it, which changes no output, and return whether each can bear int8."""
     layers = {name: module for name, module in network.backbone.named_modules() if _is_quantised(module)}
+    layers = {name: layer for name, layer in layers.items() if not MEMBERS_PROJECTION.fullmatch(name)}
     probes = torch.from_numpy(pixels[:PROBE_IMAGES])
     errors = _errors(network, layers, probes)
     # Not a convolution, as scaling its input would break a chain of int8, nor a subclass, which may do anything.
@@ -196,7 +172,7 @@ def _is_quantised(module: nn.Module) -> bool:
     return module.weight.shape[1] > 1 and not cuts_patches
 
 
-def _errors(network: Network, layers: Mapping[str, Layer], pixels: Tensor) -> dict[str, float]:
+def _errors(network: AnyNetwork, layers: Mapping[str, Layer], pixels: Tensor) -> dict[str, float]:
     """Measured on stage 1's logits, since a head that remembers these training images would hardly move."""
     exact, errors = network(pixels), {}
     spread = exact.var(dim=0).mean().clamp(min=TINY)
@@ -225,7 +201,7 @@ def _to_8_bits(values: Tensor) -> Tensor:
     return (values / step).round() * step
 
 
-def _input_extents(network: Network, layers: Mapping[str, Layer], pixels: Tensor) -> dict[str, Tensor]:
+def _input_extents(network: AnyNetwork, layers: Mapping[str, Layer], pixels: Tensor) -> dict[str, Tensor]:
     """Return the largest magnitude in each input channel. A layer that is never called has none."""
     extents: dict[str, Tensor] = {}
 
@@ -297,7 +273,7 @@ def _quantise(model: onnx.ModelProto, nodes: Collection[str], pixels: np.ndarray
     if not nodes:
         raise AttrbankError("This backbone has no layer that int8 would not harm. Leave out --int8.")
     chosen = [*nodes, *_followers(model, nodes)]
-    with TemporaryDirectory(dir=scratch) as folder, _quiet(""):
+    with TemporaryDirectory(dir=scratch) as folder, quiet(""):
         before, after = Path(folder, "float32.onnx"), Path(folder, "int8.onnx")
         is_split = _save(model, before)
         quantize_static(

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from io import IOBase
 from itertools import chain, repeat
@@ -42,6 +42,7 @@ class Predictions:
     attributes: list[str]
     decisions: np.ndarray  # bool (images, attributes)
     probabilities: np.ndarray  # float32 (images, attributes)
+    heat_maps: np.ndarray | None = None  # float32 (images, attributes, h, w), if they were asked for
 
     def __len__(self) -> int:
         return len(self.decisions)
@@ -64,6 +65,10 @@ class Runner:
     def logits(self, pixels: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """Return the heads' logits and their baseline's for a batch of resized images."""
         return self.engine.logits(np.stack(pixels))
+
+    def check_has_heat_maps(self) -> None:
+        if not self.bundle.spec.has_heat_maps:
+            raise AttrbankError("This model has no queries, and so no heat maps. The recipes siglip and duo give them.")
 
     def predictions(self, logits: np.ndarray) -> Predictions:
         """Apply the operating point to logits."""
@@ -88,17 +93,27 @@ class Model:
         *,
         boxes: Iterable[Sequence[float]] | None = None,
         batch_size: int = BATCH_SIZE,
+        heat_maps: bool = False,
     ) -> Predictions:
         """Predict for paths, files' bytes, PIL images or uint8 RGB arrays (H, W, 3); one image alone yields one row.
 
         `boxes` has a (left, top, right, bottom) in pixels for each image. An unreadable image raises AttrbankError.
+        `heat_maps` adds where each attribute's query looked: weights over the image's patches, which sum to 1.
         """
         is_one = images.ndim < 4 if isinstance(images, np.ndarray) else isinstance(images, ONE_IMAGE)
         sources: Iterable[Any] = [images] if is_one else images  # type: ignore[assignment]
         pairs = zip(sources, repeat(None)) if boxes is None else zip(sources, boxes, strict=True)
         pixels = (self._pixels(number, source, box) for number, (source, box) in enumerate(pairs))
-        logits = [self._runner.logits(batch)[0] for batch in batched(pixels, batch_size)]
-        return self._runner.predictions(np.concatenate([np.empty((0, len(self.attributes)), np.float32), *logits]))
+        runner, nothing = self._runner, np.empty((0, len(self.attributes)), np.float32)
+        if not heat_maps:
+            logits = [runner.logits(batch)[0] for batch in batched(pixels, batch_size)]
+            return runner.predictions(np.concatenate([nothing, *logits]))
+        runner.check_has_heat_maps()
+        outputs = [runner.engine.logits_and_heat_maps(np.stack(batch)) for batch in batched(pixels, batch_size)]
+        predictions = runner.predictions(np.concatenate([nothing, *(logits for logits, _ in outputs)]))
+        return replace(
+            predictions, heat_maps=np.concatenate([maps for _, maps in outputs] or [nothing[..., None, None]])
+        )
 
     def _pixels(self, number: int, source: ImageSource, box: Sequence[float] | None) -> np.ndarray:
         name = source if isinstance(source, str | os.PathLike) else f"Image {number}"
@@ -182,9 +197,20 @@ def _cut_out(bundle: Bundle, image: Image.Image, origin: Origin, has_more_frames
 
 def _looks_like_a_scene(bundle: Bundle, image: Image.Image) -> bool:
     """Return whether a model of upright subjects was given the size and shape of a camera's frame or a photo."""
-    if bundle.spec.height < 1.25 * bundle.spec.width:
+    height, width = bundle.spec.sizes[0]
+    if height < 1.25 * width:
         return False
     return image.width >= max(320, image.height) or image.width >= max(720, 0.55 * image.height)
+
+
+@dataclass(frozen=True)
+class HeatedCrop:
+    """A crop as the network saw it, with where each attribute looked."""
+
+    origin: Origin
+    pixels: np.ndarray
+    logits: np.ndarray
+    heat_maps: np.ndarray
 
 
 @dataclass
@@ -193,6 +219,8 @@ class Stream:
 
     runner: Runner
     batch_size: int
+    most_heated: int = 0  # how many of the first crops to keep in `heated`
+    heated: list[HeatedCrop] = field(default_factory=list)
     predicted: int = 0
     failed: int = 0
     failures: list[dict[str, str]] = field(default_factory=list)  # the first few
@@ -204,7 +232,8 @@ class Stream:
         decoded = threaded_map(partial(_decode, self.runner.bundle), frames, decoders)
         crops = self._readable(chain.from_iterable(decoded))
         with Progress("Predicting", None, "images") as bar:
-            for origins, logits in threaded_map(self._run, batched(crops, self.batch_size), lanes):
+            for (origins, logits), heated in threaded_map(self._run, batched(crops, self.batch_size), lanes):
+                self.heated += heated[: self.most_heated - len(self.heated)]
                 self.predicted += len(origins)
                 bar.update(len(origins))
                 yield origins, logits
@@ -237,8 +266,13 @@ class Stream:
         if unread.cuts_short and not self.cut_short:
             self.cut_short = f"{origin}: {unread.reason}"
 
-    def _run(self, crops: list[tuple[Origin, np.ndarray]]) -> Batch:
-        return [origin for origin, _ in crops], self.runner.logits([pixels for _, pixels in crops])[0]
+    def _run(self, crops: list[tuple[Origin, np.ndarray]]) -> tuple[Batch, list[HeatedCrop]]:
+        origins, pixels = [origin for origin, _ in crops], np.stack([pixels for _, pixels in crops])
+        if len(self.heated) >= self.most_heated:
+            return (origins, self.runner.engine.logits(pixels)[0]), []
+        logits, heat_maps = self.runner.engine.logits_and_heat_maps(pixels)
+        height, width = self.runner.bundle.spec.sizes[0]
+        return (origins, logits), list(map(HeatedCrop, origins, pixels[:, :height, :width], logits, heat_maps))
 
     def _threads(self) -> tuple[int, int]:
         """Return how many threads decode and how many run the model. With none, the calling thread does it."""

@@ -7,23 +7,24 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
-import numpy as np
 import torch
 from msgspec.structs import replace as with_fields
 from torch._dynamo.exc import TorchDynamoException
 
-from attrbank.bank.format import FLOAT16_MAX
 from attrbank.core.messages import AttrbankError, log
-from attrbank.execution.workers import batched, has_nvidia_card
-from attrbank.network.batches import prefetched
-from attrbank.network.network import Network
+from attrbank.execution import workers
+from attrbank.execution.workers import has_nvidia_card
+from attrbank.network.joined import JoinedNetwork
+from attrbank.network.tower import Tower
 from attrbank.settings.schema import RunSettings
 from attrbank.settings.values import checked
 from attrbank.store.cache import locked
 from attrbank.store.files import replacing
 
-BATCH_SIZE = 32
+N = TypeVar("N", bound=Tower | JoinedNetwork)
+
 TIMED_IMAGES, TIMED_ROUNDS = 16, 3
 LEAST_GAIN = 1.1  # below it, the lost precision buys nothing
 # Far below torch's 65,536, which would overflow and skip the first steps of every short trajectory.
@@ -34,7 +35,7 @@ INSTALL_STEP = (
 )
 
 
-def settled(run: RunSettings, network: Network, device: torch.device, training: bool, scratch: Path) -> RunSettings:
+def settled(run: RunSettings, network: Tower, device: torch.device, training: bool, scratch: Path) -> RunSettings:
     """Return `run` with its precision chosen. The choice is noted in `scratch`, so that a resumed run keeps it."""
     if run.precision != "fastest" or device.type != "cpu":
         return run
@@ -48,8 +49,8 @@ def settled(run: RunSettings, network: Network, device: torch.device, training: 
         return with_fields(run, precision=checked("run.precision", note.read_text("utf-8")))
 
 
-def _fastest_on_cpu(network: Network, training: bool) -> str:
-    if not _has_bfloat16_kernels():
+def _fastest_on_cpu(network: Tower, training: bool) -> str:
+    if not has_bfloat16_kernels():
         log.info("Computing in float32: this CPU has no kernels for bfloat16.")
         return "float32"
     gain = _step_seconds(network, None, training) / _step_seconds(network, torch.bfloat16, training)
@@ -58,12 +59,12 @@ def _fastest_on_cpu(network: Network, training: bool) -> str:
     return choice
 
 
-def _has_bfloat16_kernels() -> bool:
+def has_bfloat16_kernels() -> bool:
     """Check for bfloat16 kernels. Without them torch uses loops so slow that even timing them would take minutes."""
     return torch.backends.mkldnn.is_available() and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
-def _step_seconds(network: Network, half_type: torch.dtype | None, training: bool) -> float:
+def _step_seconds(network: Tower, half_type: torch.dtype | None, training: bool) -> float:
     """Time the best of a few steps on a copy, which leaves the weights and the random stream as they were."""
     trial = copy.deepcopy(network).eval().to(memory_format=torch.channels_last)
     trial.half_type = half_type
@@ -108,6 +109,15 @@ def choose_device(name: str, own_gpu: int | None = None) -> torch.device:
     return device
 
 
+def worker_device(name: str) -> torch.device:
+    """Return this process's device. Local workers share out the GPUs, or the cores."""
+    if not workers.worker_slot:
+        return choose_device(name)
+    number, count = workers.worker_slot
+    torch.set_num_threads(max(1, workers.usable_cores() // count))
+    return choose_device(name, number % max(torch.cuda.device_count(), 1))
+
+
 def warn_of_unusable_card() -> None:
     """Warn if the machine has an NVIDIA card that this build of torch cannot use."""
     is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
@@ -121,10 +131,15 @@ def warn_of_unusable_card() -> None:
 def describe_device(device: torch.device, half: torch.dtype | None) -> str:
     """Return a description such as `cuda (NVIDIA L4), in bfloat16`."""
     card = f" ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else ""
-    return f"{device}{card}, in {str(half or torch.float32).removeprefix('torch.')}"
+    return f"{device}{card}, in {precision_name(half)}"
 
 
-def log_device(network: Network) -> None:
+def precision_name(half: torch.dtype | None) -> str:
+    """Return the value of run.precision that means this type."""
+    return str(half or torch.float32).removeprefix("torch.")
+
+
+def log_device(network: Tower) -> None:
     """Log where and in which precision a network runs."""
     log.info(f"Running on {describe_device(network.device, network.half_type)}.")
 
@@ -136,23 +151,24 @@ def half_type(precision: str, device: torch.device) -> torch.dtype | None:
     return {"bfloat16": torch.bfloat16, "float16": torch.float16}.get(precision)
 
 
-def accelerated(network: Network, device: torch.device, run: RunSettings) -> Network:
+def accelerated(network: N, device: torch.device, run: RunSettings) -> N:
     """Move a network to the device in place, channels-last, with the precision and compilation of `run`."""
     # On MPS, older torch fails in the backward pass of a channels-last batch norm.
     layout = torch.contiguous_format if device.type == "mps" else torch.channels_last
     network.to(device, memory_format=layout)  # type: ignore[call-overload]
-    is_timed = run.precision == "fastest" and device.type == "cpu"
-    network.half_type = half_type(_fastest_on_cpu(network, training=False) if is_timed else run.precision, device)
     if device.type == "cuda":
         torch.backends.cudnn.benchmark = True  # input sizes hardly vary
-    if device.type == "cpu" and network.half_type:
-        _unfuse_attention(network.backbone)
-    if run.compile:
-        network.backbone.forward_features = torch.compile(network.backbone.forward_features)
+    is_timed = run.precision == "fastest" and device.type == "cpu"
+    for tower in network.towers:
+        tower.half_type = half_type(_fastest_on_cpu(tower, training=False) if is_timed else run.precision, device)
+        if device.type == "cpu" and tower.half_type:
+            _unfuse_attention(tower.backbone)
+        if run.compile:
+            tower.backbone.forward_features = torch.compile(tower.backbone.forward_features)
     return network
 
 
-def loss_scaler(network: Network) -> torch.amp.GradScaler:
+def loss_scaler(network: Tower) -> torch.amp.GradScaler:
     """Return a scaler that keeps float16 gradients from vanishing, and does nothing in other precisions."""
     return torch.amp.GradScaler(network.device.type, FIRST_LOSS_SCALE, enabled=network.half_type == torch.float16)
 
@@ -179,16 +195,3 @@ def release_memory() -> None:
     elif torch.backends.mps.is_available():
         gc.collect()
         torch.mps.empty_cache()
-
-
-@torch.inference_mode()
-def pooled_features(network: Network, pixels: np.ndarray, images: np.ndarray) -> np.ndarray:
-    """Return the float16 pooled features of these rows of `pixels`, as a bank holds them."""
-    parts = []
-    with device_advice("Use a smaller backbone or smaller images."):
-        for batch in prefetched(pixels, batched(images, BATCH_SIZE), network.device):
-            parts.append(network.pooled_and_maps(batch, [])[0])
-    pooled = torch.cat(parts).cpu().numpy()
-    if not np.isfinite(pooled).all():
-        raise AttrbankError("The backbone returns NaN or infinity. Check model.weights, or set run.precision=float32.")
-    return pooled.clip(-FLOAT16_MAX, FLOAT16_MAX).astype(np.float16)

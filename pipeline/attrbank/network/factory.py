@@ -1,25 +1,33 @@
 """Describing, creating, saving and loading a network, from a stored model or from a user's file of weights."""
 
 import inspect
+import shutil
 import sys
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from pickle import UnpicklingError
-from typing import Any
+from typing import Any, TypeVar
 
 import timm
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load, load_file, save
-from torch import Tensor
+from safetensors.torch import load, load_file, save, save_file
+from torch import Tensor, nn
 
 from attrbank.core.messages import AttrbankError, listing, log
-from attrbank.network.network import Network, create_backbone, striped_features
+from attrbank.core.text import is_url
+from attrbank.network.download import DUAL_ENCODERS, log_timm_download, weights_licence
+from attrbank.network.joined import AnyNetwork, JoinedNetwork
+from attrbank.network.network import Network
+from attrbank.network.queries import QueryNetwork
+from attrbank.network.tower import Tower, create_backbone, striped_features
 from attrbank.settings.schema import ModelSettings
 from attrbank.store.files import write_json
 from attrbank.store.records import SPEC, WEIGHTS, NetworkSpec
 from attrbank.store.result import Result
+
+T = TypeVar("T", bound=Tower)
 
 LEAST_SHARE = 0.95  # of the backbone's tensors that must be found, and of the file's that must be used
 WRAPPERS = ("state_dict_ema", "model_ema", "state_dict", "model_state_dict", "model")
@@ -56,6 +64,7 @@ def describe_network(settings: ModelSettings, attributes: list[str]) -> NetworkS
         attributes=attributes,
         pooling=settings.pooling,
         flip_average=settings.flip_average,
+        licence=weights_licence(settings.backbone) if settings.pretrained and not settings.weights else None,
     )
 
 
@@ -67,7 +76,7 @@ def _striped_width(settings: ModelSettings) -> int:
     if not hasattr(backbone, "forward_intermediates"):
         log.warning(f"timm has no feature maps for {settings.backbone}, so its pooled feature stands without stripes.")
     try:
-        return striped_features(backbone, torch.zeros(1, 3, settings.height, settings.width)).shape[1]
+        return striped_features(backbone, torch.zeros(1, 3, settings.height, settings.width))[0].shape[1]
     except (RuntimeError, AssertionError, ValueError) as error:
         raise AttrbankError(
             f"{settings.backbone} cannot take images of {settings.height} × {settings.width}: {error}. "
@@ -90,7 +99,7 @@ def pretrained_network(spec: NetworkSpec, settings: ModelSettings, any_size: boo
             _load_backbone_weights(network.backbone, spec.backbone, Path(settings.weights).expanduser())
         return network
     try:
-        backbone = create_backbone(spec.backbone, spec.height, spec.width, any_size=any_size, pretrained=True)
+        backbone = _downloaded_backbone(spec, any_size)
     except (OSError, RuntimeError, ValueError, KeyError, SafetensorError, UnpicklingError, EOFError) as error:
         reason = str(error).strip()[:600]
         raise AttrbankError(
@@ -100,18 +109,54 @@ def pretrained_network(spec: NetworkSpec, settings: ModelSettings, any_size: boo
     return Network(spec, backbone)
 
 
-def save_network(network: Network, folder: Path) -> None:
+def _downloaded_backbone(spec: NetworkSpec, any_size: bool) -> nn.Module:
+    if spec.backbone not in DUAL_ENCODERS:
+        log_timm_download(spec.backbone)
+        return create_backbone(spec.backbone, spec.height, spec.width, any_size=any_size, pretrained=True)
+    backbone = create_backbone(spec.backbone, spec.height, spec.width, any_size=any_size)
+    backbone.load_state_dict(_convert_names(DUAL_ENCODERS[spec.backbone].image_tower(), backbone))
+    return backbone
+
+
+def save_network(network: Tower, folder: Path) -> None:
     """Write a network's weights and description to a folder."""
-    (folder / WEIGHTS).write_bytes(tensor_bytes(network.state_dict()))
     write_json(folder / SPEC, network.spec)
+    tensors, addresses = {}, set()
+    for name, tensor in network.state_dict().items():
+        tensors[name] = tensor.to("cpu", copy=tensor.data_ptr() in addresses).contiguous()  # it refuses tied ones
+        addresses.add(tensor.data_ptr())
+    save_file(tensors, folder / WEIGHTS)
+    shutil.copymode(folder / SPEC, folder / WEIGHTS)  # safetensors makes its files private
 
 
-def load_network(model: Result) -> Network:
+def load_network(model: Result) -> AnyNetwork:
     """Load the network of a model or an export, in eval mode."""
     spec = model.read_json(SPEC, NetworkSpec)
+    members: list[Network | QueryNetwork] = [
+        _filled(QueryNetwork, tower, model, files)
+        if tower.projection == "queries"
+        else _filled(Network, tower, model, files)
+        for tower, files in zip(spec.towers, spec.weight_files(), strict=True)
+    ]
+    return JoinedNetwork(spec, members).eval() if spec.members else members[0]
+
+
+def load_fine_tuned(model: Result) -> Network:
+    """Load the network of a model that stage 1 trained, in eval mode."""
+    return _filled(Network, model.read_json(SPEC, NetworkSpec), model, [WEIGHTS])
+
+
+def load_tower(result: Result) -> Tower:
+    """Load the bare tower that features hold, or that a model with queries shares with them."""
+    return _filled(Tower, result.read_json(SPEC, NetworkSpec), result, [WEIGHTS])
+
+
+def _filled(kind: Callable[[NetworkSpec, nn.Module], T], spec: NetworkSpec, model: Result, files: list[str]) -> T:
     try:
-        network = blank_network(spec)
-        network.load_state_dict(load(model.read(WEIGHTS)))
+        network, tensors = kind(spec, create_backbone(spec.backbone, spec.height, spec.width)), dict[str, Tensor]()
+        for name in files:
+            tensors |= load(model.read(name)) if is_url(model.location) else load_file(model.checked_path(name))
+        network.load_state_dict(tensors)
     except (RuntimeError, SafetensorError) as error:
         raise model.damaged(f"its weights do not fit timm {timm.__version__}'s network ({error})") from error
     return network.eval()

@@ -1,125 +1,21 @@
-"""The network: timm's backbone with its stripes, a projection for each attribute, classifiers and losses."""
+"""The network that stage 1 trains: a tower, a projection for each attribute, classifiers and losses."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 import numpy as np
-import timm
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from attrbank.core.messages import AttrbankError, nearest
 from attrbank.data.windows import window_weights
 from attrbank.network.batches import upload
+from attrbank.network.tower import Encoded, Tower
 from attrbank.store.records import NetworkSpec
 
-STRIPES = 3
-FEW_MAPS = 6  # a convolutional network has a map for each stage, and a transformer one for each block
 
-
-def create_backbone(
-    name: str, height: int, width: int, device: str = "cpu", any_size: bool = False, **options: Any
-) -> nn.Module:
-    """Create a timm model without a classifier. `any_size` lets a ViT resample its position embedding."""
-    # Only timm's own architectures: a name such as hf-hub:... in a stranger's export must not fetch anything.
-    if ":" in name or not timm.is_model(name):
-        raise AttrbankError(f"model.backbone: timm has no {name}.{nearest(name, timm.list_models())}")
-    try:
-        config = timm.models.get_pretrained_cfg(name)
-    except RuntimeError as error:
-        known = ", ".join(timm.list_pretrained(name.partition(".")[0] + ".*"))
-        raise AttrbankError(f"model.backbone: timm has no {name}. It has: {known}.") from error
-    if config is not None and config.fixed_input_size:
-        options["img_size"] = (height, width)
-        if any_size:
-            options["dynamic_img_size"] = True
-    try:
-        with torch.device(device):
-            return timm.create_model(name, num_classes=0, **options)
-    except TypeError as error:
-        if "dynamic_img_size" not in str(error):
-            raise
-        raise AttrbankError(f"{name} takes one input size only. Drop stage1.early_size and early_epochs.") from error
-    except (NotImplementedError, RuntimeError):
-        if device != "meta":
-            raise
-        return timm.create_model(name, num_classes=0, **options).to("meta")  # a few read values as they are built
-
-
-def patch_size(backbone: nn.Module) -> tuple[int, int]:
-    """Return the size of the patches that the first convolution cuts, or (1, 1) if it pads or overlaps."""
-    first = next((module for module in backbone.modules() if isinstance(module, nn.Conv2d)), None)
-    if type(first) is not nn.Conv2d or first.kernel_size != first.stride or any(first.padding):
-        return 1, 1
-    return first.stride[0], first.stride[1]
-
-
-def layers_of(backbone: nn.Module) -> list[list[nn.Parameter]]:
-    """Return the parameters by depth, as timm groups them: the stem, then each block."""
-    matcher = getattr(backbone, "group_matcher", None)
-    if matcher is None:
-        return [list(backbone.parameters())]
-    groups = timm.models.group_parameters(backbone, matcher(coarse=False), return_values=True)
-    return [groups[depth] for depth in sorted(groups)]
-
-
-def freeze_layers(backbone: nn.Module, count: int) -> str:
-    """Freeze the first layers, which saves two thirds of their cost, and return a description of them."""
-    layers = layers_of(backbone)
-    if count > len(layers):
-        raise AttrbankError(f"stage1.frozen_layers is {count}, but this backbone has {len(layers)} layers.")
-    frozen = [parameter for layer in layers[:count] for parameter in layer]
-    if not frozen:
-        return ""
-    for parameter in frozen:
-        parameter.requires_grad_(False)
-    last = next(name for name, parameter in backbone.named_parameters() if parameter is frozen[-1])
-    share = sum(map(torch.numel, frozen)) / sum(map(torch.numel, backbone.parameters()))
-    norms = len(_frozen_norms(backbone))
-    statistics = f", and the statistics of {norms} batch norms" if norms else ""
-    return f"{count} of the backbone's {len(layers)} layers, up to {last}: {share:.0%} of its weights{statistics}"
-
-
-def hold_frozen_norms(backbone: nn.Module) -> None:
-    """Put frozen batch norms back in eval mode after `train()`: their statistics move without a gradient."""
-    for norm in _frozen_norms(backbone):
-        norm.eval()
-
-
-def _frozen_norms(backbone: nn.Module) -> list[nn.Module]:
-    norms = [module for module in backbone.modules() if getattr(module, "running_mean", None) is not None]
-    return [norm for norm in norms if [each.requires_grad for each in norm.parameters()][:1] == [False]]
-
-
-def striped_features(backbone: Any, images: Tensor) -> Tensor:
-    """Return the pooled feature, followed by the means of two feature maps over horizontal stripes."""
-    if not hasattr(backbone, "forward_intermediates"):
-        return backbone(images).float()
-    last, maps = backbone.forward_intermediates(images, norm=True, output_fmt="NCHW")
-    # Stripes tell a hat from shoes, and the earlier map has colours and textures that the last one drops.
-    earlier = maps[len(maps) // 2 - 1] if len(maps) > FEW_MAPS else maps[-min(2, len(maps))]
-    return torch.cat([backbone.forward_head(last).float(), _stripes(earlier), _stripes(maps[-1])], dim=1)
-
-
-def _stripes(feature_map: Tensor) -> Tensor:
-    """Average a map (B, D, h, w) over each stripe by area, to shape (B, stripes × D)."""
-    boxes = np.array([(0, row / STRIPES, 1, (row + 1) / STRIPES) for row in range(STRIPES)], np.float32)
-    weights = upload(window_weights(boxes, feature_map.shape[2], 1), feature_map.device)
-    with torch.autocast(feature_map.device.type, enabled=False):
-        return (weights @ feature_map.float().mean(dim=3).transpose(1, 2)).flatten(1)
-
-
-class Network(nn.Module):
-    mean: Tensor
-    std: Tensor
-    backbone: Any
-    half_type: torch.dtype | None = None  # what the backbone computes in; all after it stays float32
-
+class Network(Tower):
     def __init__(self, spec: NetworkSpec, backbone: nn.Module) -> None:
-        super().__init__()
-        self.spec, self.backbone = spec, backbone
+        super().__init__(spec, backbone)
         count, dim = len(spec.attributes), spec.feature_dim
         self.projection = nn.Linear(spec.pooled_dim, dim if spec.projection == "shared" else count * dim)
         self.activation = (
@@ -127,52 +23,6 @@ class Network(nn.Module):
         )
         self.weight = nn.Parameter(torch.empty(count, dim).uniform_(-(dim**-0.5), dim**-0.5))
         self.bias = nn.Parameter(torch.zeros(count))
-        self.register_buffer("mean", 255 * torch.tensor(spec.mean), persistent=False)
-        self.register_buffer("std", 255 * torch.tensor(spec.std), persistent=False)
-
-    def normalised(self, pixels: Tensor) -> Tensor:
-        """Normalise pixels (B, H, W, 3) in 0 to 255 to the backbone's input, channels-last but on MPS."""
-        planes = ((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2)
-        return planes.contiguous() if planes.device.type == "mps" else planes
-
-    def pooled(self, pixels: Tensor) -> Tensor:
-        """Return the pooled feature of each image as it is, which is what training sees."""
-        with self._autocast():
-            if self.spec.pooling == "stripes":
-                return striped_features(self.backbone, self.normalised(pixels))
-            return self._pool(self.backbone.forward_features(self.normalised(pixels))).float()
-
-    def pooled_and_maps(self, pixels: Tensor, layers: Sequence[int]) -> tuple[Tensor, dict[int, Tensor]]:
-        """Return what inference sees: the pooled feature, and the maps (B, D, h, w) of layers counted from -1."""
-        pooled, maps = self._one_view(pixels, layers)
-        if self.spec.flip_average:
-            pooled = (pooled + self.pooled(pixels.flip(2))) / 2
-        return pooled, maps
-
-    def _one_view(self, pixels: Tensor, layers: Sequence[int]) -> tuple[Tensor, dict[int, Tensor]]:
-        if not layers:
-            return self.pooled(pixels), {}
-        backbone = self.backbone
-        if not hasattr(backbone, "forward_intermediates"):
-            raise AttrbankError(
-                f"timm has no feature maps for {self.spec.backbone}. Use stage2.window_features=histograms."
-            )
-        with self._autocast():
-            last, maps = backbone.forward_intermediates(self.normalised(pixels), output_fmt="NCHW")
-            pooled = self.pooled(pixels) if self.spec.pooling == "stripes" else self._pool(last).float()
-        if min(layers) < -len(maps):
-            raise AttrbankError(
-                f"stage2.window_layer is {min(layers)}, but {self.spec.backbone} has {len(maps)} feature maps."
-            )
-        return pooled, {layer: maps[layer].float() for layer in layers}
-
-    def _autocast(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.device.type, self.half_type) if self.half_type else nullcontext()
-
-    def _pool(self, last: Tensor) -> Tensor:
-        if self.spec.pooling == "backbone":
-            return self.backbone.forward_head(last)
-        return torch.cat([last[:, 0], last[:, self.backbone.num_prefix_tokens :].mean(dim=1)], dim=1)
 
     def features(self, pooled: Tensor) -> Tensor:
         """Project pooled features to one feature per attribute, shape (B, C, M)."""
@@ -187,9 +37,10 @@ class Network(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         return self.logits(self.features(self.pooled(pixels)))
 
-    @property
-    def device(self) -> torch.device:
-        return self.weight.device
+    def encode(self, pixels: Tensor, layers: Sequence[int] = ()) -> Encoded:
+        pooled, maps = self.pooled_and_maps(pixels, layers)
+        features = self.features(pooled)
+        return Encoded(pooled, features, self.logits(features), maps)
 
 
 def pooled_windows(feature_map: Tensor, boxes: np.ndarray) -> Tensor:

@@ -18,12 +18,13 @@ from attrbank.heads.embedding import Embedding, nearest_training_images
 from attrbank.heads.head import Head
 from attrbank.report import charts
 from attrbank.report.pictures import Pictures, render_page
+from attrbank.settings.values import backbone_name
 from attrbank.store.records import HISTORY, METRICS, Epoch, Sweep
 from attrbank.store.result import Result
 
 MISTAKES, MISTAKES_PER_ATTRIBUTE = 24, 2
 NEIGHBOURS = 3
-LOCALISED = 60
+LOCALISED, HEATED = 60, 3
 
 
 def render_report(
@@ -83,6 +84,8 @@ def render_report(
         attributes=zip(attributes, label_counts(scores.labels[rows])[:, 1], table, strict=True),
         goat=goat,
         goat_charts=[draw(goat) for draw in goat_charts] if goat else [],
+        heat_maps=list(_heat_maps(head, rows, pictures, BankReader(bank))) if pictures and bank else [],
+        backbone=backbone_name(result.manifest.settings),
         mistakes=_worst_mistakes(head, rows, pictures, bank) if pictures else None,
         localisation=localisation,
         localised=_localisation_examples(localisation["examples"], pictures) if localisation and pictures else [],
@@ -95,6 +98,16 @@ def _probabilities(scores: Scores, name: str, rows: np.ndarray) -> dict[str, np.
         slope, intercept, _ = calibration_on_validation(scores)
         probabilities["calibrated on val"] = sigmoid(slope * scores.logits[rows] + intercept)
     return probabilities
+
+
+def _heat_maps(head: Head, rows: np.ndarray, pictures: Pictures, bank: BankReader) -> Iterator[tuple[str, list[str]]]:
+    """Yield each attribute that has a query, with its highest-scoring images under their heat maps."""
+    scores = head.scores
+    for attribute, logits in list(zip(head.meta.attributes, scores.logits[rows].T, strict=True))[:LOCALISED]:
+        images = scores.images[rows[np.argsort(-logits, kind="stable")[:HEATED]]].tolist()
+        maps = [bank.heat_map(image, attribute) for image in images]
+        if maps[0] is not None:
+            yield attribute, [pictures.source(image, heat_map=each) for image, each in zip(images, maps, strict=True)]
 
 
 def _worst_mistakes(head: Head, rows: np.ndarray, pictures: Pictures, bank: Result | None) -> list[dict[str, Any]]:

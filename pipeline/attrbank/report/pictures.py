@@ -11,6 +11,8 @@ import numpy as np
 from PIL import Image
 
 THUMBNAIL = (128, 160)
+HEAT_COLOUR, UNLIT = (255, 170, 0), 0.4  # how bright a part stays that has no weight
+TINT = 0.35
 
 
 @dataclass(frozen=True)
@@ -20,13 +22,21 @@ class Pictures:
     names: Sequence[str]
     open: Callable[[int], Image.Image | None]
 
-    def source(self, row: int, size: tuple[int, int] = THUMBNAIL) -> str:
-        """Return an image as a data URL, no larger than `size`, or "" if it is not available."""
+    def source(self, row: int, size: tuple[int, int] = THUMBNAIL, heat_map: np.ndarray | None = None) -> str:
+        """Return an image as a data URL, no larger than `size` and under any heat map, or "" if it is not available."""
         image = self.open(row)
         if image is None:
             return ""
         image.thumbnail(size)
-        return data_url(image)
+        return data_url(image if heat_map is None else heated(image, heat_map))
+
+
+def heated(image: Image.Image, heat_map: np.ndarray) -> Image.Image:
+    """Dim an RGB image but where the heat map (h, w) has weight, and tint it there."""
+    shares = Image.fromarray((heat_map / heat_map.max()).astype(np.float32))
+    heat = np.asarray(shares.resize(image.size, Image.Resampling.BILINEAR))[..., None]
+    lit = np.asarray(image) * (UNLIT + (1 - UNLIT) * heat)
+    return Image.fromarray((lit + TINT * heat * (HEAT_COLOUR - lit)).astype(np.uint8))
 
 
 def data_url(image: Image.Image) -> str:

@@ -1,12 +1,11 @@
 """The page on which a person answers questions about images, one at a time. It needs no server."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import msgspec
 import numpy as np
 
-from attrbank.bank.reader import BankReader
+from attrbank.bank.reader import BankReader, distinct_names
 from attrbank.core.labels import TRAIN, UNKNOWN
 from attrbank.core.messages import AttrbankError
 from attrbank.curation.audit import Audit
@@ -45,8 +44,9 @@ def check_length(questions: int) -> None:
         raise AttrbankError(f"A page holds at most {MAX_QUESTIONS:,} questions, and this would have {questions:,}.")
 
 
-def render_review(review: Review, names: Sequence[str], pictures: Pictures) -> str:
+def render_review(review: Review, bank: BankReader, pictures: Pictures) -> str:
     """Render a review as HTML, with its pictures inline."""
+    names = distinct_names(bank)
     asked = {card.images[0] for card in review.cards}
     beside = {row for card in review.cards for row in card.images[:SHOWN_OF_A_PERSON]}
     beside |= {row for card in review.cards for row, _ in card.neighbours}
@@ -66,6 +66,8 @@ def render_review(review: Review, names: Sequence[str], pictures: Pictures) -> s
     # Progress is kept for these very questions and pictures, so that another page at the same address starts afresh.
     questions = [(names[card.images[0]], sources[card.images[0]], card.attribute) for card in review.cards]
     data |= {"key": f"attrbank-{json_digest([review.attributes, questions])}", "sources": sources}
+    maps = ((card.images[0], bank.heat_map(card.images[0], review.attributes[card.attribute])) for card in review.cards)
+    data["heated"] = ["" if heat_map is None else pictures.source(row, BESIDE_SIZE, heat_map) for row, heat_map in maps]
     return render_page("review.html", review=review, data=data)
 
 

@@ -19,8 +19,18 @@ BatchSize = Annotated[int, Meta(ge=2, le=65536)]
 Pooling = Literal["backbone", "token+patches", "stripes"]
 Reweighting = Literal["none", "li", "tan", "disalign"]
 
-CHOOSERS = "refit.decay_choices, refit.operating_point and refit.head=memory"
+CHOOSERS = "refit.decay_choices, refit.operating_point and a refit.head other than linear"
 CHOOSE_NOTHING = "Add refit.decay_choices=[], refit.operating_point=default and refit.head=linear."
+FINE_TUNING_ONLY = (
+    "augment",
+    "warp",
+    "jitter",
+    "smoothing",
+    "frozen_layers",
+    "backbone_lr",
+    "layer_decay",
+    "early_size",
+)
 
 
 class Section(Struct, frozen=True, forbid_unknown_fields=True):
@@ -97,10 +107,11 @@ class ModelSettings(Section, frozen=True):
     projection: Literal["bn-relu", "linear"] = "bn-relu"
     pooling: Pooling = "backbone"
     flip_average: bool = False
+    members: Annotated[list[str], Meta(max_length=4)] = []
 
 
 class Stage1Settings(Section, frozen=True):
-    method: Literal["finetune", "frozen"] = "finetune"
+    method: Literal["finetune", "frozen", "queries", "join"] = "finetune"
     epochs: Count = 30
     batch_size: BatchSize = 64
     lr: Positive = 1e-4
@@ -128,6 +139,7 @@ class Stage1Settings(Section, frozen=True):
     smoothing: Rate = 0.0
     warp: Annotated[float, Meta(ge=0, le=0.5)] = 0.0
     jitter: Fraction = 0.0
+    frame_discount: Fraction = 0.0
 
 
 class Stage2Settings(Section, frozen=True):
@@ -174,6 +186,8 @@ class RefitSettings(Section, frozen=True):
     decay_choices: Annotated[list[NonNegative], Meta(max_length=16)] = []
     operating_point: str = "default"
     least_labels: Whole = 10
+    choose_on: Literal["unseen", "all"] = "unseen"
+    frame_discount: Fraction = 0.0
 
 
 class DecorrelateSettings(Section, frozen=True):
@@ -248,7 +262,10 @@ def check_refit_conflicts(refit: RefitSettings) -> None:
 
 def check_conflicts(settings: Settings) -> None:
     """Refuse any settings that cannot go together."""
-    stage1, stage2, refit = settings.stage1, settings.stage2, settings.refit
+    model, stage1, stage2, refit = settings.model, settings.stage1, settings.stage2, settings.refit
+    on_pixels = [
+        f"stage1.{name}" for name in FINE_TUNING_ONLY if getattr(stage1, name) != getattr(Stage1Settings(), name)
+    ]
     has_two_rounds = settings.data.train_on == "train+val"
     check_refit_conflicts(refit)
     _refuse(
@@ -277,8 +294,24 @@ def check_conflicts(settings: Settings) -> None:
             "Add stage2.passes=0 and stage2.windows=none.": (
                 stage1.method == "frozen" and (bool(stage2.passes) or stage2.windows != "none")
             ),
+            "stage1.method=queries pools stored patches, so it needs model.pooling=stripes, model.flip_average=false "
+            "and stage2.windows=none.": (
+                stage1.method == "queries"
+                and (model.pooling != "stripes" or model.flip_average or stage2.windows != "none")
+            ),
+            f"stage1.method=queries trains no backbone and sees no pixels, so it has no {', '.join(on_pixels)}.": (
+                stage1.method == "queries" and bool(on_pixels)
+            ),
+            "stage1.method=join and model.members go together, with two or more different members.": (
+                (len(set(model.members)) < max(len(model.members), 2))
+                if stage1.method == "join"
+                else bool(model.members)
+            ),
+            "A joined model has no windows. Add stage2.windows=none.": (
+                stage1.method == "join" and stage2.windows != "none"
+            ),
             "stage1.init and model.weights both give the first weights. Set only one of them.": bool(
-                stage1.init and settings.model.weights
+                stage1.init and model.weights
             ),
             "With stage2.passes=0 there are no GOAT rows for refit.rows=goat or refit.max_step.": (
                 not stage2.passes and (refit.rows == "goat" or refit.max_step is not None)

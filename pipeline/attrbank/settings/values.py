@@ -142,6 +142,11 @@ def assignments(flat: Flat) -> str:
     return ", ".join(assignment(name, value) for name, value in flat.items())
 
 
+def backbone_name(flat: Flat) -> str:
+    """Name a result's backbone, or the members that it joins."""
+    return " + ".join(flat.get("model.members") or [str(flat.get("model.backbone"))])
+
+
 def preset_folder(kind: str) -> Path:
     """The presets of a kind (datasets, recipes or studies): inside the installed package, or in the checkout."""
     package = Path(__file__).resolve().parents[1]

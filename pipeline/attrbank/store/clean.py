@@ -89,7 +89,10 @@ def _of_result(folder: Path) -> Entry:
     except AttrbankError:
         return Entry(UNREADABLE, folder.name, folder, needs=frozenset({"model", "bank"}))
     manifest = result.manifest
-    needs = {manifest.inputs.upstream or manifest.upstream}
+    needs = {
+        manifest.inputs.upstream or manifest.upstream,
+        *(manifest.inputs.members if manifest.kind == "model" else ()),
+    }
     if manifest.kind == "head":  # it needs its model to be exported, even where its bank is elsewhere
         with suppress(AttrbankError):
             needs.add(result.read_json("head.json", _Backbone).backbone)

@@ -17,14 +17,18 @@ BEFORE_THEY_EXISTED: dict[str, Any] = {
     "data.find_splits": True,
     "data.protocol": "auto",
     "data.empty": "auto",
+    "model.members": [],
     "stage1.method": "finetune",
     "stage1.final_epochs": 2,
     "stage1.smoothing": 0.0,
     "stage1.warp": 0.0,
     "stage1.jitter": 0.0,
+    "stage1.frame_discount": 0.0,
     "refit.head": "linear",
     "refit.memory": "auto",
     "refit.least_labels": 0,
+    "refit.choose_on": "all",
+    "refit.frame_discount": 0.0,
 }
 USERS_FORMATS = ("auto", "table", "list")
 

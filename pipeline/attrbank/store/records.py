@@ -12,6 +12,7 @@ from attrbank.store.result import Result
 
 SPEC = "model.json"
 WEIGHTS = "model.safetensors"
+QUERIES = "queries.safetensors"  # apart from the weights, which a model with queries shares with its features
 HISTORY = "history.json"
 FEATURES = "features.npy"  # of a frozen model: every image's pooled feature, so that stage 2 needs no second pass
 
@@ -32,10 +33,37 @@ class NetworkSpec(msgspec.Struct, frozen=True):
     std: Channels
     pooled_dim: Width
     feature_dim: Width
-    projection: Literal["bn-relu", "linear", "shared"]  # a frozen model's is shared by all attributes
+    projection: Literal["bn-relu", "linear", "shared", "queries", "joined", "none"]  # none for a bare tower
     attributes: list[str]
     pooling: Pooling = "backbone"
     flip_average: bool = False
+    licence: str | None = None  # of the pretrained weights, where they came from the hub
+    grid: tuple[int, int] = (0, 0)  # rows and columns of the patches, where they are kept
+    precision: str | None = None  # in which a frozen backbone's features were computed
+    members: list["NetworkSpec"] = []  # of a joined network
+
+    @property
+    def towers(self) -> "list[NetworkSpec]":
+        return self.members or [self]
+
+    @property
+    def sizes(self) -> list[tuple[int, int]]:
+        """The height and width to which an image is resized for each tower."""
+        return [(tower.height, tower.width) for tower in self.towers]
+
+    @property
+    def has_heat_maps(self) -> bool:
+        return any(tower.projection == "queries" for tower in self.towers)
+
+    def weight_files(self) -> list[list[str]]:
+        """Name the files of each tower's weights."""
+        return [
+            [
+                f"member-{number}.{name}" if self.members else name
+                for name in [WEIGHTS, *[QUERIES] * (tower.projection == "queries")]
+            ]
+            for number, tower in enumerate(self.towers, 1)
+        ]
 
 
 class Epoch(msgspec.Struct, frozen=True):
@@ -43,6 +71,10 @@ class Epoch(msgspec.Struct, frozen=True):
 
     train_loss: float
     val_loss: float | None
+
+    def describe(self, number: int, count: int) -> str:
+        validation = "" if self.val_loss is None else f", validation {self.val_loss:.4f}"
+        return f"Epoch {number} of {count}: training loss {self.train_loss:.4f}{validation}"
 
 
 class HeadMetrics(msgspec.Struct, frozen=True):

@@ -74,6 +74,8 @@ class Inputs(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     images: str | None = None  # its images alone
     boxes: str | None = None
     size: str | None = None  # of decoded images, as HEIGHTxWIDTH
+    patches: bool = False  # whether features hold each patch too
+    members: list[str] = []  # the models that a model joins
     weights: str | None = msgspec.field(default=None, name="model.weights")
     init: str | None = msgspec.field(default=None, name="stage1.init")
     parent: str | None = None  # the bank that `relabel` or `bank add` started from

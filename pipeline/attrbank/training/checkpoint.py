@@ -73,8 +73,11 @@ def start_from(network: Network, source: str) -> None:
         model = Result.open(path)
         if model.manifest.kind not in ("model", "export"):
             raise AttrbankError(f"stage1.init: {source} is a {model.manifest.kind}, expected a model or an export.")
-        tensors, theirs = load(model.read(WEIGHTS)), model.read_json(SPEC, NetworkSpec)
-        if "shared" not in (theirs.projection, network.spec.projection):  # which has no part for each attribute
+        theirs = model.read_json(SPEC, NetworkSpec)
+        if theirs.members:
+            raise AttrbankError(f"stage1.init: {source} joins several backbones. Name one of its members.")
+        tensors = load(model.read(WEIGHTS))
+        if {theirs.projection, network.spec.projection} <= {"bn-relu", "linear"}:  # with a part for each attribute
             attributes = theirs.attributes
     else:
         tensors = read_weights(path, "stage1.init", ("state_dict", "model"))

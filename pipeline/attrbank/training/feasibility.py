@@ -9,7 +9,7 @@ from attrbank.core.messages import AttrbankError, log, readable_size
 from attrbank.data.check import check_patches
 from attrbank.network.device import accelerated
 from attrbank.network.factory import blank_network
-from attrbank.network.network import patch_size
+from attrbank.network.tower import patch_size
 from attrbank.settings.schema import RunSettings, Stage1Settings
 from attrbank.store.records import NetworkSpec
 

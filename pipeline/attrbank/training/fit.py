@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.optim import lr_scheduler
 
-from attrbank.core.labels import positive_rates
+from attrbank.core.labels import draw_by_chance, positive_rates
 from attrbank.core.messages import AttrbankError, log
 from attrbank.data.dataset import Dataset
 from attrbank.data.pixels import decoded_pixels
@@ -22,15 +22,8 @@ from attrbank.heads.logistic import class_weights
 from attrbank.network.batches import flip_and_crop, prefetched, upload
 from attrbank.network.device import accelerated, device_advice, log_device, loss_scaler, release_memory, settled
 from attrbank.network.factory import blank_network, describe_network, pretrained_network, save_network
-from attrbank.network.network import (
-    Network,
-    freeze_layers,
-    hold_frozen_norms,
-    label_losses,
-    layers_of,
-    smoothed_targets,
-    weighted_bce,
-)
+from attrbank.network.network import Network, label_losses, smoothed_targets, weighted_bce
+from attrbank.network.tower import freeze_layers, hold_frozen_norms, layers_of
 from attrbank.settings.schema import Settings, Stage1Settings
 from attrbank.store.cache import Cache
 from attrbank.store.files import write_json
@@ -133,7 +126,8 @@ class Trainer:
         self.train, self.val, self.device = dataset.indices("train"), dataset.indices("val"), network.device
         # A last short batch is left out: batch norm cannot train on a single image.
         self.batch_size = min(recipe.batch_size, len(self.train))
-        self.steps = len(self.train) // self.batch_size
+        self.chances = dataset.frame_weights(self.train, recipe.frame_discount)
+        self.steps = max(int(self.chances.sum(dtype=np.float64)) // self.batch_size, 1)
         self.parts = _own_parts(self.batch_size, recipe.accumulate)
         rates = positive_rates(self.labels[self.train])
         self.weights = upload(class_weights(recipe.reweight, rates, recipe.gamma, recipe.rho), self.device)
@@ -154,8 +148,7 @@ class Trainer:
                 history.append(Epoch(train_loss, val_loss))
                 if distributed.rank() == 0:
                     save_checkpoint(checkpoint, self.network, self.optimiser, history)
-                validation = "" if val_loss is None else f", validation {val_loss:.4f}"
-                log.info(f"Epoch {epoch + 1} of {self.recipe.epochs}: training loss {train_loss:.4f}{validation}")
+                log.info(history[-1].describe(epoch + 1, self.recipe.epochs))
         return history
 
     def train_epoch(self, epoch: int, schedule: torch.optim.lr_scheduler.LRScheduler, bar: Progress) -> float:
@@ -164,7 +157,7 @@ class Trainer:
         rng = np.random.default_rng([self.recipe.seed, epoch])
         torch.manual_seed(int(rng.integers(2**63)) + distributed.rank())
         self.scaler = loss_scaler(self.network)
-        batches = rng.permutation(self.train)[: self.steps * self.batch_size].reshape(self.steps, -1)
+        batches = self.train[draw_by_chance(self.chances, self.steps * self.batch_size, rng)].reshape(self.steps, -1)
         labels, total = upload(self.labels[batches], self.device), torch.zeros((), device=self.device)
         self.network.train()
         hold_frozen_norms(self.network.backbone)

@@ -10,12 +10,11 @@ import torch
 from msgspec.structs import replace as with_fields
 
 from attrbank.bank.plan import at_most
-from attrbank.core.messages import AttrbankError
 from attrbank.data.dataset import Dataset
-from attrbank.execution.progress import under_torchrun
 from attrbank.heads.logistic import SAMPLE, fit_probe, linear, probe_sample, whitening
 from attrbank.network.factory import describe_network, save_network
 from attrbank.network.network import Network
+from attrbank.network.tower import Tower
 from attrbank.settings.schema import Settings
 from attrbank.store.files import write_json
 from attrbank.store.records import HISTORY
@@ -25,18 +24,22 @@ from attrbank.training.fit import initial_network
 IMAGES_PER_DIMENSION = 4  # with fewer, the last axes are noise that a classifier would learn
 
 
-def frozen_backbone(dataset: Dataset, settings: Settings) -> Network:
-    """The backbone that the settings name, in a network whose other layers are still to be fitted."""
-    if under_torchrun():
-        raise AttrbankError("stage1.method=frozen trains nothing. Leave out torchrun, and use --workers N.")
-    spec = with_fields(describe_network(settings.model, dataset.attributes), projection="shared")
+def frozen_tower(dataset: Dataset, settings: Settings, keeps_patches: bool) -> Tower:
+    """The tower that the settings name."""
+    spec = with_fields(describe_network(settings.model, dataset.attributes), projection="shared", feature_dim=1)
     check_input_sizes(spec, with_fields(settings.stage1, early_size=None))
-    return initial_network(with_fields(spec, feature_dim=1), settings, dataset, resuming=False).eval()
+    backbone = initial_network(spec, settings, dataset, resuming=False).backbone
+    tower = Tower(with_fields(spec, projection="none", attributes=[]), backbone).eval()
+    if keeps_patches:
+        with torch.no_grad():
+            _, rows, columns, dim = tower.pooled_and_patches(torch.zeros(1, spec.height, spec.width, 3))[1].shape
+        tower.spec = with_fields(tower.spec, grid=(rows, columns), feature_dim=dim)
+    return tower
 
 
-def fit_frozen(network: Network, pooled: np.ndarray, dataset: Dataset, settings: Settings, output: Path) -> None:
-    """Fit a projection and a probe on the backbone's `pooled` features, and save the model."""
-    spec = network.spec
+def fit_frozen(tower: Tower, pooled: np.ndarray, dataset: Dataset, settings: Settings, output: Path) -> None:
+    """Fit a projection and a probe on the tower's `pooled` features, and save the model."""
+    spec = with_fields(tower.spec, projection="shared", attributes=dataset.attributes)
     assert dataset.split is not None
     sample = at_most(dataset.indices("train"), SAMPLE, [settings.stage1.seed])
     width = min(settings.model.feature_dim or spec.pooled_dim, max(len(sample) // IMAGES_PER_DIMENSION, 1))
@@ -44,7 +47,7 @@ def fit_frozen(network: Network, pooled: np.ndarray, dataset: Dataset, settings:
     sample = probe_sample(dataset.split)
     probe = fit_probe(linear(projection, pooled[sample].astype(np.float32)), dataset.labels[sample])
 
-    fitted = Network(with_fields(spec, feature_dim=len(projection)), network.backbone)
+    fitted = Network(with_fields(spec, feature_dim=len(projection)), tower.backbone)
     tensors = {"projection.weight": projection[:, :-1], "projection.bias": projection[:, -1]}
     tensors |= {"weight": probe[:, :-1], "bias": probe[:, -1]}
     fitted.load_state_dict({name: torch.tensor(values) for name, values in tensors.items()}, strict=False)

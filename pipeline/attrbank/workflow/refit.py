@@ -74,26 +74,28 @@ def refit_many(request: Request, bank: BankReader, wanted: Sequence[Settings], m
 
 
 def _fit_and_store(request: Request, bank: BankReader, runs: list[Run], methods: Methods) -> None:
-    sharing: dict[tuple[tuple[int, ...], Draws, str, str], list[Run]] = {}
+    sharing: dict[tuple[tuple[int, ...], str, Draws, str, str], list[Run]] = {}
     for run in runs:
         refit = run.settings.refit
         attributes = tuple(sorted({bank.index(name) for name in refit.attributes or bank.meta.attributes}))
-        sharing.setdefault((attributes, Draws.of(refit), refit.head, refit.memory), []).append(run)
+        sharing.setdefault((attributes, refit.choose_on, Draws.of(refit), refit.head, refit.memory), []).append(run)
     with request.open_workers(usable_cores()) as workers:
 
         @cache
-        def refitter(reader: BankReader, attributes: tuple[int, ...]) -> Refitter:
-            return Refitter(TrainingBank.of(reader, list(attributes)), methods, workers, runs[0].settings.run.memory_mb)
+        def refitter(reader: BankReader, attributes: tuple[int, ...], choose_on: str) -> Refitter:
+            training = TrainingBank.of(reader, list(attributes), choose_on)
+            return Refitter(training, methods, workers, runs[0].settings.run.memory_mb)
 
-        for (attributes, *_), group in sharing.items():
+        for (attributes, choose_on, *_), group in sharing.items():
+            own = refitter(bank, attributes, choose_on)
             group.sort(key=lambda run: objective_of(run.settings.refit))
             size = HEADS_AT_ONCE // max(len(with_each_decay(run.settings.refit)) for run in group)
             for part in blocks(len(group), size):
                 wanted = [run.settings.refit for run in group[part]]
                 if bank.first_round:
-                    heads = _two_rounds(refitter(bank.first_round, attributes), refitter(bank, attributes), wanted)
+                    heads = _two_rounds(refitter(bank.first_round, attributes, choose_on), own, wanted)
                 else:
-                    heads = (refit[0] if refit else None for refit in refitter(bank, attributes).fit_and_choose(wanted))
+                    heads = (refit[0] if refit else None for refit in own.fit_and_choose(wanted))
                 _store(request, bank.result, zip(group[part], heads, strict=True), methods, workers.count)
 
 

@@ -1,4 +1,4 @@
-"""From a data set to features, a model and a bank. Each `obtain_` function returns one, and whether it was cached."""
+"""From a data set to a model and a bank. Each `obtain_` function returns one, and whether it was cached."""
 
 from dataclasses import replace
 from functools import partial
@@ -12,102 +12,86 @@ from attrbank.core.messages import AttrbankError, log, needs_extra
 from attrbank.data.check import check_trainable
 from attrbank.data.dataset import Dataset, digest_images
 from attrbank.data.pixels import decoded_pixels
-from attrbank.extraction.sources import FrozenSource
-from attrbank.extraction.staging import Staging
 from attrbank.report.tracking import track
 from attrbank.resolve.request import Request
-from attrbank.resolve.resolver import check_dataset_has_corrections, find_cached, obtain
-from attrbank.settings.schema import Settings
-from attrbank.settings.values import Flat, to_flat, to_settings, within
+from attrbank.resolve.resolver import by_digest, check_dataset_has_corrections, find_cached, obtain
+from attrbank.settings.schema import Settings, check_conflicts
+from attrbank.settings.values import Flat, to_flat, to_settings, within, without
 from attrbank.store.cache import Builder
 from attrbank.store.files import warn_if_disk_is_short
 from attrbank.store.keys import draft_manifest, first_weights
-from attrbank.store.records import FEATURES
-from attrbank.store.result import Inputs, Manifest, Result, write_manifest
-from attrbank.workflow.rounds import first_round, keep_first_round, second_round
+from attrbank.store.result import Inputs, Manifest, Result
+from attrbank.workflow.methods.fine_tuning import FineTuning
+from attrbank.workflow.methods.frozen import Frozen
+from attrbank.workflow.methods.join import OF_A_MEMBER, Join
+from attrbank.workflow.methods.method import Job, Method, Start
+from attrbank.workflow.methods.queries import Queries
+from attrbank.workflow.rounds import first_round, keep_first_round
+
+METHODS: dict[str, Method] = {"finetune": FineTuning(), "frozen": Frozen(), "queries": Queries(), "join": Join()}
 
 
-def obtain_model(request: Request, settings: Settings, dataset: Dataset) -> tuple[Result, bool]:
+def obtain_model(job: Job) -> tuple[Result, bool]:
     """Train a model, or return the cached one."""
-    start = None
-    if dataset.first_round:
+    method, first = METHODS[job.settings.stage1.method], None
+    wanted = method.members(job)  # checked before any training
+    if first_job := _first_round(job):
         log.info("First round: on train alone, so that choices can be made on validation.")
-        start = obtain_model(request, first_round(settings), dataset.first_round)[0].location
+        first = obtain_model(first_job)[0]
         log.info("Second round: on train and validation.")
-    return _obtain(request, settings, dataset, partial(_train, request, settings, dataset, start))
+    start = Start(first, [each if isinstance(each, Result) else obtain_model(each)[0] for each in wanted])
+    return _obtain(job, start.members, partial(method.train, job, start))
 
 
-def obtain_distributed(request: Request, settings: Settings, dataset: Dataset) -> tuple[Result, bool]:
+def obtain_distributed(job: Job) -> tuple[Result, bool]:
     """As `obtain_model`, in each process under torchrun."""
+    method = job.settings.stage1.method
+    if method != "finetune":
+        raise AttrbankError(f"stage1.method={method} trains no backbone. Leave out torchrun, and use --workers N.")
     with needs_extra("Stage 1"):
         from attrbank.training.distributed import run_distributed
-    start = None
-    if dataset.first_round:
-        start = obtain_distributed(request, first_round(settings), dataset.first_round)[0].location
+    first_job = _first_round(job)
+    start = Start(obtain_distributed(first_job)[0] if first_job else None, [])
     return run_distributed(
-        partial(_obtain, request, settings, dataset),
-        partial(decoded_pixels, dataset, settings, request.cache),
-        partial(_train, request, settings, dataset, start),
-        settings.run.device,
+        partial(_obtain, job, []),
+        partial(decoded_pixels, job.dataset, job.settings, job.request.cache),
+        partial(METHODS[method].train, job, start),
+        job.settings.run.device,
     )
 
 
-def _obtain(request: Request, settings: Settings, dataset: Dataset, train: Builder) -> tuple[Result, bool]:
-    draft = model_draft(dataset, settings, request.preset | request.recipe)
+def cached_model(job: Job) -> Result | None:
+    """Return the model that `obtain_model` would, if it need not be made."""
+    wanted = METHODS[job.settings.stage1.method].members(job)
+    members = [model for each in wanted if (model := each if isinstance(each, Result) else cached_model(each))]
+    return find_cached(job.request.cache, _model_draft(job, members)) if len(members) == len(wanted) else None
+
+
+def _first_round(job: Job) -> Job | None:
+    dataset = job.dataset.first_round
+    return Job(job.request, first_round(job.settings), dataset) if dataset else None
+
+
+def _obtain(job: Job, members: list[Result], train: Builder) -> tuple[Result, bool]:
+    request, draft = job.request, _model_draft(job, members)
 
     def build(output: Path, scratch: Path) -> None:
-        check_dataset_has_corrections(request, draft, dataset)
-        known = digest_images(dataset)
-        check_trainable(dataset, known, settings)
+        check_dataset_has_corrections(request, draft, job.dataset)
+        known = digest_images(job.dataset)
+        check_trainable(job.dataset, known, job.settings)
         train(output, scratch)
         known.write(output)
 
     model, reused = obtain(request, draft, build)
-    track([model], settings.run.log, request.cache.path)
+    track([model], job.settings.run.log, request.cache.path)
     return model, reused
 
 
-def _train(
-    request: Request, settings: Settings, dataset: Dataset, start: str | None, output: Path, scratch: Path
-) -> None:
-    """`start` is the folder of the first round's model, if this is the second."""
-    with needs_extra("Stage 1"):
-        from attrbank.training.fit import train_model
-    if settings.stage1.method == "frozen":
-        return _fit_frozen(request, settings, dataset, output, scratch)
-    is_chosen = bool(within(request.recipe, "model")) or "model.backbone" in request.assigned
-    settings = second_round(start, settings) if start else settings
-    train_model(dataset, settings, request.cache, output, scratch, is_chosen=is_chosen)
-
-
-def _fit_frozen(request: Request, settings: Settings, dataset: Dataset, output: Path, scratch: Path) -> None:
-    from attrbank.extraction.features import copy_features, features_draft, write_features
-    from attrbank.extraction.goat import Extraction
-    from attrbank.network.factory import save_network
-    from attrbank.training.frozen import fit_frozen, frozen_backbone
-
-    network, draft = frozen_backbone(dataset, settings), features_draft(dataset, settings)
-
-    def build(folder: Path, work: Path) -> None:
-        log.info(f"Passing each image once through the frozen backbone, for {network.spec.pooled_dim:,} features.")
-        backbone = work / "backbone"  # from which each worker loads it
-        backbone.mkdir(exist_ok=True)
-        save_network(network, backbone)
-        write_manifest(backbone, draft)
-        extraction = Extraction(Result.open(backbone), decoded_pixels(dataset, settings, request.cache), settings)
-        with request.open_workers(default=1) as workers:
-            write_features(folder, dataset, extraction, Staging(work.absolute()), workers)
-
-    is_forced = request.force and not dataset.first_round  # whose features have just been made again
-    features, _ = obtain(replace(request, force=is_forced), draft, build)
-    pooled = copy_features(features, dataset, output / FEATURES, scratch)
-    fit_frozen(network, pooled, dataset, settings, output)
-
-
-def model_draft(dataset: Dataset, settings: Settings, recipe: Flat | None = None) -> Manifest:
-    """The manifest of the model that these settings give."""
-    inputs = with_fields(first_weights(settings), data=dataset.fingerprint)
-    return _of_dataset(draft_manifest("stage1", settings, inputs, recipe), dataset)
+def _model_draft(job: Job, members: list[Result]) -> Manifest:
+    digests = [member.manifest.digest for member in members]
+    inputs = with_fields(first_weights(job.settings), data=job.dataset.fingerprint, members=digests)
+    draft = draft_manifest("stage1", job.settings, inputs, job.request.preset | job.request.recipe)
+    return _of_dataset(draft, job.dataset)
 
 
 def bank_draft(model: Manifest, settings: Settings, recipe: Flat | None = None) -> Manifest:
@@ -121,28 +105,19 @@ def _of_dataset(draft: Manifest, dataset: Dataset) -> Manifest:
     return with_fields(draft, label_files=dataset.label_file_digests(), locations=locations)
 
 
-def obtain_bank(
-    request: Request, settings: Settings, dataset: Dataset, model: Result, recipe: Flat
-) -> tuple[Result, bool]:
+def obtain_bank(job: Job, model: Result, recipe: Flat) -> tuple[Result, bool]:
     """Extract a model's bank, or return the cached one."""
-    draft = _of_dataset(bank_draft(model.manifest, settings, recipe), dataset)
+    draft = _of_dataset(bank_draft(model.manifest, job.settings, recipe), job.dataset)
 
     def build(output: Path, scratch: Path) -> None:
-        check_dataset_has_corrections(request, draft, dataset)
-        if dataset.first_round:
-            keep_first_round(_first_bank(request, first_round(settings), dataset.first_round, recipe), output)
-        digest_images(dataset).write(output)
-        if settings.stage1.method == "frozen":
-            build_bank(output, dataset, FrozenSource(model), settings.stage2)
-            return
-        with needs_extra("Stage 2"):
-            from attrbank.extraction.fine_tuned import extract_bank
-            from attrbank.extraction.goat import Extraction
-        with request.open_workers(default=1) as workers:
-            extraction = Extraction(model, decoded_pixels(dataset, settings, request.cache), settings)
-            extract_bank(output.absolute(), dataset, extraction, Staging(scratch.absolute()), workers)
+        check_dataset_has_corrections(job.request, draft, job.dataset)
+        if first_job := _first_round(job):
+            keep_first_round(_first_bank(first_job, recipe), output)
+        digest_images(job.dataset).write(output)
+        member_banks = [_member_bank(job, digest) for digest in model.manifest.inputs.members]
+        METHODS[job.settings.stage1.method].extract(job, model, member_banks, output, scratch)
 
-    return obtain(request, draft, build)
+    return obtain(job.request, draft, build)
 
 
 def obtain_bank_of(
@@ -160,11 +135,23 @@ def obtain_bank_of(
     return obtain(request, draft_manifest("bank import", settings, inputs, request.recipe), build)
 
 
-def _first_bank(request: Request, settings: Settings, dataset: Dataset, recipe: Flat) -> Result:
-    model = find_cached(request.cache, model_draft(dataset, settings))
+def _first_bank(job: Job, recipe: Flat) -> Result:
+    model = cached_model(job)
     if model is None:
         raise AttrbankError(
             "With data.train_on=train+val, the bank needs the first round's model too, and that is not in the cache. "
-            f"Run `{request.command('stage1')}`."
+            f"Run `{job.request.command('stage1')}`."
         )
-    return obtain_bank(request, settings, dataset, request.cache.hold(model), recipe)[0]
+    return obtain_bank(job, job.request.cache.hold(model), recipe)[0]
+
+
+def _member_bank(job: Job, digest: str) -> Result:
+    """A member's bank under the joined model's stage-2 settings, so that all have the same rows."""
+    model = by_digest(job.request.cache, "model", digest)
+    if model is None:
+        raise AttrbankError(f"A member of this model is not in the cache. Run `{job.request.command('stage1')}`.")
+    own = within(model.manifest.settings, "data", *OF_A_MEMBER) | within(job.request.stated, "stage2")
+    settings = to_settings(without(to_flat(job.settings), "refit") | own)
+    check_conflicts(settings)
+    member_job = Job(replace(job.request, force=False), settings, job.dataset)
+    return obtain_bank(member_job, model, model.manifest.settings)[0]

@@ -25,8 +25,9 @@ from attrbank.settings.values import Flat, find_toml, flatten, read_toml, to_fla
 from attrbank.store.kinds import sections_of
 from attrbank.store.records import read_metrics
 from attrbank.store.result import Result
+from attrbank.workflow.methods.method import Job
 from attrbank.workflow.refit import refit_draft, refit_one
-from attrbank.workflow.stages import bank_draft, model_draft, obtain_bank, obtain_model
+from attrbank.workflow.stages import bank_draft, cached_model, obtain_bank, obtain_model
 
 Seeds = Annotated[int, msgspec.Meta(ge=1, le=100)]
 STUDY_STAGES = ("stage1", "stage2", "refit")
@@ -75,7 +76,7 @@ class Outcome:
 
 
 @dataclass
-class Job:
+class RowRun:
     """One row on one data set."""
 
     row: Row
@@ -107,7 +108,7 @@ class StudyRunner:
         self.jobs = list(self._jobs_on_bank(options) if names_bank else self._jobs_on_datasets(options))
         self._plan()
 
-    def _jobs_on_bank(self, options: dict[str, Any]) -> Iterator[Job]:
+    def _jobs_on_bank(self, options: dict[str, Any]) -> Iterator[RowRun]:
         request = parse_request(options)
         choice = choose_upstream(request, "bank", uses=("refit.",))
         self.bank, flat = BankReader(choice.result), to_flat(choice.settings)
@@ -122,9 +123,9 @@ class StudyRunner:
                     )
                 wanted = [to_settings(flat | own) for own in seeded]
                 check_refit(wanted[0].refit, self.bank, self.methods)
-            yield Job(row, choice.settings.data.name, [(request, settings) for settings in wanted])
+            yield RowRun(row, choice.settings.data.name, [(request, settings) for settings in wanted])
 
-    def _jobs_on_datasets(self, options: dict[str, Any]) -> Iterator[Job]:
+    def _jobs_on_datasets(self, options: dict[str, Any]) -> Iterator[RowRun]:
         """With no data set given, `data` holds a folder for each of the study's."""
         if not (options.get("dataset") or self.study.datasets):
             raise AttrbankError("This study lists no datasets. Name one with --dataset.")
@@ -137,7 +138,7 @@ class StudyRunner:
                 with _blaming(row):
                     check_conflicts(settings)
                     check_choices(settings.refit, self.methods.losses, self.methods.heads)
-                yield Job(row, settings.data.name, [(request, request.settings()) for request in requests])
+                yield RowRun(row, settings.data.name, [(request, request.settings()) for request in requests])
 
     def _dataset(self, request: Request, settings: Settings) -> Dataset:
         root = request.root(settings)
@@ -160,8 +161,7 @@ class StudyRunner:
     def _missing_stages(self, request: Request, settings: Settings) -> list[str]:
         if self.bank:
             return [] if request.cache.finished(refit_draft(self.bank.result, settings, self.methods)) else ["refit"]
-        dataset = self._dataset(request, settings)
-        model = find_cached(request.cache, model_draft(dataset, settings))
+        model = cached_model(Job(request, settings, self._dataset(request, settings)))
         bank = model and find_cached(request.cache, bank_draft(model.manifest, settings))
         head = bank and request.cache.finished(refit_draft(bank, settings, self.methods))
         return [stage for stage, result in zip(STUDY_STAGES, (model, bank, head), strict=True) if result is None]
@@ -189,9 +189,9 @@ class StudyRunner:
     def _refit(self, request: Request, settings: Settings) -> Result:
         if self.bank:
             return refit_one(request, self.bank, settings, self.methods)[0]
-        dataset = self._dataset(request, settings)
-        model, _ = obtain_model(request, settings, dataset)
-        bank, _ = obtain_bank(request, settings, dataset, model, request.preset | request.recipe)
+        job = Job(request, settings, self._dataset(request, settings))
+        model, _ = obtain_model(job)
+        bank, _ = obtain_bank(job, model, request.preset | request.recipe)
         return refit_one(request, BankReader(latest_bank(request, bank)), settings, self.methods)[0]
 
 

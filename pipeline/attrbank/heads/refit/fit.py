@@ -174,5 +174,6 @@ def _best_on_validation(refits: list[Refit], settings: RefitSettings) -> Refit:
             best = best_candidate(np.concatenate(metrics), asked)
         head, choices, thresholds, missed = options[best]
         chosen = {"weight_decay": choices.weight_decay, "operating_point": asked, **missed}
+        chosen["on"] = "all" if head.scores.choosing is None else "unseen"
         choices = replace(choices, thresholds=thresholds.astype(np.float32), details={"chosen": chosen})
     return choices.applied_to(head), choices

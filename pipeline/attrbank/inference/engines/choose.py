@@ -37,6 +37,9 @@ class Engine(Protocol):
     def logits(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the heads' logits and their natural-rate baseline's for uint8 (images, height, width, 3)."""
 
+    def logits_and_heat_maps(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the heads' logits and (images, attributes, h, w), for a network that has queries."""
+
 
 def open_engine(bundle: Bundle, run: RunSettings, needs: Needs) -> Engine:
     """Open an engine. `auto` takes the graph wherever it can do what is asked, unless torch has a GPU."""

@@ -11,7 +11,7 @@ from attrbank.core.text import is_url
 from attrbank.execution.workers import usable_cores
 from attrbank.inference.bundle import ONNX, ONNX_DATA, Bundle
 
-BASELINE = "baseline_logits"
+BASELINE, HEAT_MAPS = "baseline_logits", "heat_maps"
 # Batches side by side keep cores busier than one batch spread over them. Each lane holds its own activations.
 MOST_LANES = 8
 
@@ -53,6 +53,10 @@ class OnnxEngine:
         """Run the graph. The baseline is NaN from a graph of the first release, which has none."""
         outputs = self.session.run(["logits", BASELINE] if self.has_baseline else ["logits"], {"images": pixels})
         return outputs[0], outputs[1] if self.has_baseline else np.full_like(outputs[0], np.nan)
+
+    def logits_and_heat_maps(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        logits, heat_maps = self.session.run(["logits", HEAT_MAPS], {"images": pixels})
+        return logits, heat_maps
 
 
 def _threads() -> int:

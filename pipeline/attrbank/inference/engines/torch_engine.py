@@ -11,11 +11,12 @@ from attrbank.network.batches import upload
 from attrbank.network.device import accelerated, choose_device, describe_device, device_advice
 from attrbank.network.factory import load_network
 from attrbank.network.network import pooled_windows
+from attrbank.network.tower import Encoded
 from attrbank.settings.schema import RunSettings
 
 
 class Predictor(nn.Module):
-    """Pixels (B, H, W, 3) in 0 to 255, to the heads' logits and those of their natural-rate baseline."""
+    """Pixels (B, H, W, 3) in 0 to 255, to the heads' logits, their natural-rate baseline's, and any heat maps."""
 
     def __init__(self, bundle: Bundle) -> None:
         super().__init__()
@@ -25,12 +26,9 @@ class Predictor(nn.Module):
         self.layers = sorted({meta.layer for meta in windows if meta.source == "backbone"})
         self.requires_grad_(False).eval()
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
-        pooled, maps = self.network.pooled_and_maps(pixels, self.layers)
-        features = self.network.features(pooled)
-        stage1 = self.network.logits(features)
-        logits, baselines = zip(*(head(pixels, pooled, maps, features, stage1) for head in self.heads), strict=True)
-        return torch.cat(logits, dim=1), torch.cat(baselines, dim=1)
+    def forward(self, pixels: Tensor) -> list[Tensor]:
+        encoded = self.network.encode(pixels, self.layers)
+        return [torch.cat(parts, dim=1) for parts in zip(*(head(pixels, encoded) for head in self.heads), strict=True)]
 
 
 class _Head(nn.Module):
@@ -45,20 +43,27 @@ class _Head(nn.Module):
         if "baseline" not in self.arrays and self.part.attributes != bundle.spec.attributes:
             self.rows = [bundle.spec.attributes.index(name) for name in self.part.attributes]
 
-    def forward(
-        self, pixels: Tensor, pooled: Tensor, maps: dict[int, Tensor], features: Tensor, stage1: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def forward(self, pixels: Tensor, encoded: Encoded) -> list[Tensor]:
         tensors = {name: getattr(self, name) for name in self.arrays}
         classifier = restore_classifier(self.part.kind, self.part.feature, tensors)
         sources = {
-            "attribute": lambda: features[:, self.rows],
-            "pooled": lambda: pooled,
-            "window": lambda: self._windows(pixels, maps),
+            "attribute": lambda: encoded.features[:, self.rows],
+            "pooled": lambda: encoded.pooled,
+            "window": lambda: self._windows(pixels, encoded.maps),
         }
         logits = classifier.logits({kind: sources[kind]() for kind in classifier.reads}, torch)
         if "baseline" not in tensors:
-            return logits, stage1[:, self.rows]
-        return logits, Linear.of("pooled", tensors["baseline"]).logits({"pooled": pooled}, torch)
+            heat_maps = [] if encoded.heat_maps is None else [encoded.heat_maps[:, self.rows]]
+            return [logits, encoded.logits[:, self.rows], *heat_maps]
+        baseline = Linear.of("pooled", tensors["baseline"]).logits({"pooled": encoded.pooled}, torch)
+        if encoded.heat_maps is None:
+            return [logits, baseline]
+        # Attributes that `extend` added have no query.
+        return [
+            logits,
+            baseline,
+            torch.zeros_like(encoded.heat_maps[:, :1]).expand(-1, len(self.part.attributes), -1, -1),
+        ]
 
     def _windows(self, pixels: Tensor, maps: dict[int, Tensor]) -> Tensor:
         windows = self.part.windows
@@ -80,9 +85,16 @@ class TorchEngine:
         self.on_cpu = self.device.type == "cpu"
         self.predictor = Predictor(bundle).to(self.device)
         accelerated(self.predictor.network, self.device, run)
-        self.description = f"torch on {describe_device(self.device, self.predictor.network.half_type)}"
+        self.description = f"torch on {describe_device(self.device, self.predictor.network.towers[0].half_type)}"
 
     def logits(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        logits, baseline, *_ = self._outputs(pixels)
+        return logits, baseline
+
+    def logits_and_heat_maps(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        logits, _, heat_maps = self._outputs(pixels)
+        return logits, heat_maps
+
+    def _outputs(self, pixels: np.ndarray) -> list[np.ndarray]:
         with torch.inference_mode(), device_advice("Lower the batch size."):
-            logits, baseline = self.predictor(upload(pixels, self.device))
-            return logits.cpu().numpy(), baseline.cpu().numpy()
+            return [output.cpu().numpy() for output in self.predictor(upload(pixels, self.device))]
