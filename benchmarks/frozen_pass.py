@@ -75,8 +75,9 @@ def main(table, folder):
         rate, bare = len(job.dataset) / passing, bare_rate(job.dataset, features.spec)
         embeddings[precision] = features.mapped_pooled(folder / f"{precision}.npy")[:, : features.spec.feature_dim]
         print(
-            f"{precision} ({features.spec.precision}): {rate:.1f} images a second, {rate / bare:.2f} × the bare tower's "
-            f"{bare:.1f}. The rest takes {rest:.1f} s, {rest / passing:.3f} of the pass. Test mAP {scored_map(answer):.2f}",
+            f"{precision} ({features.spec.precision}): {rate:.1f} images a second, {rate / bare:.2f} × the bare "
+            f"tower's {bare:.1f}. The rest takes {rest:.1f} s, {rest / passing:.3f} of the pass. "
+            f"Test mAP {scored_map(answer):.2f}",
             flush=True,
         )
     print(f"The fastest precision moves the embeddings by {moved(*embeddings.values()):.1%}.", flush=True)

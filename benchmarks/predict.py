@@ -16,12 +16,12 @@ import onnxruntime
 from PIL import Image
 
 from attrbank.data.paths import images_under
+from attrbank.data.sources.inputs import open_inputs
 from attrbank.execution.workers import usable_cores
 from attrbank.inference.bundle import ONNX, Bundle
 from attrbank.inference.engines.choose import Needs
 from attrbank.inference.predict import BATCH_SIZE, Runner, Stream, load_model, open_export, run_settings
 from attrbank.inference.records import Layout
-from attrbank.inference.sources.inputs import open_inputs
 from attrbank.settings.schema import DataSettings
 from measure import timed
 

@@ -49,17 +49,22 @@ def relabel(as_json: bool, **options: Any) -> None:
     show(attrbank.relabel_bank(**options), as_json, as_text)
 
 
-@click.command(epilog=example("suggest few-labels.csv --dataset demo --count 50 --out next.html"))
-@click.argument("table", type=click.Path(exists=True, dir_okay=False))
-@click.option("--count", type=int, default=50, show_default=True, metavar="N", help="How many images.")
-@click.option("--out", metavar="F.csv|F.html", help="TABLE with a row to fill in for each, or a page to label them on.")
+@click.command(epilog=example("suggest --dataset crops/ --out next.html", "suggest few-labels.csv --dataset demo"))
+@click.argument("table", required=False, type=click.Path(exists=True, dir_okay=False))
+@click.option(
+    "--count", type=int, default=50, show_default=True, metavar="N", help="Questions for each phrase, or images."
+)
+@click.option("--out", metavar="F.csv|F.html", help="A table to fill in, or a page to answer on.")
 @shared(*BANK, "overwrite")
 def suggest(as_json: bool, **options: Any) -> None:
-    """Pick the training images to label next for the attributes in TABLE."""
+    """Pick the images to label next: for the bank's phrases, or for the attributes in TABLE."""
 
     def as_text(result: Mapping[str, Any]) -> str:
-        rows = zip(result["images"], result["reasons"], strict=True)
-        return "\n".join([table(["image", "unsure of"], rows, left=2), *_written(result)])
+        rows = list(zip(result["images"], result["reasons"], strict=True))
+        if options["table"] or not result["path"]:
+            return "\n".join([table(["image", "asked of"], rows, left=2), *_written(result)])
+        counts = f"{len(rows):,} questions, of which {sum(result['held_out']):,} are drawn at random to give scores."
+        return "\n".join([counts, *_written(result)])
 
     show(attrbank.suggest_labels(**options), as_json, as_text)
 

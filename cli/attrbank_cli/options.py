@@ -28,7 +28,14 @@ def _set_verbose(_context: click.Context, _parameter: click.Parameter, verbose: 
 
 
 OPTIONS: dict[str, Decorator] = {
-    "dataset": click.option("--dataset", metavar="NAME|FILE|FOLDER", help="A preset, TOML file, label file or folder."),
+    "dataset": click.option("--dataset", metavar="NAME|FILE|FOLDER", help="A preset, label file, folder or video."),
+    "describe": click.option(
+        "--describe", multiple=True, metavar="NAME[=PHRASE]", help="An attribute by its words. Repeatable."
+    ),
+    "boxes": click.option("--boxes", metavar="FILE", help="A tracker's boxes, where --dataset is a video."),
+    "first-frame": click.option(
+        "--first-frame", type=click.IntRange(0, 1), metavar="0|1", help="What the boxes call the first frame."
+    ),
     "data": click.option("--data", metavar="DIR", help="The folder of its files.  [default: data/NAME]"),
     "config": click.option("--config", multiple=True, metavar="NAME|FILE", help="A recipe, such as cpu. Repeatable."),
     "set": click.option(
@@ -51,7 +58,7 @@ OPTIONS: dict[str, Decorator] = {
     "verbose": click.option("--verbose", is_flag=True, expose_value=False, callback=_set_verbose, help="Log details."),
     "json": click.option("--json", "as_json", is_flag=True, help="Print one JSON object."),
 }
-DATASET = ("dataset", "data", "config", "set", "cache")
+DATASET = ("dataset", "describe", "boxes", "first-frame", "data", "config", "set", "cache")
 BANK = (*DATASET, "bank", "from")
 WORK = ("workers", "scheduler", "force")
 

@@ -39,6 +39,8 @@ def metrics_table(metrics: dict[str, dict[str, dict[str, Any]]]) -> str:
     splits = next(iter(metrics.values()))
     if not splits:
         return "There are no validation or test images to score."
+    if all(value is None for summary in splits.values() for value in summary.values()):
+        return "There are too few held-out labels to score."
     repeats, names = repeats_of_test(splits), list(next(iter(splits.values())))
     own: list[list[Any]] = []
     baselines: list[list[Any]] = [["baselines", "", *[""] * len(names)]]

@@ -9,7 +9,7 @@ import attrbank
 from attrbank_cli.options import BANK, SOME_FAILED, example, shared, show
 from attrbank_cli.text import cell, joined, metrics_lines, table
 
-POINTS = "Fitted on validation: default, best-mA, best-F1, mA-at-F1=X, mA-within-F1=X, precision=X or recall=X (in %)."
+POINTS = "Fitted on validation: default, count, best-mA, best-F1, mA-at-F1=X, mA-within-F1=X, precision=X or recall=X."
 CALIBRATION = "Match probabilities to real label rates."
 ENGINES = click.Choice(["auto", "onnx", "torch"])
 
@@ -35,7 +35,7 @@ def _evaluation_text(result: Mapping[str, Any]) -> str:
     def span(bounds: list[float] | None) -> str | None:
         return f"{bounds[0]:.2f} to {bounds[1]:.2f}" if bounds else None
 
-    from attrbank.evaluation.comparison import slice_tables
+    from attrbank.evaluation.comparison import attribute_table, slice_tables
     from attrbank.evaluation.metrics import HEAD_NAMES, repeats_of_test
 
     shown, repeats = ("mA", "F1", "mAP"), repeats_of_test(result["metrics"]["stage1"])
@@ -53,6 +53,12 @@ def _evaluation_text(result: Mapping[str, Any]) -> str:
     if any(any(row[2:]) for row in rows):
         title = f"95% intervals, resampling by {result['resampled_by']}:"
         lines += ["", title, table(["split", "head", *shown], rows, left=2)]
+    header, body = attribute_table(result["attributes"])
+    lines += [
+        "",
+        f"Each attribute on {result['attributes_on']}, with 95% intervals:",
+        table(header, body, last_left=True),
+    ]
     lines += ["", f"Operating point: {result['operating_point']['asked']}"]
     for split, got in result["achieved"].items():
         if got and split not in repeats:
@@ -70,12 +76,13 @@ def _evaluation_text(result: Mapping[str, Any]) -> str:
     return "\n".join([*lines, *map(cell, result["remarks"])])
 
 
-@click.command(epilog=example("report --dataset demo --out report.html"))
+@click.command(epilog=example("report --dataset demo --out report.html", "report my-model --dataset b.csv"))
+@click.argument("model", required=False)
 @click.option("--out", default="report.html", show_default=True, metavar="FILE", help="The page to write.")
 @click.option("--by", multiple=True, metavar="COLUMN|ATTRIBUTE", help="Slices to show.  [default: gender and metadata]")
 @shared(*BANK, "overwrite")
 def report(as_json: bool, **options: Any) -> None:
-    """Write one HTML page about a head or a sweep."""
+    """Write one HTML page about a head or a sweep, or about the export MODEL on the images of --dataset."""
     show(attrbank.write_report(**options), as_json, lambda result: f"Report: {result['path']}")
 
 
@@ -95,6 +102,8 @@ def export(as_json: bool, **options: Any) -> None:
 
 def _export_text(result: Mapping[str, Any]) -> str:
     line = f"Model of {len(result['attributes'])} attributes: {result['path']}"
+    if result["unchecked"]:
+        line = f"Unchecked, for lack of held-out answers: {joined(result['unchecked'])}.\n{line}"
     if not (compared := (result["int8"] or {}).get("validation")):
         return line
     rows = [["val", precision, *metrics.values()] for precision, metrics in compared.items()]
@@ -115,12 +124,11 @@ def _export_text(result: Mapping[str, Any]) -> str:
 @click.option(
     "--heat-maps", metavar="FILE.html", help="A page of where each attribute looked, for the first 200 crops."
 )
-@click.option("--first-frame", type=click.IntRange(0, 1), metavar="0|1", help="What the boxes call the first frame.")
 @click.option("--engine", default="auto", type=ENGINES, help="auto takes the export's graph, unless torch has a GPU.")
 @click.option("--batch-size", default=64, show_default=True, type=click.IntRange(1, 65536), help="Images at once.")
 @click.option("--device", default="auto", show_default=True, help="cpu, cuda, cuda:1 or mps.")
 @click.option("--precision", default="auto", help="auto (16 bits on CUDA), fastest, float32, bfloat16 or float16.")
-@shared("set", "overwrite")
+@shared("first-frame", "set", "overwrite")
 def predict(as_json: bool, **options: Any) -> None:
     """Run an exported MODEL on images, folders, list files, tables and videos.
 
@@ -130,12 +138,28 @@ def predict(as_json: bool, **options: Any) -> None:
     def as_text(result: Mapping[str, Any]) -> str:
         pooled = f" and pooled into {result['groups']:,}" if "groups" in result else ""
         ending = f": {result['path']}" if result["path"] else "."
-        return f"{result['predicted']:,} predicted{pooled}, {result['failed']:,} skipped{ending}"
+        return "\n".join(
+            [
+                f"{result['predicted']:,} predicted{pooled}, {result['failed']:,} skipped{ending}",
+                _counts_text(result["counts"]),
+            ]
+        )
 
     result = attrbank.predict_files(**options, on_record=None if as_json else _print_record)
     show(result, as_json, as_text)
     if result["failed"]:
         raise click.exceptions.Exit(SOME_FAILED)
+
+
+def _counts_text(counts: Mapping[str, Any]) -> str:
+    rows = [
+        [name, f"{expected:,.1f}", counts["answered_yes"][name], "unchecked" if name in counts["unchecked"] else ""]
+        for name, expected in counts["expected"].items()
+    ]
+    text = table([f"of {counts['total']:,} {counts['unit']}", "expected", "answered yes", ""], rows)
+    return (
+        text if counts["calibrated"] else f"{text}\nThe model is not calibrated, so the expected counts may be far off."
+    )
 
 
 def _print_record(record: dict[str, Any]) -> None:
@@ -147,16 +171,22 @@ def _print_record(record: dict[str, Any]) -> None:
     click.echo(f"{cell(record['image'])}{box}{others}: {', '.join(present) or 'none'}")
 
 
-@click.command(epilog=example('search predictions.csv --where "hat, not backpack" --top 50 --out found.html'))
-@click.argument("predictions")
-@click.option("--where", required=True, metavar="QUERY", help="Attributes with commas between; `not` negates one.")
+@click.command(
+    epilog=example(
+        'search predictions.csv --where "hat or cap, not backpack" --top 50 --out found.html',
+        'search --dataset crops/ --text "a person with an umbrella"',
+    )
+)
+@click.argument("predictions", required=False)
+@click.option("--where", metavar="QUERY", help="Attributes with commas between, and with `not` and `or`.")
+@click.option("--text", metavar="PHRASE", help="Rank a bank's images by these words instead.")
 @click.option("--top", default=20, show_default=True, type=click.IntRange(1), metavar="N", help="Rows to keep.")
 @click.option("--out", metavar="FILE", help="A .csv file, or an .html gallery of the crops.")
 @click.option("--images", metavar="DIR", help="Where the gallery's paths start.  [default: here, or beside the file]")
 @click.option("--allow-cut-short", is_flag=True, help="Search a file that lost frames or ends in mid-row.")
-@shared("overwrite")
+@shared(*BANK, "overwrite")
 def search(as_json: bool, **options: Any) -> None:
-    """Rank PREDICTIONS by how well they fit a description.
+    """Rank PREDICTIONS, or a bank's images, by how well they fit a description.
 
     A match is a guess from appearance. It identifies nobody, and the best one comes first though nobody fits.
     """

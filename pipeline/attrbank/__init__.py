@@ -25,16 +25,16 @@ if TYPE_CHECKING:  # what editors and type checkers see
     from attrbank.api.labels import audit_labels as audit_labels
     from attrbank.api.labels import relabel_bank as relabel_bank
     from attrbank.api.labels import run_extend as run_extend
-    from attrbank.api.labels import suggest_labels as suggest_labels
     from attrbank.api.predict import predict_files as predict_files
-    from attrbank.api.predict import search_predictions as search_predictions
     from attrbank.api.refit import run_refit as run_refit
     from attrbank.api.refit import run_sweep as run_sweep
     from attrbank.api.report import write_report as write_report
+    from attrbank.api.search import search_predictions as search_predictions
     from attrbank.api.stages import run_all as run_all
     from attrbank.api.stages import run_stage1 as run_stage1
     from attrbank.api.stages import run_stage2 as run_stage2
     from attrbank.api.stages import run_study as run_study
+    from attrbank.api.suggest import suggest_labels as suggest_labels
     from attrbank.bank.sampler import open_bank as open_bank
     from attrbank.core.messages import AttrbankError as AttrbankError
     from attrbank.heads.classifiers import Classifier as Classifier
@@ -51,8 +51,10 @@ _PUBLIC = {
     "api.decorrelate": ["run_decorrelate"],
     "api.evaluate": ["evaluate"],
     "api.export": ["export_model"],
-    "api.labels": ["audit_labels", "relabel_bank", "run_extend", "suggest_labels"],
-    "api.predict": ["predict_files", "search_predictions"],
+    "api.labels": ["audit_labels", "relabel_bank", "run_extend"],
+    "api.suggest": ["suggest_labels"],
+    "api.predict": ["predict_files"],
+    "api.search": ["search_predictions"],
     "api.refit": ["run_refit", "run_sweep"],
     "api.report": ["write_report"],
     "api.stages": ["run_all", "run_stage1", "run_stage2", "run_study"],

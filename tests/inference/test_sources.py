@@ -11,8 +11,8 @@ from PIL import Image
 
 import attrbank
 from attrbank.data.paths import images_under
+from attrbank.data.sources.video import UnreadableVideo, video_frames
 from attrbank.evaluation.metrics import sigmoid
-from attrbank.inference.sources.video import UnreadableVideo, video_frames
 from helpers import cli, cli_json, read_csv, refusal
 
 FRAMES = 12

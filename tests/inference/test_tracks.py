@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import attrbank
-from attrbank.inference.sources.video import UnreadableVideo, video_frames
+from attrbank.data.sources.video import UnreadableVideo, video_frames
 from helpers import cli, cli_json, read_csv, refusal
 
 FRAMES = 60

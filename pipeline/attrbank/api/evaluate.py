@@ -13,6 +13,7 @@ from attrbank.data.dataset import Dataset
 from attrbank.data.load import load_dataset
 from attrbank.evaluation.comparison import Contender, compare, on_common_images, sliced
 from attrbank.evaluation.operating import OperatingPoint, parse_point
+from attrbank.evaluation.verdicts import AttributeScores
 from attrbank.heads.head import Head, point_of, read_meta
 from attrbank.inference.bundle import META, Bundle, ExportMeta
 from attrbank.inference.predict import Runner
@@ -35,7 +36,9 @@ class Evaluation(TypedDict):
     difference: dict[str, Any]
     calibration_error: dict[str, Any]
     achieved: dict[str, Any]
-    attributes: list[str]
+    attributes: dict[str, AttributeScores]
+    attributes_on: str
+    unchecked: list[str]
     unmatched: list[str]
     left_out: dict[str, list[str]]
     resampled_by: str
@@ -87,6 +90,7 @@ def evaluate(
         "key": results[0].key,
         "against": results[-1].key if against else None,
         "remarks": list(dict.fromkeys(remark for result in results for remark in _remarks(result))),
+        "unchecked": contenders[0].scores.unchecked(contenders[0].attributes),
         "resolved": choice.resolved if choice else {"settings": {}},
     }
     if by:

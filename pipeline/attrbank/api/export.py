@@ -14,8 +14,9 @@ from attrbank.api.options import BankOptions, PathLike, takes_options
 from attrbank.api.outputs import check_output_beside
 from attrbank.core.messages import AttrbankError, log
 from attrbank.data.images import UnreadableImage
-from attrbank.evaluation.operating import no_better_than_chance, parse_point
+from attrbank.evaluation.operating import parse_point
 from attrbank.evaluation.scores import Scores
+from attrbank.evaluation.verdicts import no_better_than_chance
 from attrbank.heads.head import Head, point_of
 from attrbank.inference.bundle import ONNX, joined_scores
 from attrbank.inference.export import write_export
@@ -37,6 +38,7 @@ class ExportAnswer(TypedDict):
     onnx: str | None
     int8: dict[str, Any] | None
     no_better_than_chance: list[str]
+    unchecked: list[str]
     resolved: Resolved
 
 
@@ -92,8 +94,8 @@ def export_model(
     report = write_export(target, bundle, scores, known, draft, onnx, int8_images, slices)
     if report and (caution := report.caution()):
         log.warning(caution)
-    if unlearnt := no_better_than_chance(scores, point, attributes):
-        log.warning(f"On validation, these attributes are no better than chance: {', '.join(unlearnt)}.")
+    if unlearnt := no_better_than_chance(scores, attributes):
+        log.warning(f"On held-out labels, these attributes are no better than chance: {', '.join(unlearnt)}.")
     return {
         "key": key,
         "path": str(target),
@@ -103,6 +105,7 @@ def export_model(
         "onnx": str(target / ONNX) if onnx else None,
         "int8": msgspec.to_builtins(report),
         "no_better_than_chance": unlearnt,
+        "unchecked": bundle.meta.unchecked,
         "resolved": choice.resolved,
     }
 

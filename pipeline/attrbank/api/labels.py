@@ -1,4 +1,4 @@
-"""`audit`, `suggest`, `relabel` and `extend`: better labels, from the bank alone."""
+"""`audit`, `relabel` and `extend`: better labels, from the bank alone."""
 
 import hashlib
 import shlex
@@ -31,9 +31,8 @@ from attrbank.bank.tables import (
     read_new_attributes,
 )
 from attrbank.core.labels import SPLIT_LABELS, SPLITS, UNKNOWN
-from attrbank.core.messages import AttrbankError, log
+from attrbank.core.messages import AttrbankError
 from attrbank.curation.audit import audit_bank
-from attrbank.curation.suggest import suggest_images
 from attrbank.data.dataset import Dataset
 from attrbank.data.load import is_read_as_table, load_dataset
 from attrbank.extraction.relabel import write_relabelled
@@ -41,11 +40,11 @@ from attrbank.heads.embedding import Embedding
 from attrbank.heads.extend import NewLabels, fit_new_attributes
 from attrbank.heads.refit.fit import check_choices
 from attrbank.report.pictures import Pictures
-from attrbank.report.review import Review, check_length, render_review, suggestion_cards, suspect_cards
+from attrbank.report.review import Review, check_length, render_review, suspect_cards
 from attrbank.report.tracking import track
 from attrbank.resolve.request import Request
 from attrbank.resolve.resolver import Choice, Resolved, choose_bank_to_correct, choose_upstream, obtain, parse_request
-from attrbank.settings.values import Flat, assignment, to_settings
+from attrbank.settings.values import Flat, to_settings
 from attrbank.store.files import json_digest
 from attrbank.store.keys import child_draft, head_draft
 from attrbank.store.known_images import KnownImages
@@ -58,7 +57,7 @@ MEMORISED = (
 )
 
 
-def _claim_list(
+def claim_list(
     out: PathLike | None, command: str, overwrite: bool, request: Request, bank: Result, table: PathLike | None = None
 ) -> Output | None:
     if not out:
@@ -67,7 +66,7 @@ def _claim_list(
     return Output.claim(out, command, (".csv", ".html"), overwrite, table)
 
 
-def _pictures_for_page(out: PathLike | None, choice: Choice, cards: int) -> Pictures | None:
+def pictures_for_page(out: PathLike | None, choice: Choice, cards: int) -> Pictures | None:
     """Return the bank's images if `out` is a page, and None if it is not."""
     if Path(out or "").suffix.lower() != ".html":
         return None
@@ -79,12 +78,12 @@ def _pictures_for_page(out: PathLike | None, choice: Choice, cards: int) -> Pict
     return pictures
 
 
-def _command_on(bank: Result, *words: str) -> str:
+def command_on(bank: Result, *words: str) -> str:
     """A command on this bank, for a page that may be opened anywhere, and so with no path of this machine."""
     return shlex.join(["attrbank", *words, "--from", bank.key])
 
 
-def _read_new_labels(bank: BankReader, choice: Choice, table: PathLike, reading: Flat) -> NewLabels:
+def read_new_labels(bank: BankReader, choice: Choice, table: PathLike, reading: Flat) -> NewLabels:
     if bank.shared("pooled") is None or bank.names is None:
         raise AttrbankError(
             "New attributes need a bank with pooled features and image names. Import N × M features with --images."
@@ -94,7 +93,7 @@ def _read_new_labels(bank: BankReader, choice: Choice, table: PathLike, reading:
     return NewLabels(rows.attributes, rows.groups, rows.exclusive, labels)
 
 
-def _refuse_known_attributes(bank: BankReader, new: NewLabels) -> None:
+def refuse_known_attributes(bank: BankReader, new: NewLabels) -> None:
     if taken := [name for name in new.attributes if name in bank.meta.attributes]:
         raise AttrbankError(
             f"The bank already has {', '.join(taken)}. Rename those columns, or list them in data.ignore_columns. "
@@ -138,8 +137,8 @@ def audit_labels(
         raise AttrbankError(f"--top must be 1 or more, and --split one of {', '.join(SPLITS)}.")
     request = parse_request(options)
     choice = choose_upstream(request, "bank")
-    output = _claim_list(out, "audit", overwrite, request, choice.result)
-    pictures = _pictures_for_page(out, choice, top)
+    output = claim_list(out, "audit", overwrite, request, choice.result)
+    pictures = pictures_for_page(out, choice, top)
     bank = BankReader(choice.result)
     embedding, names = Embedding.of(bank, "`audit`"), distinct_names(bank)
     audit = audit_bank(bank, embedding)
@@ -157,7 +156,7 @@ def audit_labels(
     ]
     if output and pictures:
         file, cards = "corrections.csv", suspect_cards(bank, embedding, audit, places)
-        command = _command_on(choice.result, "relabel", file)
+        command = command_on(choice.result, "relabel", file)
         review = Review("Labels that may be wrong", file, command, bank.meta.attributes, cards)
         output.write_text(render_review(review, bank, pictures))
     elif output:
@@ -181,71 +180,6 @@ def _duplicate(bank: BankReader, names: list[str], pair: list[int], similarity: 
         "similarity": round(similarity, 4),
         "disagree": [bank.meta.attributes[attribute] for attribute in disagreeing],
     }
-
-
-class SuggestAnswer(TypedDict):
-    bank: str
-    images: list[str]
-    reasons: list[str]
-    path: str | None
-    resolved: Resolved
-
-
-@takes_options
-def suggest_labels(
-    table: PathLike,
-    *,
-    count: int = 50,
-    out: PathLike | None = None,
-    overwrite: bool = False,
-    **options: Unpack[BankOptions],
-) -> SuggestAnswer:
-    """Pick `count` training images to label next for the attributes in `table`: unsure, and unlike each other.
-
-    Returns their names as `images`, and in `reasons` the attribute that each was picked for. `out` is a .csv with
-    the table's labels and an empty row for each image, or an .html page to label them on.
-    """
-    if count < 1:
-        raise AttrbankError("--count must be 1 or more.")
-    request, reading = parse_request(options).apart_from_table()
-    choice = choose_upstream(request, "bank")
-    output = _claim_list(out, "suggest", overwrite, request, choice.result, table)
-    bank = BankReader(choice.result)
-    given = _read_new_labels(bank, choice, table, reading)
-    new, follow_up = _with_the_banks_labels(bank, given)
-    new.check(bank)
-    pictures = _pictures_for_page(out, choice, count * len(new.attributes))
-    embedding, names = Embedding.of(bank, "`suggest`"), distinct_names(bank)
-    picks = suggest_images(bank, embedding, new, count)
-    if len(picks.images) < count:
-        log.warning(f"Only {len(picks.images):,} training images lack a label.")
-    if output and pictures:
-        file, cards = f"{Path(table).stem}-more.csv", suggestion_cards(bank, embedding, new.labels, picks)
-        exclusive = ["--set", assignment("data.exclusive", new.exclusive)] if new.exclusive else []
-        command = _command_on(choice.result, follow_up, file, *exclusive)
-        review = Review("Images to label", file, command, new.attributes, cards, given.labels)
-        output.write_text(render_review(review, bank, pictures))
-    elif output:
-        labelled = np.setdiff1d(np.flatnonzero((given.labels >= 0).any(axis=1)), picks.images)
-        cells = np.array(["0", "1", ""])[given.labels]
-        rows = ([names[row], *cells[row].tolist()] for row in [*picks.images, *labelled])
-        output.write_csv(["image", *new.attributes], rows)
-    return {
-        "bank": choice.result.key,
-        "images": [names[row] for row in picks.images],
-        "reasons": [new.attributes[attribute] for attribute in picks.reasons],
-        "path": str(out) if out else None,
-        "resolved": choice.resolved,
-    }
-
-
-def _with_the_banks_labels(bank: BankReader, given: NewLabels) -> tuple[NewLabels, str]:
-    """Attributes of the bank start from its labels too. Also return the command that takes the finished table."""
-    if not set(given.attributes) <= set(bank.meta.attributes):
-        _refuse_known_attributes(bank, given)
-        return given, "extend"
-    own = bank.labels[:, [bank.meta.attributes.index(name) for name in given.attributes]]
-    return replace(given, labels=np.where(given.labels < 0, own, given.labels)), "relabel"
 
 
 class RelabelAnswer(ChildAnswer):
@@ -322,8 +256,8 @@ def run_extend(labels: PathLike, **options: Unpack[FitOptions]) -> HeadAnswer:
     choice = choose_upstream(request, "bank", uses=("refit.head", "refit.memory"))
     bank, refit = BankReader(choice.result), choice.settings.refit
     check_choices(refit, losses=None)
-    new = _read_new_labels(bank, choice, labels, reading)
-    _refuse_known_attributes(bank, new)
+    new = read_new_labels(bank, choice, labels, reading)
+    refuse_known_attributes(bank, new)
     new.check(bank)
     digest = hashlib.sha256(new.labels.tobytes()).hexdigest()
     inputs = Inputs(

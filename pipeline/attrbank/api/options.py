@@ -19,7 +19,10 @@ Metrics = dict[str, dict[str, dict[str, float | None]]]  # by head, split and me
 
 
 class DataOptions(TypedDict, total=False):
-    dataset: Annotated[PathLike | None, "a preset such as rap or demo, a TOML file, a label file or its folder"]
+    dataset: Annotated[PathLike | None, "a preset such as rap or demo, a TOML file, a label file, a folder or a video"]
+    describe: Annotated[str | Sequence[str] | Mapping[str, str] | None, 'attributes by their words: "NAME=PHRASE"']
+    boxes: Annotated[PathLike | None, "a tracker's boxes, where the data set is a video"]
+    first_frame: Annotated[int | None, "what those boxes call the video's first frame: 0 or 1"]
     data: Annotated[PathLike | None, "the folder of its files; data/NAME, or the label file's own folder, if None"]
     config: Annotated[PathLike | Sequence[PathLike] | None, "recipes laid over the data set's: presets or TOML files"]
     settings: Annotated[Mapping[str, Any] | None, 'single settings, as --set gives them: {"refit.lr": 0.01}']
@@ -91,6 +94,7 @@ class HeadAnswer(StageAnswer):
     kept_stage1: list[str]
     csv: str
     remarks: list[str]
+    unchecked: list[str]
     blend: NotRequired[dict[str, float]]
     first_round: NotRequired[dict[str, dict[str, float | None]]]  # by split, with validation held out
     chosen: NotRequired[dict[str, Any]]
@@ -118,6 +122,7 @@ def head_answer(result: Result, reused: bool, bank: Result) -> HeadAnswer:
         "left_out": stored.left_out,
         "kept_stage1": meta.kept_stage1,
         "remarks": meta.remarks,
+        "unchecked": meta.unchecked,
         "csv": str(Path(result.where) / TABLE),
     }
     return cast(HeadAnswer, answer | meta.details)

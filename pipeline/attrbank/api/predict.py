@@ -1,4 +1,4 @@
-"""`predict` and `search`."""
+"""`predict`."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,17 +10,17 @@ from typing import Any, NotRequired, TypedDict
 import numpy as np
 
 from attrbank.api.options import PathLike
-from attrbank.api.outputs import Output, receipt_of
-from attrbank.core.messages import AttrbankError, log, nearest
+from attrbank.api.outputs import Output
+from attrbank.core.messages import AttrbankError, nearest
+from attrbank.data.sources.clips import track_column
+from attrbank.data.sources.files import Frame
+from attrbank.data.sources.inputs import open_inputs
+from attrbank.data.sources.video import VideoFrame
 from attrbank.inference.bundle import Bundle
-from attrbank.inference.columns import csv_cells
+from attrbank.inference.counts import Counts, Tally
 from attrbank.inference.engines.choose import Needs
 from attrbank.inference.predict import BATCH_SIZE, Runner, Stream, open_export, run_settings
 from attrbank.inference.records import Layout, Pool, Record
-from attrbank.inference.search import rank_file
-from attrbank.inference.sources.files import Frame
-from attrbank.inference.sources.inputs import open_inputs
-from attrbank.inference.sources.video import VideoFrame
 from attrbank.report.heat_maps import Finding, render_heat_maps
 from attrbank.settings.schema import DataSettings
 from attrbank.settings.values import flatten, to_settings
@@ -30,7 +30,7 @@ TABLE_SETTINGS = tuple(
     f"data.{name}" for name in ("encoding", "sheet", "image_column", "box_columns", "box_format", "metadata")
 )
 DIGEST_LENGTH = 16
-MOST_PICTURES, MOST_HEATED = 2000, 200
+MOST_HEATED = 200
 
 
 class PredictAnswer(TypedDict):
@@ -39,6 +39,7 @@ class PredictAnswer(TypedDict):
     failed: int
     failures: list[dict[str, str]]
     engine: str
+    counts: Counts
     cut_short: NotRequired[str]
     groups: NotRequired[int]
     untracked: NotRequired[int]
@@ -69,8 +70,8 @@ def predict_files(
     `settings` control how to read tables, as in {"data.box_format": "size"}. `engine` is as in `load_model`.
     `heat_maps` is an .html page that shows, for the first 200 crops, where each attribute that it found looked.
     Records go to `out` (.csv or .jsonl), or else to `on_record`, or else into the result's `predictions`.
-    Returns the numbers of crops `predicted` and `failed`, and the first 100 `failures`. If a video or a sequence lost
-    frames, `cut_short` holds the cause, as does a column of that name in `out`.
+    Returns the numbers of crops `predicted` and `failed`, the first 100 `failures`, and each attribute's `counts`.
+    If a video or a sequence lost frames, `cut_short` holds the cause, as does a column of that name in `out`.
     """
     paths = _paths(inputs)
     if first_frame not in (None, 0, 1):
@@ -85,13 +86,16 @@ def predict_files(
         runner.check_has_heat_maps()
     stream = Stream(runner, batch_size, most_heated=MOST_HEATED if page else 0)
     layout = Layout(runner, found, is_pooled=pool is not None)
+    tally = Tally(runner, track_column(found.columns))
     digests: dict[str, str] = {}
     frames = _noting_digests(found.frames, digests) if output else found.frames
     if pool:
         batches = stream.batches(pool.tracked(frames))
-        records = layout.of_groups(pool.gather(batches, len(bundle.meta.attributes)))
+        groups = pool.gather(batches, len(bundle.meta.attributes))
+        tally.add(np.stack([group.logits for group in groups]))
+        records = layout.of_groups(groups)
     else:
-        records = layout.of_crops(stream.batches(frames))
+        records = layout.of_crops(tally.passing(stream.batches(frames)))
     kept: list[Record] = []
     if output:
         layout.write(output.path, records, stream)
@@ -107,6 +111,7 @@ def predict_files(
         "failed": stream.failed,
         "failures": stream.failures,
         "engine": runner.engine.name,
+        "counts": tally.counts("crops" if pool is None else "tracks" if pool.column == pool.track else "groups"),
     }
     if stream.cut_short:
         answer["cut_short"] = stream.cut_short
@@ -124,7 +129,7 @@ def _with_findings(stream: Stream) -> Iterator[tuple[str, np.ndarray, list[Findi
         yield (
             str(crop.origin),
             crop.pixels,
-            list(compress(findings, answers.decisions[0] & crop.heat_maps.any(axis=(1, 2)))),
+            list(compress(findings, answers.decisions[0] & (np.ptp(crop.heat_maps, axis=(1, 2)) > 0))),
         )
 
 
@@ -152,54 +157,3 @@ def _table_settings(settings: Mapping[str, Any]) -> DataSettings:
             f"predict takes only {', '.join(TABLE_SETTINGS)}, not {name}.{nearest(name, TABLE_SETTINGS)}"
         )
     return to_settings(flat).data
-
-
-class SearchAnswer(TypedDict):
-    query: dict[str, bool]
-    searched: int
-    matches: list[dict[str, Any]]
-    path: str | None
-    cut_short: NotRequired[str]
-
-
-def search_predictions(
-    predictions: PathLike,
-    where: str,
-    *,
-    top: int = 20,
-    out: PathLike | None = None,
-    overwrite: bool = False,
-    images: PathLike | None = None,
-    allow_cut_short: bool = False,
-) -> SearchAnswer:
-    """Rank the rows that `predict` wrote by the likelihood of `where`, such as "hat, not backpack". No model is loaded.
-
-    Returns the `top` matches, each with its `image`, its `score` from 0 to 1 and the row's other columns.
-    `out` is a .csv file of them, or an .html gallery of their crops. The gallery looks for relative paths under the
-    folder `images`, or else under the current folder and beside the predictions.
-    A file that lost frames or ends in mid-row is refused. With `allow_cut_short`, `cut_short` holds the cause instead.
-    """
-    file = Path(predictions).expanduser()
-    if top < 1:
-        raise AttrbankError(f"--top is {top}, expected 1 or more.")
-    output = Output.claim(out, "search", (".csv", ".html"), overwrite, file) if out else None
-    if output and output.suffix == ".html" and top > MOST_PICTURES:
-        raise AttrbankError(f"A gallery holds up to {MOST_PICTURES:,} pictures. Lower --top, or write a .csv file.")
-    ranking = rank_file(file, where, top, allow_cut_short)
-    if output and output.suffix == ".csv":
-        output.write_csv(list(ranking.matches[0]), (csv_cells(match.values()) for match in ranking.matches))
-    elif output:
-        from attrbank.report.gallery import render_gallery  # slow to import
-
-        folders, receipt = [Path(images).expanduser()] if images else [Path(), file.parent], receipt_of(file)
-        output.write_text(render_gallery(ranking, file, folders, receipt.images if receipt else {}))
-    answer: SearchAnswer = {
-        "query": ranking.query.wanted,
-        "searched": ranking.searched,
-        "matches": ranking.matches,
-        "path": str(out) if out else None,
-    }
-    if ranking.cut_short:
-        log.warning(f"{file} is cut short, so people may be missing ({ranking.cut_short}).")
-        answer["cut_short"] = ranking.cut_short
-    return answer

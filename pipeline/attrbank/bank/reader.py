@@ -65,6 +65,8 @@ class BankReader:
     centre = _IfPresent("stage1/centre")
     spread = _IfPresent("stage1/std")
     member_bias = _IfPresent("stage1/member_bias")
+    phrases = _IfPresent("phrases/text")
+    phrase_vectors = _IfPresent("phrases/vectors")
     pca_mean = _IfPresent("windows/pca_mean")
     pca_axes = _IfPresent("windows/pca_axes")
 
@@ -123,7 +125,8 @@ class BankReader:
         """Where the attribute's query looked in an image, uint8 (h, w). None if it has no query."""
         if not self.has("images/heat_maps") or attribute not in self.meta.attributes:
             return None
-        return self.array("images/heat_maps").take(np.array([image]))[0, self.index(attribute)]
+        weights = self.array("images/heat_maps").take(np.array([image]))[0, self.index(attribute)]
+        return weights if weights.min() < weights.max() else None  # a query that has seen no label looks everywhere
 
     def part_boxes(self) -> StoredArray | None:
         return self.array("windows/boxes") if self.has("windows/boxes") else None
@@ -246,7 +249,7 @@ def _expected_arrays(bank: BankReader) -> dict[str, tuple[int, ...]]:
     count, dim = len(meta.attributes), meta.feature_dim
     present = [name.removesuffix("/zarr.json") for name in bank.result.manifest.files if name.endswith("/zarr.json")]
     shapes: dict[str, tuple[int, ...]] = {name: (images,) for name in present if name.startswith("images/")}
-    shapes |= {name: (count,) for name in present if name.startswith("stage1/")}
+    shapes |= {name: (count,) for name in present if name.startswith(("stage1/", "phrases/"))}
     shapes |= {
         "images/labels": (images, count),
         "stage1/logits": (images, count),

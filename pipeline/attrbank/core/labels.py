@@ -16,6 +16,7 @@ UNUSED = -1
 SPLIT_LABELS = (*SPLITS, "excluded")  # by code
 
 LEAST_LABELS = 10  # positives and negatives each, for anything to be fitted or chosen on them
+LEAST_TO_SCORE = 5  # the same, for a score to mean anything
 
 
 def split_counts(split: np.ndarray) -> dict[str, int]:

@@ -41,11 +41,11 @@ def suggest_images(bank: BankReader, embedding: Embedding, new: NewLabels, count
     for attribute, rows in enumerate(ranked.T):
         rows = rows[np.isfinite(sureness[rows, attribute])]
         costs[attribute, np.searchsorted(candidates, rows)] = np.arange(len(rows)) / len(ranked)
-    picks, reasons = _varied(costs, embedding.rows(train[candidates]), count)
+    picks, reasons = varied(costs, embedding.rows(train[candidates]), count)
     return Suggestions(train[candidates[picks]], reasons, sigmoid(logits[candidates[picks]]))
 
 
-def _varied(costs: np.ndarray, vectors: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def varied(costs: np.ndarray, vectors: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The cheapest candidates one by one, each raising the cost of those like it; and the row of `costs` of each."""
     picks: list[int] = []
     reasons = []

@@ -21,6 +21,7 @@ from attrbank.core.labels import (
 from attrbank.core.messages import AttrbankError, log
 from attrbank.data.copies import numbered
 from attrbank.data.dataset import ColumnRole, Dataset
+from attrbank.data.described import phrases_of
 from attrbank.data.paths import DEPTH, search_root
 from attrbank.data.windows import window_boxes
 from attrbank.execution.workers import usable_cores
@@ -127,7 +128,8 @@ def check_trainable(dataset: Dataset, known: KnownImages, settings: Settings) ->
         raise AttrbankError(f"The train split has {len(train)} images, and stage 1 needs at least 2.")
     if settings.stage2.windows != "none":
         window_boxes(settings.stage2, dataset)  # refuses windows that the data cannot give
-    if lacking := [dataset.attributes[index] for index in np.flatnonzero(is_single_class(dataset.labels[train]))]:
+    lacking = [dataset.attributes[index] for index in np.flatnonzero(is_single_class(dataset.labels[train]))]
+    if lacking := [name for name in lacking if not phrases_of([name], settings.data.phrases)[0]]:
         log.warning(f"These attributes have no positive or no negative in train: {', '.join(lacking)}.")
     if copies := int(known.holds(known.digests[np.isin(known.split, (VAL, TEST))], TRAIN).sum()):
         log.info(

@@ -8,21 +8,24 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace as replace_settings
 
-from attrbank.core.labels import check_groups, check_names, label_counts, numbered_identities
+from attrbank.core.labels import LEAST_LABELS, check_groups, check_names, label_counts, numbered_identities
 from attrbank.core.messages import AttrbankError, nearest
+from attrbank.core.text import is_video_name
+from attrbank.data import unlabelled
 from attrbank.data.copies import copy_groups, with_hashes
 from attrbank.data.dataset import Dataset, row_digests
+from attrbank.data.described import check_groups_described, phrases_of, renamed, with_described
 from attrbank.data.paths import MissingData, find_file
 from attrbank.data.published import demo, objects, pedestrians, pickles
 from attrbank.data.published.common import read_matlab
 from attrbank.data.splits import Content, complete_splits
 from attrbank.data.tables import reader
 from attrbank.data.tables.columns import canonical_key
-from attrbank.data.tables.discovery import label_file_in, named_folder
+from attrbank.data.tables.discovery import has_label_file, label_file_in, named_folder
 from attrbank.data.tables.formats.lists import is_list
 from attrbank.data.tables.formats.registry import LabelFile, find_format
 from attrbank.data.text import check_size, stream_lines
-from attrbank.settings.schema import DataSettings
+from attrbank.settings.schema import OWN_FORMATS, DataSettings
 from attrbank.store.known_images import KnownImages
 
 
@@ -37,6 +40,7 @@ class Layout:
     has_protocol: bool = True  # under which metrics are published, and which its splits therefore keep
 
 
+BY_WORDS = "To start with no labels, say what to find: --describe backpack"
 _RAP_FILES = "RAP_annotation/RAP_annotation.mat and the images in RAP_dataset/"
 _RAP_HOME = "the address given in https://arxiv.org/abs/1603.07054, by signed agreement with its authors"
 _UPAR_FILES = (
@@ -138,7 +142,9 @@ def load_dataset(settings: DataSettings, root: Path, known: KnownImages | None =
         raise AttrbankError(f"data.metadata names columns of a table, and {settings.name} is not read from one.")
     if settings.unseen and dataset.classes is None and settings.format != "peta":
         raise AttrbankError("data.unseen needs labels with a class column, or the source sets of --dataset peta.")
-    dataset = shaped(dataset, settings)
+    dataset = renamed(dataset, settings.rename) if settings.rename else dataset
+    dataset = shaped(with_described(dataset, settings.phrases), settings)
+    check_groups_described(dataset, settings.phrases)
     if settings.protocol == "published" or (settings.protocol == "auto" and layout.has_protocol):
         return finish_dataset(dataset, settings, None)
     check_labels(dataset, settings)
@@ -151,9 +157,11 @@ def load_dataset(settings: DataSettings, root: Path, known: KnownImages | None =
 def check_labels(dataset: Dataset, settings: DataSettings) -> None:
     """Refuse labels from which a model could only learn to say yes, or nothing at all."""
     source, (negatives, positives) = _source(dataset), label_counts(dataset.labels).T
-    if not (negatives.any() or positives.any()):
-        raise AttrbankError(f"{source} has no label: every cell of its attributes is empty or unknown.")
-    ticked = np.flatnonzero((negatives == 0) & (positives > 0) & (positives < len(dataset)))
+    if not (negatives.any() or positives.any() or settings.phrases):
+        raise AttrbankError(f"{source} has no label: every cell of its attributes is empty or unknown. {BY_WORDS}")
+    is_described = np.array(list(map(bool, phrases_of(dataset.attributes, settings.phrases))))
+    least = np.where(is_described, LEAST_LABELS, 1)  # a phrase's first few answers may all be yes
+    ticked = np.flatnonzero((negatives == 0) & (positives >= least) & (positives < len(dataset)))
     if len(ticked) and settings.empty != "unknown":
         names = ", ".join(dataset.attributes[index] for index in ticked)
         raise AttrbankError(
@@ -193,8 +201,16 @@ def _source(dataset: Dataset) -> Path:
 
 
 def _read(settings: DataSettings, root: Path) -> tuple[Dataset, Layout]:
+    if is_video_name(settings.file or ""):
+        if not settings.phrases:
+            raise AttrbankError(f"{settings.file} is a video, which has no labels. {BY_WORDS}")
+        return unlabelled.read_video(root, settings), LAYOUTS["table"]
+    if settings.boxes:
+        raise AttrbankError("--boxes goes with a video in --dataset. A table has its boxes in its own columns.")
     if folder := named_folder(root, settings.file):
-        is_own = settings.format in ("auto", "table", "list")  # other readers know their files by name
+        is_own = settings.format in OWN_FORMATS  # other readers know their files by name
+        if is_own and settings.phrases and not has_label_file(folder, settings):
+            return unlabelled.read_folder(folder, settings), LAYOUTS["table"]
         settings = replace_settings(settings, file=str(label_file_in(folder, settings).absolute()) if is_own else None)
     name = settings.format
     if name == "auto":

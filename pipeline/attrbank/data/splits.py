@@ -39,9 +39,11 @@ class Content:
         return Content([self.files[row] for row in rows.tolist()], self.copies[rows])
 
 
-def split_by_content(dataset: Dataset, content: Content, val_share: float, test_share: float, seed: int) -> np.ndarray:
-    """Return the split of each row. Units with no label go to train, where they can be suggested for labelling."""
-    nothing, is_labelled = [""] * len(dataset), has_label(dataset.labels)
+def split_by_content(
+    dataset: Dataset, content: Content, val_share: float, test_share: float, seed: int, is_described: bool = False
+) -> np.ndarray:
+    """Return the split of each row. Units with no label go to train, unless phrases describe them all."""
+    nothing, is_labelled = [""] * len(dataset), has_label(dataset.labels) | is_described
     videos, names = dataset.videos or nothing, dataset.tracks or dataset.people or nothing
     people = numbered(nothing) if dataset.identities is None else numbered_identities(dataset.identities)
     by_person = linked(content.copies, people)
@@ -67,8 +69,9 @@ def split_by_content(dataset: Dataset, content: Content, val_share: float, test_
     by_rank = np.lexsort((order, ranks))
     leaders = _first_of_each(units, by_rank)
     labelled_leaders = np.unique(leaders[is_labelled])
+    wanted = [code for code, share in ((TEST, test_share), (VAL, val_share)) if share]
     of_leaders = np.full(len(dataset), TRAIN, np.int8)
-    of_leaders[labelled_leaders] = _rebalance(own[labelled_leaders], places[labelled_leaders], bool(test_share))
+    of_leaders[labelled_leaders] = _rebalance(own[labelled_leaders], places[labelled_leaders], wanted)
     split = of_leaders[leaders]
     if is_chained.any():  # a track that runs on into the next stretch shares its frames with the people there
         of_the_frame = np.where(is_timed, own, split[_first_of_each(files, by_rank)])
@@ -131,12 +134,12 @@ def _stretches(times: np.ndarray, edges: np.ndarray, with_gaps: bool) -> np.ndar
     return split
 
 
-def _rebalance(split: np.ndarray, places: np.ndarray, has_test: bool) -> np.ndarray:
+def _rebalance(split: np.ndarray, places: np.ndarray, wanted: list[int]) -> np.ndarray:
     """Move the nearest units where chance has left a split empty or train too small."""
     split, by_place = split.copy(), np.argsort(places, kind="stable")
     held_out = by_place[np.isin(split[by_place], (VAL, TEST))]
     split[held_out[: max(len(held_out) - len(split) // 2, 0)]] = TRAIN
-    for code in (TEST, VAL) if has_test else (VAL,):
+    for code in wanted:
         spare = [each for each in (TRAIN, VAL, TEST) if np.count_nonzero(split == each) > (each != VAL or code == VAL)]
         if spare and code not in split:
             split[by_place[split[by_place] == spare[0]][-1]] = code
@@ -173,14 +176,19 @@ def complete_splits(dataset: Dataset, settings: DataSettings, content: Content |
     Without `content` the protocol is that of published data: splits are drawn by seed, and copies stay in them.
     """
 
+    # A head from phrases chooses by cross-validation, so every answer that is not for scores can be learnt from.
+    val_share = 0.0 if settings.phrases else settings.val_share
+
     def drawn(rows: np.ndarray, test_share: float) -> np.ndarray:
-        if test_share + settings.val_share >= 1:
+        if test_share + val_share >= 1:
             raise AttrbankError("data.val_share and data.test_share leave nothing to train on.")
         if content is not None:
             some = dataset.take_images(rows)
-            return split_by_content(some, content.take(rows), settings.val_share, test_share, settings.seed)
+            return split_by_content(
+                some, content.take(rows), val_share, test_share, settings.seed, bool(settings.phrases)
+            )
         # Test comes before validation when there are too few positives for both.
-        held_out = {TEST: test_share, VAL: settings.val_share} if test_share else {VAL: settings.val_share}
+        held_out = {code: share for code, share in ((TEST, test_share), (VAL, val_share)) if share}
         shares = [1 - sum(held_out.values()), *held_out.values()]
         parts = draw_split(dataset.labels[rows], inseparable(dataset)[rows], shares, settings.seed)
         return np.array([TRAIN, *held_out], np.int8)[parts]
@@ -191,7 +199,7 @@ def complete_splits(dataset: Dataset, settings: DataSettings, content: Content |
     lacks_val = dataset.split is not None and not (split == VAL).any() and bool((split == TRAIN).any())
     if settings.train_on == "train+val-once":
         split[split == VAL] = TRAIN
-    elif lacks_val:
+    elif lacks_val and val_share:
         split[split == TRAIN] = drawn(np.flatnonzero(split == TRAIN), 0)
     if content is not None:
         split = without_copies(split, content.copies)

@@ -12,6 +12,7 @@ from attrbank.core.messages import AttrbankError, log
 from attrbank.evaluation.metrics import Summary, decide, instance_ratios, mean_of_scored, sigmoid
 from attrbank.evaluation.operating import OperatingPoint, calibration_error, parse_point
 from attrbank.evaluation.scores import Scored, Scores, score
+from attrbank.evaluation.verdicts import AttributeScores, attribute_scores
 from attrbank.store.records import METRICS
 
 WEIGHTS_AT_ONCE = 2**21
@@ -131,7 +132,8 @@ def on_common_images(first: Contender, second: Contender) -> list[Contender]:
 
 
 class Comparison(msgspec.Struct, kw_only=True):
-    attributes: list[str]
+    attributes: dict[str, AttributeScores]  # of the first contender
+    attributes_on: str  # the split of those
     unmatched: list[str]
     left_out: dict[str, list[str]]
     resampled_by: str
@@ -155,8 +157,12 @@ def compare(contenders: list[Contender], splits: dict[str, np.ndarray], resample
     outcomes |= {name: c.outcome(names) for name, c in zip((first.name, AGAINST), contenders, strict=False)}
     probabilities = first.point.probabilities(first.scores.logits)[:, first.columns(names)]
     scored = {head: score(scores, *outcome, splits) for head, outcome in outcomes.items()}
+    shown = _headline([name for name, rows in splits.items() if (scores.labels[rows] >= 0).any()] or splits)
+    each = attribute_scores(scores, outcomes[first.name][1], splits[shown])
+    scores = scores.checked()
     result = Comparison(
-        attributes=names,
+        attributes=dict(zip(names, each, strict=True)),
+        attributes_on=shown,
         unmatched=[name for name in first.attributes if name not in names],
         left_out=scores.left_out(names, splits),
         resampled_by="image" if scores.identities is None else "identity",
@@ -168,7 +174,7 @@ def compare(contenders: list[Contender], splits: dict[str, np.ndarray], resample
         labels = scores.labels[rows]
         here = {head: (logits[rows], decisions[rows]) for head, (logits, decisions) in outcomes.items()}
         samples = {head: {metric: np.empty(0) for metric in METRICS} for head in here}
-        if resamples:
+        if resamples and (labels >= 0).any():
             identities = None if scores.identities is None else scores.identities[rows]
             samples = resampled_metrics(here, labels, identities, resamples)
         for head in here:
@@ -288,6 +294,21 @@ def _slice_table(found: Mapping[str, Any]) -> Table:
         size = f"{found['slice_sizes'][value][split]:,}" + (" (small)" if value in found["small_slices"][split] else "")
         rows.append((metrics["mA"] is None, metrics["mA"] or 0, [value, size, *cells, shift]))
     return [found["by"], f"{split} images", "mA", "F1", "mAP", "prior shift mA / F1"], [row for *_, row in sorted(rows)]
+
+
+def attribute_table(attributes: Mapping[str, AttributeScores]) -> Table:
+    """Tabulate each attribute's scores with their intervals."""
+    shown = ("AP", "precision", "recall", "mA")
+    rows = [
+        [
+            name,
+            f"{each['positives']:,}",
+            *(_with_interval(each[metric], each["intervals"].get(metric)) for metric in shown),  # type: ignore[literal-required]
+            each["verdict"],
+        ]
+        for name, each in attributes.items()
+    ]
+    return ["attribute", "positives", *shown, "verdict"], rows
 
 
 def _with_interval(value: float | None, bounds: list[float] | None) -> str:

@@ -14,7 +14,6 @@ from attrbank.evaluation.metrics import (
     exclusive_members,
     log_odds,
     mean_accuracy_and_f1,
-    ratio,
     sigmoid,
 )
 from attrbank.evaluation.scores import Scores
@@ -23,9 +22,10 @@ BINS = 10
 LEAST_IMAGES = 15  # of validation, labelled or not, for their mean probability to be informative
 LEAST_SLOPE = 0.01  # a calibration must keep the order of the logits
 
+COUNTING_RANGE = (-1.1, 0.4)  # probabilities of 0.25 and 0.6; a threshold outside is the noise of a few images
+
 GROUP_ROUNDS = 30
-STANDARD_ERRORS = 2
-POINTS = "default, best-mA, best-F1, mA-at-F1=X, mA-within-F1=X, precision=X or recall=X, with X in percent"
+POINTS = "default, count, best-mA, best-F1, mA-at-F1=X, mA-within-F1=X, precision=X or recall=X, with X in percent"
 TARGETED = ("precision", "recall")
 SEARCHED = ("best-ma", "best-f1", "ma-at-f1", "ma-within-f1")
 # Thresholds on calibrated logits are share × log-odds of the rate + shift. In theory (1, 0) is best for mA, and a
@@ -47,7 +47,7 @@ def calibration_on_validation(scores: Scores) -> tuple[np.ndarray, np.ndarray, n
     if len(logits) < LEAST_IMAGES and not enough.any():
         return np.ones(len(enough)), log_odds(scores.rates).astype(np.float64), enough
     lines = [
-        platt(values[truth >= 0], truth[truth >= 0]) if fits else (1, _shift_to(rate, values))
+        platt(values[truth >= 0], truth[truth >= 0]) if fits else (1, shift_to_rate(rate, values))
         for values, truth, rate, fits in zip(logits.T, labels.T, scores.rates, enough, strict=True)
     ]
     slope, intercept = np.array(lines, np.float64).T
@@ -71,13 +71,27 @@ def platt(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return minimize(loss, [1.0, 0.0], jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-10).x
 
 
-def _shift_to(rate: float, scores: np.ndarray) -> float:
+def shift_to_rate(rate: float, scores: np.ndarray) -> float:
+    """Return what must be added to these logits for their mean probability to be `rate`."""
     from scipy.optimize import brentq
 
     if not 0 < rate < 1:
         return 0.0
     reach = np.abs(scores).max() + 30
     return brentq(lambda shift: sigmoid(scores + shift).mean() - rate, -reach, reach)
+
+
+def counting_threshold(logits: np.ndarray) -> float:
+    """Return the threshold on calibrated logits above which as many images lie as their probabilities add up to."""
+    if len(logits) < LEAST_IMAGES:
+        return float(np.mean(COUNTING_RANGE))
+    return float(np.quantile(logits, 1 - sigmoid(logits).mean()).clip(*COUNTING_RANGE))
+
+
+def _counting_thresholds(scores: Scores, slope: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+    """In an exclusive group the likeliest member is the answer, so there the thresholds only calibrate."""
+    calibrated = slope * scores.logits[scores.split == VAL] + intercept
+    return (np.array(list(map(counting_threshold, calibrated.T))) * (scores.exclusive < 0) - intercept) / slope
 
 
 def reliability(probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -164,7 +178,8 @@ class OperatingPoint(msgspec.Struct, frozen=True, kw_only=True):
 def parse_point(text: str) -> tuple[str, float]:
     """Parse an operating point into its kind, in lower case, and its target as a share."""
     match = re.fullmatch(
-        r"(default|best-ma|best-f1)|(ma-at-f1|ma-within-f1|precision|recall)=(\d+\.?\d*|\.\d+)%?", text.strip().lower()
+        r"(default|count|best-ma|best-f1)|(ma-at-f1|ma-within-f1|precision|recall)=(\d+\.?\d*|\.\d+)%?",
+        text.strip().lower(),
     )
     if not match:
         raise AttrbankError(f"The operating point cannot be {text!r}: expected {POINTS}.")
@@ -201,6 +216,8 @@ def fit_operating_point(
     if kind in TARGETED:
         thresholds = _thresholds_for(kind, target, logits, labels, scores.exclusive, enough)
         missed = enough & _misses(kind, target, decide(logits, thresholds, scores.exclusive, ranks), labels)
+    elif kind == "count":
+        thresholds = _counting_thresholds(scores, slope, intercept)
     elif kind in SEARCHED:
         family = _family(scores, slope, intercept)
         thresholds = family[best_candidate(on_validation(scores, family, ranks), asked)]
@@ -245,6 +262,8 @@ def candidate_thresholds(scores: Scores, attributes: list[str], asked: str) -> t
     """Return the thresholds (candidates, attributes) to choose a point among, and the attributes that miss it."""
     if parse_point(asked)[0] in SEARCHED:
         return _family(scores, *calibration_on_validation(scores)[:2]), {}
+    if parse_point(asked)[0] == "count":
+        return _counting_thresholds(scores, *calibration_on_validation(scores)[:2])[None], {}
     point = fit_operating_point(scores, attributes, asked, calibrate=False)
     missed = {"too_few": point.too_few, "unreachable": point.unreachable}
     return np.array([point.thresholds]), missed if any(missed.values()) else {}
@@ -264,18 +283,3 @@ def best_candidate(candidates: np.ndarray, asked: str) -> int:
     if f1.max() < least_f1:
         raise AttrbankError(f"No thresholds give an F1 of {least_f1:g} on validation. The best is {f1.max():.2f}.")
     return int(np.argmax(np.where(f1 >= least_f1, accuracy, -1)))
-
-
-def no_better_than_chance(scores: Scores, point: OperatingPoint, attributes: list[str]) -> list[str]:
-    """Return the attributes whose validation mA is within two standard errors of guessing, or below it.
-
-    An attribute with a single class there has no mA, and is not judged.
-    """
-    rows = scores.splits().get("val", np.empty(0, int))
-    labels, predicted = scores.labels[rows], point.decisions(scores.logits[rows], scores.exclusive)
-    negatives, positives = label_counts(labels).T
-    hits, false_alarms = (predicted & (labels == 1)).sum(axis=0), (predicted & (labels == 0)).sum(axis=0)
-    positive_rate = ratio(hits + false_alarms, positives + negatives)
-    error = np.sqrt(positive_rate * (1 - positive_rate) * ratio(positives + negatives, positives * negatives))
-    is_chance = ratio(hits, positives) - ratio(false_alarms, negatives) <= STANDARD_ERRORS * error
-    return [attributes[index] for index in np.flatnonzero(is_chance & (positives > 0) & (negatives > 0))]

@@ -19,7 +19,7 @@ from attrbank.core.labels import (
 from attrbank.core.messages import AttrbankError
 from attrbank.evaluation.metrics import Summary, attribute_metrics, decide, log_odds, mean_accuracy_and_f1, summary
 
-PER_ATTRIBUTE = ("logits", "stage1", "labels", "rates", "exclusive")
+PER_ATTRIBUTE = ("logits", "stage1", "labels", "rates", "exclusive", "least")
 SHARES = np.linspace(-1.5, 1.5, 61)
 
 
@@ -36,6 +36,11 @@ class Scores:
     unseen: np.ndarray | None = None
     digests: np.ndarray | None = None  # of a bank with added images, whose row numbers a sibling may share
     choosing: np.ndarray | None = None  # the validation images of unseen people, where choices are made on those alone
+    least: np.ndarray | None = None  # (attributes,): the labels of each side that a split needs to score it
+
+    def __post_init__(self) -> None:
+        if self.least is None:
+            object.__setattr__(self, "least", np.zeros(len(self.rates), np.int32))
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: np.ascontiguousarray(value) for name, value in vars(self).items() if value is not None}
@@ -47,7 +52,7 @@ class Scores:
         return replace(self, **{name: getattr(self, name)[..., attributes] for name in PER_ATTRIBUTE})
 
     def rows(self, kept: np.ndarray) -> "Scores":
-        per_image = self.arrays().keys() - {"rates", "exclusive"}
+        per_image = self.arrays().keys() - {"rates", "exclusive", "least"}
         return replace(self, **{name: getattr(self, name)[kept] for name in per_image})
 
     def joined(self, other: "Scores") -> "Scores":
@@ -83,13 +88,29 @@ class Scores:
         of_judges = np.where(self.judges()[self.split == VAL, None], labels, UNKNOWN)
         return np.where(label_counts(of_judges).min(axis=1) >= LEAST_LABELS, of_judges, labels)
 
+    def checked(self) -> "Scores":
+        """With an attribute's labels unknown in a split that has too few of them to score it."""
+        if not np.any(self.least):
+            return self
+        labels = self.labels.copy()
+        for rows in (self.split == VAL, self.split == TEST):
+            labels[np.ix_(rows, label_counts(labels[rows]).min(axis=1) < self.least)] = UNKNOWN
+        return replace(self, labels=labels)
+
+    def unchecked(self, attributes: list[str]) -> list[str]:
+        """The attributes that need some labels to be scored, and have them in no split."""
+        is_unscored = (self.checked().labels < 0).all(axis=0) & (self.least != 0)
+        return [attributes[index] for index in np.flatnonzero(is_unscored)]
+
     def can_choose(self, least: int) -> bool:
         """Whether validation has enough labels to choose anything on."""
         return has_enough_labels(self.labels[self.split == VAL], least)
 
     def headline_split(self) -> str | None:
         """The split to show where there is room for one: test, or else validation."""
-        return next((name for name in ("test", "val") if name in self.splits()), None)
+        splits = self.splits()
+        present = [name for name in ("test", "val") if name in splits]
+        return max(present, key=lambda name: has_label(self.labels[splits[name]]).any(), default=None)
 
     def baselines(self) -> dict[str, np.ndarray]:
         return {"stage1": self.stage1, "prior_shift": self.stage1 - log_odds(self.rates)}
@@ -97,7 +118,10 @@ class Scores:
     def left_out(self, attributes: list[str], splits: dict[str, np.ndarray] | None = None) -> dict[str, list[str]]:
         """The attributes that have a single class in a split, and so no part in its mA and mAP."""
         splits = splits or self.splits()
-        lacking = {split: np.flatnonzero(is_single_class(self.labels[rows])) for split, rows in splits.items()}
+        is_named = self.least == 0  # the others are called unchecked
+        lacking = {
+            split: np.flatnonzero(is_single_class(self.labels[rows]) & is_named) for split, rows in splits.items()
+        }
         return {split: [attributes[index] for index in indices] for split, indices in lacking.items() if len(indices)}
 
 
@@ -115,10 +139,10 @@ def score(
     """Compute the metrics of these logits in each split. Without `decisions`, the thresholds are 0."""
     if decisions is None:
         decisions = decide(logits, 0.0, scores.exclusive)
-    summaries, details = {}, {}
+    summaries, details, known = {}, {}, scores.checked().labels
     for split, rows in (splits or scores.splits()).items():
         # Column-major, since every sum and sort here runs down an attribute.
-        part, labels, decided = (np.asfortranarray(array[rows]) for array in (logits, scores.labels, decisions))
+        part, labels, decided = (np.asfortranarray(array[rows]) for array in (logits, known, decisions))
         details[split] = attribute_metrics(part, labels, decided)
         summaries[split] = summary(labels, decided, details[split])
     return Scored(summaries, details)
@@ -139,7 +163,7 @@ def attribute_rows(scores: Scores, attributes: list[str], heads: dict[str, Score
             for index, (negatives, positives) in enumerate(counts):
                 row = {"attribute": attributes[index], "split": split, "head": head, "train_rate": rates[index]}
                 row |= {"positives": positives, "negatives": negatives}
-                row |= {name: values[index] if positives and negatives else None for name, values in rounded.items()}
+                row |= {name: None if np.isnan(values[index]) else values[index] for name, values in rounded.items()}
                 table.append(row)
     return table
 

@@ -100,6 +100,9 @@ def _arrays(bank: BankReader, network: AnyNetwork, pixels: np.ndarray) -> dict[s
     }
     if encoded.heat_maps is not None:
         arrays["images/heat_maps"] = heat_codes(encoded.heat_maps.cpu().numpy())
+    if bank.has("images/patches") and encoded.patches is not None:
+        stored = stored_form(arrays["images/pooled"], encoded.patches.cpu().numpy())
+        arrays |= {f"images/{name}": values for name, values in stored.items()}
     return arrays | ({"images/windows": _windows(bank, encoded, pixels)} if windows else {})
 
 

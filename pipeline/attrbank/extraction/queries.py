@@ -17,7 +17,16 @@ from attrbank.extraction.staging import Arrays, Staging
 from attrbank.extraction.trajectories import Trajectories, Trajectory
 from attrbank.heads.logistic import Standardiser
 from attrbank.heads.patches import PatchFile, map_chunks
-from attrbank.heads.queries import AdamW, Tensors, attend, bce_and_slopes, decoded_patches, gradients, heat_codes
+from attrbank.heads.queries import (
+    AdamW,
+    Tensors,
+    attend,
+    bce_and_slopes,
+    decoded_patches,
+    gradients,
+    heat_codes,
+    standardised_ranges,
+)
 from attrbank.settings.schema import Stage2Settings
 from attrbank.store.files import warn_if_disk_is_short
 from attrbank.store.records import QUERIES
@@ -99,6 +108,20 @@ class QuerySource(FeatureSource):
         writer.rows("images/pooled", pooled.shape, pooled.dtype, pooled.__getitem__)
         writer.array("images/heat_maps", self.heat_maps)
 
+    def write_for_phrases(self, writer: ArrayWriter, phrases: list[str], vectors: np.ndarray) -> None:
+        """Write the phrases, and every image's patches, so that a refit can fit queries on labels that come later."""
+        writer.group("phrases")
+        writer.array("phrases/text", np.array(phrases, object))
+        writer.array("phrases/vectors", vectors)
+        images = np.arange(len(self.places))
+        file = PatchFile.write(self.staging.folder / "patches", self.stored, images)
+        for name, rows in {
+            "images/patches": lambda part: file.stored(images[part])[0],
+            "images/patch_ranges": lambda part: standardised_ranges(file.stored(images[part])[1], self.units),
+        }.items():
+            first = rows(slice(1))
+            writer.rows(name, (len(images), *first.shape[1:]), first.dtype, rows)
+
 
 @dataclass(frozen=True)
 class QueryDescent:
@@ -142,8 +165,9 @@ def extract_query_bank(
     settings: Stage2Settings,
     staging: Staging,
     workers: Workers,
+    phrases: tuple[list[str], np.ndarray] | None,
 ) -> None:
-    """Run stage 2 on a model with queries."""
+    """Run stage 2 on a model with queries. `phrases` are each attribute's, and their vectors."""
     assert dataset.split is not None
     bank, _ = planned_bytes(dataset.labels, dataset.split, settings, stored.spec.feature_dim, stored.spec.pooled_dim)
     warn_if_disk_is_short(folder, 2 * bank, "Stage 2", "Use --cache on a larger disk.")
@@ -153,4 +177,6 @@ def extract_query_bank(
         descent = QueryDescent(source.tensors, file, source.units, settings)
         source.trajectories = Trajectories.run(descent.trajectory, dataset, source, settings, staging, workers)
         source.clipped += source.trajectories.clipped
+    if phrases:
+        source.write_for_phrases(ArrayWriter(folder), *phrases)
     build_bank(folder, dataset, source, settings)

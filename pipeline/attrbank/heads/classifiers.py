@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 
 from attrbank.core.messages import AttrbankError
 
-FeatureKind = Literal["attribute", "pooled", "window", "external"]
+FeatureKind = Literal["attribute", "pooled", "window", "external", "patches"]
 Array = Any  # NumPy's, or torch's within a graph
 Tensors = Mapping[str, Array]
 
@@ -35,6 +35,10 @@ class Classifier(ABC):
 
         Per-attribute features have shape (images, attributes, M), and the others (images, D).
         """
+
+    def heat_maps(self, features: Mapping[FeatureKind, Array], xp: ModuleType) -> Array | None:
+        """Return weights (images, attributes, patches) if it has queries of its own, which replace the network's."""
+        return None
 
 
 class Linear(Classifier):

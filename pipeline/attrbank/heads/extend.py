@@ -7,6 +7,7 @@ import numpy as np
 from attrbank.bank.reader import BankReader
 from attrbank.core.labels import (
     LEAST_LABELS,
+    LEAST_TO_SCORE,
     SPLITS,
     TEST,
     TRAIN,
@@ -30,7 +31,6 @@ PENALTIES = (1e-1, 3e-2, 1e-2, 3e-3, 1e-3)
 USUAL_PENALTY = 2  # the index of the one that stands unless validation prefers another
 FEW_IMAGES = 2000  # up to here, the bank's unlabelled images help by supplying the axes
 FEW_LENGTH = 5.0  # of the projected features, at which the same penalties suit them
-LEAST_TO_SCORE = 5  # positives, and negatives, in a split
 
 
 @dataclass(frozen=True)
@@ -83,6 +83,7 @@ def fit_new_attributes(bank: BankReader, new: NewLabels, settings: RefitSettings
         stage1_scores(bank, []),
         stage1=linear(natural, held_out),
         labels=labels[bank.held_out],
+        least=None,
         rates=positive_rates(labels[train]),
         exclusive=exclusive_numbers(new.attributes, new.groups, new.exclusive),
     )

@@ -15,7 +15,16 @@ from safetensors.numpy import load, save
 from attrbank.bank.format import WindowMeta
 from attrbank.bank.reader import BankReader
 from attrbank.bank.sampler import Bank
-from attrbank.core.labels import SPLITS, TEST, VAL, has_enough_labels, has_label, restricted, unseen_in_validation
+from attrbank.core.labels import (
+    LEAST_TO_SCORE,
+    SPLITS,
+    TEST,
+    VAL,
+    has_enough_labels,
+    has_label,
+    restricted,
+    unseen_in_validation,
+)
 from attrbank.core.messages import AttrbankError
 from attrbank.evaluation.metrics import exclusive_numbers
 from attrbank.evaluation.operating import OperatingPoint, fit_operating_point, parse_point
@@ -31,6 +40,10 @@ from attrbank.store.result import Result
 META, TABLE = "head.json", "attributes.csv"
 WEIGHTS, SCORES = "head.safetensors", "scores.safetensors"
 LEAST_JUDGES = 100  # labelled images of unseen people, for choices to be made on them alone
+UNCHECKED = (
+    f"Unchecked, since a score takes {LEAST_TO_SCORE} held-out answers of yes and of no: {{}}. "
+    "`attrbank suggest` asks for them."
+)
 
 T = TypeVar("T")
 
@@ -54,6 +67,7 @@ class HeadMeta(FitNotes, frozen=True, kw_only=True):
     attributes: list[str]
     groups: dict[str, list[str]] = {}
     exclusive: list[str] = []
+    unchecked: list[str] = []  # described attributes with too few held-out labels to be scored
 
 
 @dataclass(frozen=True)
@@ -72,7 +86,9 @@ class Head:
         tensors = dict(self.tensors)
         if self.meta.kind != CUSTOM:
             tensors[self.classifier.BIAS] = tensors[self.classifier.BIAS] + amounts
-        return Head(self.meta, tensors, self.scores.with_logits(self.scores.logits + amounts))
+        lines = zip(self.meta.calibration, np.broadcast_to(amounts, len(self.meta.attributes)).tolist(), strict=False)
+        meta = with_fields(self.meta, calibration=[(slope, start - slope * amount) for (slope, start), amount in lines])
+        return Head(meta, tensors, self.scores.with_logits(self.scores.logits + amounts))
 
     def noting(self, remarks: list[str], details: dict[str, Any], **notes: Any) -> "Head":
         """Return it with these remarks and details added, and any other of its `FitNotes` replaced."""
@@ -130,6 +146,7 @@ def stage1_scores(bank: BankReader, attributes: list[int]) -> Scores:
         identities=None if bank.identities is None else bank.identities[rows],
         unseen=None if unseen is None else unseen[rows],
         digests=known.digests[rows] if known else None,
+        least=np.full(len(attributes), 0 if bank.phrases is None else LEAST_TO_SCORE, np.int32),
     )
 
 
@@ -197,6 +214,11 @@ class TrainingBank:
         return cls(reader, names, groups, exclusive, reader.labels[:, columns], baseline, _relabel_remarks(reader))
 
     @property
+    def is_described(self) -> bool:
+        """Whether its attributes are those of a bank with phrases."""
+        return self.reader.phrases is not None and set(self.attributes) <= set(self.reader.meta.attributes)
+
+    @property
     def rows(self) -> Bank:
         """Each attribute's own training rows and balanced batches, as `open_bank` returns them."""
         return Bank(self.reader)
@@ -231,7 +253,8 @@ def make_head(name: str, bank: TrainingBank, fitted: Classifier | Fit) -> Head:
     except (TypeError, ValueError) as error:
         raise AttrbankError(f"A classifier's tensors must be arrays of numbers: {error}.") from error
     notes = {key: getattr(fit, key) for key in FitNotes.__struct_fields__}
-    notes["remarks"] = bank.remarks + fit.remarks
+    unchecked = bank.baseline.unchecked(bank.attributes)
+    notes["remarks"] = bank.remarks + fit.remarks + ([UNCHECKED.format(", ".join(unchecked))] if unchecked else [])
     meta = HeadMeta(
         name=name,
         kind=stored_kind(fit.classifier),
@@ -240,6 +263,7 @@ def make_head(name: str, bank: TrainingBank, fitted: Classifier | Fit) -> Head:
         attributes=bank.attributes,
         groups=bank.groups,
         exclusive=bank.exclusive,
+        unchecked=unchecked,
         **notes,
     )
     return Head(meta, tensors, bank.baseline.with_logits(fit.logits))

@@ -9,7 +9,6 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from attrbank.bank.features import Features
-from attrbank.bank.plan import at_most
 from attrbank.execution.progress import Progress
 from attrbank.execution.workers import threaded_map, usable_cores
 from attrbank.heads.logistic import Standardiser
@@ -17,8 +16,6 @@ from attrbank.heads.queries import decoded_patches, patch_units
 from attrbank.store.files import warn_if_disk_is_short
 
 R = TypeVar("R")
-
-UNIT_IMAGES = 256  # with their patches, plenty for a mean and a deviation
 
 
 def map_chunks(
@@ -66,13 +63,14 @@ class PatchFile:
 
     def read(self, images: np.ndarray, units: Standardiser) -> np.ndarray:
         """Return the standardised float32 patches (images, P, D) of these rows."""
-        return decoded_patches(*self._stored(images), units)
+        return decoded_patches(*self.stored(images), units)
 
-    def units(self, train: np.ndarray) -> Standardiser:
-        """Measure each channel's mean and deviation on a sample of these rows."""
-        return patch_units(*self._stored(at_most(train, UNIT_IMAGES, [0])))
+    def units(self, images: np.ndarray) -> Standardiser:
+        """Measure each channel's mean and deviation on these rows."""
+        return patch_units(*self.stored(images))
 
-    def _stored(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def stored(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return these rows' codes, and their lows and steps."""
         records = np.empty(len(images), self.record)
         with self.path.open("rb", buffering=0) as file:  # a memory map would come to count as this process's memory
             for place, target in zip(

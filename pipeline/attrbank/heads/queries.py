@@ -32,12 +32,17 @@ class Attended(NamedTuple):
         return self.weights.transpose(0, 2, 1) @ patches
 
 
-def decoded_patches(codes: np.ndarray, ranges: np.ndarray, units: Standardiser) -> np.ndarray:
-    """Return standardised patches from their codes, and each image's lows and steps (images, 2, D)."""
-    patches = codes.astype(np.float32)
-    patches *= ranges[:, 1:] / units.std
-    patches += units.apply(ranges[:, :1])
+def decoded_patches(codes: np.ndarray, ranges: np.ndarray, units: Standardiser | None = None) -> np.ndarray:
+    """Return patches in any `units`, from their codes, and each image's lows and steps (images, 2, D)."""
+    patches, ranges = codes.astype(np.float32), standardised_ranges(ranges, units) if units else ranges
+    patches *= ranges[:, 1:]
+    patches += ranges[:, :1]
     return patches
+
+
+def standardised_ranges(ranges: np.ndarray, units: Standardiser) -> np.ndarray:
+    """Return the lows and steps under which the same codes give standardised patches."""
+    return np.concatenate([units.apply(ranges[:, :1]), ranges[:, 1:] / units.std], axis=1)
 
 
 def patch_units(codes: np.ndarray, ranges: np.ndarray) -> Standardiser:

@@ -12,7 +12,7 @@ from attrbank.evaluation.metrics import log_odds, sigmoid
 from attrbank.heads.embedding import blocks
 from attrbank.heads.logistic import Standardiser
 
-PENALTY = 0.3  # for features of unit length
+PENALTY = 0.6  # for features of unit length
 UNIT_IMAGES = 2048
 MOSTLY_KNOWN = 0.9  # from this share of the labelled images, an attribute's few unknowns count as its rate
 
@@ -20,6 +20,12 @@ MOSTLY_KNOWN = 0.9  # from this share of the labelled images, an attribute's few
 def scaled_targets(labels: np.ndarray, rates: np.ndarray) -> np.ndarray:
     """Centre and scale labels, so that one blend suits rare attributes too. Unknown ones become 0."""
     return (np.where(labels >= 0, labels - rates, 0) / np.sqrt(rates * (1 - rates))).astype(np.float32)
+
+
+def unit_length(features: np.ndarray) -> Standardiser:
+    """Return the units in which these features are standardised, and have a mean squared length of 1."""
+    units = Standardiser.of(features)
+    return Standardiser(units.mean, units.std * np.float32(features.shape[1] ** 0.5))
 
 
 @dataclass(frozen=True)
@@ -32,8 +38,8 @@ class UnitFeatures:
 
     @classmethod
     def of(cls, pooled: StoredArray, columns: slice, train: np.ndarray) -> "UnitFeatures":
-        units = Standardiser.of(pooled.take(at_most(train, UNIT_IMAGES, [0]))[:, columns].astype(np.float32))
-        return cls(pooled, columns, Standardiser(units.mean, units.std * np.float32(len(units.std) ** 0.5)))
+        sample = pooled.take(at_most(train, UNIT_IMAGES, [0]))[:, columns]
+        return cls(pooled, columns, unit_length(sample.astype(np.float32)))
 
     def take(self, images: np.ndarray) -> np.ndarray:
         """Return the float32 rows of sorted images."""
@@ -50,15 +56,15 @@ def fit_ridge_regression(features: UnitFeatures, labels: np.ndarray, weights: np
     labels = np.where(weights[:, None] > 0, labels, -1)
     targets = scaled_targets(labels, sigmoid(log_odds(positive_rates(labels))))  # a half for a single class
     parameters = np.zeros((labels.shape[1], len(features.units.mean) + 1), np.float32)
-    for images, attributes in _by_known_images(labels >= 0):
+    for images, attributes in by_known_images(labels >= 0, MOSTLY_KNOWN):
         parameters[attributes] = _solve(features, images, targets[np.ix_(images, attributes)], weights[images])
     return parameters
 
 
-def _by_known_images(known: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield images, with the attributes that one solve on them serves."""
+def by_known_images(known: np.ndarray, enough: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield images, with the attributes that one solve on them serves. Those known on `enough` share all."""
     labelled = known.any(axis=1, keepdims=True)
-    patterns = np.where(known.sum(axis=0) >= MOSTLY_KNOWN * labelled.sum(), labelled, known)
+    patterns = np.where(known.sum(axis=0) >= enough * labelled.sum(), labelled, known)
     groups: dict[bytes, list[int]] = {}
     for attribute in np.flatnonzero(patterns.any(axis=0)).tolist():
         groups.setdefault(patterns[:, attribute].tobytes(), []).append(attribute)

@@ -34,6 +34,7 @@ class Part(msgspec.Struct, frozen=True):
     windows: WindowMeta | None = None
     kind: str = "linear"
     remarks: list[str] = []
+    unchecked: list[str] = []
 
 
 class ExportMeta(msgspec.Struct, frozen=True, kw_only=True):
@@ -44,6 +45,10 @@ class ExportMeta(msgspec.Struct, frozen=True, kw_only=True):
     operating_point: OperatingPoint
     parts: list[Part]
     int8: bool = False  # of the graph; the weights for torch are always float32
+
+    @property
+    def unchecked(self) -> list[str]:
+        return [name for part in self.parts for name in part.unchecked]
 
     def __post_init__(self) -> None:
         point = self.operating_point

@@ -16,8 +16,9 @@ from attrbank.core.text import markdown_table, markdown_text
 from attrbank.core.version import VERSION
 from attrbank.evaluation.comparison import Slices, slice_tables
 from attrbank.evaluation.metrics import HEAD_NAMES, METRICS
-from attrbank.evaluation.operating import TARGETED, no_better_than_chance
+from attrbank.evaluation.operating import TARGETED
 from attrbank.evaluation.scores import Scores, score, score_baselines
+from attrbank.evaluation.verdicts import no_better_than_chance
 from attrbank.inference.bundle import CARD, HEADS, META, ONNX, Bundle
 from attrbank.inference.scoring import Int8Report, OwnImages
 from attrbank.settings.values import Flat
@@ -47,19 +48,23 @@ def _model_card(bundle: Bundle, scores: Scores, int8: Int8Report | None, slices:
         for split in splits
         for name, scored in heads.items()
     )
+    is_scored = (scores.checked().labels >= 0).any()
     synthetic = " (synthetic)" if settings["data.format"] == "demo" else ""
     evaluated = ", ".join(f"{has_label(scores.labels[rows]).sum():,} {split}" for split, rows in splits.items()) or "no"
+    phrases = settings.get("data.phrases", {})
+    basis = "on the answers so far, where there are any" if phrases else "to real label rates"
     sections = [
         f"# Attribute recogniser for {markdown_text(settings['data.name'])}{synthetic}",
         f"Made by attrbank {VERSION}: {_how_made(spec, settings)} on partition {settings['data.partition']} "
         f"and scored on {evaluated} labelled images. Operating point: {markdown_text(point.asked)}. Probabilities are "
-        + ("calibrated to real label rates." if point.calibrated else "not calibrated to real label rates."),
+        + (f"calibrated {basis}." if point.calibrated else "not calibrated to real label rates."),
         "```sh\nattrbank predict THIS_FOLDER photos/ --out predictions.csv\n```",
         "## Metrics in float32" if int8 else "## Metrics",
-        markdown_table(["split", "head", *METRICS], summary),
+        markdown_table(["split", "head", *METRICS], summary) if is_scored else "There are too few held-out labels.",
     ]
+    sections += ["## Phrases", markdown_table(["attribute", "phrase"], phrases.items())] if phrases else []
     sections += _int8_section(int8) if int8 else []
-    if shown := scores.headline_split():
+    if is_scored and (shown := scores.headline_split()):
         metrics = own.per_attribute[shown]
         columns = [100 * scores.rates, point.probabilities(np.array(point.thresholds)), *metrics.values()]
         cells = [[None if np.isnan(value) else float(value) for value in row] for row in np.transpose(columns)]
@@ -73,7 +78,7 @@ def _model_card(bundle: Bundle, scores: Scores, int8: Int8Report | None, slices:
         tables = slice_tables(msgspec.to_builtins(found))
         sections += [f"## By {markdown_text(found.by)}", *(markdown_table(*table) for table in tables)]
     notes = {
-        "On validation, these are no better than chance": no_better_than_chance(scores, point, meta.attributes),
+        "On held-out labels, these are no better than chance": no_better_than_chance(scores, meta.attributes),
         "These keep the default threshold": point.too_few if point.asked.lower().startswith(TARGETED) else [],
         "These are calibrated by their training rate alone": point.too_few if point.calibrated else [],
         "These miss the target on validation": point.unreachable,

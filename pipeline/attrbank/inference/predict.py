@@ -14,12 +14,12 @@ from PIL import Image
 
 from attrbank.core.messages import AttrbankError, log
 from attrbank.data.images import ImageSource, UnreadableImage, cropped, open_first_frame
+from attrbank.data.sources.files import Crop, Frame, Unread
+from attrbank.data.sources.video import VideoFrame
 from attrbank.execution.progress import Progress
 from attrbank.execution.workers import batched, threaded_map, usable_cores
 from attrbank.inference.bundle import Bundle
 from attrbank.inference.engines.choose import Engine, Needs, open_engine
-from attrbank.inference.sources.files import Crop, Frame, Unread
-from attrbank.inference.sources.video import VideoFrame
 from attrbank.settings.schema import RunSettings
 from attrbank.settings.values import flatten, to_settings
 from attrbank.store.result import Result

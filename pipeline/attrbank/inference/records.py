@@ -5,7 +5,6 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any
@@ -13,19 +12,16 @@ from typing import Any
 import numpy as np
 
 from attrbank.core.messages import AttrbankError, log, nearest
-from attrbank.data.tables.codings import as_number
-from attrbank.data.tables.columns import canonical_key
+from attrbank.data.sources.clips import TRACK_NAMES, owner_of, track_column, with_videos
+from attrbank.data.sources.files import Crop, Frame, Inputs, Unread
 from attrbank.data.tables.sheets import plain_name
 from attrbank.execution.workers import batched
 from attrbank.inference import columns
 from attrbank.inference.columns import FRAME, IMAGE
 from attrbank.inference.predict import Batch, Origin, Runner, Stream
-from attrbank.inference.sources.clips import id_of, with_videos
-from attrbank.inference.sources.files import Crop, Frame, Inputs, Unread
 from attrbank.store.files import from_text, replacing, write_csv
 
 TOTALS_AT_ONCE = 4096
-TRACK_NAMES = ("track", "trackid", "trackerid", "tracklet", "trackletid", "trackno", "tracknum", "tracknumber")
 
 Record = dict[str, Any]
 
@@ -71,8 +67,7 @@ class Pool:
         if len(matches) != 1:
             advice = nearest(asked, matches or choices) if inputs.columns else " It takes one of a table or of --boxes."
             raise AttrbankError(f"--by: the inputs have no column {asked!r}.{advice}")
-        tracks = (name for name in [*matches, *choices] if plain_name(name) in TRACK_NAMES)
-        return cls(matches[0], next(tracks, None))
+        return cls(matches[0], track_column([*matches, *choices]))
 
     def tracked(self, frames: Iterable[Frame]) -> Iterator[Frame]:
         """Drop and count the crops of nobody, and tell the others' videos apart where numbers start afresh in each."""
@@ -129,17 +124,10 @@ class Pool:
     def _value(self, image: str, crop: Crop) -> str:
         """Return a crop's value in the pooled column, or "" for a crop of nobody."""
         if self.column in crop.columns:
-            return _owner(crop.columns[self.column])
+            return owner_of(crop.columns[self.column])
         if self.column == FRAME:
             return "" if crop.frame is None else str(crop.frame)
         return image if self.column == IMAGE else ""
-
-
-@lru_cache(maxsize=4096)
-def _owner(cell: str) -> str:
-    """Return a cell's id, or "" for the -1 or blank that trackers write for nobody."""
-    key = canonical_key(cell)
-    return id_of(cell) if key and as_number(key) != -1 else ""
 
 
 def _frame(origin: Origin) -> int | str:

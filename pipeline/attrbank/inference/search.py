@@ -40,26 +40,47 @@ Match = dict[str, Any]
 @dataclass(frozen=True)
 class Query:
     wanted: dict[str, bool]  # by attribute
+    clauses: list[list[str]]  # all must hold, each by any of its attributes
 
     @classmethod
     def parse(cls, text: str, attributes: Sequence[str]) -> "Query":
-        """Parse a description such as "hat, not backpack"."""
+        """Parse a description such as "hat or cap, not backpack"."""
         wanted: dict[str, bool] = {}
+        clauses = {}
         for term in _terms(text, attributes):
-            name, is_wanted = _meaning(term, attributes)
-            if wanted.setdefault(name, is_wanted) != is_wanted:
-                raise AttrbankError(f"The query asks for both {name} and not {name}.")
+            meanings = [_meaning(each, attributes) for each in _alternatives(term, attributes)]
+            for name, is_wanted in meanings:
+                if wanted.setdefault(name, is_wanted) != is_wanted:
+                    raise AttrbankError(f"The query asks for both {name} and not {name}.")
+            if len(meanings) > 1 and not meanings[0][1] and any(is_wanted for _, is_wanted in meanings):
+                raise AttrbankError(
+                    f"{term!r} could mean neither. For that, write each with `not` and a comma between. "
+                    "Or else put the one with `not` last."
+                )
+            clauses[frozenset(meanings)] = list(dict(meanings))
         if not wanted:
             raise AttrbankError(f"The query is empty. {EXAMPLE}")
-        return cls(wanted)
+        return cls(wanted, list(clauses.values()))
 
     def log_likelihood(self, probabilities: np.ndarray) -> np.ndarray:
         """Score each row of (rows, attributes of the query), with the attributes taken as independent."""
         agreement = np.where(list(self.wanted.values()), probabilities, 1 - probabilities)
+        if any(len(clause) > 1 for clause in self.clauses):
+            against = dict(zip(self.wanted, 1 - agreement.T, strict=True))
+            agreement = np.transpose([1 - np.prod([against[name] for name in each], axis=0) for each in self.clauses])
         return np.log(np.maximum(agreement, LEAST_PROBABILITY)).sum(axis=1)
 
     def __str__(self) -> str:
-        return ", ".join(name if is_wanted else f"not {name}" for name, is_wanted in self.wanted.items())
+        return ", ".join(
+            " or ".join(name if self.wanted[name] else f"not {name}" for name in each) for each in self.clauses
+        )
+
+
+def _alternatives(term: str, attributes: Sequence[str]) -> list[str]:
+    """Split at `or`, unless that is part of an attribute's name."""
+    negated = _NEGATED.fullmatch(term)
+    is_a_name = _named(term, attributes) or (negated and _named(negated[1], attributes))
+    return [term] if is_a_name else re.split(r"\s+or\s+", term, flags=re.IGNORECASE)
 
 
 def _terms(text: str, attributes: Sequence[str]) -> list[str]:

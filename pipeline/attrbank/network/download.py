@@ -9,7 +9,8 @@ from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, t
 from safetensors import safe_open
 from torch import Tensor
 
-from attrbank.core.messages import log, readable_size
+from attrbank.core.messages import AttrbankError, log, readable_size
+from attrbank.settings.schema import Settings
 
 TIMM_FILE = "model.safetensors"
 
@@ -19,25 +20,40 @@ class DualEncoder:
     """A repository in open_clip's layout, whose one file holds an image tower and a text tower."""
 
     repository: str
+    tokenizer_repository: str
     file: str = "open_clip_model.safetensors"
 
-    def tensors(self, prefix: str) -> dict[str, Tensor]:
+    def tensors(self, prefix: str, but: str = "") -> dict[str, Tensor]:
         """Read the tensors under `prefix` alone, without that prefix."""
         with safe_open(download(self.repository, self.file), "pt") as file:
-            names = [name for name in file.keys() if name.startswith(prefix)]  # noqa: SIM118
+            names = [name for name in file.keys() if name.startswith(prefix) and name != prefix + but]  # noqa: SIM118
             return {name.removeprefix(prefix): file.get_tensor(name) for name in names}
 
     def image_tower(self) -> dict[str, Tensor]:
         return self.tensors("visual.trunk.")
 
 
-DUAL_ENCODERS = {"vit_base_patch16_siglip_224.v2_webli": DualEncoder("timm/ViT-B-16-SigLIP2")}  # by model.backbone
+DUAL_ENCODERS = {  # by model.backbone
+    "vit_base_patch16_siglip_224.v2_webli": DualEncoder("timm/ViT-B-16-SigLIP2", "google/siglip2-base-patch16-224")
+}
+
+
+def dual_encoder(settings: Settings) -> DualEncoder:
+    """Return the encoder whose text tower goes with the embeddings that these settings give, or refuse."""
+    model, stage1 = settings.model, settings.stage1
+    is_unchanged = model.pretrained and not (model.weights or stage1.init) and stage1.method in ("queries", "frozen")
+    if model.backbone not in DUAL_ENCODERS or not is_unchanged:
+        raise AttrbankError("Words need SigLIP 2 frozen, with its own pretrained weights. Use --config siglip.")
+    return DUAL_ENCODERS[model.backbone]
 
 
 def download(repository: str, file: str) -> Path:
     """Return a file of the hub, from the hub's cache on this machine if it is there."""
     log_download(repository, file)
-    return Path(hf_hub_download(repository, file))
+    try:
+        return Path(hf_hub_download(repository, file))
+    except Exception as error:  # the hub's errors and its HTTP client's have no other common base
+        raise AttrbankError(f"Cannot download {file} of {repository}: {str(error).strip()[:600]}") from error
 
 
 def log_download(repository: str, file: str) -> None:

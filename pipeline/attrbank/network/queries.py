@@ -38,7 +38,7 @@ class QueryNetwork(Tower):
         weights = ((patches @ self.queries.T).transpose(1, 2) + self.place_bias).softmax(dim=2)
         features = weights @ patches
         logits = (features * self.weight).sum(dim=2) + self.bias
-        return Encoded(pooled, features, logits, {}, weights.unflatten(2, self.spec.grid))
+        return Encoded(pooled, features, logits, {}, weights.unflatten(2, self.spec.grid), patches)
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.encode(pixels).logits

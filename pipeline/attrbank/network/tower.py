@@ -118,6 +118,7 @@ class Encoded(NamedTuple):
     logits: Tensor  # (B, C), of stage 1
     maps: dict[int, Tensor]  # (B, D, h, w), of the layers that were asked for
     heat_maps: Tensor | None = None  # (B, C, h, w), where the network has queries
+    patches: Tensor | None = None  # (B, h × w, D), standardised, where those are all that it has
 
 
 class Tower(nn.Module):

@@ -9,23 +9,23 @@ from typing import Any
 from PIL import Image, ImageOps
 
 from attrbank.core.messages import AttrbankError, listing, log
+from attrbank.core.text import is_video_name
 from attrbank.core.version import VERSION
 from attrbank.data.images import UnreadableImage, cropped, open_rgb
+from attrbank.data.sources.video import UnreadableVideo, video_frames
 from attrbank.execution.progress import Progress
 from attrbank.inference.columns import BOX, CUT_SHORT, IMAGE, SECONDS, attribute_of
 from attrbank.inference.search import SCORE, Match, Ranking
-from attrbank.inference.sources.video import UnreadableVideo, is_video_name, video_frames
 from attrbank.report.pictures import data_url, render_page
 from attrbank.store.files import file_digest
 
 THUMBNAIL = (160, 240)
 
 
-def render_gallery(ranking: Ranking, predictions: Path, folders: Sequence[Path], digests: Mapping[str, str]) -> str:
-    """Render matches as HTML. Their paths may start from `folders`, and `digests` has the starts of the files'."""
-    pictures = _pictures(ranking.matches, folders, digests)
+def render_gallery(ranking: Ranking, searched: str, pictures: Mapping[int, str]) -> str:
+    """Render matches as HTML. `searched` names what they are from, and `pictures` has data URLs by their places."""
     cards = [_card(match, ranking, pictures.get(place)) for place, match in enumerate(ranking.matches)]
-    return render_page("gallery.html", ranking=ranking, file=predictions.name, cards=cards, version=VERSION)
+    return render_page("gallery.html", ranking=ranking, file=searched, cards=cards, version=VERSION)
 
 
 def _card(match: Match, ranking: Ranking, picture: str | None) -> dict[str, Any]:
@@ -38,13 +38,17 @@ def _card(match: Match, ranking: Ranking, picture: str | None) -> dict[str, Any]
         "terms": {
             (name if is_wanted else f"not {name}"): probabilities[name] if is_wanted else 1 - probabilities[name]
             for name, is_wanted in ranking.query.wanted.items()
+            if name in probabilities
         },
         "columns": {name: value for name, value in match.items() if name not in hidden and value not in ("", None)},
     }
 
 
-def _pictures(matches: list[Match], folders: Sequence[Path], digests: Mapping[str, str]) -> dict[int, str]:
-    """Return a data URL by the place of each match whose picture can be read. Each file is read once."""
+def matched_pictures(matches: list[Match], folders: Sequence[Path], digests: Mapping[str, str]) -> dict[int, str]:
+    """Return a data URL by the place of each match whose picture can be read. Each file is read once.
+
+    Their paths may start from `folders`, and `digests` has the starts of the files'.
+    """
     by_file: dict[str, dict[int, Match]] = defaultdict(dict)
     for place, match in enumerate(matches):
         by_file[str(match.get(IMAGE, ""))][place] = match

@@ -1,7 +1,7 @@
 """One self-contained HTML page about a head or a sweep."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -10,15 +10,15 @@ from attrbank.bank.reader import BankReader
 from attrbank.core.labels import UNKNOWN, VAL, label_counts
 from attrbank.core.messages import AttrbankError
 from attrbank.core.version import VERSION
-from attrbank.evaluation.comparison import Slices, slice_tables
+from attrbank.evaluation.comparison import Slices, attribute_table, slice_tables
 from attrbank.evaluation.metrics import HEAD_NAMES, decide, repeats_of_test, sigmoid, with_spread
 from attrbank.evaluation.operating import calibration_on_validation
 from attrbank.evaluation.scores import Scores, score, score_baselines
+from attrbank.evaluation.verdicts import attribute_scores
 from attrbank.heads.embedding import Embedding, nearest_training_images
 from attrbank.heads.head import Head
 from attrbank.report import charts
 from attrbank.report.pictures import Pictures, render_page
-from attrbank.settings.values import backbone_name
 from attrbank.store.records import HISTORY, METRICS, Epoch, Sweep
 from attrbank.store.result import Result
 
@@ -27,8 +27,16 @@ NEIGHBOURS = 3
 LOCALISED, HEATED = 60, 3
 
 
+class Subject(NamedTuple):
+    """What a report is about."""
+
+    data: str
+    model: str
+
+
 def render_report(
-    heads: list[tuple[str, Result]],
+    heads: list[tuple[str, Head]],
+    subject: Subject,
     sweep: Sweep | None,
     bank: Result | None,
     model: Result | None,
@@ -36,12 +44,11 @@ def render_report(
     slices: list[Slices],
 ) -> str:
     """Render heads, each with its label in a sweep, as HTML. The bank, model and pictures are the first one's."""
-    label, result = heads[0]
-    head = Head.read(result)
+    label, head = heads[0]
     scores, name, attributes = head.scores, head.meta.name, head.meta.attributes
     split = scores.headline_split()
-    if split is None:
-        raise AttrbankError("This head has no validation or test images, so there is nothing to report.")
+    if split is None or (scores.checked().labels < 0).all():
+        raise AttrbankError("This head has too few validation or test labels, so there is nothing to report.")
     rows = scores.splits()[split]
     scored = score_baselines(scores) | {name: score(scores, scores.logits)}
     repeats = repeats_of_test(scored[name].summary)
@@ -49,7 +56,7 @@ def render_report(
     _, *others = scored[name].per_attribute[split].values()
     table = np.transpose([100 * scores.rates, *accuracy.values(), accuracy[name] - accuracy["stage 1"], *others])
 
-    shown = [(title or name, Head.read(each)) for title, each in heads]
+    shown = [(title or name, each) for title, each in heads]
     drawn = [
         charts.sliding(shown, scored, split),
         charts.by_rate(scores.rates, accuracy),
@@ -64,11 +71,13 @@ def render_report(
         drawn.append(charts.lambda_path(head.meta.details["lambdas"]))
     goat = charts.diagnose(BankReader(bank)) if bank and name == "refit" else None
     goat_charts = (charts.feature_map, charts.posterior_change, charts.distances)
+    verdicts = attribute_scores(scores, decide(scores.logits, 0.0, scores.exclusive), rows)
     localisation = head.meta.details.get("localisation")
     return render_page(
         "page.html",
         version=VERSION,
-        manifest=result.manifest,
+        subject=subject,
+        verdicts=attribute_table(dict(zip(attributes, verdicts, strict=True))),
         name=name,
         label=label,
         sweep=sweep,
@@ -85,7 +94,6 @@ def render_report(
         goat=goat,
         goat_charts=[draw(goat) for draw in goat_charts] if goat else [],
         heat_maps=list(_heat_maps(head, rows, pictures, BankReader(bank))) if pictures and bank else [],
-        backbone=backbone_name(result.manifest.settings),
         mistakes=_worst_mistakes(head, rows, pictures, bank) if pictures else None,
         localisation=localisation,
         localised=_localisation_examples(localisation["examples"], pictures) if localisation and pictures else [],

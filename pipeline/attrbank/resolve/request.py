@@ -4,16 +4,18 @@ import os
 import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from attrbank.core.messages import AttrbankError
+from attrbank.core.phrases import parse_descriptions
 from attrbank.core.text import redacted
-from attrbank.settings.schema import LABEL_FILE_SETTINGS, TABLE_SETTINGS, Settings
+from attrbank.settings.schema import LABEL_FILE_SETTINGS, TABLE_SETTINGS, DataSettings, Settings
 from attrbank.settings.values import (
     Flat,
     assignment,
+    checked,
     find_toml,
     flatten,
     is_preset_name,
@@ -22,14 +24,15 @@ from attrbank.settings.values import (
     within,
     without,
 )
-from attrbank.store.cache import DEMO_IMAGES, Cache
-from attrbank.store.files import json_digest
-from attrbank.store.result import Manifest, without_paths
+from attrbank.store.cache import DEMO_IMAGES, VIDEO_CROPS, Cache
+from attrbank.store.files import file_digest, json_digest
+from attrbank.store.result import KEY_LENGTH, Manifest, without_paths
 
 if TYPE_CHECKING:
     from attrbank.execution.workers import Workers
 
 PathLike = str | os.PathLike[str]
+RECIPE_FOR_WORDS = "siglip"
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class Request:
     cache: Cache
     dataset: str | None = None
     configs: Sequence[str] = ()
+    described: Mapping[str, str] = field(default_factory=dict)  # by --describe
     data_folder: Path | None = None  # --data
     file_folder: Path | None = None  # where the file that --dataset names lies
     bank: str | None = None
@@ -57,10 +61,18 @@ class Request:
         configs = _configs(options.get("config"))
         for config in configs:
             recipe |= read_settings(find_toml(config, "recipes")[0])
+        assigned = flatten(options.get("settings") or {}) | _boxes(options)
+        described = parse_descriptions(options.get("describe") or ())
+        if described:
+            layer = assigned if "data.phrases" in assigned else recipe
+            layer["data.phrases"] = layer.get("data.phrases", {}) | checked("data.phrases", described)
+        if (recipe | assigned).get("data.phrases") and not within(recipe, "model", "stage1"):
+            recipe = read_settings(find_toml(RECIPE_FOR_WORDS, "recipes")[0]) | recipe
         return cls(
             preset=preset,
             recipe=recipe,
-            assigned=flatten(options.get("settings") or {}),
+            assigned=assigned,
+            described=described,
             cache=cache_at(options.get("cache")),
             dataset=dataset,
             configs=configs,
@@ -99,9 +111,11 @@ class Request:
 
     def root(self, settings: Settings, made_from: str | None = None) -> Path:
         """Where the data lies: as stated, else in data/<name>, else where an upstream result found it."""
+        data = settings.data
+        if data.file and data.boxes and Path(data.file).is_file() and Path(data.boxes).is_file():
+            return self.cache.path / VIDEO_CROPS / _crops_key(data)
         if stated := self.data_folder or self.file_folder:
             return stated
-        data = settings.data
         if data.format == "demo":
             return self.cache.path / DEMO_IMAGES / f"{data.demo_images}-{data.seed}"
         default = Path("data") / Path(data.name).name
@@ -111,7 +125,7 @@ class Request:
 
     def digest(self, *others: Any) -> str:
         """Equal where the same options are given in the same folder."""
-        named = [self.dataset, self.configs, self.assigned, self.bank, self.from_key]
+        named = [self.dataset, self.configs, self.described, self.assigned, self.bank, self.from_key]
         return json_digest([*named, str(self.data_folder), str(self.cache.path), str(Path.cwd()), *others])
 
     def open_workers(self, default: int) -> "AbstractContextManager[Workers]":
@@ -126,6 +140,7 @@ class Request:
         if name == "refit":
             options += [("--bank", self.bank), ("--from", self.from_key)]
         options += [("--config", config) for config in self.configs]
+        options += [("--describe", f"{name}={phrase}") for name, phrase in self.described.items()]
         options += [("--set", assignment(*setting)) for setting in self.assigned.items()]
         words = [word for option, value in options if value for word in (option, redacted(str(value)))]
         return shlex.join(["attrbank", *name.split(), *words])
@@ -134,6 +149,23 @@ class Request:
 def cache_at(path: PathLike | None) -> Cache:
     """Return the cache in this folder, or else in ./cache."""
     return Cache(Path(path or "cache").expanduser())
+
+
+def _boxes(options: Mapping[str, Any]) -> Flat:
+    """The settings that --boxes and --first-frame stand for."""
+    boxes, first_frame = options.get("boxes"), options.get("first_frame")
+    given = {"data.boxes": boxes and str(Path(boxes).expanduser().absolute()), "data.first_frame": first_frame}
+    return flatten({name: value for name, value in given.items() if value is not None})
+
+
+def _crops_key(data: DataSettings) -> str:
+    """A video is known by its size and date here, since reading it for each command would take long."""
+    assert data.file and data.boxes
+    video = Path(data.file).stat()
+    reading = [data.first_frame, data.encoding, data.sheet, data.box_columns, data.box_format]
+    return json_digest([data.file, video.st_size, video.st_mtime_ns, file_digest(Path(data.boxes)), reading])[
+        :KEY_LENGTH
+    ]
 
 
 def _text(value: PathLike | None) -> str | None:

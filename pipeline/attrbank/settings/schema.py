@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 from attrbank.core.messages import AttrbankError
 
@@ -19,6 +20,7 @@ BatchSize = Annotated[int, Meta(ge=2, le=65536)]
 Pooling = Literal["backbone", "token+patches", "stripes"]
 Reweighting = Literal["none", "li", "tan", "disalign"]
 
+OWN_FORMATS = ("auto", "table", "list")  # of data.format
 CHOOSERS = "refit.decay_choices, refit.operating_point and a refit.head other than linear"
 CHOOSE_NOTHING = "Add refit.decay_choices=[], refit.operating_point=default and refit.head=linear."
 FINE_TUNING_ONLY = (
@@ -71,6 +73,10 @@ class DataSettings(Section, frozen=True):
     find_splits: bool = True
     image_list: str | None = None
     names_file: str | None = None
+    phrases: dict[str, str] = {}
+    rename: dict[str, str] = {}
+    boxes: str | None = None
+    first_frame: Literal[0, 1] | None = None
     demo_images: Annotated[int, Meta(ge=40, le=10**6)] = 4000
 
 
@@ -224,8 +230,18 @@ class Settings(Section, frozen=True):
 
 
 # These name files. A result depends on what is in them, not on where they lie.
-LABEL_FILE_SETTINGS = ("data.file", "data.image_list", "data.names_file")
+LABEL_FILE_SETTINGS = ("data.file", "data.image_list", "data.names_file", "data.boxes")
 WEIGHT_FILE_SETTINGS = ("model.weights", "stage1.init")
+
+
+def with_point_settled(settings: Settings) -> RefitSettings:
+    """Return the refit's settings with the operating point that `auto` means for this kind of data."""
+    refit, data = settings.refit, settings.data
+    if refit.operating_point.strip().lower() != "auto":
+        return refit
+    if data.phrases and refit.head == "blend":  # which sets its own thresholds for counting
+        return replace(refit, operating_point="default")
+    return replace(refit, operating_point="count" if data.format in OWN_FORMATS else "mA-within-F1=3")
 
 
 def chooses_on_validation(refit: RefitSettings) -> bool:
@@ -309,6 +325,9 @@ def check_conflicts(settings: Settings) -> None:
             ),
             "A joined model has no windows. Add stage2.windows=none.": (
                 stage1.method == "join" and stage2.windows != "none"
+            ),
+            "Phrases are read on the features of --config siglip, whose stage1.method is queries.": (
+                bool(settings.data.phrases) and stage1.method != "queries"
             ),
             "stage1.init and model.weights both give the first weights. Set only one of them.": bool(
                 stage1.init and model.weights

@@ -20,7 +20,7 @@ _LOCK_NAME = re.compile(r"\.(?P<result>.+?)\.(lock|[0-9a-f]{8}\.lease)")
 
 UNFINISHED = ".partial"
 NEEDS = "needs.txt"  # in unfinished work: the digest of the result that it builds on
-DEMO_IMAGES = "demo-images"
+DEMO_IMAGES, VIDEO_CROPS = "demo-images", "video-crops"
 GIT_IGNORE = ".gitignore"
 
 # Given a folder for the result's files, and one for work that lets an interrupted run resume.
@@ -132,7 +132,7 @@ class Cache:
     def create(self, *folders: Path) -> None:
         """Make the cache, and these folders in it, such that git ignores them: they hold every picture."""
         self.path.mkdir(parents=True, exist_ok=True)
-        ours = {stage.folder for stage in STAGES.values()} | {DEMO_IMAGES}
+        ours = {stage.folder for stage in STAGES.values()} | {DEMO_IMAGES, VIDEO_CROPS}
         found = [path for path in self.path.iterdir() if path.name == GIT_IGNORE or not path.name.startswith(".")]
         is_shared = (self.path / ".git").exists() or any(path.name not in ours for path in found)
         # In a folder that has other files too, only the cache's own folders are hidden.

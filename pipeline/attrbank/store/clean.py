@@ -15,6 +15,7 @@ from attrbank.store.cache import (
     DEMO_IMAGES,
     NEEDS,
     UNFINISHED,
+    VIDEO_CROPS,
     heads_marker,
     is_held,
     lock_files,
@@ -67,7 +68,7 @@ def plan_removal(root: Path, entries: list[Entry], keys: Sequence[str], everythi
 
 
 def list_entries(root: Path, results: Iterable[Path]) -> list[Entry]:
-    """These folders of results, and the unfinished work, leftovers and demo images beside them."""
+    """These folders of results, and the unfinished work, leftovers and pictures beside them."""
 
     def folders(*patterns: str) -> list[Path]:
         return sorted(path for pattern in patterns for path in root.glob(pattern) if path.is_dir())
@@ -79,6 +80,7 @@ def list_entries(root: Path, results: Iterable[Path]) -> list[Entry]:
     entries += [
         Entry("leftover", path.stem[1:], path) for path in folders(*(f"{'*/' * n}.{KEY}.old" for n in range(3)))
     ]
+    entries += [Entry("video crops", path.name, path) for path in folders(f"{VIDEO_CROPS}/{KEY}")]
     drawn = [path for path in folders(f"{DEMO_IMAGES}/*") if re.fullmatch(r"\d+-\d+", path.name)]
     return entries + [Entry("demo images", path.name, path) for path in drawn]
 
@@ -151,7 +153,7 @@ def spare_needed(root: Path, entries: list[Entry], wanted: list[Entry]) -> Plan:
             kept[entry] = "it is reached through a link, or is the cache itself"
         elif entry.kind == UNREADABLE or entry.foreign:
             kept[entry] = f"{entry.path / (entry.foreign or MANIFEST)} may be yours, so delete its folder yourself"
-        elif entry.path in busy or (entry.kind == "demo images" and busy):
+        elif entry.path in busy or (entry.kind in ("demo images", "video crops") and busy):
             kept[entry] = "a running command uses it"
     going = [entry for entry in wanted if entry not in kept]
     while True:
@@ -184,7 +186,7 @@ def remove_entry(entry: Entry) -> None:
 
 def remove_free_locks(root: Path) -> None:
     """Those that no process holds. Only in attrbank's own folders, and never through a link."""
-    for parent in [root, root / DEMO_IMAGES, *(root / stage.folder for stage in STAGES.values())]:
+    for parent in [root, root / DEMO_IMAGES, root / VIDEO_CROPS, *(root / stage.folder for stage in STAGES.values())]:
         if not parent.is_symlink():
             for result, files in lock_files(parent).items():
                 if OUR_NAME.fullmatch(result.name):

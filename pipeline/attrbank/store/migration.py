@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from attrbank.settings.schema import OWN_FORMATS
 from attrbank.settings.values import within, without_removed
 from attrbank.store.kinds import STAGES, sections_of
 
@@ -17,6 +18,10 @@ BEFORE_THEY_EXISTED: dict[str, Any] = {
     "data.find_splits": True,
     "data.protocol": "auto",
     "data.empty": "auto",
+    "data.phrases": {},
+    "data.rename": {},
+    "data.boxes": None,
+    "data.first_frame": None,
     "model.members": [],
     "stage1.method": "finetune",
     "stage1.final_epochs": 2,
@@ -30,7 +35,6 @@ BEFORE_THEY_EXISTED: dict[str, Any] = {
     "refit.choose_on": "all",
     "refit.frame_discount": 0.0,
 }
-USERS_FORMATS = ("auto", "table", "list")
 
 
 def migrated(manifest: dict[str, Any]) -> dict[str, Any]:
@@ -47,7 +51,7 @@ def migrated(manifest: dict[str, Any]) -> dict[str, Any]:
     lifted["settings"] = BEFORE_THEY_EXISTED | stored  # 0.1 stored the settings of later stages whole
     if manifest.get("parent") and kind == "bank":
         lifted["ancestors"] = [manifest["parent"]]
-    if stored.get("data.format") in USERS_FORMATS:
+    if stored.get("data.format") in OWN_FORMATS:
         # Version 0.1 split users' data as it does published data, so the same images may lie in train and test.
         lifted["settings"] |= {"data.protocol": "published", "data.empty": "unknown"}
     elif kind in ("model", "bank") and not _has_faulty_backbone(stored):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from attrbank.core.messages import AttrbankError, log
-from attrbank.store.cache import DEMO_IMAGES, UNFINISHED
+from attrbank.store.cache import DEMO_IMAGES, UNFINISHED, VIDEO_CROPS
 from attrbank.store.kinds import KINDS, STAGES
 from attrbank.store.result import MANIFEST, Result
 
@@ -13,7 +13,7 @@ SEARCH_DEPTH = 3
 
 def result_folders(root: Path, kind: str | None = None) -> Iterator[Path]:
     """The folders with a manifest, among which all results of this kind are. A copied one may have any name."""
-    skipped = {DEMO_IMAGES}
+    skipped = {DEMO_IMAGES, VIDEO_CROPS}
     if kind in ("model", "bank"):  # there may be thousands of heads
         skipped |= {stage.folder for stage in STAGES.values() if KINDS[stage.kind].upstream == "bank"}
     return _walk(root, skipped, SEARCH_DEPTH)

@@ -21,7 +21,7 @@ from attrbank.heads.refit.task import objective_of
 from attrbank.heads.registry import HEADS
 from attrbank.report.tracking import track
 from attrbank.resolve.request import Request
-from attrbank.settings.schema import RefitSettings, Settings
+from attrbank.settings.schema import RefitSettings, Settings, with_point_settled
 from attrbank.settings.values import Flat, checked
 from attrbank.store.keys import head_draft
 from attrbank.store.records import Sweep, SweepRow, read_metrics
@@ -91,7 +91,7 @@ def _fit_and_store(request: Request, bank: BankReader, runs: list[Run], methods:
             group.sort(key=lambda run: objective_of(run.settings.refit))
             size = HEADS_AT_ONCE // max(len(with_each_decay(run.settings.refit)) for run in group)
             for part in blocks(len(group), size):
-                wanted = [run.settings.refit for run in group[part]]
+                wanted = [with_point_settled(run.settings) for run in group[part]]
                 if bank.first_round:
                     heads = _two_rounds(refitter(bank.first_round, attributes, choose_on), own, wanted)
                 else:

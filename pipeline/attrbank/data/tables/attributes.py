@@ -231,12 +231,13 @@ class LabelColumns:
             else:
                 self._add_attribute(column)
         sheet.refuse(self.problems, "\n".join(filter(None, dict.fromkeys(self.advice))))
-        if not self.names:
+        if not (self.names or self.settings.phrases):
             raise AttrbankError(
                 f"{sheet.file} has no column of labels. Columns are separated by , ; | or a tab. "
                 "To learn one that was given another role, such as class, list it in data.attribute_columns."
             )
-        return FoundLabels(self.names, np.concatenate(self.labels, axis=1), self.exclusive, self.reasons)
+        labels = np.hstack([np.empty((len(sheet), 0), np.int8), *self.labels])
+        return FoundLabels(self.names, labels, self.exclusive, self.reasons)
 
     @property
     def _empty(self) -> int:

@@ -32,6 +32,7 @@ TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".lst")
 START_BYTES = 2**16
 _TRAIN = re.compile(r"train(ing|[_-]?val)?", re.IGNORECASE)
 _NO_LABELS = re.compile(r"readme|licen[cs]e|.*submission|.*prediction|~\$", re.IGNORECASE)
+_ANSWERS = re.compile(r"answers|next", re.IGNORECASE)  # to `suggest`, saved among the crops that they are about
 _JSON_KEYS = re.compile(r'"(annotations|images|categories|data_list|metainfo)"\s*:')
 
 
@@ -87,6 +88,11 @@ def with_found_splits(dataset: Dataset, encoding: str) -> Dataset:
     if split is not None:
         log.info(f"Taking the splits from {', '.join(file.name for file in lists)}.")
         return replace(dataset, split=split, label_files=dataset.label_files + lists)
+    return with_folder_splits(dataset)
+
+
+def with_folder_splits(dataset: Dataset) -> Dataset:
+    """Add the splits that the names of the images' folders define, if they do."""
     return replace(dataset, split=_from_folders(dataset.images))
 
 
@@ -176,7 +182,8 @@ def label_file_in(folder: Path, settings: DataSettings) -> Path:
     if not candidates:
         raise AttrbankError(
             f"There is no label file in {folder} or up to {DEPTH} folders below it. Expected a table, a list, or a "
-            "JSON or XML export that names images. To see why a file was passed over, name it with --dataset."
+            "JSON or XML export that names images. To see why a file was passed over, name it with --dataset. "
+            "To start with no labels, say what to find: --describe backpack"
         )
     if len(candidates) > 1:
         choices = [shlex.join(["--dataset", str(file), "--data", str(folder)]) for file in candidates]
@@ -220,7 +227,7 @@ def _label_files(folder: Path, settings: DataSettings) -> Iterator[Path]:
 def _may_hold_labels(file: Path, settings: DataSettings) -> bool:
     """Judge a file by its start alone, since a folder may have a text file for each image."""
     suffix = file.suffix.lower()
-    if _NO_LABELS.match(file.name):
+    if _NO_LABELS.match(file.name) or (settings.phrases and _ANSWERS.match(file.name)):
         return False
     if suffix in BINARY_SUFFIXES:
         return True

@@ -28,6 +28,9 @@ TOO_FEW = (
     "Nothing was chosen on validation, which has too few labels. "
     "The decay, the blend and the thresholds are the usual ones."
 )
+TOO_FEW_TO_COUNT = (
+    "Nothing was chosen on validation, which has too few labels. The thresholds say yes about as often as train does."
+)
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,8 @@ def check_choices(
     settings: RefitSettings, losses: Mapping[str, Loss] | None, heads: Mapping[str, FitFunction] = HEADS
 ) -> None:
     """Check the operating point, loss and head, which needs no bank. Without `losses` the loss is not used."""
-    parse_point(settings.operating_point)
+    if settings.operating_point.strip().lower() != "auto":
+        parse_point(settings.operating_point)
     for name, value, known in (("loss", settings.loss, losses), ("head", settings.head, heads)):
         if known and value not in known:
             raise AttrbankError(f"refit.{name} cannot be {value!r}: expected one of {', '.join(known)}.")
@@ -160,6 +164,9 @@ def _best_on_validation(refits: list[Refit], settings: RefitSettings) -> Refit:
     head, choices = refits[0]
     if not head.scores.can_choose(settings.least_labels):
         choices = replace(choices, remarks=[TOO_FEW] if choices.of_head or tunes_on_validation(settings) else [])
+        if parse_point(settings.operating_point)[0] == "count":  # for which train's rates will do
+            (thresholds,), _ = candidate_thresholds(head.scores, head.meta.attributes, "count")
+            choices = replace(choices, thresholds=thresholds.astype(np.float32), remarks=[TOO_FEW_TO_COUNT])
     elif tunes_on_validation(settings):
         asked, options, metrics = settings.operating_point, [], []
         for head, choices in refits:

@@ -49,11 +49,15 @@ class _Head(nn.Module):
         sources = {
             "attribute": lambda: encoded.features[:, self.rows],
             "pooled": lambda: encoded.pooled,
+            "patches": lambda: encoded.patches,
             "window": lambda: self._windows(pixels, encoded.maps),
         }
-        logits = classifier.logits({kind: sources[kind]() for kind in classifier.reads}, torch)
+        features = {kind: sources[kind]() for kind in classifier.reads}
+        logits = classifier.logits(features, torch)
         if "baseline" not in tensors:
             heat_maps = [] if encoded.heat_maps is None else [encoded.heat_maps[:, self.rows]]
+            if (own := classifier.heat_maps(features, torch)) is not None:
+                heat_maps = [own.reshape_as(heat_maps[0])]
             return [logits, encoded.logits[:, self.rows], *heat_maps]
         baseline = Linear.of("pooled", tensors["baseline"]).logits({"pooled": encoded.pooled}, torch)
         if encoded.heat_maps is None:

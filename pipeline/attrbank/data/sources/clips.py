@@ -2,17 +2,19 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from attrbank.core.messages import AttrbankError
+from attrbank.data.sources.files import Crop, Frame
+from attrbank.data.tables.codings import as_number
 from attrbank.data.tables.columns import canonical_key
 from attrbank.data.tables.sheets import plain_name
-from attrbank.inference.sources.files import Crop, Frame
 
+TRACK_NAMES = ("track", "trackid", "trackerid", "tracklet", "trackletid", "trackno", "tracknum", "tracknumber")
 _KINDS = "video|vid|clip|sequence|seq|camera|cam"
 VIDEO_COLUMN = re.compile(f"({_KINDS})(id|name|no|num|number|idx|index|file|filename|path)?")
 _LABEL = re.compile(rf"(?<![a-z])(?:{_KINDS})[-_ ]?(?:\d+|[a-z]\b)", re.IGNORECASE)  # such as cam2
@@ -24,6 +26,18 @@ class _Sighting(NamedTuple):
     crop: Crop
     track: str
     value: str  # of the column that is pooled by
+
+
+def track_column(names: Iterable[str]) -> str | None:
+    """Return the first of these columns that holds tracks."""
+    return next((name for name in names if plain_name(name) in TRACK_NAMES), None)
+
+
+@lru_cache(maxsize=4096)
+def owner_of(cell: str) -> str:
+    """Return a cell's id, or "" for the -1 or blank that trackers write for nobody."""
+    key = canonical_key(cell)
+    return id_of(cell) if key and as_number(key) != -1 else ""
 
 
 def with_videos(frames: list[Frame], track: str | None, value: Callable[[str, Crop], str]) -> Iterator[Frame]:

@@ -10,16 +10,18 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from attrbank.core.messages import AttrbankError, log
+from attrbank.core.text import is_video_name
 from attrbank.data.images import is_image_name, is_unread_image_name
 from attrbank.data.paths import files_under
+from attrbank.data.sources.video import VideoFrame
 from attrbank.data.tables.boxes import find_box_columns
 from attrbank.data.tables.columns import ROLE_NAMES, find_roles, frame_column, frame_numbers, image_names
 from attrbank.data.tables.formats.lists import listed_path
 from attrbank.data.tables.sheets import TABLE_SUFFIXES, Sheet, plain_name, read_sheet
 from attrbank.data.text import stream_lines
-from attrbank.inference.columns import FRAME
-from attrbank.inference.sources.video import VideoFrame, is_video_name
 from attrbank.settings.schema import DataSettings
+
+FRAME = "frame"  # the column of a frame's number
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom
 

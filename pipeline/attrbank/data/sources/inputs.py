@@ -11,14 +11,14 @@ from pathlib import Path
 import numpy as np
 
 from attrbank.core.messages import AttrbankError, log
+from attrbank.core.text import is_video_name
 from attrbank.data.paths import PathIndex
+from attrbank.data.sources.clips import VIDEO_COLUMN
+from attrbank.data.sources.files import FRAME, Crop, Frame, Inputs, Unread, files_of
+from attrbank.data.sources.video import UnreadableVideo, count_frames, video_frames
 from attrbank.data.tables.boxes import BoxRows, read_box_rows
 from attrbank.data.tables.columns import FRAME_NAMES, canonical_key
 from attrbank.data.tables.sheets import plain_name
-from attrbank.inference.columns import FRAME
-from attrbank.inference.sources.clips import VIDEO_COLUMN
-from attrbank.inference.sources.files import Crop, Frame, Inputs, Unread, files_of
-from attrbank.inference.sources.video import UnreadableVideo, count_frames, is_video_name, video_frames
 from attrbank.settings.schema import DataSettings
 
 

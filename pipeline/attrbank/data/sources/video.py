@@ -22,10 +22,6 @@ _MATROSKA_ID = re.compile(rb"[\x10-\x1f]...|\x58\x54|[\xa0\xa3\xa7\xab\xaf\xbf\x
 _TS_START = re.compile(rb"(?=(?:G.{187}){3})|(....)(?=(?:G.{191}){3})", re.DOTALL)  # M2TS puts a time first
 _SEGMENT, _CLUSTER = b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"
 
-VIDEO_SUFFIXES = (
-    *(".mp4", ".m4v", ".mov", ".3gp", ".avi", ".mkv", ".webm", ".wmv", ".asf", ".flv", ".ogv", ".mxf", ".dav"),
-    *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg", ".y4m"),
-)
 # Named so that a playlist under a video's name cannot make FFmpeg open other files or addresses.
 _CONTAINERS = "mov,avi,matroska,asf,flv,ogg,mxf,dhav,mpeg,mpegts,mpegvideo,m4v,h264,hevc,mjpeg,jpeg_pipe,yuv4mpegpipe"
 _SLACK_SECONDS = 0.25  # by which a whole file may end before the length in its header
@@ -100,11 +96,6 @@ class VideoFrame:
         """Convert to upright RGB. This costs more than decoding did, so it is done on demand."""
         image = Image.fromarray(self.decoded.to_ndarray(format="rgb24"))
         return image.rotate(self.decoded.rotation, expand=True) if self.decoded.rotation else image
-
-
-def is_video_name(name: str) -> bool:
-    """Return whether a file name has a video's extension."""
-    return name.lower().endswith(VIDEO_SUFFIXES)
 
 
 def video_frames(path: Path) -> Generator[VideoFrame, None, None]:

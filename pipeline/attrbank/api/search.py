@@ -1,0 +1,100 @@
+"""`search`: predictions by their attributes, or a bank's images by free text."""
+
+from pathlib import Path
+from typing import Any, NotRequired, TypedDict, Unpack
+
+from attrbank.api.options import BankOptions, PathLike, takes_options
+from attrbank.api.outputs import Output, check_output_beside, receipt_of
+from attrbank.core.messages import AttrbankError, log
+from attrbank.inference.columns import csv_cells
+from attrbank.inference.search import Ranking, rank_file
+from attrbank.resolve.resolver import choose_upstream, parse_request
+
+MOST_PICTURES = 2000
+
+
+class SearchAnswer(TypedDict):
+    query: dict[str, bool]
+    searched: int
+    matches: list[dict[str, Any]]
+    path: str | None
+    cut_short: NotRequired[str]
+
+
+@takes_options
+def search_predictions(
+    predictions: PathLike | None = None,
+    where: str | None = None,
+    *,
+    text: str | None = None,
+    top: int = 20,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    images: PathLike | None = None,
+    allow_cut_short: bool = False,
+    **options: Unpack[BankOptions],
+) -> SearchAnswer:
+    """Rank the rows that `predict` wrote by the likelihood of `where`, such as "hat or cap, not backpack".
+
+    Or rank the images of the bank that the options name by how well they fit the phrase `text`.
+    Returns the `top` matches, each with its `image`, its `score` from 0 to 1 and the row's other columns.
+    `out` is a .csv file of them, or an .html gallery of their crops. The gallery looks for relative paths under the
+    folder `images`, or else under the current folder and beside the predictions.
+    A file that lost frames or ends in mid-row is refused. With `allow_cut_short`, `cut_short` holds the cause instead.
+    """
+    is_by_text = text is not None and predictions is None and where is None
+    if not (is_by_text or (predictions and where is not None and text is None and not any(options.values()))):
+        raise AttrbankError("Search a file of predictions with --where, or a --dataset's bank with --text.")
+    if top < 1:
+        raise AttrbankError(f"--top is {top}, expected 1 or more.")
+    output = Output.claim(out, "search", (".csv", ".html"), overwrite, predictions) if out else None
+    gallery = output if output and output.suffix == ".html" else None
+    if gallery and top > MOST_PICTURES:
+        raise AttrbankError(f"A gallery holds up to {MOST_PICTURES:,} pictures. Lower --top, or write a .csv file.")
+    if predictions:
+        ranking = _by_attributes(Path(predictions).expanduser(), str(where), top, allow_cut_short, images, gallery)
+    else:
+        ranking = _by_text(str(text), top, output, options)
+    if output and not gallery:
+        output.write_csv(list(ranking.matches[0]), (csv_cells(match.values()) for match in ranking.matches))
+    answer: SearchAnswer = {
+        "query": ranking.query.wanted,
+        "searched": ranking.searched,
+        "matches": ranking.matches,
+        "path": str(out) if out else None,
+    }
+    if ranking.cut_short:
+        log.warning(f"{predictions} is cut short, so people may be missing ({ranking.cut_short}).")
+        answer["cut_short"] = ranking.cut_short
+    return answer
+
+
+def _by_attributes(
+    file: Path, where: str, top: int, allow_cut_short: bool, images: PathLike | None, gallery: Output | None
+) -> Ranking:
+    ranking = rank_file(file, where, top, allow_cut_short)
+    if gallery:
+        from attrbank.report.gallery import matched_pictures, render_gallery  # slow to import
+
+        folders, receipt = [Path(images).expanduser()] if images else [Path(), file.parent], receipt_of(file)
+        pictures = matched_pictures(ranking.matches, folders, receipt.images if receipt else {})
+        gallery.write_text(render_gallery(ranking, file.name, pictures))
+    return ranking
+
+
+def _by_text(text: str, top: int, output: Output | None, options: BankOptions) -> Ranking:
+    from attrbank.report.gallery import THUMBNAIL, render_gallery
+    from attrbank.workflow.images import load_pictures
+    from attrbank.workflow.text_search import rank_by_text
+
+    request = parse_request(options)
+    choice = choose_upstream(request, "bank")
+    if output:
+        check_output_beside(output.path, request, [choice.result])
+    ranking, rows = rank_by_text(choice.result, text, top)
+    if output and output.suffix == ".html":
+        if (pictures := load_pictures(choice.data, choice.result)) is None:
+            raise AttrbankError("A gallery needs the bank's images. Name their folder with --data, or write a .csv.")
+        sources = {place: pictures.source(row, THUMBNAIL) for place, row in enumerate(rows)}
+        output.write_text(render_gallery(ranking, choice.settings.data.name, sources))
+    return ranking

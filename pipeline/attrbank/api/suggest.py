@@ -1,0 +1,136 @@
+"""`suggest`: what to label next, for a bank's phrases or for the attributes of a table."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TypedDict, Unpack
+
+import numpy as np
+
+from attrbank.api.labels import claim_list, command_on, pictures_for_page, read_new_labels, refuse_known_attributes
+from attrbank.api.options import (
+    BankOptions,
+    PathLike,
+    takes_options,
+)
+from attrbank.api.outputs import Output
+from attrbank.bank.reader import BankReader, distinct_names
+from attrbank.bank.tables import LONG_FORM
+from attrbank.core.labels import TRAIN
+from attrbank.core.messages import AttrbankError, log
+from attrbank.curation.questions import ask
+from attrbank.curation.suggest import suggest_images
+from attrbank.heads.embedding import Embedding
+from attrbank.heads.extend import NewLabels
+from attrbank.heads.head import Head
+from attrbank.heads.refit.fit import Methods
+from attrbank.heads.words import Words
+from attrbank.report.grid import ANSWERS, render_grids
+from attrbank.report.review import Review, render_review, suggestion_cards
+from attrbank.resolve.request import Request
+from attrbank.resolve.resolver import Choice, Resolved, choose_upstream, parse_request
+from attrbank.settings.values import Flat, assignment
+from attrbank.workflow.refit import refit_one
+
+
+class SuggestAnswer(TypedDict):
+    bank: str
+    images: list[str]
+    reasons: list[str]
+    held_out: list[bool]
+    path: str | None
+    resolved: Resolved
+
+
+@takes_options
+def suggest_labels(
+    table: PathLike | None = None,
+    *,
+    count: int = 50,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    **options: Unpack[BankOptions],
+) -> SuggestAnswer:
+    """Pick images to label next. Returns their names as `images`, and in `reasons` the attribute of each.
+
+    With no `table`, a bank with phrases gets `count` questions an attribute. A quarter are drawn at random from
+    held-out people, as `held_out` marks. `out` is an .html page of grids, or a .csv with a row for each question.
+    With a `table`, `count` training images are picked for its attributes: unsure, and unlike each other. `out` is then
+    a .csv with the table's labels and an empty row for each image, or an .html page to label them on.
+    """
+    if count < 1:
+        raise AttrbankError("--count must be 1 or more.")
+    request, reading = parse_request(options).apart_from_table() if table else (parse_request(options), {})
+    choice = choose_upstream(request, "bank")
+    output = claim_list(out, "suggest", overwrite, request, choice.result, table)
+    bank = BankReader(choice.result)
+    if table:
+        rows, reasons = _for_table(bank, choice, table, reading, count, output)
+    else:
+        rows, reasons = _for_phrases(request, bank, choice, count, output)
+    names = distinct_names(bank)
+    return {
+        "bank": choice.result.key,
+        "images": [names[row] for row in rows],
+        "reasons": reasons,
+        "held_out": (bank.split[rows] != TRAIN).tolist(),
+        "path": str(out) if out else None,
+        "resolved": choice.resolved,
+    }
+
+
+def _for_phrases(
+    request: Request, bank: BankReader, choice: Choice, count: int, output: Output | None
+) -> tuple[list[int], list[str]]:
+    if bank.phrases is None:
+        raise AttrbankError("This bank has no phrases. Give a table with a few labels, or `run` with --describe.")
+    attributes = choice.settings.refit.attributes or bank.meta.attributes
+    pictures = pictures_for_page(output.path if output else None, choice, count * len(attributes))
+    head = Head.read(refit_one(request, bank, choice.settings, Methods.including(None, None))[0])
+    if not isinstance(head.classifier, Words):
+        raise AttrbankError("Only the head that reads phrases can ask about them. Add --set refit.head=blend.")
+    if not (asked := ask(bank, head, count)):
+        raise AttrbankError("Every image has all its labels, so there is nothing to ask. `bank add` takes more images.")
+    rows = [row for each in asked for row in each.images.tolist()]
+    reasons = [each.attribute for each in asked for _ in each.images]
+    if output and pictures:
+        output.write_text(render_grids(bank, asked, pictures, command_on(choice.result, "relabel", ANSWERS)))
+    elif output:
+        names = distinct_names(bank)
+        output.write_csv(
+            ["image", *LONG_FORM], ([names[row], name, ""] for row, name in zip(rows, reasons, strict=True))
+        )
+    return rows, reasons
+
+
+def _for_table(
+    bank: BankReader, choice: Choice, table: PathLike, reading: Flat, count: int, output: Output | None
+) -> tuple[list[int], list[str]]:
+    given = read_new_labels(bank, choice, table, reading)
+    new, follow_up = _with_the_banks_labels(bank, given)
+    new.check(bank)
+    pictures = pictures_for_page(output.path if output else None, choice, count * len(new.attributes))
+    embedding, names = Embedding.of(bank, "`suggest`"), distinct_names(bank)
+    picks = suggest_images(bank, embedding, new, count)
+    if len(picks.images) < count:
+        log.warning(f"Only {len(picks.images):,} training images lack a label.")
+    if output and pictures:
+        file, cards = f"{Path(table).stem}-more.csv", suggestion_cards(bank, embedding, new.labels, picks)
+        exclusive = ["--set", assignment("data.exclusive", new.exclusive)] if new.exclusive else []
+        command = command_on(choice.result, follow_up, file, *exclusive)
+        review = Review("Images to label", file, command, new.attributes, cards, given.labels)
+        output.write_text(render_review(review, bank, pictures))
+    elif output:
+        labelled = np.setdiff1d(np.flatnonzero((given.labels >= 0).any(axis=1)), picks.images)
+        cells = np.array(["0", "1", ""])[given.labels]
+        rows = ([names[row], *cells[row].tolist()] for row in [*picks.images, *labelled])
+        output.write_csv(["image", *new.attributes], rows)
+    return picks.images.tolist(), [new.attributes[attribute] for attribute in picks.reasons]
+
+
+def _with_the_banks_labels(bank: BankReader, given: NewLabels) -> tuple[NewLabels, str]:
+    """Attributes of the bank start from its labels too. Also return the command that takes the finished table."""
+    if not set(given.attributes) <= set(bank.meta.attributes):
+        refuse_known_attributes(bank, given)
+        return given, "extend"
+    own = bank.labels[:, [bank.meta.attributes.index(name) for name in given.attributes]]
+    return replace(given, labels=np.where(given.labels < 0, own, given.labels)), "relabel"

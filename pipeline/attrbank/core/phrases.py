@@ -1,0 +1,55 @@
+"""Phrases that describe attributes: what may be said, and the texts that stand for one."""
+
+import re
+import string
+from collections.abc import Iterable, Mapping
+
+from attrbank.core.messages import AttrbankError
+
+TEMPLATES = ("{}", "a photo of {}", "a blurry surveillance photo of {}")
+MOST_CHARACTERS = 200
+_NEGATION = re.compile(r"\b(not?|non|none|nor|neither|never|without|cannot|lacks?|lacking|\w+n['’]t)\b", re.IGNORECASE)
+_PUNCTUATION = str.maketrans("_", " ", string.punctuation.replace("_", ""))
+
+# A phrase is scored against these, and so not against a user's other phrases. Changing them changes every score.
+OTHER_PHRASES = (
+    *("a man", "a woman", "a young person", "an old person", "a teenager", "a tall person"),
+    *(f"a person seen from {side}" for side in ("the front", "behind", "the side")),
+    *(f"a person wearing {worn}" for worn in ("a cap", "sunglasses", "a scarf", "a jacket", "a coat", "a shirt")),
+    *(f"a person wearing {worn}" for worn in ("a t-shirt", "a sweater", "a suit", "jeans", "trousers", "shorts")),
+    *(f"a person wearing {worn}" for worn in ("a dress", "trainers", "leather shoes", "dark clothes", "a white top")),
+    *(f"a person carrying {load}" for load in ("a bag", "a rucksack", "a box", "a phone")),
+    *(f"a person with {look}" for look in ("long hair", "short hair", "a patterned top")),
+    *("a person walking", "a person standing", "a person in casual clothes"),
+)
+
+
+def canonical(phrase: str) -> str:
+    """Return a phrase as the text encoder was trained to read it: in lower case, and with no punctuation."""
+    return " ".join(phrase.translate(_PUNCTUATION).lower().split())
+
+
+def check_phrase(phrase: str, where: str) -> None:
+    """Refuse a phrase that a text encoder would misread."""
+    if not canonical(phrase):
+        raise AttrbankError(f'{where} has no words. Write what is seen, as in "a person wearing a hard hat".')
+    if len(phrase) > MOST_CHARACTERS:
+        raise AttrbankError(f"{where} has {len(phrase):,} characters, and the limit is {MOST_CHARACTERS}.")
+    if negation := _NEGATION.search(phrase.replace("_", " ")):
+        raise AttrbankError(
+            f'{where} says "{negation[0]}", which text encoders ignore, so it would find the opposite. Describe what '
+            'is there, as in "hat=a person wearing a hat", and ask for the others with --where "not hat".'
+        )
+
+
+def parse_descriptions(descriptions: str | Iterable[str] | Mapping[str, str]) -> dict[str, str]:
+    """Return the phrase of each NAME=PHRASE. A name alone is its own phrase."""
+    if isinstance(descriptions, Mapping):
+        return dict(descriptions)
+    phrases: dict[str, str] = {}
+    for text in [descriptions] if isinstance(descriptions, str) else descriptions:
+        name, is_given, phrase = (part.strip() for part in text.partition("="))
+        phrase = phrase if is_given else name.replace("::", " ")
+        if phrases.setdefault(name, phrase) != phrase:
+            raise AttrbankError(f"--describe gives {name} two phrases. Keep one.")
+    return phrases
