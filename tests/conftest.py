@@ -51,6 +51,21 @@ def siglip(queried, tmp_path):
 
 
 @pytest.fixture(scope="session")
+def hub_folder(tmp_path_factory):
+    from tiny_hub import write_hub
+
+    return write_hub(tmp_path_factory.mktemp("hub"))
+
+
+@pytest.fixture
+def hub(hub_folder, monkeypatch):
+    """Gives `test_vit` pretrained weights and a text tower."""
+    from tiny_hub import use_hub
+
+    use_hub(monkeypatch, hub_folder)
+
+
+@pytest.fixture(scope="session")
 def exported(trained, tmp_path_factory):
     return Path(attrbank.export_model(tmp_path_factory.mktemp("export") / "model", **trained.options)["path"])
 

@@ -249,3 +249,18 @@ def run_quick(dataset, **options):
     settings = {name: value for name, value in SMALL_QUICK.items() if not name.startswith("data.")}
     settings |= options.pop("settings", {})
     return attrbank.run_all(dataset=dataset, config="quick", settings=settings, workers=1, **options)
+
+
+def write_street_video(video_path, tracks_path):
+    import av
+
+    with av.open(str(video_path), "w") as video, tracks_path.open("w") as tracks:
+        stream = video.add_stream("mpeg4", rate=10, width=320, height=128)
+        for frame in range(1, 21):
+            picture = Image.new("RGB", (320, 128), "grey")
+            for track in (1, 2, 3):
+                person, left = look_of(track), 90 * (track - 1) + 3 * frame
+                picture.paste(person, (left, 16))
+                print(frame, track, left, 16, *person.size, 0.9, -1, -1, -1, sep=",", file=tracks)
+            video.mux(stream.encode(av.VideoFrame.from_image(picture)))
+        video.mux(stream.encode())

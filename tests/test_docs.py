@@ -8,17 +8,28 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-import av
 import click
 import numpy as np
 import pytest
-from PIL import Image
 
 import attrbank
 from attrbank.data.tables.formats import registry
 from attrbank.settings import values
 from attrbank_cli.main import main
-from helpers import ROOT, SMALL_QUICK, TINY, cli, commands, draw_images, look_of, separable, write_recipe, write_rows
+from helpers import (
+    ROOT,
+    SMALL_NETWORK,
+    SMALL_QUICK,
+    TINY,
+    cli,
+    commands,
+    draw_images,
+    separable,
+    write_recipe,
+    write_rows,
+    write_street_video,
+)
+from tiny_hub import SMALL_WORDS
 
 PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 ONLY_PARSED = {
@@ -104,24 +115,14 @@ def small_presets(tmp_path_factory):
     folder = tmp_path_factory.mktemp("presets") / "configs"
     shutil.copytree(values.preset_folder("recipes").parent, folder)
     small_quick = values.without(SMALL_QUICK, "data")
-    for path, changes in {folder / "datasets/demo.toml": TINY, folder / "recipes/quick.toml": small_quick}.items():
+    small = {"datasets/demo": TINY, "recipes/quick": small_quick, "recipes/siglip": SMALL_WORDS | {"stage1.epochs": 1}}
+    write_recipe(folder / "recipes/dinov2.toml", SMALL_NETWORK)
+    for name, changes in small.items():
+        path = folder / f"{name}.toml"
         sections = tomllib.loads(path.read_text("utf-8"))
         flat = {f"{section}.{name}": value for section, table in sections.items() for name, value in table.items()}
         write_recipe(path, flat | changes)
     return folder
-
-
-def write_street_video(video_path, tracks_path):
-    with av.open(str(video_path), "w") as video, tracks_path.open("w") as tracks:
-        stream = video.add_stream("mpeg4", rate=10, width=320, height=128)
-        for frame in range(1, 21):
-            picture = Image.new("RGB", (320, 128), "grey")
-            for track in (1, 2, 3):
-                person, left = look_of(track), 90 * (track - 1) + 3 * frame
-                picture.paste(person, (left, 16))
-                print(frame, track, left, 16, *person.size, 0.9, -1, -1, -1, sep=",", file=tracks)
-            video.mux(stream.encode(av.VideoFrame.from_image(picture)))
-        video.mux(stream.encode())
 
 
 @pytest.fixture(scope="session")
@@ -132,6 +133,10 @@ def readers_files(trained, tmp_path_factory):
     rows = [[f"images/{number}.png", number % 2, int(number % 3 == 0), f"gate{number % 2}"] for number in range(40)]
     draw_images(folder, [*(row[0] for row in rows), "new-images/a.png"])
     write_rows(folder / "labels.csv", ["image", "hat", "backpack", "camera"], rows)
+    shutil.copytree(demo.root / "images", folder / "crops", ignore=shutil.ignore_patterns("00[1-9]*"))
+    write_rows(
+        folder / "answers.csv", ["image", "backpack"], [[f"{n:05d}.jpg", ("no", "yes")[n % 2]] for n in range(60)]
+    )
     odd = [[name, number % 2] for number, name in enumerate(demo.images)]
     write_rows(folder / "few-labels.csv", ["image", "odd"], odd[:20])
     write_rows(folder / "new-labels.csv", ["image", "odd"], odd)
@@ -143,7 +148,7 @@ def readers_files(trained, tmp_path_factory):
 
 
 @pytest.mark.parametrize("page", sorted({block.page for block in SMALL}))
-def test_the_examples_of_a_page_run(tiny, small_presets, readers_files, monkeypatch, page):
+def test_the_examples_of_a_page_run(tiny, small_presets, readers_files, hub, monkeypatch, page):
     monkeypatch.setattr(values, "preset_folder", lambda kind: small_presets / kind)
     monkeypatch.setattr(registry, "_FORMATS", list(registry._FORMATS))  # to which an example adds
     shutil.copytree(readers_files, ".", dirs_exist_ok=True)
@@ -200,6 +205,7 @@ def test_the_docs_name_only_real_settings_and_pages():
         ".key",
         ".path",
         ".reused",
+        ".html",
     )
     for path, text in PAGES.items():
         named = re.findall(r"(?<!attrbank\.)\b((?:data|model|stage1|stage2|refit|decorrelate|run)\.[a-z_]+)\b", text)

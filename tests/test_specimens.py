@@ -90,6 +90,17 @@ def test_the_features_are_the_models(figures):
     assert np.array_equal(features["pooled"][:][rows], np.load("cache/model/features.npy"))
 
 
+@only_in("3")
+def test_a_head_of_words_and_a_joined_model_give_their_figures(figures):
+    assert all(attrbank.verify_bank(bank=f"cache/{name}-bank")["ok"] for name in ("words", "joined"))
+    assert attrbank.run_refit(bank="cache/words-bank", cache="new")["words"]
+    assert_same(attrbank.run_refit(bank="cache/joined-bank", cache="new")["metrics"], figures["joined-bank"], 0.5)
+    attrbank.export_model("words-export", from_key="cache/words-head")
+    for folder in ("words-export", "cache/joined-export"):
+        found = attrbank.load_model(folder, "cpu").predict(SPECIMEN_PIXELS)
+        np.testing.assert_allclose(found.probabilities, figures[Path(folder).name], atol=1e-3)
+
+
 @only_in("1")
 def test_the_window_head_and_the_sweep_give_their_figures(figures):
     assert_same(attrbank.evaluate("cache/window-head", resamples=0)["metrics"], figures["window-head"])

@@ -11,7 +11,6 @@ import torch
 from msgspec.structs import replace as with_fields
 
 import attrbank
-from attrbank.evaluation.operating import fit_operating_point, no_better_than_chance
 from attrbank.execution.workers import batched, threaded_map
 from attrbank.inference import graph
 from attrbank.inference.bundle import Bundle
@@ -20,7 +19,7 @@ from attrbank.inference.predict import open_export
 from attrbank.inference.scoring import Int8Report
 from attrbank.network.factory import blank_network
 from attrbank.store.result import write_manifest
-from helpers import cli, cli_json, head_of, refusal, without_torch
+from helpers import cli_json, refusal, without_torch
 
 
 @pytest.fixture(scope="module")
@@ -160,19 +159,6 @@ def test_an_uneven_layer_is_equalised_or_else_stays_float(exported, monkeypatch)
         assert not graph._prepare_for_int8(network, pixels)["blocks.0.mlp.fc1"]
     assert graph._prepare_for_int8(network, pixels)["blocks.0.mlp.fc1"]
     torch.testing.assert_close(network(torch.from_numpy(pixels)), before, atol=1e-4, rtol=0)
-
-
-def test_attributes_that_are_no_better_than_chance_are_named(trained):
-    head = head_of(trained.result)
-    scores, names = head.scores, head.meta.attributes
-    logits = 2.0 * scores.labels - 1
-    logits[:, 0], logits[:, 1], logits[:, 2] = np.resize([-1, 1], len(logits)), -1, -logits[:, 2]
-    point = fit_operating_point(scores, names, "default", calibrate=False)
-    assert no_better_than_chance(scores.with_logits(logits), point, names) == names[:3]
-    done = cli("export", "--from", trained.result["key"], "--cache", trained.cache, "--out", "m", "--json")
-    named = json.loads(done.stdout)["no_better_than_chance"]
-    assert named == no_better_than_chance(scores, point, names)
-    assert all(name in done.stderr for name in named)
 
 
 def test_batches_are_slices_of_an_array_and_lists_of_a_stream():

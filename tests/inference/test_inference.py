@@ -187,7 +187,7 @@ def test_evaluate_on_another_data_set_matches_attributes_by_name(trained, export
         "--resamples",
         50,
     )
-    assert found["attributes"] == ["red_top", "backpack"] and len(found["unmatched"]) == 10
+    assert list(found["attributes"]) == ["red_top", "backpack"] and len(found["unmatched"]) == 10
     assert found["metrics"]["refit"]["all"]["mAP"] == pytest.approx((own["red_top"] + own["backpack"]) / 2, abs=0.5)
     assert found["difference"]["all"]["mA"] == {"value": 0, "interval": [0, 0]}
     assert "--dataset" in refusal("evaluate", exported)

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import attrbank
-from helpers import cli, cli_json, read_csv, refusal, without_torch
+from helpers import cli, cli_json, read_csv, refusal, without_torch, write_rows
 
 ROWS = [
     ["image", "hat", "carryingBackpack", "p(hat)", "p(carryingBackpack)", "track", "score"],
@@ -109,7 +109,8 @@ def test_names_may_hold_commas_and_start_with_not():
         ("htt", "Did you mean hat?"),
         ("not backpack", "Did you mean carryingBackpack?"),
         ("hat, not hat", "both hat and not hat"),
-        ("hat or carryingBackpack", "commas between"),
+        ("hat and carryingBackpack", "commas between"),
+        ("not hat or carryingBackpack", "could mean neither"),
         ("-hat", "commas between"),
         (" , ", "empty"),
     ],
@@ -149,3 +150,11 @@ def test_the_gallery_shows_each_crop_and_keeps_text_as_text():
     assert [picture.mean(axis=(0, 1)).argmax() for picture in gallery_pictures("found.html")] == [2, 0]
     page = Path("found.html").read_text("utf-8")
     assert "&lt;script&gt;" in page and "<script>" not in page and "<i>" not in page
+
+
+def test_or_is_the_chance_of_either():
+    rows = [["a", 0.9, 0.1, 0.5], ["b", 0.6, 0.8, 0.2], ["c", 0.1, 0.1, 0.0]]
+    file = write_rows("p.csv", ["image", "p(hat)", "p(cap)", "p(skirt or dress)"], rows)
+    found = attrbank.search_predictions(file, "Hat OR cap, not skirt or dress")["matches"]
+    expected = {name: (1 - (1 - hat) * (1 - cap)) * (1 - skirt) for name, hat, cap, skirt in rows}
+    assert {match["image"]: match["score"] for match in found} == pytest.approx(expected)

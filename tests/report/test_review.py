@@ -3,7 +3,8 @@ from pathlib import Path
 import pandas as pd
 
 import attrbank
-from helpers import SMALL_NETWORK, read_csv, reader_of, write_rows
+from helpers import SMALL_NETWORK, draw_images, read_csv, reader_of, write_rows
+from tiny_hub import SMALL_WORDS
 
 HOSTILE = "=</script><img src=x onerror=alert(1)>"
 
@@ -58,3 +59,23 @@ def test_a_page_of_suggestions_keeps_the_earlier_labels_for_extend(tiny, page):
     assert len(rows) == 12 and rows[10:] == [{"image": picked[0], "odd": "yes"}, {"image": picked[1], "odd": "no"}]
     assert page.locator("img").count() < 10  # however many questions it has
     assert attrbank.run_extend("saved.csv", bank=tiny.bank)["key"] and not noise
+
+
+def test_the_grid_takes_a_click_for_each_exception_and_saves_only_what_was_confirmed(hub, page):
+    draw_images(Path("crops"), [f"{number}.png" for number in range(60)])
+    describe = {HOSTILE: "a person <b>wearing</b> a hat", "bag": "a bag"}
+    attrbank.run_all(dataset="crops", describe=describe, settings=SMALL_WORDS)
+    asked = attrbank.suggest_labels(dataset="crops", count=8, out="next.html")
+    noise, tiles = opened(page, "next.html"), page.locator("#grid button")
+    assert page.inner_text("#question") == f"{HOSTILE}?" and page.is_disabled("#save")
+    guesses = [int(text == "yes") for text in tiles.all_inner_texts()]
+    tiles.nth(0).click()
+    tiles.nth(1).click(modifiers=["Shift"])
+    page.reload()
+    page.click("#next")
+    assert page.inner_text("#question") == "bag?"
+    bank = reader_of(attrbank.relabel_bank(saved(page), dataset="crops")["path"])
+    rows = [bank.names.tolist().index(name) for name in asked["images"][:8]]
+    assert bank.labels[rows, 0].tolist() == [1 - guesses[0], -1, *guesses[2:]]
+    assert (bank.labels >= 0).sum() == 7 and not noise
+    assert attrbank.run_refit(dataset="crops")["bank"] == bank.result.key

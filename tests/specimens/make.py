@@ -11,12 +11,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import pytest
 import timm
 import torch
 from safetensors.torch import save_file
 
 import attrbank
+from attrbank.heads import words
 from helpers import SPECIMEN_PIXELS, SPECIMENS, draw_images, reader_of, write_rows
+from tiny_hub import SMALL_WORDS, use_hub, write_hub
 
 SETTINGS = """\
 [data]
@@ -64,6 +67,39 @@ def vote_head(out):
     return attrbank.load_model("vote-export", "cpu").predict(SPECIMEN_PIXELS).probabilities.tolist()
 
 
+def with_queries(out):
+    """A described bank whose head has queries of its own, and an export that joins its model to a fine-tuned one."""
+    with pytest.MonkeyPatch.context() as patch:
+        use_hub(patch, write_hub(Path()))
+        patch.setattr(words, "QUERIES_FROM", 20)
+        data = {"data.demo_images": 120, "data.attributes": ["long_hair", "short_sleeves"]}
+        small = SMALL_WORDS | data | {"model.height": 32, "model.width": 16}
+        options = {"dataset": "demo", "cache": "queries"}
+        run = attrbank.run_all(describe="long_hair", settings=small, **options)
+    for name, result in {"words-model": run["stage1"], "words-bank": run["stage2"], "words-head": run}.items():
+        shutil.copytree(result["path"], out / name)
+    attrbank.export_model("words-export", from_key=run["key"], cache="queries")
+    frozen = {name: value for name, value in small.items() if name.startswith("data.")} | {
+        "model.weights": "backbone.safetensors"
+    }
+    members = [
+        attrbank.run_stage1(
+            config="siglip",
+            settings=small | {"model.pretrained": False, "stage1.init": run["stage1"]["path"]},
+            **options,
+        )["key"],
+        attrbank.run_stage1(config=out / "settings.toml", settings=frozen, **options)["key"],
+    ]
+    joined = attrbank.run_all(config="duo", settings=data | {"model.members": members}, **options)
+    shutil.copytree(joined["stage2"]["path"], out / "joined-bank")
+    attrbank.export_model("joined-export", from_key=joined["key"], cache="queries")
+    shutil.copytree("joined-export", out / "joined-export")
+    found = {
+        name: attrbank.load_model(name, "cpu").predict(SPECIMEN_PIXELS) for name in ("words-export", "joined-export")
+    }
+    return {name: each.probabilities.tolist() for name, each in found.items()} | {"joined-bank": joined["metrics"]}
+
+
 def make(out):
     out.mkdir()
     (out / "settings.toml").write_text(SETTINGS)
@@ -97,6 +133,7 @@ def make(out):
         "probabilities": predictions.probabilities.tolist(),
         "decisions": predictions.decisions.tolist(),
         "vote-head": vote_head(out),
+        **with_queries(out),
     }
     (out / "figures.json").write_text(json.dumps(figures, indent=1) + "\n")
 

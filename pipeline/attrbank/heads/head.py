@@ -298,7 +298,8 @@ def _held_out_features(bank: TrainingBank, kind: FeatureKind, part: slice) -> np
 def _relabel_remarks(bank: BankReader) -> list[str]:
     if bank.changes is None:
         return []
-    counts = np.bincount(bank.split[bank.changes[:, 0]], minlength=len(SPLITS))
+    corrected = bank.changes[bank.changes[:, 2] >= 0, 0]  # a first answer overrules nothing
+    counts = np.bincount(bank.split[corrected], minlength=len(SPLITS))
     if not (counts[VAL] or counts[TEST]):
         return []
     return [

@@ -1,0 +1,217 @@
+"""From words alone to a model with labels. The tiny encoder's phrases mean nothing, so labels must do the teaching."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import attrbank
+from attrbank.core.messages import AttrbankError
+from attrbank.evaluation.metrics import sigmoid
+from attrbank.extraction.frozen_pass import FrozenPass
+from helpers import (
+    cli,
+    cli_json,
+    draw_images,
+    head_of,
+    read_csv,
+    reader_of,
+    refusal,
+    sets,
+    without_torch,
+    write_rows,
+    write_street_video,
+)
+from tiny_hub import SMALL_WORDS, use_hub
+
+PHRASES = ["backpack", "red_top=a person in a red top"]
+
+
+def run(dataset="crops", describe=PHRASES, settings=None, **options):
+    return attrbank.run_all(dataset=dataset, describe=describe, settings=SMALL_WORDS | (settings or {}), **options)
+
+
+@pytest.fixture(scope="module")
+def first_run(trained, hub_folder, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("words")
+    shutil.copytree(trained.dataset.root / "images", folder / "crops")
+    with pytest.MonkeyPatch.context() as patch:
+        use_hub(patch, hub_folder)
+        return folder, run(folder / "crops", cache=folder / "cache")
+
+
+@pytest.fixture
+def first(first_run, hub):
+    """The answer of a run on the demo's pictures with no label, whose cache and crops are copied here."""
+    shutil.copytree(first_run[0], ".", dirs_exist_ok=True)
+    return first_run[1]
+
+
+@pytest.fixture(scope="module")
+def truth(trained):
+    return {
+        Path(name).name: dict(zip(trained.dataset.attributes, row, strict=True))
+        for name, row in zip(trained.dataset.images, trained.dataset.labels.tolist(), strict=True)
+    }
+
+
+def answer_all(truth):
+    rows = [[name, labels["backpack"], labels["red_top"]] for name, labels in truth.items()]
+    attrbank.relabel_bank(write_rows("all.csv", ["image", "backpack", "red_top"], rows), dataset="crops")
+    return attrbank.run_refit(dataset="crops")
+
+
+def assert_predicts_as(head, bank, engine):
+    attrbank.export_model("first", dataset="crops", onnx=engine == "onnx")
+    shutil.rmtree("cache")
+    fitted, model = head, attrbank.load_model(shutil.move("first", "moved"), engine=engine)
+    found = model.predict([Path("crops", name) for name in bank[fitted.scores.images]], heat_maps=True)
+    expected = sigmoid(fitted.scores.logits + np.array(fitted.meta.calibration)[:, 1])
+    assert np.abs(found.probabilities - expected).max() < 0.02
+    assert (found.decisions == (fitted.scores.logits > 0)).mean() > 0.99
+    return found
+
+
+def test_with_no_labels_nothing_is_scored_and_each_attribute_is_called_unchecked(first):
+    assert first["unchecked"] == ["backpack", "red_top"]
+    assert {value for summary in first["metrics"]["refit"].values() for value in summary.values()} == {None}
+    printed = cli("refit", "--dataset", "crops").stdout
+    assert "Unchecked" in printed and "mAP" not in printed
+    assert cli_json("export", "--dataset", "crops", "--out", "model")["unchecked"] == first["unchecked"]
+    card = Path("model/README.md").read_text("utf-8")
+    assert "Unchecked" in card and "mAP" not in card and "a person in a red top" in card
+    assert cli("predict", "model", "crops/00000.jpg").stdout.count("unchecked") == 2
+    assert "too few labels to tell" in cli("evaluate", "--dataset", "crops").stdout
+
+
+@pytest.mark.parametrize("engine", ["torch", "onnx"])
+def test_a_moved_export_with_no_labels_predicts_as_its_bank_did(first, engine):
+    found = assert_predicts_as(head_of(first), reader_of(first["stage2"]["path"]).names, engine)
+    assert 0 < found.decisions.mean() < 0.5
+
+
+@pytest.mark.parametrize("engine", ["torch", "onnx"])
+def test_queries_join_once_there_are_labels_enough_and_export_too(first, truth, engine):
+    answer = answer_all(truth)
+    assert all(each["query"] > 0 for each in answer["words"].values()) and not answer["unchecked"]
+    assert answer["metrics"]["refit"]["test"]["mAP"] > 55
+    head = head_of(answer)
+    assert {len(tensor) for tensor in head.tensors.values()} == {2}  # no row of a training image
+    said, true = (head.scores.logits > 0).sum(axis=0), head.scores.labels.sum(axis=0)
+    assert np.abs(said / true - 1).max() < 0.4
+    found = assert_predicts_as(head, reader_of(first["stage2"]["path"]).names, engine)
+    assert np.ptp(found.heat_maps, axis=(2, 3)).min() > 0
+
+
+def test_a_new_phrase_passes_no_image_and_moves_no_other_score(first, monkeypatch):
+    monkeypatch.setattr(FrozenPass, "features", None)
+    more = run(describe=["hat", PHRASES[1], "boots=a person wearing boots"])
+    assert np.allclose(head_of(more).scores.logits[:, 1], head_of(first).scores.logits[:, 1], atol=1e-3)
+    assert attrbank.run_refit(dataset="crops", describe=PHRASES, settings=SMALL_WORDS)["bank"] == first["bank"]
+
+
+def test_a_round_needs_no_torch_and_measures_on_a_random_sample(first, truth):
+    held_out = []
+    for _ in range(2):
+        assert without_torch("suggest", "--dataset", "crops", "--count", 80, "--out", "next.csv").returncode == 0
+        rows = [[row["image"], row["attribute"], truth[row["image"]][row["attribute"]]] for row in read_csv("next.csv")]
+        asked = attrbank.suggest_labels(dataset="crops", count=80)
+        held_out += [(*row[:2],) for row, is_held_out in zip(rows, asked["held_out"], strict=True) if is_held_out]
+        write_rows("crops/answers.csv", ["image", "attribute", "label"], rows)  # where it must not pass for the labels
+        changed = attrbank.relabel_bank("crops/answers.csv", dataset="crops")["changed"]
+        assert changed == {"train": 120, "val": 0, "test": 40}
+    for command in (["refit"], ["export", "--out", "model"]):
+        assert without_torch(*command, "--dataset", "crops").returncode == 0
+    by_attribute = [{image for image, name in held_out if name == attribute} for attribute in ("backpack", "red_top")]
+    assert by_attribute[0] == by_attribute[1] and len(by_attribute[0]) == 40  # so no head had a say in them
+    found = attrbank.evaluate(dataset="crops", resamples=0)
+    assert found["attributes"]["backpack"]["positives"] == sum(truth[image]["backpack"] for image in by_attribute[0])
+    assert not any("flatter" in remark for remark in found["remarks"])
+
+
+def test_test_labels_change_nothing_in_the_head(first, truth):
+    before = head_of(answer_all(truth))
+    bank = reader_of(first["stage2"]["path"])
+    rows = [[name, 1 - truth[name]["backpack"]] for name in bank.names[bank.split == 2]]
+    attrbank.relabel_bank(write_rows("flipped.csv", ["image", "backpack"], rows), dataset="crops")
+    after = head_of(attrbank.run_refit(dataset="crops"))
+    assert all(np.array_equal(tensor, after.tensors[name]) for name, tensor in before.tensors.items())
+
+
+def test_answers_carry_over_to_more_phrases_and_more_images(first, truth):
+    run(force=True)  # so that the bank knows the crops at this place
+    answer_all(truth)
+    draw_images(Path("more"), ["a.png", "b.png"])
+    assert attrbank.verify_bank(bank=attrbank.add_to_bank("more", dataset="crops")["path"])["ok"]
+    assert attrbank.suggest_labels(dataset="crops", count=2)["reasons"] == ["backpack"] * 2 + ["red_top"] * 2
+    with pytest.raises(AttrbankError, match="bank labels"):
+        run(describe=[*PHRASES, "hat"])
+    attrbank.bank_labels("kept.csv", dataset="crops")
+    assert run("kept.csv", [*PHRASES, "hat"])["unchecked"] == ["hat"]
+
+
+def test_free_text_ranks_a_bank_as_its_phrase_does(first):
+    found = cli_json(
+        "search", "--dataset", "crops", "--text", "a person in a red top", "--top", 600, "--out", "found.html"
+    )
+    bank, scores = reader_of(first["stage2"]["path"]), head_of(first).scores
+    by_name = {match["image"]: match["score"] for match in found["matches"]}
+    ranked = np.array([by_name[name] for name in bank.names[scores.images]])[np.argsort(scores.logits[:, 1])]
+    assert np.diff(ranked).min() > -1e-3 and np.ptp(ranked) > 0.3
+    assert Path("found.html").read_text("utf-8").count("data:image/jpeg") == 600
+    assert "--where" in refusal("search", "--dataset", "crops")
+
+
+def test_an_exclusive_group_needs_every_phrase_and_gives_one_answer(hub):
+    draw_images(Path("own"), [f"{number}.png" for number in range(40)])
+    write_rows(
+        "own/labels.csv", ["image", "top"], [[f"{n}.png", ("red", "blue", "green", "")[n % 4]] for n in range(40)]
+    )
+    phrases = ["top::red=a red top", "top::blue=a blue top"]
+    with pytest.raises(AttrbankError, match="Describe top::green"):
+        run("own", phrases)
+    run("own", [*phrases, "top::green"])
+    attrbank.export_model("model", dataset="own")
+    assert attrbank.load_model("model").predict(Path("own").glob("*.png")).decisions.sum(axis=1).tolist() == [1] * 40
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--describe", "bare=a person without a hat"], 'says "without"'),
+        (["--describe", "no_hat"], '--where "not hat"'),
+        (["--describe", "a=someone who isn't seated"], "ignore"),
+        (["--describe", "a=?!"], "has no words"),
+        (["--describe", "=a hat"], "has no name"),
+        (["--describe", "a=hat", "--describe", "a=cap"], "two phrases"),
+        (["--describe", "a=" + "hat " * 60], "limit is 200"),
+        (["--describe", "hat", "--config", "quick"], "--config siglip"),
+        (["--describe", "hat", "--set", "model.pretrained=false"], "pretrained weights"),
+        (["--describe", "hat", "--boxes", "crops/0.png"], "goes with a video"),
+        ([], "--describe backpack"),
+    ],
+)
+def test_what_words_cannot_do_is_refused_before_any_pass(words, message):
+    draw_images(Path("crops"), [f"{number}.png" for number in range(6)])
+    assert message in refusal("run", "--dataset", "crops", *words)
+    assert not Path("cache/features").exists()
+
+
+def test_a_video_gives_a_few_crops_of_each_track_and_counts_go_by_track(hub):
+    write_street_video(Path("street.mp4"), Path("tracks.txt"))
+    assert "--boxes" in refusal("run", "--dataset", "street.mp4", "--describe", "hat")
+    first = cli_json("run", "--dataset", "street.mp4", "--boxes", "tracks.txt", "--describe", "hat", *sets(SMALL_WORDS))
+    bank = reader_of(first["stage2"]["path"])
+    assert np.bincount(bank.identities).tolist() == [4, 4, 4]
+    assert all(len(set(bank.split[bank.identities == track])) == 1 for track in range(3))
+    assert len(list(Path("cache/video-crops").rglob("*.png"))) == 12
+    shutil.rmtree("cache/video-crops")
+    assert cli_json("suggest", "--dataset", "street.mp4", "--out", "next.html")["bank"] == bank.result.key
+    attrbank.export_model("model", dataset="street.mp4")
+    by_crop, by_track = (
+        attrbank.predict_files("model", "street.mp4", boxes="tracks.txt", by=by) for by in (None, "track")
+    )
+    counts, expected = by_crop["counts"], sum(record["probabilities"]["hat"] for record in by_track["predictions"])
+    assert counts == by_track["counts"] and (counts["unit"], counts["total"]) == ("tracks", 3)
+    assert counts["expected"]["hat"] == pytest.approx(expected, abs=0.01)
