@@ -69,7 +69,7 @@ SMALL = [block for block in BLOCKS if block.name not in (*ONLY_PARSED, *ON_THE_W
 
 def command_lines(code):
     """The arguments of each attrbank command that a shell block runs. make is asked what it would run."""
-    for line in code.splitlines():
+    for line in code.replace(" && ", "\n").splitlines():
         program, *words = shlex.split(line, comments=True)
         if program == "make":
             dry = subprocess.run(["make", "-n", *words], cwd=ROOT, capture_output=True, text=True, check=True).stdout
@@ -94,7 +94,9 @@ def run_blocks(blocks):
             exec(block.code, {})
         elif block.language == "sh":
             lines = list(command_lines(block.code))
-            assert len(lines) == len(block.code.splitlines()), "a block with other programs belongs in ONLY_PARSED"
+            assert len(lines) == len(block.code.replace(" && ", "\n").splitlines()), (
+                "a block with other programs belongs in ONLY_PARSED"
+            )
             for words in lines:
                 printed = cli(*(key if word == "KEY" else word for word in words)).stdout
                 assert printed and ("--out" not in words or Path(words[words.index("--out") + 1]).exists())

@@ -171,9 +171,12 @@ def test_an_exclusive_group_needs_every_phrase_and_gives_one_answer(hub):
     phrases = ["top::red=a red top", "top::blue=a blue top"]
     with pytest.raises(AttrbankError, match="Describe top::green"):
         run("own", phrases)
-    run("own", [*phrases, "top::green"])
+    run("own", [*phrases, "top::green", "top::white"])
     attrbank.export_model("model", dataset="own")
     assert attrbank.load_model("model").predict(Path("own").glob("*.png")).decisions.sum(axis=1).tolist() == [1] * 40
+    attrbank.relabel_bank(write_rows("answers.csv", ["image", "top::red"], [["3.png", "no"]]), dataset="own")
+    attrbank.bank_labels("kept.csv", dataset="own")
+    assert [row["top::red"] for row in read_csv("kept.csv") if row["image"] == "own/3.png"] == ["0"]
 
 
 @pytest.mark.parametrize(
@@ -215,3 +218,32 @@ def test_a_video_gives_a_few_crops_of_each_track_and_counts_go_by_track(hub):
     counts, expected = by_crop["counts"], sum(record["probabilities"]["hat"] for record in by_track["predictions"])
     assert counts == by_track["counts"] and (counts["unit"], counts["total"]) == ("tracks", 3)
     assert counts["expected"]["hat"] == pytest.approx(expected, abs=0.01)
+
+
+def test_a_picture_that_cannot_tell_is_not_asked_about_again(first):
+    asked = attrbank.suggest_labels(dataset="crops", count=8)
+    rows = [[image, name, "unknown"] for image, name in zip(asked["images"], asked["reasons"], strict=True)]
+    attrbank.relabel_bank(write_rows("answers.csv", ["image", "attribute", "label"], rows), dataset="crops")
+    again = attrbank.suggest_labels(dataset="crops", count=8)
+    assert set(zip(again["images"], again["reasons"], strict=True)).isdisjoint((*row[:2],) for row in rows)
+    assert "`suggest` asks for some" in refusal("audit", "--dataset", "crops")
+
+
+def test_the_loop_goes_on_when_the_folder_grows_and_holds_its_outputs(first, truth):
+    head = answer_all(truth)
+    attrbank.search_predictions(dataset="crops", text="a hat", out="crops/found.csv")
+    assert attrbank.evaluate(head["key"], dataset="crops", resamples=0)["metrics"] == head["metrics"]
+    attrbank.write_report(dataset="crops")
+    assert Path("report.html").read_text("utf-8").count('alt="Where red_top looked"') == 3
+    counting = attrbank.run_refit(dataset="crops", settings={"refit.operating_point": "count"})
+    assert counting["metrics"] == head["metrics"]
+    draw_images(Path("crops"), [f"new{number}.png" for number in range(30)])
+    added = attrbank.add_to_bank("crops", dataset="crops")
+    assert added["added"] == 30 and 0 < added["splits"]["test"] < 15
+    assert attrbank.suggest_labels(dataset="crops")["bank"] == added["key"]
+
+
+def test_a_folder_for_each_track_stays_in_one_split(hub):
+    draw_images(Path("tracks"), [f"{track}/{frame}.png" for track in range(15) for frame in range(4)])
+    bank = reader_of(run("tracks")["stage2"]["path"])
+    assert len({(name.partition("/")[0], split) for name, split in zip(bank.names, bank.split, strict=True)}) == 15

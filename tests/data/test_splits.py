@@ -6,8 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image, ImageEnhance, ImageOps
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 import attrbank
+from attrbank.data import copies
 from helpers import dataset_of, head_of, look_of, people_table, read_csv, reader_of, run_quick, separable, write_rows
 
 PEOPLE, VIEWS = 100, 6
@@ -168,3 +171,10 @@ def test_only_labelled_rows_are_held_out_and_counted_and_nothing_is_chosen_on_fe
     assert f"scored on {val} val, {test} test labelled images" in Path("model/README.md").read_text("utf-8")
     with pytest.raises(attrbank.AttrbankError, match="too few validation labels"):
         attrbank.run_decorrelate(dataset="labels.csv")
+
+
+@pytest.mark.parametrize("links", [0, 300, 900, 3000])
+def test_linked_groups_are_scipys_connected_components(links):
+    pairs = np.random.default_rng(links).integers(1000, size=(2, links))
+    graph = coo_array((np.ones(links), tuple(pairs)), shape=(1000, 1000))
+    assert np.array_equal(copies._components(pairs, 1000), connected_components(graph, directed=False)[1])

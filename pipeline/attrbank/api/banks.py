@@ -29,7 +29,14 @@ from attrbank.data.tables.boxes import MEANINGS
 from attrbank.data.tables.codings import cell_label
 from attrbank.data.tables.columns import GROUP_MARK
 from attrbank.extraction.imported import open_features
-from attrbank.resolve.resolver import Resolved, by_digest, choose_upstream, obtain, parse_request
+from attrbank.resolve.resolver import (
+    Resolved,
+    by_digest,
+    choose_bank_to_correct,
+    choose_upstream,
+    obtain,
+    parse_request,
+)
 from attrbank.settings.values import to_settings, within, without
 from attrbank.store.files import json_digest
 from attrbank.store.keys import child_draft, settings_of
@@ -174,7 +181,7 @@ def add_to_bank(source: PathLike, **options: Unpack[FitOptions]) -> AddAnswer:
     number `skipped` because the bank has them.
     """
     request, reading = parse_request(options).apart_from_table()
-    choice = choose_upstream(request, "bank", corrects=True)
+    choice = choose_bank_to_correct(request)
     parent, bank, path = choice.result, BankReader(choice.result), Path(source).expanduser()
     if bank.meta.feature != "attribute":
         raise AttrbankError("Images can join only a bank that attrbank extracted, and this one was imported.")
@@ -297,7 +304,10 @@ def _labels(bank: BankReader) -> Columns:
 
 
 def _is_categorical(bank: BankReader, group: str) -> bool:
-    """Whether its members are words that a reader would take for categories."""
+    """Whether its members are words that a reader would take for categories, and a category says all that is known."""
+    labels = bank.labels[:, [bank.index(name) for name in bank.meta.groups[group]]]
+    if (labels.max(axis=1) == 0).any():
+        return False
     words = [name.removeprefix(f"{group}{GROUP_MARK}") for name in bank.meta.groups[group]]
     is_word = [word[:1].isalpha() and cell_label(word, "0/1") not in (0, 1) for word in words]
     return all(is_word) and set(words).isdisjoint(bank.meta.groups[group])

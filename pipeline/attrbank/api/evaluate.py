@@ -120,12 +120,20 @@ def _dataset_to_run_on(
         return None
     if choice:
         return choice.data.dataset_for(choice.result.manifest)
+    if not (has_export or needs_train) and all(_is_described_from(request, head) for head in results):
+        return None
     settings = request.settings()
     dataset = load_dataset(settings.data, request.root(settings))
     is_own = all(
         result.manifest.inputs.data == dataset.fingerprint and not result.manifest.parent for result in results
     )
     return None if is_own and not needs_train else dataset
+
+
+def _is_described_from(request: Request, head: Result) -> bool:
+    """Whether a head has phrases and is of the named data set, whose answers only its bank then holds."""
+    bank = bank_behind(request, head.manifest) if head.manifest.settings.get("data.phrases") else None
+    return bool(bank and DataMatcher(request).match(bank))
 
 
 def _have_the_same_images(heads: list[Result]) -> bool:

@@ -205,11 +205,14 @@ def relabel_bank(table: PathLike, **options: Unpack[FitOptions]) -> RelabelAnswe
         _check_none_emptied(bank, given, file)
     per_image = (labels != bank.labels).sum(axis=1)
 
-    def build(output: Path, _scratch: Path) -> dict[str, FileEntry]:
-        return write_relabelled(output, bank, labels, KnownImages.read(choice.result))
+    newly_untold = (given == UNKNOWN) & ~bank.is_untold() & (bank.phrases is not None)
+    untold = np.argwhere(newly_untold | bank.is_untold())
 
-    draft = child_draft("relabel", choice.result, hashlib.sha256(labels.tobytes()).hexdigest())
-    child = obtain(request, draft, build) if per_image.any() else (choice.result, True)
+    def build(output: Path, _scratch: Path) -> dict[str, FileEntry]:
+        return write_relabelled(output, bank, labels, untold, KnownImages.read(choice.result))
+
+    draft = child_draft("relabel", choice.result, hashlib.sha256(labels.tobytes() + untold.tobytes()).hexdigest())
+    child = obtain(request, draft, build) if per_image.any() or newly_untold.any() else (choice.result, True)
     changed = {name: int(per_image[bank.split == code].sum()) for code, name in enumerate(SPLITS)}
     return {**child_answer(*child, choice.result, choice.resolved), "changed": changed}
 

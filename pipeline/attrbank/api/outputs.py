@@ -12,7 +12,7 @@ import msgspec
 from attrbank.api.options import PathLike
 from attrbank.core.messages import AttrbankError
 from attrbank.resolve.request import Request
-from attrbank.store.files import file_digest, replacing, write_csv, write_json
+from attrbank.store.files import file_digest, receipt_path, replacing, write_csv, write_json
 from attrbank.store.result import MANIFEST, PATH_SETTINGS, Result
 
 
@@ -65,18 +65,14 @@ class Output:
     def record(self, images: dict[str, str] | None = None) -> None:
         """Note that the file, as it is now, is this command's."""
         readable = {name: digest for name, digest in (images or {}).items() if name.isprintable()}
-        write_json(_receipt_path(self.path), Receipt(self.command, file_digest(self.path), readable))
+        write_json(receipt_path(self.path), Receipt(self.command, file_digest(self.path), readable))
 
 
 def receipt_of(path: Path) -> Receipt | None:
     """None unless attrbank wrote this file."""
     with suppress(OSError, msgspec.DecodeError):
-        return msgspec.json.decode(_receipt_path(path).read_bytes(), type=Receipt)
+        return msgspec.json.decode(receipt_path(path).read_bytes(), type=Receipt)
     return None
-
-
-def _receipt_path(path: Path) -> Path:
-    return path.with_name(f".{path.name}.attrbank")
 
 
 def check_output(out: PathLike, inputs: Iterable[PathLike | None]) -> None:

@@ -8,7 +8,6 @@ import numpy as np
 
 from attrbank.api.options import BankOptions, PathLike, takes_options
 from attrbank.api.outputs import Output, check_output, check_output_beside
-from attrbank.core.labels import TEST
 from attrbank.core.messages import AttrbankError
 from attrbank.data.load import load_dataset
 from attrbank.evaluation.comparison import Contender
@@ -113,13 +112,11 @@ def _report_export(request: Request, export: Result, by: list[str], out: PathLik
 
 
 def _as_head(bundle: Bundle, scored: Contender) -> Head:
-    """Return a head with the export's scores as its test split, and with the export's decisions at thresholds of 0."""
+    """Return a head with the export's scores, and with its decisions at thresholds of 0."""
     scores, point = scored.scores, scored.point
     margins = scores.logits - np.array(point.thresholds)
     ranks = np.array(point.slope) * scores.logits + np.array(point.intercept) if point.most_probable else margins
-    scores = replace(
-        scores, logits=np.where(scores.exclusive < 0, margins, ranks), split=np.full_like(scores.split, TEST)
-    )
+    scores = replace(scores, logits=np.where(scores.exclusive < 0, margins, ranks))
     remarks = [remark for part in bundle.meta.parts for remark in part.remarks]
     remarks += [f"Not scored, having no match by name: {', '.join(scored.unmatched)}."] * bool(scored.unmatched)
     meta = HeadMeta(name="export", feature="external", backbone=None, attributes=scored.attributes, remarks=remarks)

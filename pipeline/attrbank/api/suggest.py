@@ -1,5 +1,6 @@
 """`suggest`: what to label next, for a bank's phrases or for the attributes of a table."""
 
+import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import TypedDict, Unpack
@@ -29,6 +30,7 @@ from attrbank.report.review import Review, render_review, suggestion_cards
 from attrbank.resolve.request import Request
 from attrbank.resolve.resolver import Choice, Resolved, choose_upstream, parse_request
 from attrbank.settings.values import Flat, assignment
+from attrbank.store.result import Result
 from attrbank.workflow.refit import refit_one
 
 
@@ -93,13 +95,20 @@ def _for_phrases(
     rows = [row for each in asked for row in each.images.tolist()]
     reasons = [each.attribute for each in asked for _ in each.images]
     if output and pictures:
-        output.write_text(render_grids(bank, asked, pictures, command_on(choice.result, "relabel", ANSWERS)))
+        output.write_text(render_grids(bank, asked, pictures, _relabel_command(request, choice.result)))
     elif output:
         names = distinct_names(bank)
         output.write_csv(
             ["image", *LONG_FORM], ([names[row], name, ""] for row, name in zip(rows, reasons, strict=True))
         )
     return rows, reasons
+
+
+def _relabel_command(request: Request, bank: Result) -> str:
+    """By its data set where that gives away no path, so that answers saved in two goes build on each other."""
+    if not request.dataset or Path(request.dataset).is_absolute() or request.from_key or request.described:
+        return command_on(bank, "relabel", ANSWERS)
+    return shlex.join(["attrbank", "relabel", ANSWERS, "--dataset", request.dataset])
 
 
 def _for_table(

@@ -14,9 +14,10 @@ from attrbank.core.messages import AttrbankError, listing, log
 from attrbank.data.copies import copy_groups, first_places, linked, numbered, with_hashes
 from attrbank.data.dataset import Dataset, digest_images
 from attrbank.data.paths import PathIndex, images_under, relative
-from attrbank.data.splits import inseparable, without_copies
+from attrbank.data.splits import Content, inseparable, split_by_content, without_copies
 from attrbank.data.tables.discovery import has_label_file, label_file_in
-from attrbank.settings.values import Flat, to_settings
+from attrbank.data.unlabelled import with_folders_as_people
+from attrbank.settings.values import Flat, to_settings, within
 from attrbank.store.known_images import KnownImages
 
 
@@ -71,7 +72,7 @@ def read_new_images(bank: BankReader, source: Path, stated: Flat) -> Dataset:
     if source.is_file():
         return read_known_attributes(bank, source, source.parent, stated, needs_images=True)
     names = [relative(path, source) for path in images_under(source)]
-    settings = to_settings(stated).data
+    settings = to_settings(within(bank.result.manifest.settings, "data.phrases") | stated).data
     if has_label_file(source, settings):
         listed = read_known_attributes(bank, label_file_in(source, settings), source, stated, needs_images=True)
         if unlisted := sorted(set(names) - set(listed.images)):
@@ -80,12 +81,13 @@ def read_new_images(bank: BankReader, source: Path, stated: Flat) -> Dataset:
     if not names:
         raise AttrbankError(f"There are no images in {source}.")
     attributes = bank.meta.attributes
-    return Dataset(source, names, np.full((len(names), len(attributes)), NOT_GIVEN, np.int8), attributes)
+    found = Dataset(source, names, np.full((len(names), len(attributes)), NOT_GIVEN, np.int8), attributes)
+    return found if bank.phrases is None else with_folders_as_people(found)
 
 
 def plan_addition(bank: BankReader, known: KnownImages, offered: Dataset) -> Addition:
     """Drop the images that the bank has, and give each of the others its split and identity."""
-    stated = np.full(len(offered), TRAIN, np.int8) if offered.split is None else offered.split
+    stated = _usual_splits(bank, offered) if offered.split is None else offered.split
     theirs = digest_images(replace(offered if known.hashes is None else with_hashes(offered)[0], split=stated))
     same_image, same_person = first_places(known.digests, theirs.digests), np.full(len(offered), -1)
     if known.people is not None and theirs.people is not None:
@@ -100,6 +102,15 @@ def plan_addition(bank: BankReader, known: KnownImages, offered: Dataset) -> Add
     identities = _identities(bank, offered, np.where(same_image < 0, same_person, same_image))
     new = _named_apart(replace(offered, labels=labels, split=split, identities=identities).take_images(rows), bank)
     return Addition(new, known.joined(replace(theirs, split=split), rows), len(offered) - len(rows))
+
+
+def _usual_splits(bank: BankReader, offered: Dataset) -> np.ndarray:
+    """Train. But a bank with phrases holds some out, or its scores would say nothing of a new camera."""
+    if bank.phrases is None:
+        return np.full(len(offered), TRAIN, np.int8)
+    data = to_settings(bank.result.manifest.settings).data
+    content = Content(offered.file_digests, numbered(offered.row_digests().tolist()))
+    return split_by_content(offered, content, 0, data.test_share, data.seed, is_described=True)
 
 
 def _splits(offered: Dataset, known: KnownImages, theirs: KnownImages) -> np.ndarray:

@@ -56,6 +56,7 @@ class BankReader:
     identities = _IfPresent("images/identity")
     classes = _IfPresent("images/class")
     changes = _IfPresent("changes")
+    untold = _IfPresent("untold")
     metadata = _IfPresent("images/metadata")
     stage1_logits = _Whole("stage1/logits")
     stage1_weight = _IfPresent("stage1/weight")
@@ -160,6 +161,13 @@ class BankReader:
         if self.changes is not None:
             first[self.changes[:, 0], self.changes[:, 1]] = self.changes[:, 2]
         return first
+
+    def is_untold(self) -> np.ndarray:
+        """Whether each label of a bank with phrases was asked for, and the picture could not tell."""
+        marks = np.zeros(self.labels.shape, bool)
+        if self.untold is not None:
+            marks[*self.untold.T] = True
+        return marks
 
     @property
     def has_validation(self) -> bool:

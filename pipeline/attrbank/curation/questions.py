@@ -34,9 +34,10 @@ def ask(bank: BankReader, head: Head, count: int) -> list[Questions]:
     # One order for all rounds and attributes: the answered images are then a random sample, whatever the head says.
     shuffled = np.random.default_rng(0).permutation(len(bank.split))
     held_out = np.concatenate([shuffled[bank.split[shuffled] == split] for split in (TEST, VAL)])
+    is_unasked = (bank.labels < 0) & ~bank.is_untold()
     train, drawn, unsure = np.flatnonzero(bank.split == TRAIN), [], []
     for column, attribute in enumerate(head.meta.attributes):
-        is_open = bank.labels[:, bank.index(attribute)] < 0
+        is_open = is_unasked[:, bank.index(attribute)]
         open_train = train[is_open[train]]
         drawn.append(held_out[is_open[held_out]][: max(round(RANDOM_SHARE * count), count - len(open_train))])
         unsure.append(open_train[np.argsort(np.abs(calibrated[open_train, column]))[: CANDIDATES_PER_PICK * count]])

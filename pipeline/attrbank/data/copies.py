@@ -81,11 +81,13 @@ def linked(*groupings: np.ndarray) -> np.ndarray:
 
 
 def _components(pairs: np.ndarray, count: int) -> np.ndarray:
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    links = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(count, count))
-    return connected_components(links, directed=False)[1]
+    """Number the connected components in order of appearance. Importing SciPy's would double a short command's time."""
+    roots = np.arange(count)
+    while not np.array_equal(*(ends := roots[pairs])):
+        np.minimum.at(roots, ends.max(axis=0), ends.min(axis=0))
+        while not np.array_equal(roots, roots[roots]):
+            roots = roots[roots]
+    return np.unique(roots, return_inverse=True)[1]
 
 
 @cache

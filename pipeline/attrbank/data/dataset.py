@@ -149,6 +149,11 @@ class Dataset:
         """The same images with validation held out, where it has been given to train."""
         return None if self.first_split is None else replace(self, split=self.first_split, first_split=None)
 
+    @property
+    def is_bare(self) -> bool:
+        """Whether it is images alone, with no file of labels."""
+        return not self.label_files and not (self.labels >= 0).any()
+
     def has_any_image(self) -> bool:
         return any(self.path(index).exists() for index in range(len(self)))
 

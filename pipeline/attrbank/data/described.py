@@ -32,7 +32,14 @@ def with_described(dataset: Dataset, phrases: Mapping[str, str]) -> Dataset:
         return dataset
     labels = np.hstack([dataset.labels, np.full((len(dataset), len(new)), UNKNOWN, np.int8)])
     benchmark = dataset.benchmark and dataset.benchmark + new
-    groups = groups_in_names(new) | dataset.groups
+    groups = dict(dataset.groups)
+    for group, members in groups_in_names(new).items():
+        if group in dataset.exclusive:  # an image that has another member has none of these
+            earlier = dataset.labels[:, [dataset.attributes.index(name) for name in groups[group]]]
+            labels[
+                np.ix_(earlier.max(axis=1) == 1, [len(dataset.attributes) + new.index(name) for name in members])
+            ] = 0
+        groups[group] = groups.get(group, []) + members
     return replace(dataset, labels=labels, attributes=dataset.attributes + new, benchmark=benchmark, groups=groups)
 
 

@@ -2,7 +2,7 @@
 
 import shutil
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
 
@@ -24,6 +24,7 @@ from attrbank.store.cache import GIT_IGNORE, VIDEO_CROPS, locked
 from attrbank.store.files import replace_folder, write_json
 
 CROPS_A_TRACK = 4
+LEAST_FOLDERS = 10  # fewer are more likely cameras or days
 INDEX = "crops.json"
 
 
@@ -39,8 +40,17 @@ def read_folder(root: Path, settings: DataSettings) -> Dataset:
     names = [name for name in names if not name.startswith("cache/")]  # where a run within the folder keeps its own
     if not names:
         raise AttrbankError(f"There are no images in {root} or below it.")
-    dataset = Dataset(root, names, np.empty((len(names), 0), np.int8), [])
+    dataset = with_folders_as_people(Dataset(root, names, np.empty((len(names), 0), np.int8), []))
     return with_folder_splits(dataset) if settings.find_splits else dataset
+
+
+def with_folders_as_people(dataset: Dataset) -> Dataset:
+    """Keep each folder's crops together if there are many folders, as a tracker writes one for each track."""
+    folders = [name.rpartition("/")[0] for name in dataset.images]
+    if len(set(folders)) < LEAST_FOLDERS:
+        return dataset
+    log.info(f"Taking each of {len(set(folders)):,} folders for one person.")
+    return replace(dataset, identities=numbered(folders).astype(np.int32), people=folders)
 
 
 def read_video(root: Path, settings: DataSettings) -> Dataset:

@@ -203,6 +203,7 @@ def fit_operating_point(
     if kind != "default" and not is_val.any():
         raise AttrbankError(
             "Operating points are fitted on validation, and this head's bank has no such images. "
+            "With phrases, give the table a val split. "
             "With data.train_on=train+val, set refit.operating_point. Otherwise run the stages on train alone."
         )
     if kind != "default" or calibrate:

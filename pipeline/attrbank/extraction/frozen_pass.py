@@ -125,6 +125,7 @@ class FrozenPass:
 
 @lru_cache(1)
 def _load_tower(location: str, device: torch.device, run: RunSettings) -> Tower:
+    _load_tower.cache_clear()  # or memory would hold the one before while this one loads
     network = accelerated(load_tower(Result.open(location)), device, run).requires_grad_(False)
     if network.half_type:
         for layer in network.backbone.modules():

@@ -22,9 +22,12 @@ from attrbank.store.result import FileEntry
 
 
 def write_relabelled(
-    folder: Path, bank: BankReader, labels: np.ndarray, known: KnownImages | None
+    folder: Path, bank: BankReader, labels: np.ndarray, untold: np.ndarray, known: KnownImages | None
 ) -> dict[str, FileEntry]:
-    """Write `bank` with these labels to `folder`, and return the entries of its files."""
+    """Write `bank` with these labels to `folder`, and return the entries of its files.
+
+    `untold` has the image and attribute of each label that is not to be asked for again.
+    """
     child, is_train = ChildBank(bank, folder), bank.split == TRAIN
     touched = np.flatnonzero((labels != bank.labels)[is_train].any(axis=0)).tolist()
     settings = to_settings(bank.result.manifest.settings).stage2
@@ -52,6 +55,8 @@ def write_relabelled(
     child.replace("images/labels", labels)
     child.restate_stage1(labels, bank.split, logits)
     _record_changes(child, labels)
+    if len(untold):
+        child.replace("untold", untold.astype(np.int32))
     return child.finish(with_fields(bank.meta, rows=rows), known)
 
 

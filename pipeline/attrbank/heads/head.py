@@ -163,6 +163,8 @@ def _unseen_judges(bank: BankReader, scores: Scores) -> np.ndarray | None:
 def point_of(heads: list[Head], scores: Scores, asked: str, calibrate: bool) -> OperatingPoint:
     """Fit the operating point of `heads`, whose `scores` stand side by side. By default each keeps its own."""
     attributes = [name for head in heads for name in head.meta.attributes]
+    if parse_point(asked)[0] == "count" and all(head.meta.kind == "words" for head in heads):
+        asked = "default"  # which is for counting already
     lines = [head.meta.calibration or np.full((len(head.meta.attributes), 2), np.nan) for head in heads]
     point = fit_operating_point(scores, attributes, asked, calibrate, np.concatenate(lines))
     if parse_point(asked)[0] != "default":

@@ -15,6 +15,7 @@ from msgspec.structs import replace as with_fields
 from attrbank.bank.plan import at_most
 from attrbank.bank.reader import BankReader
 from attrbank.core.labels import TRAIN, positive_rates
+from attrbank.core.messages import AttrbankError
 from attrbank.evaluation.metrics import log_odds, sigmoid
 from attrbank.evaluation.scores import Scores
 from attrbank.heads.blend import fit_blend
@@ -146,6 +147,8 @@ class MemoryIndex:
     def of(cls, bank: BankReader, embedding: Embedding, labels: np.ndarray) -> "MemoryIndex":
         """Index the training images. `labels` has a row for every image of the bank."""
         images = np.flatnonzero((bank.split == TRAIN) & (labels >= 0).any(axis=1))
+        if not len(images):
+            raise AttrbankError("This judges by labelled training images, and there are none. `suggest` asks for some.")
         keys = embedding.rows(images)
         centres = _cell_centres(keys)
         rates = sigmoid(log_odds(positive_rates(labels[images])))  # a half where there is a single class

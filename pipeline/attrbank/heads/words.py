@@ -15,7 +15,7 @@ from attrbank.evaluation.operating import counting_threshold, shift_to_rate
 from attrbank.heads.classifiers import Array, Classifier, FeatureKind, Linear
 from attrbank.heads.corrected_phrase import USUAL_WEIGHT, CrossValidatedRidge, calibrated_line, correct_phrases
 from attrbank.heads.embedding import TINY, blocks, pooled_of
-from attrbank.heads.head import Fit, TrainingBank
+from attrbank.heads.head import Fit, Head, TrainingBank
 from attrbank.heads.logistic import Standardiser
 from attrbank.heads.queries import QueryTrainer, attend, decoded_patches
 from attrbank.heads.ridge import UNIT_IMAGES, by_known_images, unit_length
@@ -70,6 +70,15 @@ def bank_logits(bank: BankReader, classifier: Classifier, images: np.ndarray) ->
             features["patches"] = decoded_patches(*_patch_codes(bank, some))
         parts.append(classifier.logits(features, np))
     return np.concatenate(parts)
+
+
+def heat_map_of(bank: BankReader, head: Head, image: int, attribute: str) -> np.ndarray | None:
+    """Return where a head's attribute looked in an image: by its own query if it is a head of words, or the bank's."""
+    if head.meta.kind != "words":
+        return bank.heat_map(image, attribute)
+    maps = head.classifier.heat_maps({"patches": decoded_patches(*_patch_codes(bank, np.array([image])))}, np)
+    own = None if maps is None else maps[0, head.meta.attributes.index(attribute)]
+    return None if own is None or not np.ptp(own) else own.reshape(bank.array("images/heat_maps").shape[2:])
 
 
 @dataclass

@@ -174,12 +174,17 @@ def _is_quantised(module: nn.Module) -> bool:
 
 def _errors(network: AnyNetwork, layers: Mapping[str, Layer], pixels: Tensor) -> dict[str, float]:
     """Measured on stage 1's logits, since a head that remembers these training images would hardly move."""
-    exact, errors = network(pixels), {}
+    has_learnt = bool(network(pixels).std(dim=0).any())  # a model from words has not, and its head reads the features
+
+    def outputs() -> Tensor:
+        return network(pixels) if has_learnt else network.encode(pixels).pooled
+
+    exact, errors = outputs(), {}
     spread = exact.var(dim=0).mean().clamp(min=TINY)
     with Progress("Finding sensitive layers", len(layers), "layers") as bar:
         for name, layer in layers.items():
             with _rounded(layer):
-                errors[name] = float(((network(pixels) - exact).square().mean() / spread).sqrt())
+                errors[name] = float(((outputs() - exact).square().mean() / spread).sqrt())
             bar.update()
     return errors
 

@@ -7,7 +7,17 @@ from functools import partial
 import numpy as np
 from PIL import Image
 
-from attrbank.core.labels import SPLITS, TEST, TRAIN, UNKNOWN, VAL, has_label, seen_identities, unseen_identities
+from attrbank.core.labels import (
+    LEAST_TO_SCORE,
+    SPLITS,
+    TEST,
+    TRAIN,
+    UNKNOWN,
+    VAL,
+    has_label,
+    seen_identities,
+    unseen_identities,
+)
 from attrbank.core.messages import AttrbankError, log
 from attrbank.data.dataset import Dataset
 from attrbank.data.images import UnreadableImage
@@ -67,8 +77,7 @@ def picked_splits(available: dict[str, np.ndarray], wanted: Sequence[str]) -> di
 
 
 def run_on_images(runner: Runner, dataset: Dataset, images: np.ndarray) -> Contender:
-    """Score a model on these rows of a data set, with attributes matched by name."""
-    assert dataset.split is not None
+    """Score a model on these rows of a data set, with attributes matched by name. They count as its test split."""
     bundle = runner.bundle
     attributes = bundle.meta.attributes
     columns = _matched_columns(attributes, dataset)
@@ -81,9 +90,12 @@ def run_on_images(runner: Runner, dataset: Dataset, images: np.ndarray) -> Conte
         labels=np.where(columns >= 0, dataset.labels[images][:, columns], UNKNOWN).astype(np.int8),
         rates=np.array(bundle.meta.rates),
         images=images,
-        split=dataset.split[images],
+        split=np.full(len(images), TEST, np.int8),
         exclusive=bundle.exclusive,
         identities=None if dataset.identities is None else dataset.identities[images],
+        least=np.array(
+            [LEAST_TO_SCORE * (part.kind == "words") for part in bundle.meta.parts for _ in part.attributes]
+        ),
     )
     missing = [name for name, column in zip(attributes, columns, strict=True) if column < 0]
     return Contender(bundle.meta.parts[0].name, attributes, scores, bundle.meta.operating_point, missing)

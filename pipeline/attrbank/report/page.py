@@ -17,6 +17,7 @@ from attrbank.evaluation.scores import Scores, score, score_baselines
 from attrbank.evaluation.verdicts import attribute_scores
 from attrbank.heads.embedding import Embedding, nearest_training_images
 from attrbank.heads.head import Head
+from attrbank.heads.words import heat_map_of
 from attrbank.report import charts
 from attrbank.report.pictures import Pictures, render_page
 from attrbank.store.records import HISTORY, METRICS, Epoch, Sweep
@@ -113,7 +114,7 @@ def _heat_maps(head: Head, rows: np.ndarray, pictures: Pictures, bank: BankReade
     scores = head.scores
     for attribute, logits in list(zip(head.meta.attributes, scores.logits[rows].T, strict=True))[:LOCALISED]:
         images = scores.images[rows[np.argsort(-logits, kind="stable")[:HEATED]]].tolist()
-        maps = [bank.heat_map(image, attribute) for image in images]
+        maps = [heat_map_of(bank, head, image, attribute) for image in images]
         if maps[0] is not None:
             yield attribute, [pictures.source(image, heat_map=each) for image, each in zip(images, maps, strict=True)]
 

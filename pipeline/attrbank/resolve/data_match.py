@@ -92,6 +92,8 @@ class DataMatcher:
                 return Match.CONTENT
             if manifest.kind != "bank" or manifest.stage == "stage2":
                 return None
+            if dataset.is_bare and (known := KnownImages.read(result)):  # as after `bank add` of the folder's new crops
+                return Match.CONTENT if set(known.digests) == set(dataset.row_digests()) else None
         if not has_labels_of(BankReader(result), dataset, by_digest=has_images):
             return None
         return Match.CONTENT if has_images and IMAGE_DIGESTS in manifest.files else Match.LABELS
@@ -103,7 +105,8 @@ class DataMatcher:
 
         dataset, known = self.dataset_for(bank.manifest), KnownImages.read(bank)
         if known and dataset.has_any_image():
-            return set(dataset.row_digests().tolist()) <= set(known.digests.tolist())
+            named, banked = set(dataset.row_digests().tolist()), set(known.digests.tolist())
+            return named <= banked or (dataset.is_bare and banked <= named)  # a folder of crops may have grown
         names = BankReader(bank).names
         return names is not None and set(dataset.images) <= set(names.tolist())
 

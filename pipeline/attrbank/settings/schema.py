@@ -237,10 +237,11 @@ WEIGHT_FILE_SETTINGS = ("model.weights", "stage1.init")
 def with_point_settled(settings: Settings) -> RefitSettings:
     """Return the refit's settings with the operating point that `auto` means for this kind of data."""
     refit, data = settings.refit, settings.data
-    if refit.operating_point.strip().lower() != "auto":
-        return refit
-    if data.phrases and refit.head == "blend":  # which sets its own thresholds for counting
+    asked = refit.operating_point.strip().lower()
+    if asked in ("auto", "count") and data.phrases and refit.head == "blend":  # whose own thresholds are for counting
         return replace(refit, operating_point="default")
+    if asked != "auto":
+        return refit
     return replace(refit, operating_point="count" if data.format in OWN_FORMATS else "mA-within-F1=3")
 
 

@@ -58,6 +58,11 @@ def replace_folder(new: Path, target: Path) -> None:
     shutil.rmtree(old, ignore_errors=True)
 
 
+def receipt_path(output: Path) -> Path:
+    """Return the hidden file that says which command wrote an output."""
+    return output.with_name(f".{output.name}.attrbank")
+
+
 def leaves_folder(name: str) -> bool:
     """Whether this path, on any system, could lead out of the folder that it is joined to."""
     path = PureWindowsPath(name)

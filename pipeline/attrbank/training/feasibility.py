@@ -18,8 +18,8 @@ HEAVY_WORK = 5e11  # backbone weights × pixels: well over the `cpu` and `cpu-be
 PROBE_IMAGES = 4
 MOST_HOURS = 24
 RECIPES = (
-    "--config quick takes minutes, cpu under an hour and cpu-best a few on 2 cores; best is for a GPU, and paper is "
-    "the paper's recipe, however long it takes. In make, write CONFIG=quick."
+    "--config siglip and quick take minutes, cpu under an hour, and duo and cpu-best a few on 2 cores; best is for a "
+    "GPU, and paper is the paper's recipe, however long it takes. In make, write CONFIG=siglip."
 )
 
 

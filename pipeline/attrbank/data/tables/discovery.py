@@ -22,6 +22,7 @@ from attrbank.data.tables.formats.registry import formats_for
 from attrbank.data.tables.sheets import Column, Sheet, plain_name
 from attrbank.data.text import stream_lines
 from attrbank.settings.schema import DataSettings
+from attrbank.store.files import receipt_path
 from attrbank.store.result import MANIFEST
 
 NUMBERED = {str(code): code for code in range(len(SPLITS))}
@@ -32,7 +33,7 @@ TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".lst")
 START_BYTES = 2**16
 _TRAIN = re.compile(r"train(ing|[_-]?val)?", re.IGNORECASE)
 _NO_LABELS = re.compile(r"readme|licen[cs]e|.*submission|.*prediction|~\$", re.IGNORECASE)
-_ANSWERS = re.compile(r"answers|next", re.IGNORECASE)  # to `suggest`, saved among the crops that they are about
+_ANSWERS = re.compile(r"answers|corrections", re.IGNORECASE)  # as the pages save them
 _JSON_KEYS = re.compile(r'"(annotations|images|categories|data_list|metainfo)"\s*:')
 
 
@@ -224,10 +225,16 @@ def _label_files(folder: Path, settings: DataSettings) -> Iterator[Path]:
                 yield parent / name
 
 
+def _is_of_the_loop(file: Path) -> bool:
+    """Whether a file among the crops is a page's answers, or the output of a command other than `bank labels`."""
+    receipt = receipt_path(file)
+    return bool(_ANSWERS.match(file.name)) or (receipt.is_file() and b'"bank labels"' not in receipt.read_bytes())
+
+
 def _may_hold_labels(file: Path, settings: DataSettings) -> bool:
     """Judge a file by its start alone, since a folder may have a text file for each image."""
     suffix = file.suffix.lower()
-    if _NO_LABELS.match(file.name) or (settings.phrases and _ANSWERS.match(file.name)):
+    if _NO_LABELS.match(file.name) or (settings.phrases and _is_of_the_loop(file)):
         return False
     if suffix in BINARY_SUFFIXES:
         return True
