@@ -18,8 +18,8 @@ def test_only_new_images_pass_through_the_model_and_known_people_keep_their_spli
     table[:500].to_csv(root / "first.csv", index=False)
     table[450:].to_csv(root / "more.csv", index=False)
     run = attrbank.run_all(dataset=root / "first.csv", config=config, settings=settings)
-    passed, pooled = [], addition._features
-    monkeypatch.setattr(addition, "_features", lambda *given: passed.extend(given[-1].images) or pooled(*given))
+    passed, pooled = [], addition._encoded
+    monkeypatch.setattr(addition, "_encoded", lambda *given: passed.extend(given[-1].images) or pooled(*given))
     added = attrbank.add_to_bank(root / "more.csv", from_key=run["stage2"]["key"])
     assert (added["added"], added["skipped"], passed) == (100, 50, table.image[500:].tolist())
     old, new = reader_of(run["stage2"]["path"]), reader_of(added["path"])

@@ -76,7 +76,10 @@ def test_a_bank_of_the_first_release_prints_all_that_it_passes_on():
     stuck = {"refit.steps": 7, "refit.loss": "bce"}
     write_manifest(Path("bank"), with_fields(manifest, settings=manifest.settings | stuck))
     done = cli("refit", "--bank", "bank", "--json", "--verbose")
-    assert json.loads(done.stdout)["resolved"]["settings"] == stuck | {"refit.least_labels": 0}
+    assert json.loads(done.stdout)["resolved"]["settings"] == stuck | {
+        "refit.least_labels": 0,
+        "refit.choose_on": "all",
+    }
     assert "refit.loss=bce, refit.steps=7" in done.stderr
 
 
@@ -175,8 +178,10 @@ def test_no_figure_includes_training_images_unless_asked():
     assert scored("a/labels.csv", "--split", "all")
 
 
-def test_a_model_made_again_leaves_no_bank_in_use():
-    old = cli_json("run", *TABLE, "--set", "run.precision=bfloat16")
+def test_a_model_made_again_leaves_no_bank_in_use(monkeypatch):
+    with monkeypatch.context() as patch:  # so that the first model differs, as one from another machine would
+        patch.setattr("attrbank.training.fit.flip_and_crop", lambda pixels, *_: pixels)
+        old = cli_json("run", *TABLE)
     assert old["bank"] in cli("stage1", *TABLE, "--force").stderr
     for command in (["refit"], ["export", "--out", "model"]):
         message = refusal(*command, *TABLE)

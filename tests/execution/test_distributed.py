@@ -25,7 +25,7 @@ DIE_WITH_A_PART_WRITTEN = """
 import os, signal, sys
 
 def die_once(event, arguments):
-    if event == "os.rename" and os.path.basename(arguments[1]).startswith(("trajectory-", "pooled-")):
+    if event == "os.rename" and os.path.basename(arguments[1]).startswith(("trajectory-", "shard-")):
         try:
             os.mkdir({marker!r})
         except FileExistsError:

@@ -69,6 +69,7 @@ def test_the_writer_gives_zarrs_own_bytes(dtype, count, monkeypatch):
 
 
 def test_other_splits_and_attributes_run_no_backbone(quick, monkeypatch):
+    monkeypatch.setattr("torch.get_num_threads", lambda: 1)  # or a timing would pass a few images too
     passed, pooled = [], Tower.pooled
     monkeypatch.setattr(Tower, "pooled", lambda network, pixels: passed.append(len(pixels)) or pooled(network, pixels))
     options = {"dataset": "demo", "config": "quick", "cache": quick.cache}

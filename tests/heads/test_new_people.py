@@ -14,10 +14,10 @@ def imported(name="features.npz", **arrays):
     return attrbank.import_bank(name, settings={"data.coding": "0/1/-1"})["path"]
 
 
-@pytest.mark.parametrize("count", [20, 300])  # fewer images than features, and more
+@pytest.mark.parametrize("count", [45, 300])  # fewer images than features, and more
 def test_ridge_regression_solves_each_attribute_on_its_known_labels(count):
     data = separable(count, dim=30)
-    data["labels"][::2, 1] = -1
+    data["labels"][:, 1] = np.resize([-1, 0, -1, 1], count)
     bank = reader_of(imported(**data))
     weights = np.random.default_rng(0).uniform(0.2, 1, count).astype(np.float32) * (bank.split == 0)
     features = ridge.UnitFeatures.of(bank.shared("pooled"), slice(None), np.flatnonzero(weights))

@@ -127,7 +127,7 @@ def test_large_weights_are_found_for_quantising():
             return self.predictor.network.backbone(tokens)
 
     module, tokens = Wide().eval(), torch.rand(1, 2, 1024)
-    with graph._quiet("torch.onnx"):
+    with graph.quiet("torch.onnx"):
         model = torch.onnx.export(module, (tokens,), dynamo=True, verbose=False).model_proto
     graph._fold_transposes(model)
     assert list(graph._layers_by_node(model).values()) == ["0"]

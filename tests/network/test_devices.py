@@ -49,6 +49,7 @@ def test_auto_precision_follows_the_card(monkeypatch):
 def test_the_fastest_precision_is_timed_printed_and_kept_on_resuming(tiny, monkeypatch, bfloat16_seconds, expected):
     used, seconds = [], {None: 1.0, torch.bfloat16: bfloat16_seconds}
     monkeypatch.setattr(devices, "has_bfloat16_kernels", lambda: True)
+    monkeypatch.setattr(devices, "is_sound_in_bfloat16", lambda _: True)
     monkeypatch.setattr(devices, "_step_seconds", lambda _network, half_type, _training: seconds[half_type])
 
     def interrupted(trainer, *_):
@@ -62,6 +63,17 @@ def test_the_fastest_precision_is_timed_printed_and_kept_on_resuming(tiny, monke
     seconds[torch.bfloat16] = 1 / bfloat16_seconds**9
     assert f"Resuming in {expected}" in cli(*command, status=130).stderr
     assert used == [torch.bfloat16 if expected == "bfloat16" else None] * 2
+
+
+def test_a_cpu_that_gets_bfloat16_wrong_computes_in_float32(monkeypatch):
+    network = blank_network(describe_network(ModelSettings(backbone="test_vit", height=32, width=16), ["a"]))
+    assert devices.is_sound_in_bfloat16(network) and network.training
+    network.backbone.norm.register_forward_hook(
+        lambda _, __, out: out.flip(-1) if torch.is_autocast_enabled("cpu") else out
+    )
+    monkeypatch.setattr(devices, "has_bfloat16_kernels", lambda: True)
+    monkeypatch.setattr(devices, "_step_seconds", lambda _network, half_type, _training: 0.1 if half_type else 1)
+    assert devices.accelerated(network, torch.device("cpu"), RunSettings(precision="fastest")).half_type is None
 
 
 def test_timing_a_step_leaves_the_network_as_it_was(trained):
@@ -87,10 +99,11 @@ def test_only_the_backbone_is_in_half_precision(trained, device, precision):
     network, types = network_of(trained, device, precision=precision), []
     for layer in (network.backbone.conv1, network.projection):
         layer.register_forward_hook(lambda _layer, _input, output: types.append(output.dtype))
-    logits = network(PIXELS.to(device))
+    wide = PIXELS.repeat(1, 2, 8, 1)  # see `is_sound_in_bfloat16`
+    logits = network(wide.to(device))
     assert types == [getattr(torch, precision), torch.float32]
     assert devices.loss_scaler(network).is_enabled() == (precision == "float16")
-    torch.testing.assert_close(logits.cpu(), network_of(trained, precision="float32")(PIXELS), atol=0.1, rtol=0.05)
+    torch.testing.assert_close(logits.cpu(), network_of(trained, precision="float32")(wide), atol=0.1, rtol=0.05)
 
 
 def test_scaled_float16_gradients_are_those_of_float32(trained):

@@ -220,7 +220,7 @@ def fit_operating_point(
     elif kind == "count":
         thresholds = _counting_thresholds(scores, slope, intercept)
     elif kind in SEARCHED:
-        family = _family(scores, slope, intercept)
+        family = _family(scores, slope, intercept, enough)
         thresholds = family[best_candidate(on_validation(scores, family, ranks), asked)]
     if not calibrate:
         slope, intercept = np.ones(count), np.where(scores.exclusive >= 0, 0 - thresholds, 0)
@@ -234,13 +234,13 @@ def fit_operating_point(
         unreachable=[attributes[index] for index in np.flatnonzero(missed)],
         most_probable=True,
     )
-    _warn(point, kind in TARGETED, in_groups=bool((scores.exclusive[missed] >= 0).any()))
+    _warn(point, kind in (*TARGETED, *SEARCHED), in_groups=bool((scores.exclusive[missed] >= 0).any()))
     return point
 
 
-def _warn(point: OperatingPoint, is_targeted: bool, in_groups: bool) -> None:
+def _warn(point: OperatingPoint, needs_labels: bool, in_groups: bool) -> None:
     if point.too_few:
-        outcome = "keep the default threshold" if is_targeted else "are calibrated by their training rate"
+        outcome = "keep the default threshold" if needs_labels else "are calibrated by their training rate"
         names = ", ".join(point.too_few)
         log.warning(f"These attributes have under {LEAST_LABELS} validation labels of a class, and {outcome}: {names}.")
     if point.unreachable:
@@ -248,7 +248,7 @@ def _warn(point: OperatingPoint, is_targeted: bool, in_groups: bool) -> None:
         log.warning(f"These attributes cannot reach {point.asked}: {', '.join(point.unreachable)}.{why}")
 
 
-def _family(scores: Scores, slope: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+def _family(scores: Scores, slope: np.ndarray, intercept: np.ndarray, enough: np.ndarray) -> np.ndarray:
     """The thresholds to search, shape (candidates, attributes). The first are the default."""
     odds = log_odds(scores.rates)
     rates = sigmoid(odds.astype(np.float64))
@@ -256,13 +256,13 @@ def _family(scores: Scores, slope: np.ndarray, intercept: np.ndarray) -> np.ndar
         np.log((1 / (1 - rates) + price) / (1 / rates + factor * price))
         for price, factor in product(PRICES, MISS_FACTORS)
     ]
-    return np.stack([np.zeros(len(odds)), *((row - intercept) / slope for row in calibrated)])
+    return np.stack([np.zeros(len(odds)), *(enough * (row - intercept) / slope for row in calibrated)])
 
 
 def candidate_thresholds(scores: Scores, attributes: list[str], asked: str) -> tuple[np.ndarray, dict[str, list[str]]]:
     """Return the thresholds (candidates, attributes) to choose a point among, and the attributes that miss it."""
     if parse_point(asked)[0] in SEARCHED:
-        return _family(scores, *calibration_on_validation(scores)[:2]), {}
+        return _family(scores, *calibration_on_validation(scores)), {}
     if parse_point(asked)[0] == "count":
         return _counting_thresholds(scores, *calibration_on_validation(scores)[:2])[None], {}
     point = fit_operating_point(scores, attributes, asked, calibrate=False)

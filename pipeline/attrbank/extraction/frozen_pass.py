@@ -25,6 +25,7 @@ from attrbank.network.device import (
     device_advice,
     half_type,
     has_bfloat16_kernels,
+    is_sound_in_bfloat16,
     precision_name,
     release_memory,
     worker_device,
@@ -99,18 +100,17 @@ class FrozenPass:
 
     def _fastest(self, stated: Engine) -> Engine:
         """Time the ways that run.precision allows. One that costs precision must gain clearly."""
-        seconds, best = self._fastest_sharing(stated)
-        if self.run.precision != "fastest" or not has_bfloat16_kernels():
-            return best
-        half_seconds, half = self._fastest_sharing(Engine("bfloat16"))
-        log.debug(f"bfloat16 ran at {seconds / half_seconds:.2f} times float32's rate.")
-        return half if half_seconds * LEAST_GAIN < seconds else best
-
-    def _fastest_sharing(self, engine: Engine) -> tuple[float, Engine]:
-        """Cores can share each batch, or take one each, which spares them waiting for each other."""
+        precisions = [stated.precision]
+        if self.run.precision == "fastest" and has_bfloat16_kernels() and is_sound_in_bfloat16(self._network()):
+            precisions.append("bfloat16")
+        # Cores can share each batch, or take one each, which spares them waiting for each other.
         can_split = torch.get_num_threads() > 1 and not self.run.compile
-        ways = [engine, *[with_fields(engine, batch_a_core=True)] * can_split]
-        return min(((self._seconds_an_image(way), way) for way in ways), key=lambda timed: timed[0])
+        ways = [Engine(precision, splits) for precision in precisions for splits in [False, *[True] * can_split]]
+        if len(ways) == 1:
+            return stated
+        return min(
+            ways, key=lambda way: self._seconds_an_image(way) * (1 if way.precision == stated.precision else LEAST_GAIN)
+        )
 
     def _seconds_an_image(self, engine: Engine) -> float:
         trial, count = replace(self, engine=engine), TIMED_IMAGES_A_CORE * torch.get_num_threads()

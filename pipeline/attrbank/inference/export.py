@@ -16,7 +16,6 @@ from attrbank.core.text import markdown_table, markdown_text
 from attrbank.core.version import VERSION
 from attrbank.evaluation.comparison import Slices, slice_tables
 from attrbank.evaluation.metrics import HEAD_NAMES, METRICS
-from attrbank.evaluation.operating import TARGETED
 from attrbank.evaluation.scores import Scores, score, score_baselines
 from attrbank.evaluation.verdicts import no_better_than_chance
 from attrbank.inference.bundle import CARD, HEADS, META, ONNX, Bundle
@@ -79,7 +78,7 @@ def _model_card(bundle: Bundle, scores: Scores, int8: Int8Report | None, slices:
         sections += [f"## By {markdown_text(found.by)}", *(markdown_table(*table) for table in tables)]
     notes = {
         "On held-out labels, these are no better than chance": no_better_than_chance(scores, meta.attributes),
-        "These keep the default threshold": point.too_few if point.asked.lower().startswith(TARGETED) else [],
+        "These keep the default threshold": point.too_few if point.asked not in ("default", "count") else [],
         "These are calibrated by their training rate alone": point.too_few if point.calibrated else [],
         "These miss the target on validation": point.unreachable,
         "The most probable member is the answer in": meta.exclusive,

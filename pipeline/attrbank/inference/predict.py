@@ -267,12 +267,14 @@ class Stream:
             self.cut_short = f"{origin}: {unread.reason}"
 
     def _run(self, crops: list[tuple[Origin, np.ndarray]]) -> tuple[Batch, list[HeatedCrop]]:
-        origins, pixels = [origin for origin, _ in crops], np.stack([pixels for _, pixels in crops])
+        origins, pixels = [origin for origin, _ in crops], [pixels for _, pixels in crops]
         if len(self.heated) >= self.most_heated:
-            return (origins, self.runner.engine.logits(pixels)[0]), []
-        logits, heat_maps = self.runner.engine.logits_and_heat_maps(pixels)
+            return (origins, self.runner.logits(pixels)[0]), []
+        logits, heat_maps = self.runner.engine.logits_and_heat_maps(np.stack(pixels))
         height, width = self.runner.bundle.spec.sizes[0]
-        return (origins, logits), list(map(HeatedCrop, origins, pixels[:, :height, :width], logits, heat_maps))
+        return (origins, logits), list(
+            map(HeatedCrop, origins, (each[:height, :width] for each in pixels), logits, heat_maps)
+        )
 
     def _threads(self) -> tuple[int, int]:
         """Return how many threads decode and how many run the model. With none, the calling thread does it."""

@@ -26,6 +26,7 @@ from attrbank.store.files import replacing
 N = TypeVar("N", bound=Tower | JoinedNetwork)
 
 TIMED_IMAGES, TIMED_ROUNDS = 16, 3
+MOST_ERROR = 0.2  # of the features' length; rounding alone leaves a few hundredths
 LEAST_GAIN = 1.1  # below it, the lost precision buys nothing
 # Far below torch's 65,536, which would overflow and skip the first steps of every short trajectory.
 FIRST_LOSS_SCALE = 1024.0
@@ -53,6 +54,9 @@ def _fastest_on_cpu(network: Tower, training: bool) -> str:
     if not has_bfloat16_kernels():
         log.info("Computing in float32: this CPU has no kernels for bfloat16.")
         return "float32"
+    if not is_sound_in_bfloat16(network):
+        log.info("Computing in float32: in bfloat16 this CPU gets this network's features wrong.")
+        return "float32"
     gain = _step_seconds(network, None, training) / _step_seconds(network, torch.bfloat16, training)
     choice = "bfloat16" if gain >= LEAST_GAIN else "float32"
     log.info(f"Computing in {choice}: in a short timing, bfloat16 ran at {gain:.2f} times float32's rate.")
@@ -62,6 +66,18 @@ def _fastest_on_cpu(network: Tower, training: bool) -> str:
 def has_bfloat16_kernels() -> bool:
     """Check for bfloat16 kernels. Without them torch uses loops so slow that even timing them would take minutes."""
     return torch.backends.mkldnn.is_available() and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+@torch.no_grad()
+def is_sound_in_bfloat16(network: Tower) -> bool:
+    """Compare the two precisions. With AMX, torch returns garbage from a strided convolution of a very narrow map."""
+    pixels = torch.rand(4, network.spec.height, network.spec.width, 3, generator=torch.Generator().manual_seed(0)) * 255
+    was_training = network.training
+    exact = network.eval().pooled(pixels)
+    with torch.autocast("cpu", torch.bfloat16):
+        rounded = network.pooled(pixels)
+    network.train(was_training)
+    return bool((rounded - exact).norm() <= MOST_ERROR * exact.norm())
 
 
 def _step_seconds(network: Tower, half_type: torch.dtype | None, training: bool) -> float:
