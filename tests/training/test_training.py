@@ -166,7 +166,7 @@ def test_a_heavy_recipe_on_a_cpu_says_how_long_it_takes(tiny, monkeypatch):
         "run.device": "cpu",
     }
     message = cli("stage1", "--dataset", "demo", "--cache", tiny.cache, *sets(heavy), status=130).stderr
-    assert "would take about" in message and "CONFIG=quick" in message
+    assert "would take about" in message and "CONFIG=siglip" in message
 
 
 def test_a_run_of_over_a_day_needs_a_named_recipe(monkeypatch):

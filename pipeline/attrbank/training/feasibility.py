@@ -18,7 +18,7 @@ HEAVY_WORK = 5e11  # backbone weights × pixels: well over the `cpu` and `cpu-be
 PROBE_IMAGES = 4
 MOST_HOURS = 24
 RECIPES = (
-    "--config siglip and quick take minutes, cpu under an hour, and duo and cpu-best a few on 2 cores; best is for a "
+    "--config quick takes minutes on 2 cores, siglip and cpu under an hour, and duo and cpu-best a few; best is for a "
     "GPU, and paper is the paper's recipe, however long it takes. In make, write CONFIG=siglip."
 )
 
