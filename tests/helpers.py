@@ -55,6 +55,13 @@ SMALL_QUICK = {
     "model.feature_dim": 32,
     "run.precision": "float32",
 }
+SMALL_STUDENT = {
+    "distill.backbone": "test_efficientnet",
+    "distill.pretrained": False,
+    "distill.height": 32,
+    "distill.width": 16,
+    "distill.steps": 4,
+}
 SMALL_SIGLIP = {
     "model.backbone": "test_vit",
     "model.pretrained": False,

@@ -1,6 +1,7 @@
-"""stage1, stage2, refit, run, sweep, decorrelate and study."""
+"""stage1, stage2, refit, run, sweep, decorrelate, distill and study."""
 
 import re
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -121,6 +122,20 @@ def _decorrelate_text(result: Mapping[str, Any]) -> str:
     return "\n".join([*lines, "", head_text(result)])
 
 
+@click.command(epilog=example("distill --dataset crops/ --images more-crops/"))
+@click.option("--images", multiple=True, metavar="FOLDER", help="Further unlabelled crops to learn from. Repeatable.")
+@shared(*BANK, "force")
+def distill(as_json: bool, **options: Any) -> None:
+    """Teach a small network what a head knows."""
+    cache = ["--cache", options["cache"]] if options["cache"] else []
+
+    def as_text(result: Mapping[str, Any]) -> str:
+        export = ["attrbank", "export", "--from", result["key"], *cache, "--onnx", "--int8", "--out", "small-model"]
+        return f"{head_text(result)}\nNext: {shlex.join(export)}"
+
+    show(attrbank.run_distill(**options), as_json, as_text)
+
+
 @click.command(epilog=example("study table2 --dataset peta --config cpu", "study mine.toml --bank peta-bank --plan"))
 @click.argument("study")
 @click.option("--out", default="studies", show_default=True, metavar="DIR", help="Where the tables go.")
@@ -147,4 +162,4 @@ def _study_text(result: Mapping[str, Any]) -> str:
     return "\n\n".join([result["title"], *blocks, f"Written: {', '.join(result['files'].values())}"])
 
 
-COMMANDS = (stage1, stage2, refit, run, sweep, decorrelate, study)
+COMMANDS = (stage1, stage2, refit, run, sweep, decorrelate, distill, study)

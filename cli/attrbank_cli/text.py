@@ -81,7 +81,8 @@ def head_text(result: Mapping[str, Any]) -> str:
     if chosen := result.get("chosen"):
         point = cell(chosen["operating_point"])
         judges = "validation's unseen identities" if chosen.get("on") == "unseen" else "validation"
-        lines.append(f"Chosen on {judges}: weight decay {chosen['weight_decay']:g}, operating point {point}.")
+        decay = f"weight decay {chosen['weight_decay']:g}, " if "weight_decay" in chosen else ""
+        lines.append(f"Chosen on {judges}: {decay}operating point {point}.")
     for split, metrics in result.get("first_round", {}).items():
         lines.append(f"On train alone, {split}: mA {cell(metrics['mA'])}, F1 {cell(metrics['F1'])}.")
     lines += map(cell, result["remarks"])

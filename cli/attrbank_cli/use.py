@@ -90,7 +90,7 @@ def report(as_json: bool, **options: Any) -> None:
 @click.option("--out", required=True, metavar="DIR", help="The folder to write.")
 @click.option("--add", multiple=True, metavar="KEY", help="Another head of the same backbone. Repeatable.")
 @click.option("--onnx", is_flag=True, help="Add model.onnx.")
-@click.option("--int8", is_flag=True, help="With --onnx: quantise the graph's backbone, and measure what that costs.")
+@click.option("--int8", is_flag=True, help="With --onnx: a quantised graph alone, with what that costs measured.")
 @click.option("--with-memory", is_flag=True, help="Allow a head that holds features and labels of training images.")
 @click.option("--operating-point", default="default", metavar="POINT", help=POINTS)
 @click.option("--calibrate/--no-calibrate", default=True, show_default=True, help=CALIBRATION)
@@ -127,7 +127,7 @@ def _export_text(result: Mapping[str, Any]) -> str:
 @click.option("--engine", default="auto", type=ENGINES, help="auto takes the export's graph, unless torch has a GPU.")
 @click.option("--batch-size", default=64, show_default=True, type=click.IntRange(1, 65536), help="Images at once.")
 @click.option("--device", default="auto", show_default=True, help="cpu, cuda, cuda:1 or mps.")
-@click.option("--precision", default="auto", help="auto (16 bits on CUDA), fastest, float32, bfloat16 or float16.")
+@click.option("--precision", default="auto", help="auto (the export's own), fastest, float32, bfloat16 or float16.")
 @shared("first-frame", "set", "overwrite")
 def predict(as_json: bool, **options: Any) -> None:
     """Run an exported MODEL on images, folders, list files, tables and videos.

@@ -20,6 +20,7 @@ if TYPE_CHECKING:  # what editors and type checkers see
     from attrbank.api.cache import show_result as show_result
     from attrbank.api.data import check_data as check_data
     from attrbank.api.decorrelate import run_decorrelate as run_decorrelate
+    from attrbank.api.distill import run_distill as run_distill
     from attrbank.api.evaluate import evaluate as evaluate
     from attrbank.api.export import export_model as export_model
     from attrbank.api.labels import audit_labels as audit_labels
@@ -49,6 +50,7 @@ _PUBLIC = {
     "api.cache": ["cache_status", "clean_cache", "name_result", "show_result"],
     "api.data": ["check_data"],
     "api.decorrelate": ["run_decorrelate"],
+    "api.distill": ["run_distill"],
     "api.evaluate": ["evaluate"],
     "api.export": ["export_model"],
     "api.labels": ["audit_labels", "relabel_bank", "run_extend"],

@@ -12,14 +12,15 @@ from msgspec.structs import replace as with_fields
 
 import attrbank
 from attrbank.execution.workers import batched, threaded_map
-from attrbank.inference import graph
+from attrbank.inference import graph, int8
 from attrbank.inference.bundle import Bundle
+from attrbank.inference.engines import choose, torch_engine
 from attrbank.inference.graph import write_float32
 from attrbank.inference.predict import open_export
 from attrbank.inference.scoring import Int8Report
 from attrbank.network.factory import blank_network
 from attrbank.store.result import write_manifest
-from helpers import cli_json, refusal, without_torch
+from helpers import TINY, cli_json, refusal, sets, without_torch
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +95,7 @@ def test_the_graph_decides_as_the_operating_point_does(trained, exported, most_p
     assert not np.array_equal(decisions, logits > point.thresholds)
 
 
-def test_int8_is_measured_on_validation_and_does_not_depend_on_the_batch(trained, graphed):
+def test_int8_is_measured_on_validation_and_does_not_depend_on_the_batch(trained, monkeypatch):
     command = ["export", "--from", trained.result["key"], "--cache", trained.cache, "--out", "small", "--int8"]
     assert "goes with --onnx" in refusal(*command)
     compared = cli_json(*command, "--onnx")["int8"]["validation"]
@@ -112,7 +113,35 @@ def test_int8_is_measured_on_validation_and_does_not_depend_on_the_batch(trained
     assert model.predict(paths, batch_size=1).probabilities == pytest.approx(
         model.predict(paths).probabilities, abs=1e-5
     )
-    assert cli_json("predict", "small", paths[0], "--precision", "float32")["engine"] == "torch"
+    assert not list(Path("small").glob("*model.safetensors")) and not Path("small/heads.safetensors").exists()
+    for option in (["--precision", "float32"], ["--engine", "torch"], ["--device", "cuda"]):
+        assert "int8 graph alone" in refusal("predict", "small", paths[0], *option)
+    assert "int8 graph alone" in refusal("stage1", "--dataset", "demo", *sets(TINY), "--init", "small")
+    monkeypatch.setattr(choose, "_torch_has_a_gpu", lambda: True)
+    assert cli_json("predict", "small", paths[0])["engine"] == "onnx"
+
+
+def test_a_frame_with_its_boxes_predicts_as_its_crops_do(trained, exported):
+    model, crops = attrbank.load_model(exported), [np.asarray(trained.dataset.image(row)) for row in range(3)]
+    height, width, _ = crops[0].shape
+    frame, boxes = np.hstack(crops), np.array([[n * width, 0, (n + 1) * width, height] for n in range(3)], np.float32)
+    expected = model.predict(crops).probabilities
+    for given in (boxes, boxes.tolist(), torch.from_numpy(boxes)):
+        assert np.array_equal(model.predict(frame, boxes=given).probabilities, expected)
+    assert np.array_equal(model.predict([frame] * 3, boxes=boxes).probabilities, expected)
+    assert model.predict(frame, boxes=np.empty((0, 4))).decisions.shape == (0, len(model.attributes))
+    wrong = {"leave out scores": np.ones((2, 6)), "shares": [[0.1, 0.1, 0.5, 0.9]], "shape": boxes[0]}
+    for message, given in wrong.items():
+        with pytest.raises(attrbank.AttrbankError, match=message):
+            model.predict(frame, boxes=given)
+
+
+def test_the_torch_engine_computes_in_float32_on_any_device_unless_told(exported, monkeypatch):
+    asked = []
+    monkeypatch.setattr(torch_engine, "accelerated", lambda _network, _device, run: asked.append(run.precision))
+    for precision in ("auto", "fastest"):
+        attrbank.load_model(exported, precision=precision, engine="torch")
+    assert asked == ["float32", "fastest"]
 
 
 def test_large_weights_are_found_for_quantising():
@@ -127,10 +156,10 @@ def test_large_weights_are_found_for_quantising():
             return self.predictor.network.backbone(tokens)
 
     module, tokens = Wide().eval(), torch.rand(1, 2, 1024)
-    with graph.quiet("torch.onnx"):
+    with int8.quiet("torch.onnx"):
         model = torch.onnx.export(module, (tokens,), dynamo=True, verbose=False).model_proto
-    graph._fold_transposes(model)
-    assert list(graph._layers_by_node(model).values()) == ["0"]
+    int8._fold_transposes(model)
+    assert list(int8._layers_by_node(model).values()) == ["0"]
     (found,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"tokens": tokens.numpy()})
     assert found == pytest.approx(module(tokens).detach().numpy(), abs=1e-4)
 
@@ -155,9 +184,9 @@ def test_an_uneven_layer_is_equalised_or_else_stays_float(exported, monkeypatch)
     pixels = np.random.default_rng(0).integers(256, size=(8, 32, 16, 3), dtype=np.uint8)
     before = network(torch.from_numpy(pixels))
     with monkeypatch.context() as patch:
-        patch.setattr(graph, "WORTH_EQUALISING", np.inf)
-        assert not graph._prepare_for_int8(network, pixels)["blocks.0.mlp.fc1"]
-    assert graph._prepare_for_int8(network, pixels)["blocks.0.mlp.fc1"]
+        patch.setattr(int8, "WORTH_EQUALISING", np.inf)
+        assert not int8._prepare_for_int8(network, pixels)["blocks.0.mlp.fc1"]
+    assert int8._prepare_for_int8(network, pixels)["blocks.0.mlp.fc1"]
     torch.testing.assert_close(network(torch.from_numpy(pixels)), before, atol=1e-4, rtol=0)
 
 

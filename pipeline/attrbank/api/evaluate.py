@@ -187,7 +187,7 @@ class _Scorer:
         """Return a head or an export as a bundle, and the images that it has seen."""
         if result.manifest.kind != "export":
             head = self._head(result)
-            bundle = bundle_of(self.request, [head], self._point(head))
+            bundle = bundle_of(self.request, result, [head], self._point(head))
             return bundle, known_images(self.request, result, bundle.model)
         if self.operating_point or self.calibrate:
             raise AttrbankError(

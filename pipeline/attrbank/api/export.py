@@ -8,12 +8,11 @@ from typing import Any, TypedDict, Unpack
 import msgspec
 import numpy as np
 from msgspec.structs import replace as with_fields
-from PIL import Image
 
 from attrbank.api.options import BankOptions, PathLike, takes_options
 from attrbank.api.outputs import check_output_beside
+from attrbank.bank.reader import BankReader
 from attrbank.core.messages import AttrbankError, log
-from attrbank.data.images import UnreadableImage
 from attrbank.evaluation.operating import parse_point
 from attrbank.evaluation.scores import Scores
 from attrbank.evaluation.verdicts import no_better_than_chance
@@ -21,10 +20,10 @@ from attrbank.heads.head import Head, point_of
 from attrbank.inference.bundle import ONNX, joined_scores
 from attrbank.inference.export import write_export
 from attrbank.inference.scoring import OwnImages
-from attrbank.report.pictures import Pictures
+from attrbank.resolve.data_match import DataMatcher
 from attrbank.resolve.resolver import Resolved, bank_behind, by_key, choose_head, parse_request
 from attrbank.store.result import MANIFEST, Damaged, Inputs, Manifest, Result, result_key
-from attrbank.workflow.images import bundle_of, head_columns, known_images, load_pictures, usual_slices
+from attrbank.workflow.images import bundle_of, head_columns, known_images, own_images, usual_slices
 
 WAY_OUT = "Name another folder, or add --overwrite."
 
@@ -58,7 +57,7 @@ def export_model(
     """Write a head, the heads whose keys are in `add`, and their backbone to the folder `out`.
 
     `operating_point` and `calibrate` are fitted on validation; the default point is the head's own.
-    `onnx` adds model.onnx. `int8` quantises its backbone on training images, and returns what that cost on validation.
+    `onnx` adds model.onnx. `int8` writes it alone and quantised, and returns what that cost on validation.
     `with_memory` allows a head that holds rows of training images. `overwrite` replaces an export of another model.
     """
     request, target = parse_request(options), Path(out).expanduser().resolve()
@@ -78,7 +77,7 @@ def export_model(
         )
     scores, attributes = joined_scores(heads)
     point = point_of(heads, scores, operating_point, calibrate)
-    bundle = bundle_of(request, heads, point)
+    bundle = bundle_of(request, choice.result, heads, point)
     digests = [result.manifest.digest for result in results]
     inputs = Inputs(heads=digests, request=request.digest(added))
     if not overwrite:
@@ -90,7 +89,7 @@ def export_model(
     bank = bank_behind(request, choice.result.manifest)
     whole = replace(heads[0], meta=with_fields(heads[0].meta, attributes=attributes), scores=scores)
     slices = usual_slices(whole, None, head_columns(heads[0], choice.result, None, choice.data), point)  # no metadata
-    int8_images = _own_images(load_pictures(choice.data, bank or choice.result), scores) if int8 else None
+    int8_images = _own_images(choice.data, bank or choice.result, scores) if int8 else None
     report = write_export(target, bundle, scores, known, draft, onnx, int8_images, slices)
     if report and (caution := report.caution()):
         log.warning(caution)
@@ -136,21 +135,8 @@ def _check_is_same_model(target: Path, inputs: Inputs) -> None:
         raise AttrbankError(f"{target} holds another model. {WAY_OUT}")
 
 
-def _own_images(pictures: Pictures | None, scores: Scores) -> OwnImages:
-    missing = AttrbankError(
-        "--int8 is calibrated and measured on the head's own images, which are missing or have changed. "
-        "Name their folder with --data."
-    )
-    if pictures is None:
-        raise missing
-
-    def open_image(row: int) -> Image.Image:
-        try:
-            image = pictures.open(row)
-        except UnreadableImage as error:
-            raise AttrbankError(f"An image cannot be read: {error}. `attrbank data check` lists such.") from error
-        if image is None:
-            raise missing
-        return image
-
-    return OwnImages(open_image, np.setdiff1d(np.arange(len(pictures.names)), scores.images), scores)
+def _own_images(data: DataMatcher, result: Result, scores: Scores) -> OwnImages:
+    open_image = own_images(data, result, "--int8 is calibrated and measured on")
+    is_bank = result.manifest.kind == "bank"
+    count = len(BankReader(result).split) if is_bank else len(data.dataset_for(result.manifest))
+    return OwnImages(open_image, np.setdiff1d(np.arange(count), scores.images), scores)

@@ -35,7 +35,7 @@ def with_hashes(dataset: Dataset, known: KnownImages | None = None) -> tuple[Dat
         hashes[places >= 0] = known.hashes[places[places >= 0]]
         is_new &= places < 0
     rows = sorted(np.flatnonzero(is_new).tolist(), key=dataset.images.__getitem__)
-    for row, found in dataset.map_images(_hash, rows, "Looking for copies"):
+    for row, found in dataset.map_images(perceptual_hash, rows, "Looking for copies"):
         if not isinstance(found, UnreadableImage):  # which is reported by whoever needs its pixels
             hashes[row] = found
     return replace(dataset, hashes=hashes, digests=digests if all(digests) else []), stand_ins
@@ -98,7 +98,7 @@ def _planes() -> np.ndarray:
     return 2.0 * bits.reshape(size, -1) - 1
 
 
-def _hash(image: Image.Image) -> np.ndarray:
+def perceptual_hash(image: Image.Image) -> np.ndarray:
     """Hash an image and its mirror image by the signs of random projections (Charikar, 2002). Zeros if it is flat."""
     thumbnail = resized(image, *THUMBNAIL)
     centred = thumbnail - thumbnail.mean(axis=(0, 1))

@@ -56,11 +56,15 @@ def calibration_on_validation(scores: Scores) -> tuple[np.ndarray, np.ndarray, n
 
 def platt(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Fit the slope and intercept that turn these scores into the logits of these 0/1 labels."""
-    from scipy.optimize import minimize
-
     positives = int(labels.sum())
     # Platt's softened targets keep the fit finite where the two classes do not overlap.
     targets = np.where(labels == 1, (positives + 1) / (positives + 2), 1 / (len(labels) - positives + 2))
+    return logistic_line(scores, targets)
+
+
+def logistic_line(scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Fit the slope and intercept that turn these scores into the logits of these probabilities."""
+    from scipy.optimize import minimize
 
     def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
         logits = line[0] * scores + line[1]

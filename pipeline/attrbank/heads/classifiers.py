@@ -51,7 +51,8 @@ class Linear(Classifier):
 
     def logits(self, features: Mapping[FeatureKind, Array], xp: ModuleType) -> Array:
         values, weight = features[self.feature], self.tensors["weight"]
-        products = (values * weight).sum(-1) if values.ndim == 3 else values @ weight.T
+        # Not a product and a sum, which OpenVINO 2026.5 gets wrong in batches of more than one.
+        products = xp.einsum("bcm,cm->bc", values, weight) if values.ndim == 3 else values @ weight.T
         return products + self.tensors["bias"]
 
 

@@ -18,7 +18,7 @@ WIDTH = 512
 POWER = 0.35
 BLOCK_ROWS = 1024
 FAR = -20.0  # a similarity that carries no weight
-TINY = 1e-30
+TINY = 1e-30  # a graph must clip at it: onnxscript takes so small a summand for zero
 
 _axes: WeakKeyDictionary[BankReader, np.ndarray] = WeakKeyDictionary()  # they take seconds to fit
 
@@ -59,7 +59,7 @@ class Embedding:
 def embedded(pooled: Array, axes: Array) -> Array:
     """Project pooled features onto `axes` (K, D + 1), and scale them to unit length."""
     projected = pooled @ axes[:, :-1].T + axes[:, -1]
-    return projected / ((projected * projected).sum(1)[:, None] + TINY) ** 0.5
+    return projected / (projected * projected).sum(1)[:, None].clip(min=TINY) ** 0.5
 
 
 def blocks(count: int, size: int = BLOCK_ROWS) -> Iterator[slice]:

@@ -63,11 +63,12 @@ class HeadMeta(FitNotes, frozen=True, kw_only=True):
     name: str  # its key in `metrics`
     kind: str = "linear"
     feature: FeatureKind
-    backbone: str | None  # the digest of the stage-1 model
+    backbone: str | None  # the digest of the stage-1 model, or of a student's own weights
     attributes: list[str]
     groups: dict[str, list[str]] = {}
     exclusive: list[str] = []
     unchecked: list[str] = []  # described attributes with too few held-out labels to be scored
+    taught_by: str | None = None  # for a student, the kind of the head that it goes back to
 
 
 @dataclass(frozen=True)
@@ -163,7 +164,7 @@ def _unseen_judges(bank: BankReader, scores: Scores) -> np.ndarray | None:
 def point_of(heads: list[Head], scores: Scores, asked: str, calibrate: bool) -> OperatingPoint:
     """Fit the operating point of `heads`, whose `scores` stand side by side. By default each keeps its own."""
     attributes = [name for head in heads for name in head.meta.attributes]
-    if parse_point(asked)[0] == "count" and all(head.meta.kind == "words" for head in heads):
+    if parse_point(asked)[0] == "count" and all("words" in (head.meta.kind, head.meta.taught_by) for head in heads):
         asked = "default"  # which is for counting already
     lines = [head.meta.calibration or np.full((len(head.meta.attributes), 2), np.nan) for head in heads]
     point = fit_operating_point(scores, attributes, asked, calibrate, np.concatenate(lines))

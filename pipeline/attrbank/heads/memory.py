@@ -73,7 +73,7 @@ def _vote(similarity: Array, ballots: Array, rates: Array, temperature: Array | 
     """Return the neighbours' log-odds for each attribute, less those of its training rate."""
     votes = xp.exp((similarity - 1) / temperature) @ ballots
     negative, positive = votes[:, : len(rates)], votes[:, len(rates) :]
-    floor = PRIOR_SHARE * (negative + positive) + TINY
+    floor = (PRIOR_SHARE * (negative + positive)).clip(min=TINY)
     return xp.log(positive / rates + floor) - xp.log(negative / (1 - rates) + floor)
 
 

@@ -58,7 +58,7 @@ class Words(Classifier):
 def cosines(pooled: Array, vectors: Array) -> Array:
     """Return the product of each of `vectors` with each image's unit embedding, which starts its pooled feature."""
     embeddings = pooled[:, : vectors.shape[1]]
-    return embeddings @ vectors.T / ((embeddings * embeddings).sum(1)[:, None] + TINY) ** 0.5
+    return embeddings @ vectors.T / (embeddings * embeddings).sum(1)[:, None].clip(min=TINY) ** 0.5
 
 
 def bank_logits(bank: BankReader, classifier: Classifier, images: np.ndarray) -> np.ndarray:
@@ -67,7 +67,7 @@ def bank_logits(bank: BankReader, classifier: Classifier, images: np.ndarray) ->
     for some in (images[part] for part in blocks(len(images), SCORED_AT_ONCE)):
         features: dict[FeatureKind, Array] = {"pooled": pooled_of(bank, "A phrase").take(some).astype(np.float32)}
         if "patches" in classifier.reads:
-            features["patches"] = decoded_patches(*_patch_codes(bank, some))
+            features["patches"] = decoded_patches(*patch_codes(bank, some))
         parts.append(classifier.logits(features, np))
     return np.concatenate(parts)
 
@@ -76,7 +76,7 @@ def heat_map_of(bank: BankReader, head: Head, image: int, attribute: str) -> np.
     """Return where a head's attribute looked in an image: by its own query if it is a head of words, or the bank's."""
     if head.meta.kind != "words":
         return bank.heat_map(image, attribute)
-    maps = head.classifier.heat_maps({"patches": decoded_patches(*_patch_codes(bank, np.array([image])))}, np)
+    maps = head.classifier.heat_maps({"patches": decoded_patches(*patch_codes(bank, np.array([image])))}, np)
     own = None if maps is None else maps[0, head.meta.attributes.index(attribute)]
     return None if own is None or not np.ptp(own) else own.reshape(bank.array("images/heat_maps").shape[2:])
 
@@ -169,7 +169,7 @@ def _join_queries(
         return shares
     labels = np.where(shares > 0, labels, -1)
     train = np.flatnonzero((labels >= 0).any(axis=1))
-    codes, ranges = _patch_codes(bank, train)
+    codes, ranges = patch_codes(bank, train)
     recipe = with_fields(to_settings(bank.result.manifest.settings).stage1, epochs=QUERY_EPOCHS, seed=seed)
     rows = np.arange(len(train))
     trainer = QueryTrainer(
@@ -177,7 +177,7 @@ def _join_queries(
     )
     list(trainer.epochs())
     some = (fitting.sample[part] for part in blocks(len(fitting.sample), SCORED_AT_ONCE))
-    own = np.concatenate([attend(trainer.tensors, decoded_patches(*_patch_codes(bank, part))).logits for part in some])
+    own = np.concatenate([attend(trainer.tensors, decoded_patches(*patch_codes(bank, part))).logits for part in some])
     # Answers are no random sample, so the queries' rates are off. The calibrated ones stay.
     rates, mixed = sigmoid(fitting.logits).mean(axis=0), (1 - shares) * fitting.logits + shares * own
     shifts = np.array([shift_to_rate(rate, logits) for rate, logits in zip(rates, mixed.T, strict=True)])
@@ -188,5 +188,6 @@ def _join_queries(
     return shares
 
 
-def _patch_codes(bank: BankReader, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def patch_codes(bank: BankReader, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return these images' stored patches and their ranges."""
     return bank.array("images/patches").take(images), bank.array("images/patch_ranges").take(images)

@@ -35,6 +35,15 @@ class Part(msgspec.Struct, frozen=True):
     kind: str = "linear"
     remarks: list[str] = []
     unchecked: list[str] = []
+    taught_by: str | None = None
+
+    @property
+    def is_student(self) -> bool:
+        return self.taught_by is not None
+
+    @property
+    def is_from_words(self) -> bool:
+        return "words" in (self.kind, self.taught_by)
 
 
 class ExportMeta(msgspec.Struct, frozen=True, kw_only=True):
@@ -44,7 +53,7 @@ class ExportMeta(msgspec.Struct, frozen=True, kw_only=True):
     rates: list[float]
     operating_point: OperatingPoint
     parts: list[Part]
-    int8: bool = False  # of the graph; the weights for torch are always float32
+    int8: bool = False  # of the graph; any weights for torch are float32
 
     @property
     def unchecked(self) -> list[str]:
@@ -65,7 +74,7 @@ class ExportMeta(msgspec.Struct, frozen=True, kw_only=True):
 class Bundle:
     meta: ExportMeta
     tensors: dict[str, np.ndarray]
-    model: Result  # holds the stage-1 network: a cached model, or the export itself
+    model: Result  # holds the network: a cached model, or the student or export itself
 
     @property
     def exclusive(self) -> np.ndarray:
@@ -87,8 +96,9 @@ class Bundle:
     @classmethod
     def of_export(cls, export: Result) -> "Bundle":
         """Read the bundle that an export holds."""
+        meta = export.read_json(META, ExportMeta)
         try:
-            return cls(export.read_json(META, ExportMeta), load(export.read(HEADS)), export)
+            return cls(meta, {} if is_graph_alone(export) else load(export.read(HEADS)), export)
         except SafetensorError as error:
             raise export.damaged(f"{HEADS} does not follow the format ({error})") from error
 
@@ -129,6 +139,11 @@ class Bundle:
             for name, tensor in _without_row_order(head.classifier).items()
         }
         return cls(joined, tensors, model)
+
+
+def is_graph_alone(model: Result) -> bool:
+    """Whether it is an export with no weights for torch, as one in int8 is."""
+    return ONNX in model.manifest.files and HEADS not in model.manifest.files
 
 
 def _without_row_order(classifier: Classifier) -> dict[str, np.ndarray]:

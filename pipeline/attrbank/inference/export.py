@@ -18,7 +18,7 @@ from attrbank.evaluation.comparison import Slices, slice_tables
 from attrbank.evaluation.metrics import HEAD_NAMES, METRICS
 from attrbank.evaluation.scores import Scores, score, score_baselines
 from attrbank.evaluation.verdicts import no_better_than_chance
-from attrbank.inference.bundle import CARD, HEADS, META, ONNX, Bundle
+from attrbank.inference.bundle import CARD, HEADS, META, ONNX, Bundle, ExportMeta
 from attrbank.inference.scoring import Int8Report, OwnImages
 from attrbank.settings.values import Flat
 from attrbank.store.files import replace_folder, write_json
@@ -54,7 +54,7 @@ def _model_card(bundle: Bundle, scores: Scores, int8: Int8Report | None, slices:
     basis = "on the answers so far, where there are any" if phrases else "to real label rates"
     sections = [
         f"# Attribute recogniser for {markdown_text(settings['data.name'])}{synthetic}",
-        f"Made by attrbank {VERSION}: {_how_made(spec, settings)} on partition {settings['data.partition']} "
+        f"Made by attrbank {VERSION}: {_how_made(spec, meta, settings)} on partition {settings['data.partition']} "
         f"and scored on {evaluated} labelled images. Operating point: {markdown_text(point.asked)}. Probabilities are "
         + (f"calibrated {basis}." if point.calibrated else "not calibrated to real label rates."),
         "```sh\nattrbank predict THIS_FOLDER photos/ --out predictions.csv\n```",
@@ -88,8 +88,10 @@ def _model_card(bundle: Bundle, scores: Scores, int8: Int8Report | None, slices:
     return "\n\n".join([*sections, "## Limits", "".join(remarks) + LIMITS + _licences(spec)])
 
 
-def _how_made(spec: NetworkSpec, settings: Flat) -> str:
+def _how_made(spec: NetworkSpec, meta: ExportMeta, settings: Flat) -> str:
     towers = " and ".join(f"{markdown_text(tower.backbone)} at {tower.height} × {tower.width}" for tower in spec.towers)
+    if any(part.is_student for part in meta.parts):
+        return f"{towers}, distilled from a larger model"
     trained = f"trained for {settings['stage1.epochs']} epochs"
     if settings.get("data.train_on") == "train+val":
         trained += f", then for {settings['stage1.final_epochs']} with validation too,"
@@ -112,11 +114,11 @@ def _licences(spec: NetworkSpec) -> str:
 
 def _int8_section(report: Int8Report) -> list[str]:
     kept = markdown_text(", ".join(report.float_layers)) or "none"
+    how = f"calibrated on {report.calibration_images} training images. Left in float32 as sensitive: {kept}"
     sections = [
         "## The int8 graph",
-        f"In model.onnx, {report.int8_layers} layers are in int8, calibrated on "
-        f"{report.calibration_images} training images. Left in float32 as sensitive: {kept}. "
-        "`predict` runs it on a CPU, and `--engine torch` runs the float32 weights.",
+        f"In model.onnx, {report.int8_layers} layers are in int8, "
+        f"{how if report.calibration_images else 'but only their weights'}. This folder has no weights for torch.",
     ]
     if report.validation:
         rows = (["val", precision, *metrics.values()] for precision, metrics in report.validation.items())
@@ -140,12 +142,15 @@ def write_export(
     with TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as temporary:
         folder = Path(temporary) / "export"
         folder.mkdir()
-        for name in chain([SPEC], *bundle.spec.weight_files()):
+        # An int8 export holds only what it runs.
+        for name in chain([SPEC], *([] if int8_images else bundle.spec.weight_files())):
             shutil.copyfile(bundle.model.checked_path(name), folder / name)
-        (folder / HEADS).write_bytes(save(bundle.tensors))
+        if not int8_images:
+            (folder / HEADS).write_bytes(save(bundle.tensors))
         if onnx:
             with needs_extra("--onnx", "onnx"):
-                from attrbank.inference.graph import write_float32, write_int8
+                from attrbank.inference.graph import write_float32
+                from attrbank.inference.int8 import write_int8
             if int8_images:
                 int8 = write_int8(bundle, folder / ONNX, int8_images)
             else:

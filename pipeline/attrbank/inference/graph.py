@@ -1,57 +1,25 @@
-"""An export as one ONNX graph, from pixels to decisions.
+"""An export as one ONNX graph, from pixels to decisions."""
 
-Under int8 the backbone's ranges are fixed on training images, and the heads stay in float32.
-"""
-
-import ast
 import json
-import re
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnx
 import torch
-from onnx.numpy_helper import from_array, to_array
-from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 from torch import Tensor, nn
 
 from attrbank.core.messages import AttrbankError
-from attrbank.execution.progress import Progress
-from attrbank.execution.workers import batched
 from attrbank.inference.bundle import ONNX_DATA, Bundle
 from attrbank.inference.engines.onnx_engine import BASELINE, HEAT_MAPS, OnnxEngine
 from attrbank.inference.engines.torch_engine import Predictor
-from attrbank.inference.predict import Runner
-from attrbank.inference.scoring import Int8Report, OwnImages
-from attrbank.network.joined import AnyNetwork
-from attrbank.network.tracing import quiet, traced
+from attrbank.network.tracing import traced
 
 TOLERANCE = 0.01
 OUTPUTS = ("probabilities", "logits", "decisions", BASELINE)
 LARGEST_SINGLE_FILE = 1_900_000_000  # bytes of weights; Protocol Buffers end at 2 GiB
 
-Layer = nn.Linear | nn.Conv2d
-WEIGHT_LEVELS = 64  # on each side of zero; see `reduce_range` below
-CALIBRATION_IMAGES, PROBE_IMAGES, RANGE_IMAGES = 128, 8, 32
-# How far the rounding of one layer moves the logits, as a share of their spread over images.
-WORTH_EQUALISING, SENSITIVE = 0.025, 0.2
-TINY = 1e-12
 
-BACKBONE = "predictor.network.backbone."
-PROJECTION = "projection"
-MEMBERS_PROJECTION = re.compile(rf"\d+\.{PROJECTION}")  # in a joined network
-WEIGHTED = ("Conv", "Gemm", "MatMul")
-FOLLOWERS = ("Relu", "Clip", "MaxPool", "Add")  # between two convolutions they spare a return to float32
-# A range is the mean of the extremes of such batches, so that one rare value does not coarsen all others.
-CALIBRATION_BATCH = 2
-
-
-class _Graph(nn.Module):
+class Graph(nn.Module):
     """A predictor with its operating point. Its decisions are those of `OperatingPoint.decisions`."""
 
     def __init__(self, bundle: Bundle) -> None:
@@ -90,13 +58,13 @@ def _rounded_down(values: np.ndarray) -> np.ndarray:
     return np.where(near > values, np.nextafter(near, np.float32(-np.inf)), near)
 
 
-def _trace(graph: _Graph) -> onnx.ModelProto:
+def trace(graph: Graph) -> onnx.ModelProto:
     images = torch.from_numpy(_random_pixels(graph)[:2])
     spec = graph.predictor.network.spec
     return traced(graph, images, [*OUTPUTS, *[HEAT_MAPS] * spec.has_heat_maps], spec.backbone).model_proto
 
 
-def _write_graph(model: onnx.ModelProto, bundle: Bundle, path: Path) -> None:
+def write_graph(model: onnx.ModelProto, bundle: Bundle, path: Path) -> None:
     """Save a graph with all that another language needs to know, and nothing of this machine."""
     meta, point, spec = bundle.meta, bundle.meta.operating_point, bundle.spec
     properties: dict[str, object] = {
@@ -113,10 +81,10 @@ def _write_graph(model: onnx.ModelProto, bundle: Bundle, path: Path) -> None:
     onnx.helper.set_model_props(model, {name: json.dumps(value) for name, value in properties.items()})
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, with the paths of the exporting machine
-    _save(model, path)
+    save_graph(model, path)
 
 
-def _save(model: onnx.ModelProto, path: Path) -> bool:
+def save_graph(model: onnx.ModelProto, path: Path) -> bool:
     """Save a graph, and return whether its weights were so large that they left `model` for a second file."""
     is_large = sum(len(tensor.raw_data) for tensor in model.graph.initializer) > LARGEST_SINGLE_FILE
     # onnx's own `location=` refuses a name that a file in the current folder happens to have.
@@ -129,15 +97,15 @@ def _save(model: onnx.ModelProto, path: Path) -> bool:
     return is_large
 
 
-def _random_pixels(graph: _Graph) -> np.ndarray:
+def _random_pixels(graph: Graph) -> np.ndarray:
     spec = graph.predictor.network.spec
     return np.random.default_rng(0).integers(256, size=(3, spec.height, spec.width, 3), dtype=np.uint8)
 
 
 def write_float32(bundle: Bundle, path: Path) -> None:
     """Write a bundle's float32 graph, and check it against torch on random pixels."""
-    graph = _Graph(bundle)
-    _write_graph(_trace(graph), bundle, path)
+    graph = Graph(bundle)
+    write_graph(trace(graph), bundle, path)
     images = _random_pixels(graph)
     found = OnnxEngine(path, is_int8=False, streams=False).session.run(None, {"images": images})[0]
     difference = np.abs(found - graph(torch.from_numpy(images))[0].numpy()).max()
@@ -146,181 +114,3 @@ def write_float32(bundle: Bundle, path: Path) -> None:
             f"On random pixels, ONNX Runtime's probabilities differ from torch's by up to {difference:.1g}, "
             "so nothing was written. Upgrade onnxruntime and onnxscript, or leave out --onnx."
         )
-
-
-@torch.no_grad()
-def _prepare_for_int8(network: AnyNetwork, pixels: np.ndarray) -> dict[str, bool]:
-    """Equalise the layers that need it, which changes no output, and return whether each can bear int8."""
-    layers = {name: module for name, module in network.backbone.named_modules() if _is_quantised(module)}
-    layers = {name: layer for name, layer in layers.items() if not MEMBERS_PROJECTION.fullmatch(name)}
-    probes = torch.from_numpy(pixels[:PROBE_IMAGES])
-    errors = _errors(network, layers, probes)
-    # Not a convolution, as scaling its input would break a chain of int8, nor a subclass, which may do anything.
-    linear = {name: layer for name, layer in layers.items() if type(layer) is nn.Linear}
-    uneven = {name: layer for name, layer in linear.items() if errors[name] > WORTH_EQUALISING}
-    for name, extents in _input_extents(network, uneven, torch.from_numpy(pixels[:RANGE_IMAGES])).items():
-        _equalise(uneven[name], extents)
-    errors |= _errors(network, uneven, probes)
-    return {name: error <= SENSITIVE for name, error in errors.items()}
-
-
-def _is_quantised(module: nn.Module) -> bool:
-    """Depthwise convolutions and patch embeddings are not: they are little of the work, and much of the error."""
-    if not isinstance(module, nn.Conv2d):
-        return isinstance(module, nn.Linear)
-    cuts_patches = module.stride == module.kernel_size != (1, 1)
-    return module.weight.shape[1] > 1 and not cuts_patches
-
-
-def _errors(network: AnyNetwork, layers: Mapping[str, Layer], pixels: Tensor) -> dict[str, float]:
-    """Measured on stage 1's logits, since a head that remembers these training images would hardly move."""
-    has_learnt = bool(network(pixels).std(dim=0).any())  # a model from words has not, and its head reads the features
-
-    def outputs() -> Tensor:
-        return network(pixels) if has_learnt else network.encode(pixels).pooled
-
-    exact, errors = outputs(), {}
-    spread = exact.var(dim=0).mean().clamp(min=TINY)
-    with Progress("Finding sensitive layers", len(layers), "layers") as bar:
-        for name, layer in layers.items():
-            with _rounded(layer):
-                errors[name] = float(((outputs() - exact).square().mean() / spread).sqrt())
-            bar.update()
-    return errors
-
-
-@contextmanager
-def _rounded(layer: Layer) -> Iterator[None]:
-    exact = layer.weight.data
-    steps = exact.abs().amax(dim=tuple(range(1, exact.ndim)), keepdim=True).clamp(min=TINY) / WEIGHT_LEVELS
-    layer.weight.data = (exact / steps).round() * steps
-    try:
-        with layer.register_forward_pre_hook(lambda _, inputs: (_to_8_bits(inputs[0]), *inputs[1:])):
-            yield
-    finally:
-        layer.weight.data = exact
-
-
-def _to_8_bits(values: Tensor) -> Tensor:
-    step = (values.max().clamp(min=0) - values.min().clamp(max=0)).clamp(min=TINY) / 255
-    return (values / step).round() * step
-
-
-def _input_extents(network: AnyNetwork, layers: Mapping[str, Layer], pixels: Tensor) -> dict[str, Tensor]:
-    """Return the largest magnitude in each input channel. A layer that is never called has none."""
-    extents: dict[str, Tensor] = {}
-
-    def note(name: str, _layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        largest = inputs[0].abs().flatten(0, -2).amax(dim=0)
-        extents[name] = torch.maximum(largest, extents.get(name, largest))
-
-    with ExitStack() as hooks:
-        for name, layer in layers.items():
-            hooks.enter_context(layer.register_forward_pre_hook(partial(note, name)))
-        for some in pixels.split(PROBE_IMAGES):
-            network(some)
-    return extents
-
-
-def _equalise(layer: Layer, extents: Tensor) -> None:
-    """Share each channel's scale evenly between input and weights, as SmoothQuant does (Xiao et al., 2023)."""
-    weights = layer.weight.abs().amax(dim=0)
-    # The floors keep a channel that happened to be silent from being amplified without bound.
-    scales = (extents.clamp(min=1e-2 * extents.median() + TINY) / weights.clamp(min=1e-2 * weights.max() + TINY)).sqrt()
-    layer.weight.data = layer.weight.data * scales
-    inverse = 1 / scales
-    layer.register_forward_pre_hook(lambda _, inputs: (inputs[0] * inverse, *inputs[1:]))
-
-
-class _Batches(CalibrationDataReader):
-    def __init__(self, pixels: np.ndarray) -> None:
-        self.batches = ({"images": batch} for batch in batched(pixels, CALIBRATION_BATCH))
-
-    def get_next(self) -> dict[str, np.ndarray] | None:
-        return next(self.batches, None)
-
-
-def _fold_transposes(model: onnx.ModelProto) -> None:
-    """Transpose weights in place. torch leaves that to run time for large ones, which the quantiser then misses."""
-    weights = {tensor.name: tensor for tensor in model.graph.initializer}
-    uses = Counter(name for node in model.graph.node for name in node.input)
-    for index, node in reversed(list(enumerate(model.graph.node))):
-        if node.op_type == "Transpose" and node.input[0] in weights and uses[node.input[0]] == 1:
-            tensor, order = weights[node.input[0]], node.attribute[0].ints if node.attribute else None
-            tensor.CopyFrom(from_array(to_array(tensor).transpose(order), node.output[0]))
-            del model.graph.node[index]
-
-
-def _layers_by_node(model: onnx.ModelProto) -> dict[str, str]:
-    """Map each node that could be quantised to the layer that it computes."""
-    weights = {tensor.name for tensor in model.graph.initializer}
-    layers = {}
-    for node in model.graph.node:
-        if node.op_type not in WEIGHTED or node.input[1] not in weights:
-            continue
-        if node.input[1] == f"predictor.network.{PROJECTION}.weight":
-            layers[node.name] = PROJECTION
-        elif node.input[1].startswith(BACKBONE):
-            layers[node.name] = node.input[1].removeprefix(BACKBONE).rpartition(".")[0]
-        elif scopes := [scope for scope in _scopes(node) if scope.startswith(BACKBONE)]:
-            layers[node.name] = scopes[-1].removeprefix(BACKBONE)
-    return layers
-
-
-def _scopes(node: onnx.NodeProto) -> list[str]:
-    """Return the modules that torch was in when it made this node, outermost first."""
-    notes = {note.key: note.value for note in node.metadata_props}
-    return ast.literal_eval(notes.get("pkg.torch.onnx.name_scopes", "[]"))
-
-
-def _quantise(model: onnx.ModelProto, nodes: Collection[str], pixels: np.ndarray, scratch: Path) -> onnx.ModelProto:
-    """Quantise these nodes with fixed ranges, so that an image's answer does not depend on its batch."""
-    if not nodes:
-        raise AttrbankError("This backbone has no layer that int8 would not harm. Leave out --int8.")
-    chosen = [*nodes, *_followers(model, nodes)]
-    with TemporaryDirectory(dir=scratch) as folder, quiet(""):
-        before, after = Path(folder, "float32.onnx"), Path(folder, "int8.onnx")
-        is_split = _save(model, before)
-        quantize_static(
-            before,
-            after,
-            _Batches(pixels),
-            op_types_to_quantize=[*WEIGHTED, *FOLLOWERS],
-            nodes_to_quantize=chosen,
-            per_channel=True,
-            reduce_range=True,  # weights of 7 bits: with 8, sums overflow on x86 processors that lack VNNI
-            activation_type=QuantType.QUInt8,
-            use_external_data_format=is_split,
-            extra_options={"CalibMovingAverage": True, "OpTypesToExcludeOutputQuantization": ["MatMul"]},
-        )
-        return onnx.load_model(after)
-
-
-def _followers(model: onnx.ModelProto, nodes: Collection[str]) -> list[str]:
-    """Return the nodes all of whose inputs are in int8 already."""
-    in_int8, followers = set[str](), []
-    for node in model.graph.node:
-        inputs = node.input if node.op_type == "Add" else node.input[:1]
-        if node.op_type in FOLLOWERS and in_int8.issuperset(inputs):
-            followers.append(node.name)
-            in_int8.update(node.output)
-        elif node.op_type != "MatMul" and node.name in nodes:
-            in_int8.update([node.input[0], *node.output])
-    return followers
-
-
-def write_int8(bundle: Bundle, path: Path, images: OwnImages) -> Int8Report:
-    """Write a bundle's graph with its backbone in int8, and measure what that costs on validation."""
-    graph, rows = _Graph(bundle), np.random.default_rng(0).permutation(images.train)[:CALIBRATION_IMAGES]
-    pixels = np.stack([bundle.pixels(images.open(row)) for row in rows.tolist()])
-    bears_int8 = _prepare_for_int8(graph.predictor.network, pixels)
-    sensitive = [layer for layer, bears in bears_int8.items() if not bears]
-    # That form has half of a small model's weights, and a bounded output. A whitening would magnify the rounding.
-    bears_int8[PROJECTION] = bundle.spec.projection == "bn-relu"
-    model = _trace(graph)
-    _fold_transposes(model)
-    layers = {node: layer for node, layer in _layers_by_node(model).items() if bears_int8.get(layer)}
-    model = _quantise(model, layers, pixels, path.parent)
-    _write_graph(model, bundle, path)
-    validation = images.compare_int8(Runner(bundle, OnnxEngine(path, is_int8=True, streams=True)))
-    return Int8Report(len(pixels), len(set(layers.values())), sensitive, validation)

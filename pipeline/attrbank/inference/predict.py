@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from io import IOBase
-from itertools import chain, repeat
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -91,39 +91,58 @@ class Model:
         self,
         images: ImageSource | Iterable[ImageSource],
         *,
-        boxes: Iterable[Sequence[float]] | None = None,
+        boxes: Iterable[Iterable[float]] | None = None,
         batch_size: int = BATCH_SIZE,
         heat_maps: bool = False,
     ) -> Predictions:
         """Predict for paths, files' bytes, PIL images or uint8 RGB arrays (H, W, 3); one image alone yields one row.
 
-        `boxes` has a (left, top, right, bottom) in pixels for each image. An unreadable image raises AttrbankError.
+        `boxes` has a (left, top, right, bottom) in pixels for each image, or any number of them for one frame, which
+        then yields a row for each. An unreadable image raises AttrbankError.
         `heat_maps` adds where each attribute's query looked: weights over the image's patches, which sum to 1.
         """
         is_one = images.ndim < 4 if isinstance(images, np.ndarray) else isinstance(images, ONE_IMAGE)
         sources: Iterable[Any] = [images] if is_one else images  # type: ignore[assignment]
-        pairs = zip(sources, repeat(None)) if boxes is None else zip(sources, boxes, strict=True)
-        pixels = (self._pixels(number, source, box) for number, (source, box) in enumerate(pairs))
+        if boxes is None:
+            pixels = (self._crops(number, source, [None]) for number, source in enumerate(sources))
+        else:
+            corners = _corners(boxes)
+            pairs = zip(sources, [corners] if is_one else corners[:, None], strict=True)
+            pixels = (self._crops(number, *pair) for number, pair in enumerate(pairs))
+        batches = batched(chain.from_iterable(pixels), batch_size)
         runner, nothing = self._runner, np.empty((0, len(self.attributes)), np.float32)
         if not heat_maps:
-            logits = [runner.logits(batch)[0] for batch in batched(pixels, batch_size)]
+            logits = [runner.logits(batch)[0] for batch in batches]
             return runner.predictions(np.concatenate([nothing, *logits]))
         runner.check_has_heat_maps()
-        outputs = [runner.engine.logits_and_heat_maps(np.stack(batch)) for batch in batched(pixels, batch_size)]
+        outputs = [runner.engine.logits_and_heat_maps(np.stack(batch)) for batch in batches]
         predictions = runner.predictions(np.concatenate([nothing, *(logits for logits, _ in outputs)]))
         return replace(
             predictions, heat_maps=np.concatenate([maps for _, maps in outputs] or [nothing[..., None, None]])
         )
 
-    def _pixels(self, number: int, source: ImageSource, box: Sequence[float] | None) -> np.ndarray:
+    def _crops(self, number: int, source: ImageSource, boxes: Iterable[Iterable[float] | None]) -> list[np.ndarray]:
         name = source if isinstance(source, str | os.PathLike) else f"Image {number}"
         try:
             image, has_more_frames = open_first_frame(source)
             if has_more_frames:
                 log.warning(f"{name} is an animation or has several pages. Only the first was read.")
-            return self._runner.bundle.pixels(image if box is None else cropped(image, box))
+            return [self._runner.bundle.pixels(image if box is None else cropped(image, box)) for box in boxes]
         except UnreadableImage as error:
             raise AttrbankError(f"{name}: {error}.") from error
+
+
+def _corners(boxes: Iterable[Iterable[float]]) -> np.ndarray:
+    expected = "boxes must have the shape (N, 4), with left, top, right and bottom in pixels."
+    try:
+        corners = np.array([list(map(float, box)) for box in boxes])
+    except (TypeError, ValueError) as error:
+        raise AttrbankError(expected) from error
+    if len(corners) and corners.shape[1] != 4:
+        raise AttrbankError(f"{expected} Found {corners.shape}: leave out scores and classes.")
+    if len(corners) and 0 < corners.max() <= 1 and (corners % 1).any():
+        raise AttrbankError(f"{expected} These look like shares of the frame: multiply them by its size.")
+    return corners.reshape(-1, 4)
 
 
 def load_model(

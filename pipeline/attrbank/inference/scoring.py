@@ -82,7 +82,7 @@ def run_on_images(runner: Runner, dataset: Dataset, images: np.ndarray) -> Conte
     attributes = bundle.meta.attributes
     columns = _matched_columns(attributes, dataset)
     log.info(f"{(columns >= 0).sum()} of the model's {len(attributes)} attributes are in the data set.")
-    logits, stage1 = _run(runner, partial(_image, dataset), images, "Predicting")
+    logits, stage1 = run_on_rows(runner, partial(_image, dataset), images, "Predicting")
     scores = Scores(
         logits=logits,
         stage1=stage1,
@@ -93,9 +93,7 @@ def run_on_images(runner: Runner, dataset: Dataset, images: np.ndarray) -> Conte
         split=np.full(len(images), TEST, np.int8),
         exclusive=bundle.exclusive,
         identities=None if dataset.identities is None else dataset.identities[images],
-        least=np.array(
-            [LEAST_TO_SCORE * (part.kind == "words") for part in bundle.meta.parts for _ in part.attributes]
-        ),
+        least=np.array([LEAST_TO_SCORE * part.is_from_words for part in bundle.meta.parts for _ in part.attributes]),
     )
     missing = [name for name, column in zip(attributes, columns, strict=True) if column < 0]
     return Contender(bundle.meta.parts[0].name, attributes, scores, bundle.meta.operating_point, missing)
@@ -121,7 +119,9 @@ def _image(dataset: Dataset, index: int) -> Image.Image:
         raise AttrbankError(f"{dataset.path(index)}: {error}. `attrbank data check` lists all such images.") from error
 
 
-def _run(runner: Runner, open_image: Callable[[int], Image.Image], rows: np.ndarray, title: str) -> list[np.ndarray]:
+def run_on_rows(
+    runner: Runner, open_image: Callable[[int], Image.Image], rows: np.ndarray, title: str
+) -> list[np.ndarray]:
     """Return the heads' logits and their baseline's for the images in these rows."""
     pixels = (runner.bundle.pixels(open_image(row)) for row in rows.tolist())
     threads = runner.engine.lanes if runner.engine.lanes > 1 else 0
@@ -147,7 +147,7 @@ class OwnImages:
         if (rows := exact.splits().get("val")) is None:
             return None
         rounded = replace(exact, logits=exact.logits.copy())
-        rounded.logits[rows] = _run(runner, self.open, exact.images[rows], "Measuring int8 on validation")[0]
+        rounded.logits[rows] = run_on_rows(runner, self.open, exact.images[rows], "Measuring int8 on validation")[0]
         return {
             name: score(each, each.logits, point.decisions(each.logits, each.exclusive), {"val": rows}).summary["val"]
             for name, each in (("float32", exact), ("int8", rounded))
@@ -156,7 +156,7 @@ class OwnImages:
 
 @dataclass(frozen=True)
 class Int8Report:
-    calibration_images: int
+    calibration_images: int  # none where only weights are rounded
     int8_layers: int
     float_layers: list[str]  # the backbone's sensitive ones
     validation: dict[str, Summary] | None  # by precision
@@ -168,5 +168,5 @@ class Int8Report:
         exact, rounded = self.validation["float32"], self.validation["int8"]
         lost = {name: (exact[name] or 0) - (rounded[name] or 0) for name in ("mA", "F1")}
         if losses := ", ".join(f"{points:.2f} {name}" for name, points in lost.items() if points > TOLERATED_LOSS):
-            return f"On validation, int8 lost {losses}. For float32, export without --int8, or use the torch engine."
+            return f"On validation, int8 lost {losses}. For float32, export without --int8."
         return None

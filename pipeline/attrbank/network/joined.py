@@ -27,7 +27,7 @@ class JoinedNetwork(nn.Module):
         return list(self.members)
 
     def encode(self, pixels: Tensor, layers: Sequence[int] = ()) -> Encoded:
-        views = pixels.split([member.spec.width for member in self.members], dim=2)
+        views = pixels.float().split([member.spec.width for member in self.members], dim=2)
         parts = [member.encode(view[:, : member.spec.height]) for member, view in zip(self.members, views, strict=True)]
         return Encoded(
             pooled=torch.cat([part.pooled for part in parts], dim=1),

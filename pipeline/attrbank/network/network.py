@@ -32,7 +32,7 @@ class Network(Tower):
 
     def logits(self, features: Tensor) -> Tensor:
         """Classify features (B, C, M), to shape (B, C)."""
-        return (features * self.weight).sum(dim=2) + self.bias
+        return torch.einsum("bcm,cm->bc", features, self.weight) + self.bias
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.logits(self.features(self.pooled(pixels)))

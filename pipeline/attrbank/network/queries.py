@@ -37,7 +37,7 @@ class QueryNetwork(Tower):
         patches = (cells.flatten(1, 2) - self.patch_mean) / self.patch_std
         weights = ((patches @ self.queries.T).transpose(1, 2) + self.place_bias).softmax(dim=2)
         features = weights @ patches
-        logits = (features * self.weight).sum(dim=2) + self.bias
+        logits = torch.einsum("bcm,cm->bc", features, self.weight) + self.bias
         return Encoded(pooled, features, logits, {}, weights.unflatten(2, self.spec.grid), patches)
 
     def forward(self, pixels: Tensor) -> Tensor:

@@ -166,7 +166,7 @@ class Tower(nn.Module):
         """Return what inference sees: the pooled feature, and the maps (B, D, h, w) of layers counted from -1."""
         pooled, maps = self._one_view(pixels, layers)
         if self.spec.flip_average:
-            pooled = (pooled + self.pooled(pixels.flip(2))) / 2
+            pooled = (pooled + self.pooled(pixels.float().flip(2))) / 2  # TensorRT slices no uint8
         return pooled, maps
 
     def _one_view(self, pixels: Tensor, layers: Sequence[int]) -> tuple[Tensor, dict[int, Tensor]]:

@@ -209,6 +209,19 @@ class DecorrelateSettings(Section, frozen=True):
     iterations: Count = 2000
 
 
+class DistillSettings(Section, frozen=True):
+    backbone: str = "mobilenetv3_large_100.ra_in1k"
+    pretrained: bool = True
+    height: Pixels = 128
+    width: Pixels = 64
+    steps: Count = 1500
+    batch_size: BatchSize = 32
+    lr: Positive = 2e-3
+    label_weight: NonNegative = 0.5
+    max_images: Count = 4000
+    seed: Whole = 0
+
+
 class RunSettings(Section, frozen=True):
     """How work is done on this machine. Never part of a key, and never inherited from a result."""
 
@@ -226,6 +239,7 @@ class Settings(Section, frozen=True):
     stage2: Stage2Settings = field(default_factory=Stage2Settings)
     refit: RefitSettings = RefitSettings()
     decorrelate: DecorrelateSettings = DecorrelateSettings()
+    distill: DistillSettings = DistillSettings()
     run: RunSettings = RunSettings()
 
 

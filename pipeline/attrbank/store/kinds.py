@@ -44,6 +44,7 @@ STAGES = {
     "refit": Stage("head", "refit", ("refit",), revision=2),
     "decorrelate": Stage("head", "decorrelate", ("decorrelate",), revision=2),
     "extend": Stage("head", "extend", revision=2),
+    "distill": Stage("head", "distill", ("distill",)),
     "sweep": Stage("sweep", "sweep"),
 }
 

@@ -86,6 +86,8 @@ class Inputs(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     groups: str | None = None  # of a decorrelated head
     labels: str | None = None  # of the attributes that `extend` adds
     fit: str | None = None  # and the settings that it fits them with
+    teacher: str | None = None  # of a student
+    unlabelled: str | None = None  # and the further images that it was offered
     table: str | None = None  # of a sweep
     heads: list[str] = []  # of an export
     request: str | None = None  # the options that asked for an export

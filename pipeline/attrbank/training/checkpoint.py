@@ -71,11 +71,13 @@ def start_from(network: Network, source: str) -> None:
     path, attributes = Path(source).expanduser(), []
     if path.is_dir():
         model = Result.open(path)
-        if model.manifest.kind not in ("model", "export"):
+        if SPEC not in model.manifest.files or model.manifest.kind == "features":
             raise AttrbankError(f"stage1.init: {source} is a {model.manifest.kind}, expected a model or an export.")
         theirs = model.read_json(SPEC, NetworkSpec)
         if theirs.members:
             raise AttrbankError(f"stage1.init: {source} joins several backbones. Name one of its members.")
+        if WEIGHTS not in model.manifest.files:
+            raise AttrbankError(f"stage1.init: {source} is an int8 graph alone. Name an export without --int8.")
         tensors = load(model.read(WEIGHTS))
         if {theirs.projection, network.spec.projection} <= {"bn-relu", "linear"}:  # with a part for each attribute
             attributes = theirs.attributes

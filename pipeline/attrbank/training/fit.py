@@ -1,4 +1,4 @@
-"""Stage 1's optimiser and training loop."""
+"""The optimiser and training loop of stage 1, and of a student."""
 
 import math
 import warnings
@@ -18,11 +18,10 @@ from attrbank.data.pixels import decoded_pixels
 from attrbank.evaluation.metrics import log_odds
 from attrbank.execution.progress import Progress
 from attrbank.execution.workers import batched
-from attrbank.heads.logistic import class_weights
 from attrbank.network.batches import flip_and_crop, prefetched, upload
 from attrbank.network.device import accelerated, device_advice, log_device, loss_scaler, release_memory, settled
 from attrbank.network.factory import blank_network, describe_network, pretrained_network, save_network
-from attrbank.network.network import Network, label_losses, smoothed_targets, weighted_bce
+from attrbank.network.network import Network
 from attrbank.network.tower import freeze_layers, hold_frozen_norms, layers_of
 from attrbank.settings.schema import Settings, Stage1Settings
 from attrbank.store.cache import Cache
@@ -32,6 +31,7 @@ from attrbank.training import distributed
 from attrbank.training.augment import jittered, mixup, per_image, rescaled, warped
 from attrbank.training.checkpoint import restore_checkpoint, save_checkpoint, start_from
 from attrbank.training.feasibility import check_feasible, check_input_sizes
+from attrbank.training.objectives import Labels, Objective
 
 STEPS_PER_CHECK = 20  # reading the loss makes the host wait for the device
 
@@ -120,29 +120,43 @@ def initial_network(spec: NetworkSpec, settings: Settings, dataset: Dataset, res
     return network
 
 
+def steps_per_pass(dataset: Dataset, recipe: Stage1Settings) -> int:
+    """Count the batches of one pass over train. A last short one is left out: batch norm cannot train on one image."""
+    train = dataset.indices("train")
+    images = int(dataset.frame_weights(train, recipe.frame_discount).sum(dtype=np.float64))
+    return max(images // min(recipe.batch_size, len(train)), 1)
+
+
 class Trainer:
-    def __init__(self, network: Network, pixels: np.ndarray, dataset: Dataset, recipe: Stage1Settings) -> None:
-        self.network, self.pixels, self.labels, self.recipe = network, pixels, dataset.labels, recipe
+    """Trains on the data set's labels, or towards another `objective`. An epoch is `passes` over train."""
+
+    def __init__(
+        self,
+        network: Network,
+        pixels: np.ndarray,
+        dataset: Dataset,
+        recipe: Stage1Settings,
+        objective: Objective | None = None,
+        passes: int = 1,
+    ) -> None:
+        self.network, self.pixels, self.recipe, self.passes = network, pixels, recipe, passes
         self.train, self.val, self.device = dataset.indices("train"), dataset.indices("val"), network.device
-        # A last short batch is left out: batch norm cannot train on a single image.
+        self.objective = objective or Labels(dataset, recipe, self.device)
         self.batch_size = min(recipe.batch_size, len(self.train))
         self.chances = dataset.frame_weights(self.train, recipe.frame_discount)
-        self.steps = max(int(self.chances.sum(dtype=np.float64)) // self.batch_size, 1)
+        self.steps = passes * steps_per_pass(dataset, recipe)
         self.parts = _own_parts(self.batch_size, recipe.accumulate)
-        rates = positive_rates(self.labels[self.train])
-        self.weights = upload(class_weights(recipe.reweight, rates, recipe.gamma, recipe.rho), self.device)
-        self.targets = upload(smoothed_targets(rates, recipe.smoothing), self.device)
         freeze_layers(network.backbone, recipe.frozen_layers)
         self.replica = distributed.replicated(network)
         self.optimiser, self.scaler = make_optimiser(network, recipe), loss_scaler(network)
 
-    def run(self, checkpoint: Path) -> list[Epoch]:
+    def run(self, checkpoint: Path, title: str = "Stage 1") -> list[Epoch]:
         """Train the remaining epochs with a checkpoint after each, and return the losses of all."""
         history = restore_checkpoint(checkpoint, self.network, self.optimiser) if checkpoint.exists() else []
         if history:
             log.info(f"Resuming after epoch {len(history)}.")
         schedule = make_schedule(self.optimiser, self.recipe, self.steps, len(history))
-        with Progress("Stage 1", self.recipe.epochs * self.steps, "steps", len(history) * self.steps) as bar:
+        with Progress(title, self.recipe.epochs * self.steps, "steps", len(history) * self.steps) as bar:
             for epoch in range(len(history), self.recipe.epochs):
                 train_loss, val_loss = self.train_epoch(epoch, schedule, bar), self._val_loss(epoch)
                 history.append(Epoch(train_loss, val_loss))
@@ -152,13 +166,15 @@ class Trainer:
         return history
 
     def train_epoch(self, epoch: int, schedule: torch.optim.lr_scheduler.LRScheduler, bar: Progress) -> float:
-        """Train one epoch, and return its mean unweighted BCE."""
+        """Train one epoch, and return its mean reported loss."""
         # All that is random or adapts starts afresh, so that a resumed run equals an uninterrupted one.
         rng = np.random.default_rng([self.recipe.seed, epoch])
         torch.manual_seed(int(rng.integers(2**63)) + distributed.rank())
         self.scaler = loss_scaler(self.network)
-        batches = self.train[draw_by_chance(self.chances, self.steps * self.batch_size, rng)].reshape(self.steps, -1)
-        labels, total = upload(self.labels[batches], self.device), torch.zeros((), device=self.device)
+        per_pass = self.steps // self.passes * self.batch_size
+        draws = np.concatenate([draw_by_chance(self.chances, per_pass, rng) for _ in range(self.passes)])
+        batches = self.train[draws].reshape(self.steps, -1)
+        labels, total = upload(self.objective.targets[batches], self.device), torch.zeros((), device=self.device)
         self.network.train()
         hold_frozen_norms(self.network.backbone)
         for step, pixels in enumerate(prefetched(self.pixels, batches, self.device)):
@@ -167,7 +183,7 @@ class Trainer:
             bar.update()
             if (step + 1) % STEPS_PER_CHECK == 0:
                 _finite(distributed.summed(total), epoch)
-        return _finite(distributed.summed(total), epoch) / max(int((labels >= 0).sum()), 1)
+        return _finite(distributed.summed(total), epoch) / max(self.objective.known(batches.ravel()), 1)
 
     def _augmented(
         self, pixels: Tensor, labels: Tensor, rng: np.random.Generator, epoch: int
@@ -183,25 +199,23 @@ class Trainer:
         return rescaled(pixels, size) if size and epoch < self.recipe.early_epochs else pixels
 
     def step(self, pixels: Tensor, targets: list[tuple[float, Tensor]]) -> Tensor:
-        """Take one step on a batch and its shares of labels, and return this process's summed unweighted BCE."""
+        """Take one step on a batch and its shares of labels, and return this process's summed reported loss."""
         self.optimiser.zero_grad()
         total = torch.zeros((), device=self.device)
         for part in self.parts:
             with nullcontext() if part is self.parts[-1] else distributed.keeping_gradients(self.replica):
                 logits = self.replica(pixels[part])
-                losses = [
-                    share * weighted_bce(logits, labels[part], self.weights, self.targets) for share, labels in targets
-                ]
+                losses = [share * self.objective.loss(logits, labels[part]) for share, labels in targets]
                 weight = len(logits) / self.batch_size * distributed.process_count()  # DDP averages them
                 self.scaler.scale(weight * torch.stack(losses).sum()).backward()
-            total += label_losses(logits.detach(), targets[0][1][part]).sum()
+            total += self.objective.reported(logits.detach(), targets[0][1][part])
         self.scaler.step(self.optimiser)
         self.scaler.update()
         return total
 
     @torch.no_grad()
     def _val_loss(self, epoch: int) -> float | None:
-        known = int((self.labels[self.val] >= 0).sum())
+        known = self.objective.known(self.val)
         if not known:
             return None
         self.network.eval()
@@ -210,7 +224,7 @@ class Trainer:
         total = torch.zeros((), device=self.device)
         for batch, pixels in zip(batches, prefetched(self.pixels, batches, self.device), strict=True):
             logits = self.network(self._at_size(pixels, epoch))
-            total += label_losses(logits, upload(self.labels[batch], self.device)).sum()
+            total += self.objective.reported(logits, upload(self.objective.targets[batch], self.device))
         return _finite(distributed.summed(total) / known, epoch)
 
 
@@ -229,5 +243,6 @@ def _own_parts(batch_size: int, accumulate: int) -> list[slice]:
 
 def _finite(loss: float, epoch: int) -> float:
     if not math.isfinite(loss):
-        raise AttrbankError(f"The loss became {loss} in epoch {epoch + 1}, so stage 1 stopped. Lower stage1.lr.")
+        advice = "Lower stage1.lr, or a student's distill.lr."
+        raise AttrbankError(f"The loss became {loss} in epoch {epoch + 1}, so training stopped. {advice}")
     return loss

@@ -13,6 +13,7 @@ from attrbank.bank.matching import read_new_images
 from attrbank.bank.reader import BankReader, distinct_names
 from attrbank.core.messages import AttrbankError, nearest
 from attrbank.data.dataset import Dataset, digest_images
+from attrbank.data.images import UnreadableImage
 from attrbank.evaluation.comparison import NO_VALUE, Contender, Slices, sliced
 from attrbank.evaluation.operating import OperatingPoint
 from attrbank.heads.head import Head
@@ -34,13 +35,16 @@ OF_THE_DATA = ("source", "height")
 Columns = dict[str, Callable[[], np.ndarray]]  # each is made only if it is asked for
 
 
-def bundle_of(request: Request, heads: list[Head], point: OperatingPoint) -> Bundle:
-    """Join heads with their stage-1 model from the cache."""
-    return Bundle.of_heads(heads, point, by_digest(request.cache, "model", heads[0].meta.backbone))
+def bundle_of(request: Request, first: Result, heads: list[Head], point: OperatingPoint) -> Bundle:
+    """Join heads with their network: the `first` one's own if it is a student, or else the cached stage-1 model."""
+    model = first if heads[0].meta.taught_by else by_digest(request.cache, "model", heads[0].meta.backbone)
+    return Bundle.of_heads(heads, point, model)
 
 
 def known_images(request: Request, head: Result, model: Result) -> KnownImages | None:
     """Return the digests and splits of the images that a head has seen, or None if they are not known."""
+    if own := KnownImages.read(head):  # a student's
+        return own
     bank = bank_behind(request, head.manifest) if head.manifest.parent else None  # which may have more images
     if head.manifest.parent and bank is None and Head.read(head).scores.digests is not None:
         raise AttrbankError("Images were added to this head's bank, and only it knows them. Name it with --bank.")
@@ -72,6 +76,27 @@ def load_pictures(data: DataMatcher, result: Result) -> Pictures | None:
     is_bank = result.manifest.kind == "bank"
     names = distinct_names(BankReader(result)) if is_bank else data.dataset_for(result.manifest).images
     return Pictures(names, open_image)
+
+
+def own_images(data: DataMatcher, result: Result, purpose: str) -> Callable[[int], Image.Image]:
+    """Return what opens a bank's or head's image by its row, and refuses if that is not available."""
+    missing = AttrbankError(
+        f"{purpose} the head's own images, which are missing or have changed. Name their folder with --data."
+    )
+    pictures = load_pictures(data, result)
+    if pictures is None:
+        raise missing
+
+    def open_image(row: int) -> Image.Image:
+        try:
+            image = pictures.open(row)
+        except UnreadableImage as error:
+            raise AttrbankError(f"An image cannot be read: {error}. `attrbank data check` lists such.") from error
+        if image is None:
+            raise missing
+        return image
+
+    return open_image
 
 
 def locate_rows(data: DataMatcher, result: Result) -> list[tuple[Dataset, int] | None]:

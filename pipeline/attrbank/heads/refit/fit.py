@@ -139,7 +139,7 @@ class Refitter:
         fits = self._fit([(each, Choices(each.weight_decay)) for group in candidates for each in group])
         for settings, group in zip(wanted, candidates, strict=True):
             finished = [refit for _ in group if (refit := next(fits))]
-            yield _best_on_validation(finished, settings) if finished else None
+            yield best_on_validation(finished, settings) if finished else None
 
     def fit_with(self, wanted: Sequence[RefitSettings], fixed: Sequence[Choices]) -> Iterator[Head | None]:
         """Yield each head, fitted with choices that have already been made."""
@@ -159,7 +159,7 @@ class Refitter:
                 yield head, replace(choices, of_head=bank.chosen)
 
 
-def _best_on_validation(refits: list[Refit], settings: RefitSettings) -> Refit:
+def best_on_validation(refits: list[Refit], settings: RefitSettings) -> Refit:
     """Return the best pair of a head and thresholds, or the first head if there is nothing to choose."""
     head, choices = refits[0]
     if not head.scores.can_choose(settings.least_labels):

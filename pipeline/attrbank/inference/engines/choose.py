@@ -11,7 +11,7 @@ import numpy as np
 from attrbank.core.messages import AttrbankError, needs_extra
 from attrbank.core.text import is_url
 from attrbank.execution.workers import has_nvidia_card
-from attrbank.inference.bundle import ONNX, ONNX_DATA, Bundle
+from attrbank.inference.bundle import ONNX, ONNX_DATA, Bundle, is_graph_alone
 from attrbank.settings.schema import RunSettings
 
 ENGINES = ("auto", "onnx", "torch")
@@ -46,9 +46,15 @@ def open_engine(bundle: Bundle, run: RunSettings, needs: Needs) -> Engine:
     if needs.engine not in ENGINES:
         raise AttrbankError(f"The engine cannot be {needs.engine!r}: expected {', '.join(ENGINES)}.")
     is_automatic = needs.engine == run.device == "auto"
+    obstacle = "the torch engine was asked for" if needs.engine == "torch" else _obstacle_to_graph(bundle, run)
+    if is_graph_alone(bundle.model):
+        if obstacle:
+            raise AttrbankError(
+                f"This export is an int8 graph alone, but {obstacle}. For torch, export it without --int8."
+            )
+        is_automatic = False
     if needs.engine == "torch" or (is_automatic and _torch_has_a_gpu()):
         return _open_torch(bundle, run)
-    obstacle = _obstacle_to_graph(bundle, run)
     if not obstacle:
         from attrbank.inference.engines.onnx_engine import OnnxEngine
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from msgspec.structs import replace as with_fields
 from torch import Tensor, nn
 
 from attrbank.data.windows import CHANNELS, window_histograms
@@ -88,7 +89,9 @@ class TorchEngine:
         self.device = choose_device(run.device)
         self.on_cpu = self.device.type == "cpu"
         self.predictor = Predictor(bundle).to(self.device)
-        accelerated(self.predictor.network, self.device, run)
+        # In training, `auto` is 16 bits on CUDA. An export's answers must not depend on the device.
+        exact = with_fields(run, precision="float32") if run.precision == "auto" else run
+        accelerated(self.predictor.network, self.device, exact)
         self.description = f"torch on {describe_device(self.device, self.predictor.network.towers[0].half_type)}"
 
     def logits(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
