@@ -45,8 +45,8 @@ def peak_megabytes(*arguments: object) -> float:
     return peak / 1e6
 
 
-def scored_map(answer: Mapping[str, Any], split: str = "test", least: int = 5) -> float:
+def scored_map(answer: Mapping[str, Any], split: str = "test", least: int = 5, head: str = "refit") -> float:
     """A head's mAP over the attributes that have at least so many labels of each side in the split."""
     with Path(answer["csv"]).open(encoding="utf-8") as file:
-        rows = [row for row in csv.DictReader(file) if (row["split"], row["head"]) == (split, "refit")]
+        rows = [row for row in csv.DictReader(file) if (row["split"], row["head"]) == (split, head)]
     return fmean(float(row["AP"]) for row in rows if min(int(row["positives"]), int(row["negatives"])) >= least)

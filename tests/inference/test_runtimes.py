@@ -84,8 +84,7 @@ def in_openvino(path):
 
 
 def in_opencv(path):
-    import cv2
-
+    cv2 = pytest.importorskip("cv2", exc_type=ImportError)  # as where libGL is missing
     network = cv2.dnn.readNetFromONNX(path)
 
     def run(pixels):
