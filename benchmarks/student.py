@@ -2,7 +2,7 @@
 
 usage: python benchmarks/student.py TABLE PHRASES OUT [--images FOLDER] [--cache DIR]
 
-The table needs a split column, and its test labels are used only to score. OUT gets the exports `teacher` and `student`.
+The table needs a split column, whose test labels only score. OUT gets the exports `teacher` and `student`.
 """
 
 import argparse

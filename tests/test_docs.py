@@ -20,6 +20,7 @@ from helpers import (
     ROOT,
     SMALL_NETWORK,
     SMALL_QUICK,
+    SMALL_STUDENT,
     TINY,
     cli,
     commands,
@@ -117,7 +118,8 @@ def small_presets(tmp_path_factory):
     folder = tmp_path_factory.mktemp("presets") / "configs"
     shutil.copytree(values.preset_folder("recipes").parent, folder)
     small_quick = values.without(SMALL_QUICK, "data")
-    small = {"datasets/demo": TINY, "recipes/quick": small_quick, "recipes/siglip": SMALL_WORDS | {"stage1.epochs": 1}}
+    small_siglip = SMALL_WORDS | SMALL_STUDENT | {"stage1.epochs": 1}
+    small = {"datasets/demo": TINY, "recipes/quick": small_quick, "recipes/siglip": small_siglip}
     write_recipe(folder / "recipes/dinov2.toml", SMALL_NETWORK)
     for name, changes in small.items():
         path = folder / f"{name}.toml"
@@ -210,7 +212,9 @@ def test_the_docs_name_only_real_settings_and_pages():
         ".html",
     )
     for path, text in PAGES.items():
-        named = re.findall(r"(?<!attrbank\.)\b((?:data|model|stage1|stage2|refit|decorrelate|run)\.[a-z_]+)\b", text)
+        named = re.findall(
+            r"(?<!attrbank\.)\b((?:data|model|stage1|stage2|refit|decorrelate|distill|run)\.[a-z_]+)\b", text
+        )
         assert {name for name in named if not name.endswith(not_settings)} <= set(values.setting_types())
         for target, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", text):
             linked = path.parent / target if target else path

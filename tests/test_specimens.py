@@ -102,6 +102,14 @@ def test_a_head_of_words_and_a_joined_model_give_their_figures(figures):
         np.testing.assert_allclose(found.probabilities, figures[Path(folder).name], atol=1e-3)
 
 
+@only_in("3")
+def test_a_student_and_its_int8_export_predict_as_recorded(figures):
+    attrbank.export_model("again", from_key="cache/student")
+    for folder, tolerance in (("cache/student-export", 1e-4), ("again", 0.05)):
+        found = attrbank.load_model(folder, "cpu").predict(SPECIMEN_PIXELS)
+        np.testing.assert_allclose(found.probabilities, figures["student-export"], atol=tolerance)
+
+
 @only_in("1")
 def test_the_window_head_and_the_sweep_give_their_figures(figures):
     assert_same(attrbank.evaluate("cache/window-head", resamples=0)["metrics"], figures["window-head"])

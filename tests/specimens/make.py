@@ -18,7 +18,7 @@ from safetensors.torch import save_file
 
 import attrbank
 from attrbank.heads import words
-from helpers import SPECIMEN_PIXELS, SPECIMENS, draw_images, reader_of, write_rows
+from helpers import SMALL_STUDENT, SPECIMEN_PIXELS, SPECIMENS, draw_images, reader_of, write_rows
 from tiny_hub import SMALL_WORDS, use_hub, write_hub
 
 SETTINGS = """\
@@ -100,6 +100,17 @@ def with_queries(out):
     return {name: each.probabilities.tolist() for name, each in found.items()} | {"joined-bank": joined["metrics"]}
 
 
+def student(out):
+    """A student, and its export, which is an int8 graph alone."""
+    options = {"dataset": "demo", "config": out / "settings.toml", "cache": "taught"}
+    attrbank.run_all(settings={"model.pretrained": False}, **options)
+    head = attrbank.run_distill(settings=SMALL_STUDENT | {"distill.steps": 60}, **options)
+    shutil.copytree(head["path"], out / "student")
+    attrbank.export_model("student-export", from_key=head["key"], cache="taught", onnx=True, int8=True)
+    shutil.copytree("student-export", out / "student-export")
+    return {"student-export": attrbank.load_model("student-export").predict(SPECIMEN_PIXELS).probabilities.tolist()}
+
+
 def make(out):
     out.mkdir()
     (out / "settings.toml").write_text(SETTINGS)
@@ -134,6 +145,7 @@ def make(out):
         "decisions": predictions.decisions.tolist(),
         "vote-head": vote_head(out),
         **with_queries(out),
+        **student(out),
     }
     (out / "figures.json").write_text(json.dumps(figures, indent=1) + "\n")
 
