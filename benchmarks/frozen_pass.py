@@ -80,7 +80,10 @@ def main(table, folder):
             f"Test mAP {scored_map(answer):.2f}",
             flush=True,
         )
-    print(f"The fastest precision moves the embeddings by {moved(*embeddings.values()):.1%}.", flush=True)
+        if features.spec.precision == "float32":
+            break
+    if len(embeddings) > 1:
+        print(f"The fastest precision moves the embeddings by {moved(*embeddings.values()):.1%}.", flush=True)
     rate, error = int8_trial(job.dataset, features, folder)
     print(f"int8 in ONNX Runtime, without decoding: {rate / bare:.2f} × the bare tower, and moves them by {error:.1%}.")
 

@@ -1,6 +1,6 @@
 """How long the loop from words takes on a folder of crops, as whole commands: the first model, and then each round.
 
-usage: python benchmarks/words_round.py FOLDER
+usage: python benchmarks/words_round.py FOLDER [NEW_CACHE]
 
 The answers are random, which takes as long as right ones.
 """
@@ -19,7 +19,7 @@ ROUNDS = 3
 
 with TemporaryDirectory() as temporary:
     folder, rng = Path(temporary), np.random.default_rng(0)
-    data = ["--dataset", sys.argv[1], "--cache", folder / "cache"]
+    data = ["--dataset", sys.argv[1], "--cache", next(iter(sys.argv[2:]), folder / "cache")]
     passing, _ = timed(lambda: attrbank("stage1", *data, *PHRASES))  # with no label, it is all the frozen pass
     rest, _ = timed(lambda: attrbank("run", *data, *PHRASES))
     print(f"The pass takes {passing:.1f} s, and the first model {1 + rest / passing:.2f} times that.", flush=True)

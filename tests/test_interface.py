@@ -22,7 +22,7 @@ from attrbank.inference.predict import Model, Predictions
 from attrbank.settings.schema import Settings
 from attrbank.settings.values import assignment, preset_folder, to_flat
 from attrbank_cli.main import main
-from helpers import ROOT, TINY, cli_json, commands, draw_images, separable, sets
+from helpers import ROOT, SMALL_STUDENT, TINY, cli_json, commands, draw_images, separable, sets
 
 RECORD = ROOT / "tests/specimens/interface.txt"
 
@@ -95,6 +95,7 @@ def json_lines(tiny):
         "refit": [*demo, "--set", "refit.decay_choices=0,1"],
         "sweep": [*demo, "--grid", "refit.seed=0"],
         "decorrelate": [*demo, "--set", "decorrelate.path_length=1"],
+        "distill": [*demo, *sets(SMALL_STUDENT)],
         "extend": ["new.csv", *demo],
         "audit": [*demo, "--top", 5],
         "suggest": ["few.csv", *demo],
