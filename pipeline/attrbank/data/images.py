@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 MAX_PIXELS = 80_000_000
 IMAGE_SUFFIXES = (
@@ -52,12 +52,11 @@ def open_first_frame(source: ImageSource) -> tuple[Image.Image, bool]:
         if isinstance(source, np.ndarray):
             return _to_rgb(_from_array(source)), False
         if isinstance(source, Image.Image):
-            return _to_rgb(ImageOps.exif_transpose(source)), False
+            return _to_rgb(_upright(source.copy())), False
         with Image.open(source, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise UnreadableImage(f"{image.width} × {image.height} pixels is over the limit of {MAX_PIXELS:,}")
-            ImageOps.exif_transpose(image, in_place=True)
-            return _to_rgb(image), _has_more_frames(image)
+            return _to_rgb(_upright(image)), _has_more_frames(image)
     except UnidentifiedImageError as error:
         is_unread = isinstance(source, str | os.PathLike) and is_unread_image_name(os.fspath(source))
         advice = "; convert it to JPEG or PNG" if is_unread else ""
@@ -66,6 +65,16 @@ def open_first_frame(source: ImageSource) -> tuple[Image.Image, bool]:
         raise UnreadableImage(f"it is over the limit of {MAX_PIXELS:,} pixels") from error
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:  # the last is AVIF's
         raise UnreadableImage(getattr(error, "strerror", None) or str(error)) from error
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Turn it in place. Pillow then writes its EXIF anew, which fails on a mistyped tag that nothing here needs."""
+    image.load()
+    exif = image.getexif()
+    for tag in set(exif) - {ExifTags.Base.Orientation}:
+        del exif[tag]
+    ImageOps.exif_transpose(image, in_place=True)
+    return image
 
 
 def cropped(image: Image.Image, box: Iterable[float]) -> Image.Image:

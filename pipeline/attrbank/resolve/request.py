@@ -162,7 +162,8 @@ def _crops_key(data: DataSettings) -> str:
     """A video is known by its size and date here, since reading it for each command would take long."""
     assert data.file and data.boxes
     video = Path(data.file).stat()
-    reading = [data.first_frame, data.encoding, data.sheet, data.box_columns, data.box_format]
+    reading: list[object] = [data.first_frame, data.encoding, data.sheet, data.box_columns, data.box_format]
+    reading += [data.box_classes, data.least_confidence]
     return json_digest([data.file, video.st_size, video.st_mtime_ns, file_digest(Path(data.boxes)), reading])[
         :KEY_LENGTH
     ]

@@ -70,6 +70,8 @@ class DataSettings(Section, frozen=True):
     tag_separator: Annotated[str, Meta(min_length=1)] | None = None
     box_columns: list[str] = []
     box_format: Literal["auto", "corners", "size", "centre"] = "auto"
+    box_classes: list[str] = []
+    least_confidence: NonNegative | None = None
     find_splits: bool = True
     image_list: str | None = None
     names_file: str | None = None
@@ -99,6 +101,8 @@ TABLE_SETTINGS = tuple(
         "tag_separator",
         "box_columns",
         "box_format",
+        "box_classes",
+        "least_confidence",
     )
 )
 

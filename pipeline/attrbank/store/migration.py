@@ -15,6 +15,8 @@ BEFORE_THEY_EXISTED: dict[str, Any] = {
     "data.tag_separator": None,
     "data.box_columns": [],
     "data.box_format": "auto",
+    "data.box_classes": [],
+    "data.least_confidence": None,
     "data.find_splits": True,
     "data.protocol": "auto",
     "data.empty": "auto",

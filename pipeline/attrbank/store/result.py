@@ -279,6 +279,8 @@ class Result:
     def remedy(self) -> str:
         if self.manifest.kind in ("pixels", "features"):
             return "Delete that folder, and it will be made again."
+        if self.manifest.kind == "export":
+            return "Copy it again, or run `attrbank export` with --overwrite."
         return f"Copy it again, or rebuild it by running `attrbank {self.manifest.stage}` with --force."
 
     def _check(self, name: str, digest: str) -> None:

@@ -47,6 +47,13 @@ class _Boxes:
             first_frame = 0 if by_format is None and frames.min() == 0 else by_format
         return cls(file, rows.boxes, files, frames, first_frame, columns)
 
+    def with_frames_for_names(self) -> "_Boxes":
+        """CVAT's export for images calls a video's frames frame_000000 and so on."""
+        found = [re.fullmatch(r"frame_(\d{6,15})(\.\w+)?", name) for name in self.files or ()]
+        if self.frames is not None or not found or not all(found):
+            return self
+        return replace(self, files=None, frames=np.array([int(each[1]) for each in found if each]), first_frame=0)
+
     def unknown_start(self) -> AttrbankError:
         return AttrbankError(
             f"{self.file} has no box in frame 0, so it may count frames from 0 or from 1. "
@@ -213,6 +220,7 @@ def open_inputs(
     if boxes is None:
         frames = _without_boxes(files, 1 if first_frame is None else first_frame)
         return Inputs(frames, list(dict.fromkeys(columns)), False, has_numbers, has_video)
+    boxes = boxes.with_frames_for_names() if has_video else boxes
     if shared := [name for name in columns if name in boxes.columns]:
         raise AttrbankError(f"Both {box_file} and a table among the inputs have the column {shared[0]!r}. Rename one.")
     if names_videos and boxes.frames is None:

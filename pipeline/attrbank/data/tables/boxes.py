@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from attrbank.core.messages import AttrbankError
+from attrbank.core.messages import AttrbankError, log
 from attrbank.data.tables.codings import UNKNOWN_WORDS, as_number, cell_label
 from attrbank.data.tables.columns import (
     canonical_key,
@@ -38,6 +38,8 @@ MEANINGS = {
     "size": ("left", "top", "width", "height"),
     "centre": ("centre x", "centre y", "width", "height"),
 }
+CLASSES = ("classname", "class", "category", "classid", "categoryid", "cls")  # the most telling first
+CONFIDENCES = ("confidence", "conf", "score")
 _PREFIX = re.compile(r"^(boundingbox|bbox|box|bb|roi|rect)")
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 
@@ -46,6 +48,7 @@ _GROUPED = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 class BoxColumns:
     columns: list[Column]  # four, or one with four numbers in each cell
     form: str  # a key of MEANINGS
+    may_be_corners: bool = False  # no header says that they are sizes, and no setting
 
     def edges(self, sheet: Sheet) -> np.ndarray:
         """Return left, top, right and bottom, shape (rows, 4). NaN where a row leaves its box empty."""
@@ -58,11 +61,22 @@ class BoxColumns:
                 f"No number in the boxes of {sheet.file} is much above 1. "
                 "They must be in pixels, not shares of the frame."
             )
+        if self.may_be_corners and _move_as_corners(edges):
+            raise AttrbankError(
+                f"The widths and heights in {sheet.file} may be right and bottom edges, as some trackers write. "
+                "Say which with --set data.box_format=corners or --set data.box_format=size."
+            )
         if self.form == "centre":
             edges[:, :2] -= edges[:, 2:] / 2
         if self.form != "corners":
             edges[:, 2:] += edges[:, :2]
         return edges
+
+
+def _move_as_corners(numbers: np.ndarray) -> bool:
+    """Whether each row's last two numbers lie past its first two, and follow those as the box moves."""
+    starts, ends = numbers[:, :2], numbers[:, 2:]
+    return bool((ends > starts).all() and (ends - starts).var(axis=0).sum() < ends.var(axis=0).sum() / 2)
 
 
 def find_box_columns(sheet: Sheet, settings: DataSettings) -> BoxColumns | None:
@@ -84,7 +98,8 @@ def find_box_columns(sheet: Sheet, settings: DataSettings) -> BoxColumns | None:
             f"{sheet.file} does not say what the numbers in {', '.join(column.name for column in columns)} are. "
             f"Set data.box_format: {forms}."
         )
-    return BoxColumns(columns, form)
+    is_headless = all(column.role == "box" for column in columns)
+    return BoxColumns(columns, form, form == "size" and settings.box_format == "auto" and is_headless)
 
 
 def _short_name(column: Column) -> str:
@@ -155,6 +170,34 @@ class BoxRows:
     columns: dict[str, list[str]]  # all but the image and the box, as written: frame and track are here too
 
 
+def _wanted(sheet: Sheet, settings: DataSettings) -> Sheet:
+    """Keep the boxes of the wanted classes and confidence. A detector's cars must not get a person's attributes."""
+    named = {"class" if column.role == "class" else plain_name(column.name): column for column in sheet.columns}
+    kinds, scores = (next((named[name] for name in names if name in named), None) for names in (CLASSES, CONFIDENCES))
+    wanted, is_kept = set(map(canonical_key, settings.box_classes)), np.ones(len(sheet), bool)
+    keys = list(map(canonical_key, kinds.values)) if kinds else []
+    found = ", ".join(sorted(set(keys) - {""})[:20]) or "none"
+    if not wanted and len(set(keys) - {""}) > 1:
+        raise AttrbankError(
+            f"{sheet.file} has boxes of several classes: {found}. Name those that the model is for, as in "
+            "--set data.box_classes=person, or take them all with --set data.box_classes=all."
+        )
+    if wanted - {"all"}:
+        if kinds is None or wanted.isdisjoint(keys):
+            raise AttrbankError(f"No box of {sheet.file} is of data.box_classes. Its classes are: {found}.")
+        is_kept &= np.array([key in wanted for key in keys])[kinds.codes]
+    if settings.least_confidence is not None:
+        if scores is None:
+            raise AttrbankError(f"data.least_confidence needs a column called confidence, and {sheet.file} has none.")
+        is_kept &= _numbers(sheet, [scores])[:, 0] >= settings.least_confidence
+    if is_kept.all():
+        return sheet
+    if not is_kept.any():
+        raise AttrbankError(f"No box of {sheet.file} has a confidence of {settings.least_confidence:g} or more.")
+    log.info(f"Taking {is_kept.sum():,} of the {len(sheet):,} boxes of {sheet.file.name}.")
+    return sheet.take(np.flatnonzero(is_kept))
+
+
 def read_box_rows(file: Path, settings: DataSettings | None = None) -> BoxRows:
     """Read the boxes of a table, of CVAT's images or video tracks, of COCO or of MOTChallenge.
 
@@ -162,7 +205,7 @@ def read_box_rows(file: Path, settings: DataSettings | None = None) -> BoxRows:
     CVAT's and COCO's own columns are `label`, `frame` and `track`. Boxes that are `outside` or crowds are left out.
     """
     settings = settings or DataSettings()
-    sheet = read_rows(file, settings)
+    sheet = _wanted(read_rows(file, settings), settings)
     box = find_box_columns(sheet, settings)
     if box is None:
         raise AttrbankError(

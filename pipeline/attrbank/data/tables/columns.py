@@ -6,8 +6,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from attrbank.core.labels import TRAIN
 from attrbank.core.messages import AttrbankError, nearest
 from attrbank.data.images import is_image_name
+from attrbank.data.splits import SPLIT_NAMES
 from attrbank.data.tables.codings import UNKNOWN_WORDS, WORDS, cell_label
 from attrbank.data.tables.sheets import Column, Sheet, plain_name
 from attrbank.settings.schema import DataSettings
@@ -81,6 +83,8 @@ def _candidates(role: str, columns: list[Column], coding: str) -> list[Column]:
     named = [column for column in named if not _is_an_attribute(column, coding)]
     if role == "image" and (of_files := [column for column in free if _holds_images(column)]):
         return [column for column in of_files if column.position in {other.position for other in named}] or of_files
+    if role == "split" and not named:
+        return [column for column in free if _holds_splits(column)]
     if role == "identity":
         return [column for column in named if plain_name(column.name) != "id"] or named
     return named
@@ -150,6 +154,11 @@ def holds_answers(column: Column, coding: str) -> bool:
     words = {value.casefold() for value in column.values}
     has_words = not words.isdisjoint(WORDS) or ({"y", "n"} <= words and len(words) <= 5)
     return has_words or is_binary(column, coding) or is_binary(column, "0/1/-1")
+
+
+def _holds_splits(column: Column) -> bool:
+    splits = {SPLIT_NAMES.get(value.casefold()) for value in column.values if value}
+    return None not in splits and TRAIN in splits and len(splits) > 1
 
 
 def _holds_images(column: Column) -> bool:

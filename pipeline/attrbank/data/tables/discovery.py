@@ -209,9 +209,25 @@ def split_files(file: Path) -> dict[int, Path]:
             other = Path(os.path.normpath(file.parent / os.path.relpath(base / spelt, whole.parent)))
             if found.setdefault(split, other) != other:
                 raise AttrbankError(f"Both {found[split]} and {other} could be the {SPLITS[split]} split. Move one.")
+        if steps > 1:
+            wanted = {TEST} if "val" in match[0].lower() else {VAL, TEST}
+            found |= _in_folders_beside(file, base, ending, wanted - found.keys())
         if len(found) > 1:
             return found
     return {TRAIN: file}
+
+
+def _in_folders_beside(file: Path, base: Path, ending: str, wanted: set[int]) -> dict[int, Path]:
+    """Find these splits' files in folders that only mention their split, as test_data/ may beside train/."""
+    found: dict[int, Path] = {}
+    own, _, rest = ending.partition("/")
+    for folder in sorted(base.iterdir()) if split_in_name(own) == TRAIN and os.access(base, os.R_OK) else ():
+        if (split := split_in_name(folder.name)) in wanted and os.path.isfile(folder / rest):  # noqa: PTH113
+            assert split is not None
+            other = Path(os.path.normpath(file.parent / os.path.relpath(folder / rest, (base / ending).parent)))
+            if found.setdefault(split, other) != other:
+                raise AttrbankError(f"Both {found[split]} and {other} could be the {SPLITS[split]} split. Move one.")
+    return found
 
 
 def _label_files(folder: Path, settings: DataSettings) -> Iterator[Path]:

@@ -9,7 +9,15 @@ from attrbank.core.messages import log
 from attrbank.data.dataset import ColumnRole
 from attrbank.data.tables.boxes import MEANINGS, BoxColumns, find_box_columns
 from attrbank.data.tables.codings import UNKNOWN_WORDS, as_number
-from attrbank.data.tables.columns import GROUP_MARK, find_roles, frame_column, holds_answers, is_binary, named_column
+from attrbank.data.tables.columns import (
+    GROUP_MARK,
+    ROLE_NAMES,
+    find_roles,
+    frame_column,
+    holds_answers,
+    is_binary,
+    named_column,
+)
 from attrbank.data.tables.discovery import flag_column
 from attrbank.data.tables.sheets import Column, Sheet, plain_name
 from attrbank.settings.schema import DataSettings
@@ -103,6 +111,8 @@ def _key_reason(role: str, column: Column, settings: DataSettings) -> str:
         return "the number of a frame"
     if column.role:
         return "the format says so"
+    if role == "split" and plain_name(column.name) not in ROLE_NAMES[role] and not is_binary(column):
+        return "it names splits"
     return "it names images" if role == "image" else "its name"
 
 
@@ -167,7 +177,7 @@ def _counts_rows(sheet: Sheet, column: Column) -> bool:
 def _settle_shape_label(roles: Roles) -> None:
     """A tool gives each box a label, such as person. It is learnt only where the boxes have nothing else."""
     label = roles.keys.get("class")
-    if label is None or label.role != "class":
+    if label is None or not (label.role == "class" or (roles.box and not roles.learnt)):
         return
     if len(label.values) == 1:
         del roles.keys["class"]

@@ -1,7 +1,8 @@
 """CVAT's XML, for images and for video: boxes with attributes, or tags on whole images."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
@@ -10,6 +11,7 @@ from defusedxml.ElementTree import iterparse
 
 from attrbank.core.messages import AttrbankError, log
 from attrbank.data.splits import SPLIT_NAMES
+from attrbank.data.tables.codings import cell_label
 from attrbank.data.tables.formats.registry import (
     BOX_ROLES,
     LabelFile,
@@ -23,6 +25,8 @@ from attrbank.data.tables.sheets import Sheet
 from attrbank.data.text import check_file_size
 
 ROLES = BOX_ROLES | {"subset": "split", "occluded": "ignored", "tags": "tags"}
+UNDEFINED = "__undefined__"
+ONE_TASK = "Export each task on its own, and not the project."
 
 
 @register("CVAT's XML", ".xml", marker="<annotations")
@@ -30,59 +34,119 @@ def _read(source: LabelFile) -> Sheet:
     file = source.path
     check_file_size(file)
     try:
-        shapes = Counter(shape.tag for owner in _owners(file) for shape in owner)
+        outline = _Outline.of(file)
     except DefusedXmlException as error:
         raise AttrbankError(f"{file} declares XML entities, which can expand without limit and are refused.") from error
+    shapes = outline.shapes
     has_boxes = "box" in shapes or "tag" not in shapes
     if others := sorted(shapes.keys() - {"attribute", "box" if has_boxes else "tag"}):
         log.warning(f"Leaving out these shapes of {file.name}: {', '.join(f'{shapes[n]:,} {n}' for n in others)}.")
-    records, unit = (_boxes(file), "box") if has_boxes else (_tagged_images(file), "image")
+    records, unit = (_boxes(file, outline), "box") if has_boxes else (_tagged_images(file, outline), "image")
     try:
-        return sheet_of_records(file, records, unit, ROLES)
+        return sheet_of_records(file, records, unit, dict.fromkeys(outline.free_text, "ignored") | ROLES)
     except KeyError as error:
         raise ValueError(f"an element has no {error}") from error
 
 
-def _owners(file: Path) -> Iterator[Element]:
-    """Yield the images and tracks, with one in memory at a time."""
+@dataclass
+class _Outline:
+    """What must be known of the whole file before its first record."""
+
+    shapes: Counter[str]
+    free_text: list[str]  # attributes that are declared as text, such as a remark
+    switches: dict[str, tuple[str, str]]  # menus of one choice beside none: that choice, and the name to learn it by
+    repeats_names: bool  # as a project does whose subsets each number their pictures anew
+
+    @classmethod
+    def of(cls, file: Path) -> "_Outline":
+        shapes, declared = Counter[str](), defaultdict[str, set[tuple[str, ...]]](set)
+        video_tasks, tasks = set[str | None](), dict[tuple[str | None, str | None], str | None]()
+        for element in _elements(file, "meta", "image", "track"):
+            task = element.get("task_id")
+            if element.tag == "meta":
+                for each in element.iter("attribute"):
+                    values = map(str.strip, each.findtext("values", "").splitlines())
+                    declared[each.findtext("name", "")].add((each.findtext("input_type", ""), *sorted(values)))
+                continue
+            shapes.update(shape.tag for shape in element)
+            if element.tag == "track":
+                video_tasks.add(task)
+            elif tasks.setdefault((element.get("subset"), element.get("name")), task) != task:
+                raise AttrbankError(f"In {file}, two tasks have a picture {element.get('name')}. {ONE_TASK}")
+        if len(video_tasks) > 1:
+            raise AttrbankError(f"{file} has tracks of {len(video_tasks)} tasks, each another video. {ONE_TASK}")
+        kinds = {name: next(iter(ways)) for name, ways in declared.items() if len(ways) == 1}
+        free_text = [name for name, (kind, *_) in kinds.items() if kind == "text"]
+        return cls(shapes, free_text, _switches(kinds), len({name for _, name in tasks}) < len(tasks))
+
+    def name_of(self, image: Element) -> str:
+        subset = image.get("subset") if self.repeats_names else None
+        return f"{subset}/{image.attrib['name']}" if subset else image.attrib["name"]
+
+    def attributes_of(self, element: Element) -> Record:
+        found: Record = {}
+        for attribute in element.iterfind("attribute"):
+            if (name := attribute.attrib["name"]) in self.switches:
+                choice, learnt = self.switches[name]
+                found[learnt] = (attribute.text or "").strip() == choice
+            else:
+                found[name] = attribute.text
+        return found
+
+
+def _switches(kinds: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, str]]:
+    """Left as yes and unknown, such a menu would have no negative. It takes its choice's name if that is telling."""
+    choices = {
+        name: next(value for value in values if value != UNDEFINED)
+        for name, (kind, *values) in kinds.items()
+        if kind in ("select", "radio") and len(set(values)) == 2 and UNDEFINED in values
+    }
+    uses = Counter([*kinds, *choices.values()])
+    return {
+        name: (choice, choice if uses[choice] == 1 and cell_label(choice, "0/1") is None else name)
+        for name, choice in choices.items()
+        if cell_label(choice, "0/1") in (None, 1)
+    }
+
+
+def _elements(file: Path, *tags: str) -> Iterator[Element]:
+    """Yield the elements of these kinds, with one in memory at a time."""
     with file.open("rb") as stream:
         events = iterparse(stream, ("start", "end"))
         _, root = next(events)
         if root.tag != "annotations":
             raise AttrbankError(f"{file} starts with <{root.tag}>. The XML that is read is CVAT's, with <annotations>.")
         for event, element in events:
-            if event == "end" and element.tag in ("image", "track"):
+            if event == "end" and element.tag in tags:
                 yield element
                 root.clear()
 
 
-def _boxes(file: Path) -> Iterator[Record]:
-    for owner in _owners(file):
+def _boxes(file: Path, outline: _Outline) -> Iterator[Record]:
+    for number, owner in enumerate(_elements(file, "image", "track")):
         for box in owner.iterfind("box"):
             if box.get("outside") == "1":
                 continue
             if owner.tag == "image":
-                record = {"image": owner.attrib["name"], "label": box.get("label")}
+                record: Record = {"image": outline.name_of(owner), "label": box.get("label")}
             else:
-                record = {"frame": box.attrib["frame"], "track": owner.attrib["id"], "label": owner.get("label")}
+                track = owner.get("id", f"unnumbered {number}")
+                record = {"frame": box.attrib["frame"], "track": track, "label": owner.get("label")}
             left, top, right, bottom = (float(box.attrib[edge]) for edge in ("xtl", "ytl", "xbr", "ybr"))
             record |= corners(left, top, right, bottom, float(box.get("rotation", 0)))
             record |= _subset(owner) | {"occluded": box.get("occluded")}
-            yield with_attributes(record, _attributes(owner) | _attributes(box))
+            yield with_attributes(record, outline.attributes_of(owner) | outline.attributes_of(box))
 
 
-def _tagged_images(file: Path) -> Iterator[Record]:
-    for image in _owners(file):
+def _tagged_images(file: Path, outline: _Outline) -> Iterator[Record]:
+    for image in _elements(file, "image", "track"):
         tags = image.findall("tag")
-        record = {"image": image.attrib["name"], "tags": [tag.attrib["label"] for tag in tags]} | _subset(image)
-        yield with_attributes(record, {name: value for tag in tags for name, value in _attributes(tag).items()})
+        record = {"image": outline.name_of(image), "tags": [tag.attrib["label"] for tag in tags]} | _subset(image)
+        attributes = {name: value for tag in tags for name, value in outline.attributes_of(tag).items()}
+        yield with_attributes(record, attributes)
 
 
 def _subset(owner: Element) -> Record:
     """A task that is in no subset is in one called default."""
     subset = owner.get("subset", "")
     return {"subset": subset} if subset.casefold() in SPLIT_NAMES else {}
-
-
-def _attributes(element: Element) -> Record:
-    return {attribute.attrib["name"]: attribute.text for attribute in element.iterfind("attribute")}

@@ -7,6 +7,7 @@ from attrbank.core.messages import AttrbankError, log
 from attrbank.data.images import is_image_name
 from attrbank.data.tables.formats.registry import (
     BOX_ROLES,
+    CORNERS,
     STRICT_JSON,
     LabelFile,
     Record,
@@ -19,6 +20,7 @@ from attrbank.data.tables.formats.registry import (
 from attrbank.data.tables.sheets import Sheet
 from attrbank.data.text import stream_lines
 
+RECTANGLES, REMARKS = ("rectanglelabels", "rectangle"), ("textarea", "relation")  # of Label Studio
 ADDED_BY_TOOLS = ("occluded", "rotation", "keyframe", "score")
 COCO_ROLES = BOX_ROLES | dict.fromkeys(ADDED_BY_TOOLS, "ignored") | {"attributes": "tags"}
 
@@ -73,28 +75,55 @@ def _is_label_studio(file: LabelFile) -> bool:
 
 @register("Label Studio", ".json", fits=_is_label_studio)
 def _read_label_studio(file: LabelFile) -> Sheet:
-    """Read choices on whole images from the full export. Its CSV and JSON-MIN are plain tables."""
-    records = (
-        task["data"] | {result["from_name"]: _choices(result) for result in annotation["result"]}
+    """Read choices, on whole images or on boxes, from the full export. Its CSV and JSON-MIN are plain tables."""
+    annotations = [
+        (task["data"], [result for result in annotation["result"] if result["type"] not in REMARKS])
         for task in file.json
         for annotation in task["annotations"]
         if not annotation.get("was_cancelled")
-    )
+    ]
+    if any(result["type"] in RECTANGLES for _, results in annotations for result in results):
+        boxes = (box for data, results in annotations for box in _regions(data, results))
+        return sheet_of_records(file.path, boxes, "box", dict.fromkeys(CORNERS, "box") | {"label": "class"})
+    records = (data | {result["from_name"]: _choices(result) for result in results} for data, results in annotations)
     return sheet_of_records(file.path, records, "annotation")
+
+
+def _regions(data: Record, results: list[Record]) -> Iterator[Record]:
+    """A box is in percent of its picture, and shares its id with its choices. Other choices are of the picture."""
+    boxes = {result["id"]: result for result in results if result["type"] in RECTANGLES}
+    for region, box in boxes.items():
+        value, width, height = box["value"], box["original_width"] / 100, box["original_height"] / 100
+        if value.get("rotation") or box.get("image_rotation"):
+            raise ValueError(f"the box {region} or its picture is rotated")
+        left, top = value["x"] * width, value["y"] * height
+        edges = (left, top, left + value["width"] * width, top + value["height"] * height)
+        record = data | {"label": " ".join(value.get("rectanglelabels", []))} | corners(*(round(e, 2) for e in edges))
+        own = [
+            each for each in results if each["type"] not in RECTANGLES and each.get("id") not in boxes.keys() - {region}
+        ]
+        yield with_attributes(record, {result["from_name"]: _choices(result) for result in own})
 
 
 def _choices(result: Record) -> Any:
     """Return the cell that Label Studio's own CSV would have."""
     if result["type"] != "choices":
-        raise ValueError(f"it holds {result['type']}, and only choices are read. Export boxes as COCO")
+        raise ValueError(f"it holds {result['type']}, and only choices and rectangles are read")
     choices = result["value"]["choices"]
     return choices[0] if len(choices) == 1 else {"choices": choices}
 
 
 @register("MMPreTrain", ".json", fits=lambda file: _has_keys(file.json, "data_list"))
 def _read_mmpretrain(file: LabelFile) -> Sheet:
-    """Read a `data_list` whose `gt_label` counts `metainfo.classes` from 0."""
-    classes = dict(enumerate(file.json["metainfo"]["classes"]))
+    """Read a `data_list` whose `gt_label` numbers the classes or categories of `metainfo`, or gives each task's."""
+    meta, items = file.json["metainfo"], file.json["data_list"]
+    if "tasks" in meta:
+        tasks = (with_attributes({"image": item["img_path"]}, item.get("gt_label") or {}) for item in items)
+        return sheet_of_records(file.path, tasks, "item", {"image": "image"})
+    if "categories" in meta and "classes" not in meta:
+        classes = dict(sorted((category["id"], category["category_name"]) for category in meta["categories"]))
+    else:
+        classes = dict(enumerate(meta["classes"]))
 
     def record(item: Record) -> Record:
         numbers = item.get("gt_label")
@@ -104,7 +133,7 @@ def _read_mmpretrain(file: LabelFile) -> Sheet:
         return {"image": item["img_path"], "labels": None if numbers is None else [classes[n] for n in numbers]}
 
     roles, declared = {"image": "image", "labels": "tags"}, {"labels": list(classes.values())}
-    return sheet_of_records(file.path, map(record, file.json["data_list"]), "item", roles, declared)
+    return sheet_of_records(file.path, map(record, items), "item", roles, declared)
 
 
 @register("COCO", ".json", fits=lambda file: _has_keys(file.json, "images", "annotations"))

@@ -1,7 +1,11 @@
 """MOTChallenge's boxes, which have no header: frame, track, left, top, width, height, confidence and more."""
 
 import re
+from dataclasses import replace
 
+import numpy as np
+
+from attrbank.core.messages import log
 from attrbank.data.tables.codings import as_number
 from attrbank.data.tables.columns import canonical_key
 from attrbank.data.tables.formats.registry import LabelFile, register
@@ -23,7 +27,25 @@ def _read(file: LabelFile) -> Sheet:
     width = len(_cells(lines[0][1]))
     header = [*NAMES, *(f"field {number + 1}" for number in range(len(NAMES), width))][:width]
     rows = ((number, _cells(line)) for number, line in lines)
-    return sheet_of_rows(file.path, header, rows, roles=[*ROLES, *["ignored"] * width])
+    sheet = sheet_of_rows(file.path, header, rows, roles=[*ROLES, *["ignored"] * width])
+    frame, track, *others = sheet.columns
+    has_fraction = [(as_number(value) or 0) % 1 != 0 for value in track.values]
+    advice = "If it is not MOTChallenge's, give it a header, such as frame,left,top,right,bottom."
+    sheet.refuse(sheet.problems(track, has_fraction, "a track's number"), advice)
+    if 0 in map(as_number, frame.values):  # as some trackers count
+        sheet = replace(sheet, columns=[replace(frame, role="frame"), track, *others])
+    return _without_ignored(sheet) if width >= len(NAMES) else sheet
+
+
+def _without_ignored(sheet: Sheet) -> Sheet:
+    """In ground truth the seventh column is no confidence. A 0 marks a box that is nobody, such as a reflection."""
+    column = sheet.columns[NAMES.index("confidence")]
+    flags = list(map(as_number, column.values))
+    if set(flags) != {0, 1}:
+        return sheet
+    kept = np.flatnonzero(np.array(flags)[column.codes])
+    log.info(f"Leaving out {len(sheet) - len(kept):,} boxes of {sheet.file.name}, which are marked to be ignored.")
+    return sheet.take(kept)
 
 
 def _cells(line: str) -> list[str]:
