@@ -222,7 +222,7 @@ class DistillSettings(Section, frozen=True):
     batch_size: BatchSize = 32
     lr: Positive = 2e-3
     label_weight: NonNegative = 0.5
-    max_images: Count = 4000
+    max_images: Count = 6000
     seed: Whole = 0
 
 
