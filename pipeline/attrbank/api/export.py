@@ -6,21 +6,16 @@ from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 import msgspec
-import numpy as np
 from msgspec.structs import replace as with_fields
 
 from attrbank.api.options import BankOptions, PathLike, takes_options
 from attrbank.api.outputs import check_output_beside
-from attrbank.bank.reader import BankReader
 from attrbank.core.messages import AttrbankError, log
 from attrbank.evaluation.operating import parse_point
-from attrbank.evaluation.scores import Scores
 from attrbank.evaluation.verdicts import no_better_than_chance
 from attrbank.heads.head import Head, point_of
 from attrbank.inference.bundle import ONNX, joined_scores
 from attrbank.inference.export import write_export
-from attrbank.inference.scoring import OwnImages
-from attrbank.resolve.data_match import DataMatcher
 from attrbank.resolve.resolver import Resolved, bank_behind, by_key, choose_head, parse_request
 from attrbank.store.result import MANIFEST, Damaged, Inputs, Manifest, Result, result_key
 from attrbank.workflow.images import bundle_of, head_columns, known_images, own_images, usual_slices
@@ -89,7 +84,8 @@ def export_model(
     bank = bank_behind(request, choice.result.manifest)
     whole = replace(heads[0], meta=with_fields(heads[0].meta, attributes=attributes), scores=scores)
     slices = usual_slices(whole, None, head_columns(heads[0], choice.result, None, choice.data), point)  # no metadata
-    int8_images = _own_images(choice.data, bank or choice.result, scores) if int8 else None
+    purpose = "--int8 is calibrated and measured on"
+    int8_images = own_images(choice.data, bank or choice.result, scores, purpose) if int8 else None
     report = write_export(target, bundle, scores, known, draft, onnx, int8_images, slices)
     if report and (caution := report.caution()):
         log.warning(caution)
@@ -133,10 +129,3 @@ def _check_is_same_model(target: Path, inputs: Inputs) -> None:
         raise AttrbankError(f"The export in {target} has been edited. {WAY_OUT}") from None
     if earlier.inputs.heads != inputs.heads and earlier.inputs.request != inputs.request:
         raise AttrbankError(f"{target} holds another model. {WAY_OUT}")
-
-
-def _own_images(data: DataMatcher, result: Result, scores: Scores) -> OwnImages:
-    open_image = own_images(data, result, "--int8 is calibrated and measured on")
-    is_bank = result.manifest.kind == "bank"
-    count = len(BankReader(result).split) if is_bank else len(data.dataset_for(result.manifest))
-    return OwnImages(open_image, np.setdiff1d(np.arange(count), scores.images), scores)

@@ -73,7 +73,7 @@ class _Distillation:
 
     @cached_property
     def open_banked(self) -> Callable[[int], Image.Image]:
-        return own_images(self.choice.data, self.bank.result, "A student learns from")
+        return own_images(self.choice.data, self.bank.result, self.teacher.scores, "A student learns from").open
 
     @cached_property
     def known(self) -> KnownImages | None:

@@ -16,8 +16,10 @@ from attrbank.data.dataset import Dataset, digest_images
 from attrbank.data.images import UnreadableImage
 from attrbank.evaluation.comparison import NO_VALUE, Contender, Slices, sliced
 from attrbank.evaluation.operating import OperatingPoint
+from attrbank.evaluation.scores import Scores
 from attrbank.heads.head import Head
 from attrbank.inference.bundle import Bundle
+from attrbank.inference.scoring import OwnImages
 from attrbank.report.pictures import Pictures
 from attrbank.resolve.data_match import DataMatcher
 from attrbank.resolve.request import Request
@@ -78,8 +80,8 @@ def load_pictures(data: DataMatcher, result: Result) -> Pictures | None:
     return Pictures(names, open_image)
 
 
-def own_images(data: DataMatcher, result: Result, purpose: str) -> Callable[[int], Image.Image]:
-    """Return what opens a bank's or head's image by its row, and refuses if that is not available."""
+def own_images(data: DataMatcher, result: Result, scores: Scores, purpose: str) -> OwnImages:
+    """Return the images of a bank or a head, and refuse any that is not available."""
     missing = AttrbankError(
         f"{purpose} the head's own images, which are missing or have changed. Name their folder with --data."
     )
@@ -96,7 +98,7 @@ def own_images(data: DataMatcher, result: Result, purpose: str) -> Callable[[int
             raise missing
         return image
 
-    return open_image
+    return OwnImages(open_image, np.setdiff1d(np.arange(len(pictures.names)), scores.images), scores)
 
 
 def locate_rows(data: DataMatcher, result: Result) -> list[tuple[Dataset, int] | None]:

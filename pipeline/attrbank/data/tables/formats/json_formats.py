@@ -92,6 +92,7 @@ def _read_label_studio(file: LabelFile) -> Sheet:
 def _regions(data: Record, results: list[Record]) -> Iterator[Record]:
     """A box is in percent of its picture, and shares its id with its choices. Other choices are of the picture."""
     boxes = {result["id"]: result for result in results if result["type"] in RECTANGLES}
+    choices = [result for result in results if result["type"] not in RECTANGLES]
     for region, box in boxes.items():
         value, width, height = box["value"], box["original_width"] / 100, box["original_height"] / 100
         if value.get("rotation") or box.get("image_rotation"):
@@ -99,9 +100,7 @@ def _regions(data: Record, results: list[Record]) -> Iterator[Record]:
         left, top = value["x"] * width, value["y"] * height
         edges = (left, top, left + value["width"] * width, top + value["height"] * height)
         record = data | {"label": " ".join(value.get("rectanglelabels", []))} | corners(*(round(e, 2) for e in edges))
-        own = [
-            each for each in results if each["type"] not in RECTANGLES and each.get("id") not in boxes.keys() - {region}
-        ]
+        own = [each for each in choices if each.get("id") == region or each.get("id") not in boxes]
         yield with_attributes(record, {result["from_name"]: _choices(result) for result in own})
 
 
