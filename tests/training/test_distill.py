@@ -142,6 +142,9 @@ def test_held_out_people_never_reach_a_student_which_knows_all_that_did(monkeypa
     Path("more/strangers/labels.csv").write_text("image,hat\n" + "".join(f"{n}.png,{n % 2}\n" for n in range(5)))
     assert "No image is left" in refusal("evaluate", "model", "--dataset", "more/strangers/labels.csv")
 
+    shutil.move("more/strangers/4.png", f"more/{held_out[0].partition('/')[0]}")
+    assert cli_json(*command)["images"]["further"] == 4
+
 
 def test_a_student_of_words_alone_is_matched_to_its_teacher_and_stays_unchecked(hub):
     draw("crops", 80, seed=0)

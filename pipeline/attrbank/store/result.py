@@ -87,7 +87,7 @@ class Inputs(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     labels: str | None = None  # of the attributes that `extend` adds
     fit: str | None = None  # and the settings that it fits them with
     teacher: str | None = None  # of a student
-    unlabelled: str | None = None  # and the further images that it was offered
+    unlabelled: str | None = None  # and the further images that it learnt from
     table: str | None = None  # of a sweep
     heads: list[str] = []  # of an export
     request: str | None = None  # the options that asked for an export

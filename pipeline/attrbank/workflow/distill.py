@@ -40,9 +40,10 @@ MATCHED_IMAGES = 2000  # of train, on which a student with no validation is matc
 
 def obtain_student(request: Request, choice: Choice, bank: Result, further: Dataset | None) -> tuple[Result, bool]:
     """Distil the head of `choice`, or return its cached student, and whether that was reused."""
-    inputs = Inputs(teacher=choice.result.manifest.digest, unlabelled=further.image_digest if further else None)
-    draft = head_draft("distill", bank, choice.settings, inputs)
     distillation = _Distillation(request, choice, BankReader(bank), further)
+    taken = distillation.further  # not all that were offered: their folders' names decide who is left out
+    inputs = Inputs(teacher=choice.result.manifest.digest, unlabelled=taken.image_digest if taken else None)
+    draft = head_draft("distill", bank, choice.settings, inputs)
     return request.cache.produce(draft, distillation.build, request.force)
 
 
