@@ -32,7 +32,7 @@ OPTIONS: dict[str, Decorator] = {
     "describe": click.option(
         "--describe", multiple=True, metavar="NAME[=PHRASE]", help="An attribute by its words. Repeatable."
     ),
-    "boxes": click.option("--boxes", metavar="FILE", help="A tracker's boxes, where --dataset is a video."),
+    "boxes": click.option("--boxes", metavar="PATH", help="A tracker's boxes, where --dataset is a video."),
     "first-frame": click.option(
         "--first-frame", type=click.IntRange(0, 1), metavar="0|1", help="What the boxes call the first frame."
     ),

@@ -119,7 +119,11 @@ def _export_text(result: Mapping[str, Any]) -> str:
 @click.argument("model")
 @click.argument("inputs", nargs=-1, metavar="INPUT...")
 @click.option("--out", metavar="FILE", help="A .csv or .jsonl file.  [default: the terminal]")
-@click.option("--boxes", metavar="FILE", help="Crop these boxes: a table, or a CVAT, COCO or MOTChallenge file.")
+@click.option(
+    "--boxes",
+    metavar="PATH",
+    help="Crop these boxes: a table, a CVAT, COCO or MOT file, or a YOLO, VOC or LabelMe folder.",
+)
 @click.option("--by", metavar="COLUMN", help="One answer for each value of this column, such as track.")
 @click.option(
     "--heat-maps", metavar="FILE.html", help="A page of where each attribute looked, for the first 200 crops."

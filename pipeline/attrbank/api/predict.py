@@ -65,7 +65,7 @@ def predict_files(
 ) -> PredictAnswer:
     """Predict for images, folders, list files, tables and videos. What cannot be read is logged and skipped.
 
-    `boxes` is a table, or a CVAT, COCO or MOTChallenge file; `first_frame` is what it calls a video's first frame.
+    `boxes` is a table, or a tool's file or folder of boxes; `first_frame` is what it calls a video's first frame.
     `by` is a column of the boxes or a table, such as "track": each of its values gets one record, from pooled logits.
     `settings` control how to read tables, as in {"data.box_format": "size"}. `engine` is as in `load_model`.
     `heat_maps` is an .html page that shows, for the first 200 crops, where each attribute that it found looked.

@@ -22,7 +22,7 @@ from attrbank.data.paths import PathIndex, locate_images, path_steps, without_ex
 from attrbank.data.tables.attributes import FoundLabels, LabelColumns
 from attrbank.data.tables.codings import UNKNOWN_WORDS, as_number, cell_label, coding_advice
 from attrbank.data.tables.columns import GROUP_MARK, ROLE_NAMES, category_key
-from attrbank.data.tables.formats.registry import read_rows
+from attrbank.data.tables.formats.reading import read_rows
 from attrbank.data.tables.reader import to_dataset
 from attrbank.data.tables.sheets import Column, Sheet
 from attrbank.settings.schema import DataSettings

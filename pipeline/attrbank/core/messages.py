@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+SURE_DEPTH = 100
 SHOWN_PROBLEMS = 10
 
 log = logging.getLogger("attrbank")
@@ -19,6 +20,11 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     by_lower_case = {choice.lower(): choice for choice in choices}
     match = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0)
     return f" Did you mean {by_lower_case[match[0]]}?" if match else ""
+
+
+def too_deep(source: object) -> AttrbankError:
+    """Return the error for a file whose parser ran out of stack, which takes a few hundred levels."""
+    return AttrbankError(f"{source} nests its lists or tables too deeply. Up to {SURE_DEPTH} levels are read.")
 
 
 def listing(heading: str, problems: Sequence[str], total: int | None = None) -> str:

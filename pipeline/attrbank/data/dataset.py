@@ -193,7 +193,7 @@ class Dataset:
     def label_file_digests(self) -> dict[str, str]:
         """Return each label file's digest by its path within the data folder, or by its name if it lies outside."""
         digests = {}
-        for file in self.label_files:
+        for file in filter(Path.is_file, self.label_files):  # and not a folder with a file for each image
             place = os.path.relpath(file, self.root)
             digests[file.name if leaves_folder(place) else Path(place).as_posix()] = file_digest(file)
         return digests

@@ -4,7 +4,8 @@ import io
 import math
 import os
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import BinaryIO
 
 import numpy as np
@@ -48,7 +49,7 @@ def open_first_frame(source: ImageSource) -> tuple[Image.Image, bool]:
     """Open an image as `open_rgb` does, and return too whether the file has more frames or pages."""
     if isinstance(source, bytes | bytearray | memoryview):
         source = io.BytesIO(source)
-    try:
+    with _reading(source):
         if isinstance(source, np.ndarray):
             return _to_rgb(_from_array(source)), False
         if isinstance(source, Image.Image):
@@ -57,6 +58,21 @@ def open_first_frame(source: ImageSource) -> tuple[Image.Image, bool]:
             if image.width * image.height > MAX_PIXELS:
                 raise UnreadableImage(f"{image.width} × {image.height} pixels is over the limit of {MAX_PIXELS:,}")
             return _to_rgb(_upright(image)), _has_more_frames(image)
+
+
+def upright_size(path: os.PathLike[str]) -> tuple[int, int]:
+    """Return the width and height that `open_rgb` would give. A JPEG's header is enough for that."""
+    with _reading(path), Image.open(os.fspath(path), formats=_FORMATS) as image:
+        if image.format in ("JPEG", "MPO"):
+            is_turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            return (image.height, image.width) if is_turned else image.size
+    return open_rgb(path).size
+
+
+@contextmanager
+def _reading(source: ImageSource) -> Iterator[None]:
+    try:
+        yield
     except UnidentifiedImageError as error:
         is_unread = isinstance(source, str | os.PathLike) and is_unread_image_name(os.fspath(source))
         advice = "; convert it to JPEG or PNG" if is_unread else ""

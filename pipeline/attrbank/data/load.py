@@ -24,6 +24,7 @@ from attrbank.data.tables.columns import canonical_key
 from attrbank.data.tables.discovery import has_label_file, label_file_in, named_folder
 from attrbank.data.tables.formats.lists import is_list
 from attrbank.data.tables.formats.registry import LabelFile, find_format
+from attrbank.data.tables.formats.unread import refuse_unread
 from attrbank.data.text import check_size, stream_lines
 from attrbank.settings.schema import OWN_FORMATS, DataSettings
 from attrbank.store.known_images import KnownImages
@@ -122,6 +123,7 @@ def _format_of(file: Path, settings: DataSettings) -> str:
     suffix = file.suffix.lower()
     if suffix in (".xls", ".ods", ".numbers"):
         raise AttrbankError(f"{file}: {suffix} files are not read. Save it as .xlsx or CSV.")
+    refuse_unread(LabelFile(file, settings.encoding))
     if suffix == ".mat":
         fields = read_matlab(file)
         variable = next((name for name in _MATLAB_FORMATS if name in fields), None)
@@ -211,7 +213,9 @@ def _read(settings: DataSettings, root: Path) -> tuple[Dataset, Layout]:
         is_own = settings.format in OWN_FORMATS  # other readers know their files by name
         if is_own and settings.phrases and not has_label_file(folder, settings):
             return unlabelled.read_folder(folder, settings), LAYOUTS["table"]
-        settings = replace_settings(settings, file=str(label_file_in(folder, settings).absolute()) if is_own else None)
+        if (labels := label_file_in(folder, settings) if is_own else None) == folder:
+            return reader.read_at(folder, root, settings), LAYOUTS["table"]
+        settings = replace_settings(settings, file=labels and str(labels.absolute()))
     name = settings.format
     if name == "auto":
         name = _format_of(find_file(root, settings.file), settings) if settings.file else "table"

@@ -13,6 +13,7 @@ import numpy as np
 from attrbank.core.messages import AttrbankError, listing, log
 from attrbank.data.images import is_image_name, is_unread_image_name
 from attrbank.data.splits import split_in_name
+from attrbank.store.result import MANIFEST
 
 HIDDEN = (".", "__MACOSX")
 DEPTH = 4  # how far below a folder its files are sought
@@ -83,6 +84,11 @@ def walk(root: Path, enter: Callable[[Path], bool] = lambda _: True) -> Iterator
         yield folder, _visible(files)
         if depth < DEPTH:
             queue.extend((folder / name, depth + 1) for name in _visible(folders) if enter(folder / name))
+
+
+def is_users_folder(folder: Path) -> bool:
+    """Return whether a search for label files should enter a folder, which is no link, cache or result."""
+    return not (folder.is_symlink() or folder.name == "cache" or os.path.isfile(folder / MANIFEST))  # noqa: PTH113
 
 
 def _visible(names: list[str]) -> list[str]:

@@ -112,7 +112,7 @@ class Request:
     def root(self, settings: Settings, made_from: str | None = None) -> Path:
         """Where the data lies: as stated, else in data/<name>, else where an upstream result found it."""
         data = settings.data
-        if data.file and data.boxes and Path(data.file).is_file() and Path(data.boxes).is_file():
+        if data.file and data.boxes and Path(data.file).is_file() and Path(data.boxes).exists():
             return self.cache.path / VIDEO_CROPS / _crops_key(data)
         if stated := self.data_folder or self.file_folder:
             return stated
@@ -164,9 +164,10 @@ def _crops_key(data: DataSettings) -> str:
     video = Path(data.file).stat()
     reading: list[object] = [data.first_frame, data.encoding, data.sheet, data.box_columns, data.box_format]
     reading += [data.box_classes, data.least_confidence]
-    return json_digest([data.file, video.st_size, video.st_mtime_ns, file_digest(Path(data.boxes)), reading])[
-        :KEY_LENGTH
-    ]
+    boxes = Path(data.boxes)
+    files = sorted(filter(Path.is_file, boxes.rglob("*"))) if boxes.is_dir() else [boxes]
+    digests = [(file.relative_to(boxes).as_posix(), file_digest(file)) for file in files]
+    return json_digest([data.file, video.st_size, video.st_mtime_ns, digests, reading])[:KEY_LENGTH]
 
 
 def _text(value: PathLike | None) -> str | None:

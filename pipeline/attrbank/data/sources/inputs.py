@@ -12,11 +12,12 @@ import numpy as np
 
 from attrbank.core.messages import AttrbankError, log
 from attrbank.core.text import is_video_name
-from attrbank.data.paths import PathIndex
+from attrbank.data.images import UnreadableImage, is_image_name, upright_size
+from attrbank.data.paths import PathIndex, without_extension
 from attrbank.data.sources.clips import VIDEO_COLUMN
 from attrbank.data.sources.files import FRAME, Crop, Frame, Inputs, Unread, files_of
-from attrbank.data.sources.video import UnreadableVideo, count_frames, video_frames
-from attrbank.data.tables.boxes import BoxRows, read_box_rows
+from attrbank.data.sources.video import UnreadableVideo, VideoFrame, count_frames, video_frames
+from attrbank.data.tables.boxes import BoxRows, in_pixels, read_box_rows
 from attrbank.data.tables.columns import FRAME_NAMES, canonical_key
 from attrbank.data.tables.sheets import plain_name
 from attrbank.settings.schema import DataSettings
@@ -30,6 +31,7 @@ class _Boxes:
     frames: np.ndarray | None  # each box's frame, as written
     first_frame: int | None  # what the file calls a video's first frame, where that is known
     columns: dict[str, list[str]]
+    in_shares: bool
 
     @classmethod
     def read(cls, file: Path, settings: DataSettings, first_frame: int | None) -> "_Boxes":
@@ -37,7 +39,7 @@ class _Boxes:
         columns = dict(rows.columns)
         files = rows.images or _take_videos(file, columns)
         if rows.frames is None:
-            return cls(file, rows.boxes, files, None, None, columns)
+            return cls(file, rows.boxes, files, None, None, columns, rows.in_shares)
         frames, by_format = _as_written(file, rows)
         if first_frame is not None and frames.min() < first_frame:
             raise AttrbankError(f"{file} has boxes in frame {frames.min()}, so its first frame is not {first_frame}.")
@@ -45,14 +47,24 @@ class _Boxes:
             del columns[FRAME]  # the output has it in any case
         if first_frame is None:
             first_frame = 0 if by_format is None and frames.min() == 0 else by_format
-        return cls(file, rows.boxes, files, frames, first_frame, columns)
+        return cls(file, rows.boxes, files, frames, first_frame, columns, rows.in_shares)
 
-    def with_frames_for_names(self) -> "_Boxes":
-        """CVAT's export for images calls a video's frames frame_000000 and so on."""
-        found = [re.fullmatch(r"frame_(\d{6,15})(\.\w+)?", name) for name in self.files or ()]
+    def with_frames_for_names(self, first_frame: int | None) -> "_Boxes":
+        """CVAT calls a video's frames frame_000000 and so on, and Ultralytics VIDEO_1 and so on."""
+        found = [re.fullmatch(r"(.*?)_?(\d{1,15})", without_extension(name)) for name in self.files or ()]
         if self.frames is not None or not found or not all(found):
             return self
-        return replace(self, files=None, frames=np.array([int(each[1]) for each in found if each]), first_frame=0)
+        videos, numbers = [each[1] for each in found if each], [each[2] for each in found if each]
+        frames, is_padded = np.array(list(map(int, numbers))), any(number[0] == "0" for number in numbers)
+        if len(set(videos)) == 1 and videos[0].rpartition("/")[2] == "frame" and min(map(len, numbers)) >= 6:
+            return replace(self, files=None, frames=frames, first_frame=first_frame or 0)
+        if not self.in_shares or any(map(is_image_name, self.files or ())):
+            return self
+        if first_frame is None:
+            first_frame = 0 if frames.min() == 0 else None if is_padded else 1
+        if frames.min() < (first_frame or 0):
+            raise AttrbankError(f"{self.file} has boxes in frame 0, so its first frame is not {first_frame}.")
+        return replace(self, files=videos if all(videos) else None, frames=frames, first_frame=first_frame)
 
     def unknown_start(self) -> AttrbankError:
         return AttrbankError(
@@ -220,14 +232,27 @@ def open_inputs(
     if boxes is None:
         frames = _without_boxes(files, 1 if first_frame is None else first_frame)
         return Inputs(frames, list(dict.fromkeys(columns)), False, has_numbers, has_video)
-    boxes = boxes.with_frames_for_names() if has_video else boxes
+    boxes = boxes.with_frames_for_names(first_frame) if has_video else boxes
     if shared := [name for name in columns if name in boxes.columns]:
         raise AttrbankError(f"Both {box_file} and a table among the inputs have the column {shared[0]!r}. Rename one.")
     if names_videos and boxes.frames is None:
         raise AttrbankError(f"{box_file} names videos, so it needs a column called frame, with the frames' numbers.")
     frames = _by_name(files if paths else None, boxes) if boxes.files else _by_number(list(files), boxes)
+    frames = map(_in_pixels, frames) if boxes.in_shares else frames
     columns = list(dict.fromkeys([*boxes.columns, *columns]))
     return Inputs(frames, columns, True, has_numbers or boxes.frames is not None, has_video)
+
+
+def _in_pixels(frame: Frame) -> Frame:
+    """Scale boxes that are shares of their picture."""
+    if isinstance(frame.source, Unread):
+        return frame
+    try:
+        size = frame.source.size if isinstance(frame.source, VideoFrame) else upright_size(frame.source)
+    except UnreadableImage:  # which decoding reports
+        return frame
+    boxes = in_pixels(np.array([crop.box for crop in frame.crops]), size).tolist()
+    return replace(frame, crops=[replace(crop, box=tuple(box)) for crop, box in zip(frame.crops, boxes, strict=True)])
 
 
 def _without_boxes(files: Iterator[Frame], first_frame: int) -> Iterator[Frame]:
@@ -262,7 +287,8 @@ def _by_number(files: list[Frame], boxes: _Boxes) -> Iterator[Frame]:
 def _by_name(files: Iterator[Frame] | None, boxes: _Boxes) -> Iterator[Frame]:
     """Lay boxes on the files that they name. With no `files`, names are paths from the folder of the boxes."""
     rows_of = boxes.by_file()
-    beside = ((Frame(name, boxes.file.parent / name), name) for name in rows_of)
+    folder = boxes.file if boxes.file.is_dir() else boxes.file.parent
+    beside = ((Frame(name, folder / name), name) for name in rows_of)
     named = list(beside if files is None else _matched(files, list(rows_of)))
     if videos := [(file, rows_of[name]) for file, name in named if is_video_name(file.name)]:
         if boxes.frames is None:

@@ -92,6 +92,12 @@ class VideoFrame:
     decoded: Any
     file: Path
 
+    @property
+    def size(self) -> tuple[int, int]:
+        """Return the width and height of `image`."""
+        width, height = self.decoded.width, self.decoded.height
+        return (height, width) if self.decoded.rotation % 180 else (width, height)
+
     def image(self) -> Image.Image:
         """Convert to upright RGB. This costs more than decoding did, so it is done on demand."""
         image = Image.fromarray(self.decoded.to_ndarray(format="rgb24"))

@@ -16,7 +16,7 @@ from attrbank.data.tables.columns import (
     image_names,
     named_column,
 )
-from attrbank.data.tables.formats.registry import read_rows
+from attrbank.data.tables.formats.reading import read_rows
 from attrbank.data.tables.sheets import Column, Sheet, plain_name
 from attrbank.settings.schema import DataSettings
 
@@ -56,7 +56,7 @@ class BoxColumns:
         empty = np.isnan(edges)
         partial = np.flatnonzero(empty.any(axis=1) & ~empty.all(axis=1)).tolist()
         sheet.refuse([f"{sheet.place(row)}: found a part of a box, expected four numbers" for row in partial])
-        if not empty.all() and np.nanmax(edges) < 1.5:
+        if not (empty.all() or sheet.in_shares) and np.nanmax(edges) < 1.5:
             raise AttrbankError(
                 f"No number in the boxes of {sheet.file} is much above 1. "
                 "They must be in pixels, not shares of the frame."
@@ -168,19 +168,22 @@ class BoxRows:
     boxes: np.ndarray  # float64 (N, 4): left, top, right, bottom in pixels; NaN where a row gives none; unchecked
     tracks: list[str] | None  # empty for a box of no track
     columns: dict[str, list[str]]  # all but the image and the box, as written: frame and track are here too
+    in_shares: bool = False  # of their pictures, whose sizes the file does not give
 
 
-def _wanted(sheet: Sheet, settings: DataSettings) -> Sheet:
+def wanted_boxes(sheet: Sheet, settings: DataSettings, needs_choice: bool = True) -> Sheet:
     """Keep the boxes of the wanted classes and confidence. A detector's cars must not get a person's attributes."""
     named = {"class" if column.role == "class" else plain_name(column.name): column for column in sheet.columns}
-    kinds, scores = (next((named[name] for name in names if name in named), None) for names in (CLASSES, CONFIDENCES))
     wanted, is_kept = set(map(canonical_key, settings.box_classes)), np.ones(len(sheet), bool)
+    classes = [named[name] for name in CLASSES if name in named]
+    classes.sort(key=lambda column: wanted.isdisjoint(map(canonical_key, column.values)))  # by name, or by number
+    kinds, scores = next(iter(classes), None), next((named[name] for name in CONFIDENCES if name in named), None)
     keys = list(map(canonical_key, kinds.values)) if kinds else []
     found = ", ".join(sorted(set(keys) - {""})[:20]) or "none"
-    if not wanted and len(set(keys) - {""}) > 1:
+    if needs_choice and not wanted and len(set(keys) - {""}) > 1:
         raise AttrbankError(
-            f"{sheet.file} has boxes of several classes: {found}. Name those that the model is for, as in "
-            "--set data.box_classes=person, or take them all with --set data.box_classes=all."
+            f"{sheet.file} has boxes of several classes: {found}. Name those that the model is for, as in --set "
+            f"data.box_classes={0 if '0' in keys else 'person'}, or take them all with --set data.box_classes=all."
         )
     if wanted - {"all"}:
         if kinds is None or wanted.isdisjoint(keys):
@@ -199,13 +202,12 @@ def _wanted(sheet: Sheet, settings: DataSettings) -> Sheet:
 
 
 def read_box_rows(file: Path, settings: DataSettings | None = None) -> BoxRows:
-    """Read the boxes of a table, of CVAT's images or video tracks, of COCO or of MOTChallenge.
+    """Read the boxes of a table, or of a file or folder in one of the `formats/`.
 
-    A format that is registered in `formats/` serves labels and boxes alike.
-    CVAT's and COCO's own columns are `label`, `frame` and `track`. Boxes that are `outside` or crowds are left out.
+    The formats' own columns are `label`, `frame` and `track`. Boxes that are `outside` or crowds are left out.
     """
     settings = settings or DataSettings()
-    sheet = _wanted(read_rows(file, settings), settings)
+    sheet = wanted_boxes(read_rows(file, settings), settings)
     box = find_box_columns(sheet, settings)
     if box is None:
         raise AttrbankError(
@@ -224,4 +226,10 @@ def read_box_rows(file: Path, settings: DataSettings | None = None) -> BoxRows:
         columns={
             column.name: column.texts() for column in sheet.columns if column.name and column.position not in used
         },
+        in_shares=sheet.in_shares,
     )
+
+
+def in_pixels(shares: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Scale corners (..., 4) by a width and a height. Rounding keeps noise from widening a crop by a pixel."""
+    return (shares.astype(np.float64) * (*size, *size)).round(2)

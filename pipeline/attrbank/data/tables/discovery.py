@@ -14,26 +14,27 @@ from attrbank.core.labels import EXCLUDED, SPLITS, TEST, TRAIN, UNUSED, VAL
 from attrbank.core.messages import AttrbankError, listing, log
 from attrbank.data.dataset import Dataset
 from attrbank.data.images import IMAGE_SUFFIXES
-from attrbank.data.paths import DEPTH, PathIndex, Spelling, walk, without_extension
+from attrbank.data.paths import DEPTH, PathIndex, Spelling, is_users_folder, search_root, walk, without_extension
 from attrbank.data.splits import SPLIT_NAMES, flagged_splits, split_in_name
 from attrbank.data.tables.codings import cell_label
 from attrbank.data.tables.columns import canonical_key, is_binary, key_names
-from attrbank.data.tables.formats.registry import formats_for
+from attrbank.data.tables.formats.per_image import find_label_folder, per_image_format
+from attrbank.data.tables.formats.registry import START_BYTES, LabelFile, formats_for
+from attrbank.data.tables.formats.unread import refuse_unread_under, unread_format
 from attrbank.data.tables.sheets import Column, Sheet, plain_name
 from attrbank.data.text import stream_lines
 from attrbank.settings.schema import DataSettings
 from attrbank.store.files import receipt_path
-from attrbank.store.result import MANIFEST
 
 NUMBERED = {str(code): code for code in range(len(SPLITS))}
 WAY_OUT = "To split by seed instead, set data.find_splits=false."
 
 BINARY_SUFFIXES = (".xlsx", ".xlsm", ".parquet", ".mat", ".pkl", ".pickle", ".xls", ".ods")
 TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".lst")
-START_BYTES = 2**16
 _TRAIN = re.compile(r"train(ing|[_-]?val)?", re.IGNORECASE)
 _NO_LABELS = re.compile(r"readme|licen[cs]e|.*submission|.*prediction|~\$", re.IGNORECASE)
 _ANSWERS = re.compile(r"answers|corrections", re.IGNORECASE)  # as the pages save them
+_CLASS_LIST = re.compile(r"(\w*classes|class_names|labels)\.txt", re.IGNORECASE)  # in which person is no header
 _JSON_KEYS = re.compile(r'"(annotations|images|categories|data_list|metainfo)"\s*:')
 
 
@@ -81,7 +82,8 @@ def split_of_column(sheet: Sheet, column: Column, stated: bool) -> np.ndarray:
 
 def with_found_splits(dataset: Dataset, encoding: str) -> Dataset:
     """Add the splits that lists beside the label file define, or else those of the images' folders."""
-    lists = [file for file in sorted(dataset.label_files[0].parent.iterdir()) if _is_split_list(file, encoding)]
+    beside = (file for folder in _folders_of_lists(dataset.label_files[0]) for file in sorted(folder.iterdir()))
+    lists = [file for file in beside if _is_split_list(file, encoding)]
     lists = [file for file in lists if not any(file.samefile(own) for own in dataset.label_files)]
     if any(file.stem.casefold() == "train" for file in lists):
         lists = [file for file in lists if file.stem.casefold() != "trainval"]
@@ -90,6 +92,14 @@ def with_found_splits(dataset: Dataset, encoding: str) -> Dataset:
         log.info(f"Taking the splits from {', '.join(file.name for file in lists)}.")
         return replace(dataset, split=split, label_files=dataset.label_files + lists)
     return with_folder_splits(dataset)
+
+
+def _folders_of_lists(labels: Path) -> list[Path]:
+    """Pascal VOC keeps its lists in ImageSets/Main."""
+    if not labels.is_dir():
+        return [labels.parent]
+    top = search_root(labels)
+    return [top, *(folder for folder, _ in walk(top, is_users_folder) if folder.parts[-2:] == ("ImageSets", "Main"))]
 
 
 def with_folder_splits(dataset: Dataset) -> Dataset:
@@ -167,11 +177,14 @@ def named_folder(root: Path, stated: str | None) -> Path | None:
 
 def has_label_file(folder: Path, settings: DataSettings) -> bool:
     """Return whether `folder` or one below it has a label file."""
-    return any(_label_files(folder, settings))
+    return any(_label_files(folder, settings)) or bool(find_label_folder(folder, settings.encoding))
 
 
 def label_file_in(folder: Path, settings: DataSettings) -> Path:
-    """Return the one label file in `folder`, or the training split's if each split has one."""
+    """Return the one label file in `folder`, or the training split's if each split has one.
+
+    Failing that, it is the folder itself if that has a file for each image.
+    """
     files = [f for f in _label_files(folder, settings) if f.name not in (settings.image_list, settings.names_file)]
     others = set()
     for file in files:
@@ -180,7 +193,11 @@ def label_file_in(folder: Path, settings: DataSettings) -> Path:
         if VAL in by_split:  # trainval only repeats these two
             others |= {file.with_name(_TRAIN.sub(both, file.name)) for both in ("trainval", "train_val")} - {file}
     candidates = [file for file in files if file not in others]
+    if not candidates and (labels := find_label_folder(folder, settings.encoding)):
+        log.info(f"Reading {len(labels.fitting):,} files of {labels.form.name} in {folder}.")
+        return folder
     if not candidates:
+        refuse_unread_under(folder)
         raise AttrbankError(
             f"There is no label file in {folder} or up to {DEPTH} folders below it. Expected a table, a list, or a "
             "JSON or XML export that names images. To see why a file was passed over, name it with --dataset. "
@@ -206,9 +223,7 @@ def split_files(file: Path) -> dict[int, Path]:
             is_wanted = split == TEST or (split == VAL and "val" not in match[0].lower())
             if not (is_wanted and spelt and (base / spelt).is_file()):
                 continue
-            other = Path(os.path.normpath(file.parent / os.path.relpath(base / spelt, whole.parent)))
-            if found.setdefault(split, other) != other:
-                raise AttrbankError(f"Both {found[split]} and {other} could be the {SPLITS[split]} split. Move one.")
+            _add_split_file(found, split, base / spelt, file)
         if steps > 1:
             wanted = {TEST} if "val" in match[0].lower() else {VAL, TEST}
             found |= _in_folders_beside(file, base, ending, wanted - found.keys())
@@ -224,17 +239,19 @@ def _in_folders_beside(file: Path, base: Path, ending: str, wanted: set[int]) ->
     for folder in sorted(base.iterdir()) if split_in_name(own) == TRAIN and os.access(base, os.R_OK) else ():
         if (split := split_in_name(folder.name)) in wanted and os.path.isfile(folder / rest):  # noqa: PTH113
             assert split is not None
-            other = Path(os.path.normpath(file.parent / os.path.relpath(folder / rest, (base / ending).parent)))
-            if found.setdefault(split, other) != other:
-                raise AttrbankError(f"Both {found[split]} and {other} could be the {SPLITS[split]} split. Move one.")
+            _add_split_file(found, split, folder / rest, file)
     return found
 
 
-def _label_files(folder: Path, settings: DataSettings) -> Iterator[Path]:
-    def is_searched(below: Path) -> bool:
-        return not (below.is_symlink() or below.name == "cache" or os.path.isfile(below / MANIFEST))  # noqa: PTH113
+def _add_split_file(found: dict[int, Path], split: int, path: Path, training: Path) -> None:
+    """Spell its path from where that of the `training` file starts."""
+    other = Path(os.path.normpath(training.parent / os.path.relpath(path, training.parent)))
+    if found.setdefault(split, other) != other:
+        raise AttrbankError(f"Both {found[split]} and {other} could be the {SPLITS[split]} split. Move one.")
 
-    for parent, names in walk(folder, is_searched):
+
+def _label_files(folder: Path, settings: DataSettings) -> Iterator[Path]:
+    for parent, names in walk(folder, is_users_folder):
         for name in names:
             is_readable = name.lower().endswith(BINARY_SUFFIXES + TEXT_SUFFIXES) or formats_for(name)
             if is_readable and _may_hold_labels(parent / name, settings):
@@ -254,8 +271,10 @@ def _may_hold_labels(file: Path, settings: DataSettings) -> bool:
         return False
     if suffix in BINARY_SUFFIXES:
         return True
-    with file.open("rb") as stream:
-        start = stream.read(START_BYTES).replace(b"\0", b"").decode("latin-1").lower()  # only ASCII is sought
+    source = LabelFile(file, settings.encoding)
+    if per_image_format(source) or unread_format(source):
+        return False
+    start = source.start
     markers = [form.marker for form in formats_for(file.name)]
     is_marked = any(marker and marker in start for marker in markers)
     if is_marked or (markers and all(markers)):
@@ -263,6 +282,8 @@ def _may_hold_labels(file: Path, settings: DataSettings) -> bool:
     names_images = any(ending in start for ending in IMAGE_SUFFIXES)
     if suffix == ".json":
         return names_images or len(start) == START_BYTES or len(set(_JSON_KEYS.findall(start))) > 1
+    if _CLASS_LIST.fullmatch(file.name) and not (names_images or re.search(r"[,;\t|]|\s[01]\s", start)):
+        return False
     cells = [*re.split(r'[,;\t|\r\n"]', start[:4096]), *start.split(maxsplit=1)[:1]]
     has_header = not key_names(settings).isdisjoint(map(plain_name, cells))
     return (names_images or has_header) and not _is_split_list(file, settings.encoding)

@@ -13,10 +13,12 @@ from attrbank.core.labels import SPLITS, TRAIN, has_label
 from attrbank.core.messages import AttrbankError, listing, log
 from attrbank.data.copies import numbered
 from attrbank.data.dataset import Dataset
+from attrbank.data.images import UnreadableImage, upright_size
 from attrbank.data.paths import find_file, images_under, locate_images, relative
 from attrbank.data.published.common import groups_in_names
 from attrbank.data.splits import split_in_name
 from attrbank.data.tables.attributes import FoundLabels, LabelColumns
+from attrbank.data.tables.boxes import in_pixels, wanted_boxes
 from attrbank.data.tables.columns import (
     ROLE_NAMES,
     canonical_key,
@@ -28,7 +30,7 @@ from attrbank.data.tables.columns import (
 )
 from attrbank.data.tables.discovery import split_files, split_of_column, with_found_splits
 from attrbank.data.tables.formats.lists import read_list
-from attrbank.data.tables.formats.registry import read_rows
+from attrbank.data.tables.formats.reading import read_rows
 from attrbank.data.tables.roles import Roles, assign_roles
 from attrbank.data.tables.sheets import Column, Sheet, plain_name
 from attrbank.data.text import read_lines
@@ -46,7 +48,14 @@ Gather = Callable[[list[Column]], FoundLabels]
 def read(root: Path, settings: DataSettings) -> Dataset:
     """Read a table, or a file of a registered format, with the splits that the user made."""
     file = find_file(root, settings.file, *USUAL_TABLES)
-    return _read_with_siblings(file, root, settings, lambda part: read_rows(part, settings))
+    return read_at(file, root, settings)
+
+
+def read_at(path: Path, root: Path, settings: DataSettings) -> Dataset:
+    """Read as `read` does, from this file or from a folder with a file for each image."""
+    return _read_with_siblings(
+        path, root, settings, lambda part: wanted_boxes(read_rows(part, settings), settings, needs_choice=False)
+    )
 
 
 def read_lists(root: Path, settings: DataSettings) -> Dataset:
@@ -181,6 +190,8 @@ def _dataset(
     if not keys.keys() & {"image", "frame"}:
         return _spread_over_images(dataset, sheet, keys["identity"], settings)
     dataset = _with_videos(replace(dataset, images=_locate(dataset, sheet, file_splits)), roles)
+    if sheet.in_shares:
+        dataset = _with_boxes_in_pixels(dataset)
     if "frame" in keys:
         log.info(f"Taking frame {keys['frame'].texts()[0]} to be {dataset.path(0)}. CVAT counts frames from 0.")
     if "class" in keys and keys["class"].role:
@@ -224,7 +235,7 @@ def _with_videos(dataset: Dataset, roles: Roles) -> Dataset:
 
 def _locate(dataset: Dataset, sheet: Sheet, file_splits: list[int]) -> list[str]:
     if sheet.origins is None:
-        return locate_images(dataset.root, dataset.images, sheet.file.parent, split_in_name(sheet.file.stem))
+        return locate_images(dataset.root, dataset.images, sheet.folder, split_in_name(sheet.file.stem))
     ends = np.cumsum(np.bincount(sheet.origins)).tolist()
     return [
         path
@@ -276,6 +287,22 @@ def _boxes(roles: Roles) -> np.ndarray | None:
     if whole := int(np.isnan(edges[:, 0]).sum()):
         log.info(f"{whole:,} rows of {sheet.file.name} have no box, and stand for their whole image.")
     return edges.astype(np.float32)
+
+
+def _with_boxes_in_pixels(dataset: Dataset) -> Dataset:
+    assert dataset.boxes is not None
+    sizes, problems = {}, []
+    for name, row in {name: row for row, name in enumerate(dataset.images)}.items():
+        try:
+            sizes[name] = upright_size(dataset.path(row))
+        except UnreadableImage as error:
+            problems.append(f"{dataset.path(row)}: {error}")
+    if problems:
+        raise AttrbankError(
+            listing("Boxes in shares need the sizes of their images, and these cannot be read:", problems)
+        )
+    boxes = [in_pixels(box, sizes[name]) for name, box in zip(dataset.images, dataset.boxes, strict=True)]
+    return replace(dataset, boxes=np.array(boxes, np.float32))
 
 
 def _without_bare_classes(dataset: Dataset, learnt: list[Column]) -> Dataset:

@@ -69,18 +69,28 @@ class Sheet:
     unit: str = "row"  # what the file's format calls a row
     parts: tuple[Path, ...] = ()  # the files that were joined, if several
     origins: np.ndarray | None = None  # for each row, an index into `parts`
+    row_files: np.ndarray | None = None  # each row's own file, where `file` is a folder with one for each image
+    in_shares: bool = False  # whether boxes are in shares of their image, and not in pixels
+
+    @property
+    def folder(self) -> Path:
+        """Return the folder from which the images' names start."""
+        return self.file if self.file.is_dir() else self.file.parent
 
     def __len__(self) -> int:
         return len(self.row_numbers)
 
     def place(self, row: int) -> str:
+        if self.row_files is not None:
+            return str(self.row_files[row])
         within = f"{self.unit} {self.row_numbers[row]}"
         return within if self.origins is None else f"{self.parts[self.origins[row]]}, {within}"
 
     def take(self, rows: np.ndarray) -> "Sheet":
         columns = [column.take(rows) for column in self.columns]
         origins = None if self.origins is None else self.origins[rows]
-        return replace(self, columns=columns, row_numbers=self.row_numbers[rows], origins=origins)
+        files = None if self.row_files is None else self.row_files[rows]
+        return replace(self, columns=columns, row_numbers=self.row_numbers[rows], origins=origins, row_files=files)
 
     def problems(self, column: Column, wrong: Sequence[bool], expected: str) -> list[str]:
         """Describe the first cells of `column` that hold one of the values marked `wrong`."""

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import iterparse
 
 from attrbank.core.messages import AttrbankError, log
@@ -33,10 +32,7 @@ ONE_TASK = "Export each task on its own, and not the project."
 def _read(source: LabelFile) -> Sheet:
     file = source.path
     check_file_size(file)
-    try:
-        outline = _Outline.of(file)
-    except DefusedXmlException as error:
-        raise AttrbankError(f"{file} declares XML entities, which can expand without limit and are refused.") from error
+    outline = _Outline.of(file)
     shapes = outline.shapes
     has_boxes = "box" in shapes or "tag" not in shapes
     if others := sorted(shapes.keys() - {"attribute", "box" if has_boxes else "tag"}):
@@ -115,7 +111,7 @@ def _elements(file: Path, *tags: str) -> Iterator[Element]:
         events = iterparse(stream, ("start", "end"))
         _, root = next(events)
         if root.tag != "annotations":
-            raise AttrbankError(f"{file} starts with <{root.tag}>. The XML that is read is CVAT's, with <annotations>.")
+            raise AttrbankError(f"{file} starts with <{root.tag}>. CVAT's XML and Pascal VOC's are read.")
         for event, element in events:
             if event == "end" and element.tag in tags:
                 yield element

@@ -6,6 +6,7 @@ from typing import Any
 from attrbank.core.messages import AttrbankError, log
 from attrbank.data.images import is_image_name
 from attrbank.data.tables.formats.registry import (
+    ADDED_BY_TOOLS,
     BOX_ROLES,
     CORNERS,
     STRICT_JSON,
@@ -21,7 +22,6 @@ from attrbank.data.tables.sheets import Sheet
 from attrbank.data.text import stream_lines
 
 RECTANGLES, REMARKS = ("rectanglelabels", "rectangle"), ("textarea", "relation")  # of Label Studio
-ADDED_BY_TOOLS = ("occluded", "rotation", "keyframe", "score")
 COCO_ROLES = BOX_ROLES | dict.fromkeys(ADDED_BY_TOOLS, "ignored") | {"attributes": "tags"}
 
 

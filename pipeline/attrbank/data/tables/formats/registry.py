@@ -4,23 +4,25 @@ import json
 import math
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from defusedxml import DefusedXmlException
 
-from attrbank.core.messages import AttrbankError
-from attrbank.data.tables.columns import FRAME_NAMES, key_names
-from attrbank.data.tables.sheets import CHECKED_EVERY, Column, Sheet, cleaned, read_sheet
+from attrbank.core.messages import AttrbankError, too_deep
+from attrbank.data.tables.sheets import CHECKED_EVERY, Column, Sheet, cleaned
 from attrbank.data.text import check_size, read_text
-from attrbank.settings.schema import DataSettings
 
 Record = dict[str, Any]
 CORNERS = ("x1", "y1", "x2", "y2")
 BOX_ROLES = dict.fromkeys(CORNERS, "box") | {"image": "image", "frame": "frame", "track": "identity", "label": "class"}
+ADDED_BY_TOOLS = ("occluded", "rotation", "keyframe", "score")
+START_BYTES = 2**16
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,12 @@ class LabelFile:
     def json(self) -> Any:
         """The file's JSON, parsed once for all the formats that look at it."""
         return STRICT_JSON.decode(read_text(self.path, self.encoding))
+
+    @cached_property
+    def start(self) -> str:
+        """The file's first bytes in lower case, in which ASCII can be sought whatever the encoding."""
+        with self.path.open("rb") as stream:
+            return stream.read(START_BYTES).replace(b"\0", b"").decode("latin-1").lower()
 
 
 Reader = Callable[[LabelFile], Sheet]
@@ -77,17 +85,18 @@ def find_format(file: LabelFile) -> LabelFormat | None:
     return next((form for form in formats_for(file.path.name) if form.fits is None or form.fits(file)), None)
 
 
-def read_rows(path: Path, settings: DataSettings) -> Sheet:
-    """Read a file of a registered format, or else a table, with every cell as text."""
-    file, form = LabelFile(path, settings.encoding), None
+@contextmanager
+def reading_as(path: Path, name: str) -> Iterator[None]:
+    """Turn what a parser raises on a damaged file into an error that names the file and its format."""
     try:
-        if form := find_format(file):
-            return form.read(file)
-    except (ValueError, TypeError, LookupError, AttributeError, SyntaxError, RecursionError) as error:
+        yield
+    except DefusedXmlException as error:
+        raise AttrbankError(f"{path} declares XML entities, which can expand without limit and are refused.") from error
+    except (ValueError, TypeError, LookupError, AttributeError, SyntaxError) as error:
         cause = f"it has no entry {error}" if isinstance(error, KeyError) else error
-        name = form.name if form else path.suffix[1:].upper()
         raise AttrbankError(f"{path} cannot be read as {name}: {cause}.") from error
-    return read_sheet(path, key_names(settings) | FRAME_NAMES, settings.encoding, settings.sheet)
+    except RecursionError as error:
+        raise too_deep(path) from error
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
