@@ -10,7 +10,7 @@ import argparse
 import numpy as np
 
 import attrbank
-from attrbank.evaluation.comparison import interval, resampled_metrics
+from attrbank.evaluation.bootstrap import interval, resampled_metrics
 from attrbank.evaluation.metrics import decide, metrics
 from attrbank.heads.head import Head
 from attrbank.store.result import Result

@@ -45,7 +45,7 @@ def stage1(cache, *flags):
 
 def interrupted_stage1(cache):
     """Stop in the second epoch, and tell which files are left and who wrote them."""
-    train_epoch, save, saved = fit.Trainer.train_epoch, fit.save_checkpoint, []
+    train_epoch, save, saved = fit.Trainer.train_epoch, fit.CheckpointWriter.save, []
 
     def stopping(trainer, epoch, *arguments):
         if epoch == 1:
@@ -53,9 +53,9 @@ def interrupted_stage1(cache):
         return train_epoch(trainer, epoch, *arguments)
 
     fit.Trainer.train_epoch = stopping
-    fit.save_checkpoint = lambda *arguments: saved.append(torch.distributed.get_rank()) or save(*arguments)
+    fit.CheckpointWriter.save = lambda *arguments: saved.append(torch.distributed.get_rank()) or save(*arguments)
     stage1(cache, "--force")
-    fit.Trainer.train_epoch, fit.save_checkpoint = train_epoch, save
+    fit.Trainer.train_epoch, fit.CheckpointWriter.save = train_epoch, save
     writers = [None, None]
     torch.distributed.all_gather_object(writers, saved)
     if torch.distributed.get_rank() == 0:

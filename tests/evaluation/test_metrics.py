@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as sk
 
-from attrbank.evaluation.comparison import interval, resampled_metrics, weighted_metrics
+from attrbank.evaluation.bootstrap import interval, resampled_metrics, weighted_metrics
 from attrbank.evaluation.metrics import decide, log_odds, metrics
 from attrbank.evaluation.scores import accuracy_at
 

@@ -11,10 +11,11 @@ import onnxruntime
 import pytest
 
 import attrbank
+from attrbank.heads import memory
 from attrbank.inference.bundle import Bundle
 from attrbank.inference.graph import write_float32
 from attrbank.inference.predict import open_export
-from helpers import SMALL_NETWORK, SMALL_SIGLIP, SMALL_STUDENT, dataset_of, write_recipe
+from helpers import SMALL_NETWORK, SMALL_SIGLIP, SMALL_STUDENT, dataset_of, head_of, write_recipe
 from tiny_hub import SMALL_WORDS, use_hub
 
 FEW = {"data.demo_images": 200}
@@ -50,6 +51,15 @@ def student(request):
     return attrbank.run_distill(from_key=cached("trained")(request)["key"], settings=settings)
 
 
+def in_cells(request):
+    monkeypatch = request.getfixturevalue("monkeypatch")
+    monkeypatch.setattr(memory, "EXACT_IMAGES", 200)
+    monkeypatch.setattr(memory, "CELL_IMAGES", 150)
+    result = attrbank.run_refit(from_key=cached("frozen")(request)["key"], force=True, workers=1)
+    assert len(head_of(result).classifier.tensors["centres"]) > 1
+    return result
+
+
 def cached(fixture):
     def copy(request):
         shutil.copytree(request.getfixturevalue(fixture).cache, "cache")
@@ -61,6 +71,7 @@ def cached(fixture):
 HEADS = {
     "linear": linear,
     "memory": cached("frozen"),
+    "memory-in-cells": in_cells,
     "blend": cached("queried"),
     "windows-and-flips": windows,
     "words": words,

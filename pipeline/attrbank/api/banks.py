@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, TypedDict, Unpack
 
 import msgspec
@@ -38,7 +37,7 @@ from attrbank.resolve.resolver import (
     parse_request,
 )
 from attrbank.settings.values import to_settings, within, without
-from attrbank.store.files import json_digest
+from attrbank.store.files import json_digest, staging_folder
 from attrbank.store.keys import child_draft, settings_of
 from attrbank.store.known_images import KnownImages
 from attrbank.store.result import FileEntry
@@ -162,8 +161,8 @@ def import_bank(
     }
     sources = {role: os.fspath(source) for role, source in given.items() if source}
     request.cache.check_writable()
-    with TemporaryDirectory(prefix=".import-", dir=request.cache.path, ignore_cleanup_errors=True) as spill:
-        source = open_features(os.fspath(features), sources, settings.data, root, Path(spill))
+    with staging_folder(request.cache.path / "import") as spill:
+        source = open_features(os.fspath(features), sources, settings.data, root, spill)
         return stage_answer(*obtain_bank_of(request, settings, source.dataset, source, source.inputs))
 
 

@@ -154,6 +154,7 @@ def _table_settings(settings: Mapping[str, Any]) -> DataSettings:
     flat = flatten(settings)
     for name in flat.keys() - set(TABLE_SETTINGS):
         raise AttrbankError(
-            f"predict takes only {', '.join(TABLE_SETTINGS)}, not {name}.{nearest(name, TABLE_SETTINGS)}"
+            f"predict takes only {', '.join(TABLE_SETTINGS)}, not {name}."
+            + nearest(name, TABLE_SETTINGS, or_list=False)
         )
     return to_settings(flat).data

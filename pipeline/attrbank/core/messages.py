@@ -5,7 +5,8 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-SURE_DEPTH = 100
+MAX_DEPTH = 100
+LEAST_LIKENESS, LISTED_CHOICES = 0.65, 60
 SHOWN_PROBLEMS = 10
 
 log = logging.getLogger("attrbank")
@@ -15,16 +16,34 @@ class AttrbankError(Exception):
     """A failure whose message names its cause and the way out."""
 
 
-def nearest(word: str, choices: Iterable[str]) -> str:
-    """Return a sentence that suggests the choice most like `word`, with a leading space; empty without choices."""
-    by_lower_case = {choice.lower(): choice for choice in choices}
-    match = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0)
-    return f" Did you mean {by_lower_case[match[0]]}?" if match else ""
+def nearest(word: str, choices: Iterable[str], or_list: bool = True) -> str:
+    """Return a sentence that suggests a choice like `word`, with a leading space. Failing that, it lists a few."""
+    by_lower_case, word = {choice.lower(): choice for choice in choices}, word.lower()
+    # Benchmarks' names have prefixes, so `hat` is nearer to accessoryHat than to a name of its own length.
+    ending = [choice for choice in by_lower_case if len(word) > 2 and choice.endswith(word)]
+    if match := difflib.get_close_matches(word, ending or by_lower_case, n=1, cutoff=0 if ending else LEAST_LIKENESS):
+        return f" Did you mean {by_lower_case[match[0]]}?"
+    return (
+        f" There are: {', '.join(by_lower_case.values())}."
+        if or_list and 0 < len(by_lower_case) <= LISTED_CHOICES
+        else ""
+    )
+
+
+def check_depth(content: object, source: object) -> None:
+    """Refuse lists and tables that are nested past the limit."""
+    level = [content]
+    for _ in range(MAX_DEPTH + 1):
+        holders = [each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list)]
+        if not holders:
+            return
+        level = [item for holder in holders for item in holder]
+    raise too_deep(source)
 
 
 def too_deep(source: object) -> AttrbankError:
-    """Return the error for a file whose parser ran out of stack, which takes a few hundred levels."""
-    return AttrbankError(f"{source} nests its lists or tables too deeply. Up to {SURE_DEPTH} levels are read.")
+    """Return the error for nesting past the limit, as where a parser has run out of stack."""
+    return AttrbankError(f"{source} nests its lists or tables too deeply. Up to {MAX_DEPTH} levels are read.")
 
 
 def listing(heading: str, problems: Sequence[str], total: int | None = None) -> str:

@@ -11,6 +11,7 @@ MAX_ROWS = 10_000_000
 MAX_ATTRIBUTES = 4096
 MAX_LABELS = 1_000_000_000
 MAX_FILE_BYTES = 2_000_000_000
+MAX_LINE_BYTES = 10_000_000
 
 USUAL_ENCODINGS = ["utf-8", "windows-1252"]  # the second is that of Excel's CSV in western languages
 DECODED_AT_ONCE, PIECE_LENGTH = 2**25, 2**20
@@ -33,10 +34,20 @@ def check_file_size(file: Path) -> None:
         raise AttrbankError(f"{file} has {size:,} bytes, and the limit for a label file is {MAX_FILE_BYTES:,}.")
 
 
-def read_text(file: Path, encoding: str = "utf-8") -> str:
-    """Read a whole text file within the limits."""
+def _check_line_lengths(file: Path, content: bytes) -> None:
+    start = 0
+    while (end := start + MAX_LINE_BYTES + 1) <= len(content):
+        if not (start := 1 + max(content.rfind(b"\n", start, end), content.rfind(b"\r", start, end))):
+            raise AttrbankError(f"{file} has a line over the limit of {MAX_LINE_BYTES:,} bytes.")
+
+
+def read_text(file: Path, encoding: str = "utf-8", by_line: bool = True) -> str:
+    """Read a whole text file within the limits. One that is not read `by_line`, such as JSON, may be a single line."""
     check_file_size(file)
-    text = _decoded(file.read_bytes(), file, encoding)
+    content = file.read_bytes()
+    if by_line:
+        _check_line_lengths(file, content)
+    text = _decoded(content, file, encoding)
     check_size(file, text.count("\n") - 1, 0)
     return text
 
@@ -65,7 +76,10 @@ def stream_lines(file: Path, encoding: str = "utf-8") -> Iterator[str]:
 def text_pieces(file: Path, encoding: str) -> Iterator[str]:
     """Yield a file's text a piece at a time."""
     with file.open("rb") as stream:
-        while content := stream.read(DECODED_AT_ONCE) + stream.readline():
+        while content := stream.read(DECODED_AT_ONCE) + stream.readline(MAX_LINE_BYTES + 1):
+            _check_line_lengths(file, content)
+            if not content.endswith(b"\n"):  # as where lines end in carriage returns
+                _check_line_lengths(file, content := content + stream.readline())
             text = _decoded(content, file, encoding)
             yield from (text[start : start + PIECE_LENGTH] for start in range(0, len(text), PIECE_LENGTH))
 

@@ -1,7 +1,7 @@
 """The metrics of `evaluate`: heads beside their baselines with bootstrap intervals, in all and by slice."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,14 +9,13 @@ import msgspec
 import numpy as np
 
 from attrbank.core.messages import AttrbankError, log
-from attrbank.evaluation.metrics import Summary, decide, instance_ratios, mean_of_scored, sigmoid
+from attrbank.evaluation.bootstrap import interval, resampled_metrics
+from attrbank.evaluation.metrics import Summary, decide, mean_of_scored, sigmoid
 from attrbank.evaluation.operating import OperatingPoint, calibration_error, parse_point
 from attrbank.evaluation.scores import Scored, Scores, score
 from attrbank.evaluation.verdicts import AttributeScores, attribute_scores
 from attrbank.store.records import METRICS
 
-WEIGHTS_AT_ONCE = 2**21
-Outcome = tuple[np.ndarray, np.ndarray]  # logits and decisions, both (images, attributes)
 AGAINST = "against"
 
 MAX_SLICES = 100
@@ -26,72 +25,6 @@ LISTED_GAPS = 20
 NO_VALUE = ""
 SHOWN_GAPS = 8
 Table = tuple[list[str], list[list[str]]]
-
-
-def resampled_metrics(
-    heads: Mapping[str, Outcome], labels: np.ndarray, identities: np.ndarray | None, resamples: int
-) -> dict[str, dict[str, np.ndarray]]:
-    """Compute each head's metrics on the same resamples, so that their differences are paired."""
-    blocks = [
-        {name: weighted_metrics(*outcome, labels, weights) for name, outcome in heads.items()}
-        for weights in _image_weights(np.arange(len(labels)) if identities is None else identities, resamples)
-    ]
-    return {name: {metric: np.concatenate([b[name][metric] for b in blocks]) for metric in METRICS} for name in heads}
-
-
-def interval(samples: np.ndarray) -> list[float] | None:
-    """Return the bounds of the central 95%."""
-    samples = samples[~np.isnan(samples)]
-    return np.percentile(samples, [2.5, 97.5]).tolist() if len(samples) else None
-
-
-def _image_weights(identities: np.ndarray, resamples: int) -> Iterator[np.ndarray]:
-    """How often each image is in each resample, in blocks of shape (resamples, images)."""
-    people, person = np.unique(identities, return_inverse=True)
-    rng, size = np.random.default_rng(0), max(1, WEIGHTS_AT_ONCE // len(identities))
-    for start in range(0, resamples, size):
-        drawn = rng.integers(len(people), size=(min(size, resamples - start), len(people)))
-        yield np.stack([np.bincount(row, minlength=len(people))[person] for row in drawn]).astype(np.float32)
-
-
-def weighted_metrics(
-    logits: np.ndarray, decisions: np.ndarray, labels: np.ndarray, weights: np.ndarray
-) -> dict[str, np.ndarray]:
-    """Compute the headline metrics with each image counted `weights` (resamples, images) times."""
-
-    def count(mask: np.ndarray) -> np.ndarray:
-        return (weights @ mask.astype(np.float32)).astype(np.float64)
-
-    positive, negative = labels == 1, labels == 0
-    positives, negatives = count(positive), count(negative)
-    scored = (positives > 0) & (negatives > 0)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        balanced = (count(decisions & positive) / positives + count(~decisions & negative) / negatives) / 2
-        precisions = np.column_stack(
-            [_summed_precision(*each, weights) for each in zip(logits.T, labels.T, strict=True)]
-        )
-        accuracy, precision, recall = count(instance_ratios(decisions, labels).T).T / count(labels.max(axis=1) >= 0)
-        return {
-            "mA": 100 * balanced.sum(axis=1, where=scored) / scored.sum(axis=1),
-            "accuracy": 100 * accuracy,
-            "precision": 100 * precision,
-            "recall": 100 * recall,
-            "F1": 200 * precision * recall / np.maximum(precision + recall, 1e-12),
-            "mAP": 100 * (precisions / positives).sum(axis=1, where=scored) / scored.sum(axis=1),
-        }
-
-
-def _summed_precision(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    order = np.flatnonzero(labels >= 0)
-    order = order[np.argsort(-scores[order])]
-    positives = order[labels[order] == 1]
-    of_positives = weights.take(positives, axis=1)
-
-    def down_to_each_positive(images: np.ndarray, counted: np.ndarray) -> np.ndarray:
-        return counted.cumsum(axis=1).take(np.searchsorted(-scores[images], -scores[positives], "right") - 1, axis=1)
-
-    predicted = down_to_each_positive(order, weights.take(order, axis=1))
-    return (of_positives * down_to_each_positive(positives, of_positives) / np.maximum(predicted, 1)).sum(axis=1)
 
 
 @dataclass(frozen=True)

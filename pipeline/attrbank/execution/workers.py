@@ -1,5 +1,6 @@
 """Work in parallel: batches, reading ahead on threads, and tasks on this machine or on a Dask cluster."""
 
+import math
 import multiprocessing
 import os
 import shutil
@@ -14,8 +15,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
-from itertools import islice
+from functools import cache, partial
+from itertools import islice, product
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -34,6 +35,7 @@ CLUSTER_TIMEOUT_SECONDS = 15
 POLL_SECONDS = 0.05
 POOL_RESTARTS = 3
 MAX_WORKERS = 512
+CGROUPS, OWN_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 # In a worker process: its number and how many there are, so that each takes its own device or cores.
 worker_slot: tuple[int, int] | None = None
@@ -160,8 +162,25 @@ def _cluster_pool(client: Any, tasks: Tasks) -> Iterator[_Pool]:
 
 
 def usable_cores() -> int:
-    """Return the number of cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Return the number of cores that this process may run on, and that any CPU quota lets it keep busy."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([cores, *map(math.ceil, _cpu_quotas(CGROUPS, OWN_CGROUP))])
+
+
+@cache
+def _cpu_quotas(root: Path, own: Path) -> list[float]:
+    """Return the quotas, in cores, of this process's control group and those above it, in either version."""
+    groups, quotas = {root, root / "cpu"}, []
+    with suppress(OSError, ValueError):
+        for _, controllers, path in (line.split(":", 2) for line in own.read_text("utf-8").splitlines()):
+            if not controllers or "cpu" in controllers.split(","):
+                group = Path(controllers, path.lstrip("/"))
+                groups |= {root / each for each in (group, *group.parents)}
+    for group, names in product(groups, (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"])):
+        with suppress(OSError, ValueError):  # with no quota, it reads max or -1
+            quota, period = (int(word) for name in names for word in (group / name).read_text("utf-8").split())
+            quotas += [quota / period] * (quota > 0)
+    return quotas
 
 
 def has_nvidia_card() -> bool:

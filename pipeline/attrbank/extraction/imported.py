@@ -66,11 +66,14 @@ def members(source: str) -> list[str]:
     return []
 
 
+def _file_and_member(source: str) -> tuple[str, str | None]:
+    file, colon, member = source.rpartition(":")
+    return (file, member) if colon and not Path(source).expanduser().exists() else (source, None)
+
+
 def open_array(source: str, role: str, spill: Path) -> np.ndarray:
     """The array in `source`, or in `source:NAME`, mapped from disk. `role` is the name to look for in an archive."""
-    file, member = source, None
-    if not Path(source).expanduser().exists() and ":" in source:
-        file, _, member = source.rpartition(":")
+    file, member = _file_and_member(source)
     path, names = Path(file).expanduser(), members(file)
     if not path.exists():
         raise AttrbankError(f"The {role} file {source} does not exist.")
@@ -119,15 +122,16 @@ class Given:
 
     @classmethod
     def of(cls, features: str, stated: dict[str, str], count: int, spill: Path) -> "Given":
-        bundled = members(features)
-        sources = {role: features for role in ROLES if role in bundled}
+        features, member = _file_and_member(features)
+        bundled = [name for name in members(features) if name != member]
+        sources = {role: f"{features}:{role}" for role in ROLES if role in bundled}
         if paths := [name for name in bundled if plain_name(name).removesuffix("s") in ROLE_NAMES["image"]]:
             sources["paths"] = f"{features}:{paths[0]}"
         flags = [name for name in bundled if flagged_splits(name)]
-        if flags and "split" not in sources | stated:
+        if flags and "split" not in sources | stated and not (member and "labels" in stated):
             raise AttrbankError(
                 f"{features} has the array {flags[0]}, which may give the splits. If it does, add "
-                f"--split {shlex.quote(f'{features}:{flags[0]}')}. If not, name the features as FILE:NAME."
+                f"--split {shlex.quote(f'{features}:{flags[0]}')}. If not, name features and labels as FILE:NAME."
             )
         return cls(sources | stated, frozenset(stated), count, spill)
 

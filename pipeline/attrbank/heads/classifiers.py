@@ -29,6 +29,10 @@ class Classifier(ABC):
         """The kinds of feature that `logits` needs."""
         return {self.feature, *self.ALSO_READS}
 
+    def for_inference(self) -> Tensors:
+        """Return the tensors as `logits` runs fastest on them. An engine asks once, while they are NumPy's."""
+        return self.tensors
+
     @abstractmethod
     def logits(self, features: Mapping[FeatureKind, Array], xp: ModuleType) -> Array:
         """Return logits of shape (images, attributes). `xp` is numpy or torch.

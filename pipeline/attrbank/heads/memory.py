@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import matmul
 from types import ModuleType
 
 import numpy as np
@@ -19,8 +20,8 @@ from attrbank.core.messages import AttrbankError
 from attrbank.evaluation.metrics import log_odds, sigmoid
 from attrbank.evaluation.scores import Scores
 from attrbank.heads.blend import fit_blend
-from attrbank.heads.classifiers import Array, Classifier, FeatureKind, Linear
-from attrbank.heads.embedding import FAR, TINY, Embedding, blocks, embedded
+from attrbank.heads.classifiers import Array, Classifier, FeatureKind, Linear, Tensors
+from attrbank.heads.embedding import TINY, Embedding, blocks, embedded
 from attrbank.heads.head import Fit, TrainingBank
 from attrbank.heads.ridge import scaled_targets
 from attrbank.settings.schema import RefitSettings
@@ -53,25 +54,55 @@ class Memory(Classifier):
     ALSO_READS = ("pooled",)
     ROW_TENSORS = ("keys", "sides", "duals", "cells")
 
+    def for_inference(self) -> Tensors:
+        """A large memory is kept a cell at a time, as `keys_0` and so on."""
+        if "cells" not in self.tensors:
+            return self.tensors
+        cells, by_row = self.tensors["cells"], self.tensors.keys() & self.ROW_TENSORS
+        return {name: tensor for name, tensor in self.tensors.items() if name not in by_row} | {
+            f"{name}_{cell}": self.tensors[name][cells == cell]
+            for name in by_row - {"cells"}
+            for cell in range(len(self.tensors["centres"]))
+        }
+
     def logits(self, features: Mapping[FeatureKind, Array], xp: ModuleType) -> Array:
-        tensors = self.tensors
+        tensors = self._by_cell
         queries = embedded(features["pooled"], tensors["axes"])
-        similarity = queries @ tensors["keys"].T
-        if "cells" in tensors:
-            cells = (queries @ tensors["centres"].T).argmax(1)
-            similarity = xp.where(cells[:, None] == tensors["cells"], similarity, FAR)
-        views = [
-            Linear(self.feature, tensors).logits(features, xp),
-            _vote(similarity, tensors["sides"], tensors["rates"], tensors.get("temperature", TEMPERATURE), xp),
-        ]
-        if "duals" in tensors:
-            views.append(_kernel(similarity, xp) @ tensors["duals"])
-        return sum(tensors["blend"][number] * view for number, view in enumerate(views)) + tensors["offset"]
+        linear = tensors["blend"][0] * Linear(self.feature, tensors).logits(features, xp) + tensors["offset"]
+        if "centres" not in tensors:
+            return linear + self._recalled(queries, "", xp)
+        cells, recalled = (queries @ tensors["centres"].T).argmax(1), xp.zeros_like(linear)
+        for cell in range(len(tensors["centres"])):
+            (asking,) = xp.where(cells == cell)
+            recalled[asking] = self._recalled(queries[asking], f"_{cell}", xp)
+        return linear + recalled
+
+    @cached_property
+    def _by_cell(self) -> Tensors:
+        return self.for_inference()
+
+    def _recalled(self, queries: Array, cell: str, xp: ModuleType) -> Array:
+        """Return the blend of the vote and any kernel, of the rows whose tensors' names end in `cell`."""
+        tensors, product = self._by_cell, _reversed_product if cell else matmul
+        similarity, temperature = product(queries, tensors[f"keys{cell}"].T), tensors.get("temperature", TEMPERATURE)
+        votes = product(_closeness(similarity, temperature, xp), tensors[f"sides{cell}"])
+        blended = tensors["blend"][1] * _vote(votes, tensors["rates"], xp)
+        if f"duals{cell}" not in tensors:
+            return blended
+        return blended + tensors["blend"][2] * product(_kernel(similarity, xp), tensors[f"duals{cell}"])
 
 
-def _vote(similarity: Array, ballots: Array, rates: Array, temperature: Array | float, xp: ModuleType) -> Array:
+def _reversed_product(rows: Array, constant: Array) -> Array:
+    """Return `rows @ constant`. With no rows, as for a cell that no image asks, OpenCV can only do it this way."""
+    return (constant.T @ rows.T).T
+
+
+def _closeness(similarity: Array, temperature: Array | float, xp: ModuleType) -> Array:
+    return xp.exp((similarity - 1) / temperature)
+
+
+def _vote(votes: Array, rates: Array, xp: ModuleType) -> Array:
     """Return the neighbours' log-odds for each attribute, less those of its training rate."""
-    votes = xp.exp((similarity - 1) / temperature) @ ballots
     negative, positive = votes[:, : len(rates)], votes[:, len(rates) :]
     floor = (PRIOR_SHARE * (negative + positive)).clip(min=TINY)
     return xp.log(positive / rates + floor) - xp.log(negative / (1 - rates) + floor)
@@ -175,7 +206,7 @@ class MemoryIndex:
                 yield asking[part], rows, queries[asking[part]] @ keys.T
 
     def views(self, similarity: np.ndarray, rows: np.ndarray, duals: np.ndarray | None) -> list[np.ndarray]:
-        voted = _vote(similarity, self.ballots[rows], self.rates, self.temperature, np)
+        voted = _vote(_closeness(similarity, self.temperature, np) @ self.ballots[rows], self.rates, np)
         return [voted] if duals is None else [voted, _kernel(similarity, np) @ duals[rows]]
 
     def with_csls_weights(self) -> "MemoryIndex":

@@ -3,7 +3,6 @@
 import shutil
 from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import msgspec
 import numpy as np
@@ -21,7 +20,7 @@ from attrbank.evaluation.verdicts import no_better_than_chance
 from attrbank.inference.bundle import CARD, HEADS, META, ONNX, Bundle, ExportMeta
 from attrbank.inference.scoring import Int8Report, OwnImages
 from attrbank.settings.values import Flat
-from attrbank.store.files import replace_folder, write_json
+from attrbank.store.files import replace_folder, staging_folder, write_json
 from attrbank.store.known_images import KnownImages
 from attrbank.store.records import SPEC, NetworkSpec
 from attrbank.store.result import Manifest, write_manifest
@@ -138,9 +137,8 @@ def write_export(
 ) -> Int8Report | None:
     """Write an export, and replace `target` once it is whole. With `int8_images` the graph is quantised."""
     int8 = None
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as temporary:
-        folder = Path(temporary) / "export"
+    with staging_folder(target) as staging:
+        folder = staging / "export"
         folder.mkdir()
         # An int8 export holds only what it runs.
         for name in chain([SPEC], *([] if int8_images else bundle.spec.weight_files())):

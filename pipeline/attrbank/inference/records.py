@@ -19,7 +19,7 @@ from attrbank.execution.workers import batched
 from attrbank.inference import columns
 from attrbank.inference.columns import FRAME, IMAGE
 from attrbank.inference.predict import Batch, Origin, Runner, Stream
-from attrbank.store.files import from_text, replacing, write_csv
+from attrbank.store.files import from_text, replacing, staging_folder, write_csv
 
 TOTALS_AT_ONCE = 4096
 
@@ -179,7 +179,7 @@ class Layout:
         probabilities = map(columns.probability_column, self.attributes)
         header = [IMAGE, *self.attributes, *probabilities, *self.box, *others]
         is_csv = out.suffix.lower() == ".csv"
-        with replacing(out) as draft:
+        with staging_folder(out) as staging, replacing(out, staging) as draft:
             if is_csv:
                 write_csv(draft, header, (_row(record, others) for record in records))
             else:

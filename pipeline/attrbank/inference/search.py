@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from attrbank.core.messages import AttrbankError, nearest
+from attrbank.core.messages import MAX_DEPTH, AttrbankError, check_depth, nearest, too_deep
 from attrbank.data.tables.codings import as_number
 from attrbank.data.tables.sheets import HEADER_WITHIN, SEPARATORS, find_header, plain_name, read_sheet
 from attrbank.data.text import stream_lines, text_pieces
@@ -102,9 +102,7 @@ def _meaning(term: str, attributes: Sequence[str]) -> tuple[str, bool]:
     if not readings:
         word = negated[1] if negated else term
         advice = f" {EXAMPLE}" if _CONJUNCTION.search(word) or not word[0].isalnum() else ""
-        # Benchmarks' names have prefixes, so `hat` is nearer to accessoryHat than to a name of its own length.
-        ending = [name for name in attributes if plain_name(name).endswith(plain_name(word))]
-        raise AttrbankError(f"The predictions have no attribute {word!r}.{nearest(word, ending or attributes)}{advice}")
+        raise AttrbankError(f"The predictions have no attribute {word!r}.{nearest(word, attributes)}{advice}")
     return readings[0]
 
 
@@ -259,6 +257,8 @@ class _Table:
         for number, line in enumerate(lines, 1):
             try:
                 record = msgspec.json.decode(line, type=dict)
+                if line.count("[") + line.count("{") > MAX_DEPTH:
+                    check_depth(record, f"{self.file}, line {number},")
                 image, box = record.pop(IMAGE), record.pop("box", ())
                 labels, probabilities = record.pop("labels"), record.pop("probabilities")
                 self._note_cut(str(record.get(CUT_SHORT) or ""))  # in files that were joined, the header may lack it
@@ -267,6 +267,8 @@ class _Table:
                     yield [IMAGE, *attributes, *map(probability_column, attributes), *BOX * bool(box), *others]
                 answers = [*map(labels.__getitem__, attributes), *map(probabilities.__getitem__, attributes)]
                 yield [image, *answers, *box, *map(record.get, others)]
+            except RecursionError as error:
+                raise too_deep(f"{self.file}, line {number},") from error
             except (msgspec.DecodeError, KeyError, TypeError, AttributeError) as error:
                 if not (attributes and isinstance(error, msgspec.DecodeError)) or next(lines, ""):
                     reason = f"this is no record of `attrbank predict` ({error})"
@@ -319,7 +321,7 @@ def _end_of_lines(text: str) -> int:
 def _numbers(rows: Block, places: list[int]) -> np.ndarray:
     """Parse these columns to (rows, places), with NaN for a cell that holds no number."""
     if isinstance(rows, _PlainLines):
-        with suppress(ValueError, msgspec.DecodeError):
+        with suppress(ValueError, RecursionError, msgspec.DecodeError):
             return rows.numbers(places)
     cells = [[row[place] for place in places] for row in rows]
     with suppress(ValueError, TypeError):

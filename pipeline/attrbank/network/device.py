@@ -108,6 +108,8 @@ def _unfuse_attention(backbone: torch.nn.Module) -> None:
 
 def choose_device(name: str, own_gpu: int | None = None) -> torch.device:
     """Return the named device once it has computed something. `own_gpu` is this process's among several."""
+    if torch.get_num_threads() > workers.usable_cores() and "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(workers.usable_cores())  # torch knows of no CPU quota
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
         warn_of_unusable_card()

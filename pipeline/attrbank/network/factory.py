@@ -162,9 +162,14 @@ def _filled(kind: Callable[[NetworkSpec, nn.Module], T], spec: NetworkSpec, mode
     return network.eval()
 
 
+def storable(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Copy tensors to the host for safetensors, which refuses channels-last and tied ones."""
+    return {name: t.detach().to("cpu", copy=True, memory_format=torch.contiguous_format) for name, t in tensors.items()}
+
+
 def tensor_bytes(tensors: dict[str, Tensor]) -> bytes:
-    """Serialise tensors as safetensors. They are copied, since it refuses channels-last and tied ones."""
-    return save({name: t.detach().to("cpu", copy=True).contiguous() for name, t in tensors.items()})
+    """Serialise tensors as safetensors."""
+    return save(storable(tensors))
 
 
 def read_weights(path: Path, setting: str, wrappers: Sequence[str] = WRAPPERS) -> dict[str, Tensor]:

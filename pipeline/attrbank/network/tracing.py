@@ -38,9 +38,12 @@ def quiet(*loggers: str) -> Iterator[None]:
     levels = {logger: logger.level for logger in map(logging.getLogger, loggers)}
     for logger in levels:
         logger.setLevel(logging.ERROR)
+    # ONNX Runtime calls `logging.warning`, which would give the root a handler, and so print our messages twice.
+    logging.root.addHandler(placeholder := logging.NullHandler())
     try:
         with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):  # it would spoil --json
             yield
     finally:
+        logging.root.removeHandler(placeholder)
         for logger, level in levels.items():
             logger.setLevel(level)

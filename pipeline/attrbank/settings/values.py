@@ -1,5 +1,6 @@
 """Settings as a flat mapping of `section.key` to value, from the command line and from TOML files."""
 
+import re
 import shlex
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -10,10 +11,13 @@ from typing import Any
 
 import msgspec
 
-from attrbank.core.messages import AttrbankError, nearest
+from attrbank.core.messages import MAX_DEPTH, AttrbankError, check_depth, nearest, too_deep
 from attrbank.settings.schema import WEIGHT_FILE_SETTINGS, Settings
 
 Flat = dict[str, Any]
+
+MAX_TOML_BYTES = 10_000_000
+_DEEP_KEY = re.compile(rf"(?:^|[{{,])(?:[^.=,{{#\n]++\.){{{MAX_DEPTH}}}", re.MULTILINE)
 
 
 @cache
@@ -59,7 +63,7 @@ def _readings(value: Any) -> Iterator[Any]:
 
 
 def _literal(text: str) -> Any:
-    with suppress(tomllib.TOMLDecodeError):
+    with suppress(tomllib.TOMLDecodeError, RecursionError):
         return tomllib.loads(f"value = {text.lower() if text.lower() in ('true', 'false') else text}")["value"]
     with suppress(ValueError):
         return float(text)  # TOML refuses .5
@@ -166,7 +170,7 @@ def find_toml(name: str, kind: str) -> tuple[Path, bool]:
         return presets[name.lower()], True
     if Path(name).is_file():
         return Path(name), False
-    hint = "" if Path(name).suffix else nearest(name, presets)
+    hint = "" if Path(name).suffix else nearest(name, presets, or_list=False)
     raise AttrbankError(
         f"{name} is neither a file nor a preset.{hint} The preset {kind} are: {', '.join(sorted(presets))}."
     )
@@ -175,9 +179,18 @@ def find_toml(name: str, kind: str) -> tuple[Path, bool]:
 def read_toml(path: Path) -> dict[str, Any]:
     """Read a TOML file, with or without a byte order mark."""
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        if path.stat().st_size > MAX_TOML_BYTES:
+            raise AttrbankError(f"{path} is over the limit of {MAX_TOML_BYTES:,} bytes for a TOML file.")
+        text = path.read_text(encoding="utf-8-sig")
+        if _DEEP_KEY.search(text):  # on which tomllib takes quadratic time
+            raise too_deep(path)
+        content = tomllib.loads(text)
+    except RecursionError as error:
+        raise too_deep(path) from error
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise AttrbankError(f"{path} is not valid TOML in UTF-8: {error}") from error
+    check_depth(content, path)
+    return content
 
 
 def read_settings(path: Path) -> Flat:

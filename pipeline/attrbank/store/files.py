@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path, PureWindowsPath
 from typing import Any, BinaryIO
@@ -17,16 +17,17 @@ from attrbank.core.messages import AttrbankError, log, readable_size
 
 # A spreadsheet that splits at semicolons or tabs ignores our quotes, so a cell may start after any of those.
 _FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[ "]*[=+\-@])|^(?= *[\t\r])""")
+_STAGING_LOCK = "attrbank.lock"
 _GUARD = re.compile(r"(^|[;\t\r\n])'")
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, within: Path | None = None) -> Iterator[Path]:
     """A temporary path to write, which takes the place of `path` once the block has ended well."""
     if path.is_dir():
         raise AttrbankError(f"{path} is a folder. Name a file to write.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
+    temporary = (within or path.parent) / f".{path.name}.{os.urandom(4).hex()}.tmp"
     try:
         yield temporary
         with temporary.open("rb+") as written:
@@ -34,6 +35,29 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def staging_folder(target: Path) -> Iterator[Path]:
+    """A hidden folder beside `target` for long work. Those that killed processes left there are removed first.
+
+    Unlike `tempfile`'s, it has the usual permissions, which on Windows stay with what is moved out of it.
+    """
+    from filelock import FileLock, Timeout
+
+    target.parent.mkdir(parents=True, exist_ok=True)
+    for lock in list(target.parent.glob(f".*.{'[0-9a-f]' * 8}.staging/{_STAGING_LOCK}")):
+        with suppress(Timeout, OSError):
+            with FileLock(lock, blocking=False):
+                pass
+            shutil.rmtree(lock.parent)
+    folder = target.with_name(f".{target.name}.{os.urandom(4).hex()}.staging")
+    folder.mkdir()
+    try:
+        with FileLock(folder / _STAGING_LOCK):
+            yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager

@@ -63,7 +63,7 @@ def _reader(url: str) -> Callable[[str], bytes]:
         with needs_extra("Reading over HTTP", "http"):
             import aiohttp
         timeout = aiohttp.ClientTimeout(sock_connect=TIMEOUT_SECONDS, sock_read=TIMEOUT_SECONDS)
-        options["client_kwargs"] = {"timeout": timeout}
+        options["client_kwargs"] = {"timeout": timeout, "trust_env": True}  # for http_proxy and the like
     address, mark, query = url.partition("?")
     filesystem, root = fsspec.core.url_to_fs(address, **options)
     return lambda name: filesystem.cat_file(f"{root.rstrip('/')}/{name}{mark}{query}")

@@ -146,7 +146,7 @@ def parse_manifest(text: bytes, where: str) -> Manifest:
         _check_version(content.get("kind"), content.get("version"), where)
         checksum = content.pop("checksum", None)
         manifest = msgspec.convert(migrated(content), Manifest)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise AttrbankError(f"{damaged}: {error}. Copy it again, or rebuild the result.") from error
     if checksum != json_digest(content):
         raise AttrbankError(f"{damaged}: it was changed after it was written. Copy it again, or rebuild the result.")
@@ -245,7 +245,7 @@ class Result:
     def read_json(self, name: str, kind: type[T]) -> T:
         try:
             return msgspec.json.decode(self.read(name), type=kind)
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, RecursionError) as error:
             raise self.damaged(f"{name} does not follow the format ({error})") from error
 
     def checked_path(self, name: str) -> Path:

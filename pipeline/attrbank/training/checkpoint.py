@@ -1,16 +1,17 @@
 """Where stage 1 starts from: a checkpoint after an epoch, another model, or local weights."""
 
 import zlib
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
 
 import msgspec
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load
+from safetensors.torch import load, save_file
 
 from attrbank.core.messages import AttrbankError, listing, log
-from attrbank.network.factory import COUNTER, read_weights, tensor_bytes, tensor_mismatch
+from attrbank.network.factory import COUNTER, read_weights, storable, tensor_mismatch
 from attrbank.network.network import Network
 from attrbank.store.files import replacing
 from attrbank.store.records import SPEC, WEIGHTS, Epoch, NetworkSpec
@@ -19,15 +20,42 @@ from attrbank.store.result import Result
 VERSION = 1
 
 
-def save_checkpoint(path: Path, network: Network, optimiser: torch.optim.Optimizer, history: list[Epoch]) -> None:
-    """Write the network, the optimiser's state and the history to one file, with a checksum."""
-    tensors = {f"network/{name}": tensor for name, tensor in network.state_dict().items()}
-    for index, state in optimiser.state_dict()["state"].items():
-        tensors |= {f"optimiser/{index}/{name}": tensor for name, tensor in state.items()}
-    tensors["history"] = torch.frombuffer(bytearray(msgspec.json.encode(history)), dtype=torch.uint8)
-    tensors |= {"version": torch.tensor(VERSION), "checksum": torch.tensor(_checksum(tensors))}
-    with replacing(path) as temporary:
-        temporary.write_bytes(tensor_bytes(tensors))
+class CheckpointWriter:
+    """Writes checkpoints on a thread, so that training waits only while its tensors are copied."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._thread = path, ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
+
+    def __enter__(self) -> "CheckpointWriter":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._thread.shutdown()  # after an interrupt too, or the last epoch would be lost
+        if kind is None:
+            self._wait()
+
+    def save(self, network: Network, optimiser: torch.optim.Optimizer, history: list[Epoch]) -> None:
+        """Begin to write these to one file, with a checksum. Raise if the checkpoint before has failed."""
+        self._wait()
+        tensors = {f"network/{name}": tensor for name, tensor in network.state_dict().items()}
+        for index, state in optimiser.state_dict()["state"].items():
+            tensors |= {f"optimiser/{index}/{name}": tensor for name, tensor in state.items()}
+        tensors["history"] = torch.frombuffer(bytearray(msgspec.json.encode(history)), dtype=torch.uint8)
+        self._writing = self._thread.submit(self._write, storable(tensors))
+
+    def _write(self, tensors: dict[str, torch.Tensor]) -> None:
+        tensors |= {"version": torch.tensor(VERSION), "checksum": torch.tensor(_checksum(tensors))}
+        with replacing(self.path) as temporary:
+            try:
+                save_file(tensors, temporary)
+            except SafetensorError as error:
+                advice = "If the disk is full, free some space and run the same command again."
+                raise AttrbankError(f"The checkpoint {self.path} cannot be written ({error}). {advice}") from error
+
+    def _wait(self) -> None:
+        if self._writing:
+            self._writing.result()
 
 
 def restore_checkpoint(path: Path, network: Network, optimiser: torch.optim.Optimizer) -> list[Epoch]:

@@ -29,7 +29,7 @@ from attrbank.store.files import write_json
 from attrbank.store.records import HISTORY, Epoch, NetworkSpec
 from attrbank.training import distributed
 from attrbank.training.augment import jittered, mixup, per_image, rescaled, warped
-from attrbank.training.checkpoint import restore_checkpoint, save_checkpoint, start_from
+from attrbank.training.checkpoint import CheckpointWriter, restore_checkpoint, start_from
 from attrbank.training.feasibility import check_feasible, check_input_sizes
 from attrbank.training.objectives import Labels, Objective
 
@@ -156,12 +156,15 @@ class Trainer:
         if history:
             log.info(f"Resuming after epoch {len(history)}.")
         schedule = make_schedule(self.optimiser, self.recipe, self.steps, len(history))
-        with Progress(title, self.recipe.epochs * self.steps, "steps", len(history) * self.steps) as bar:
+        with (
+            Progress(title, self.recipe.epochs * self.steps, "steps", len(history) * self.steps) as bar,
+            CheckpointWriter(checkpoint) as writer,
+        ):
             for epoch in range(len(history), self.recipe.epochs):
                 train_loss, val_loss = self.train_epoch(epoch, schedule, bar), self._val_loss(epoch)
                 history.append(Epoch(train_loss, val_loss))
                 if distributed.rank() == 0:
-                    save_checkpoint(checkpoint, self.network, self.optimiser, history)
+                    writer.save(self.network, self.optimiser, history)
                 log.info(history[-1].describe(epoch + 1, self.recipe.epochs))
         return history
 

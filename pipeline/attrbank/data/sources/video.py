@@ -15,6 +15,7 @@ from PIL import Image
 
 from attrbank.core.messages import needs_extra
 from attrbank.data.images import MAX_PIXELS
+from attrbank.data.sources.hdr import HLG, PQ, standard_range
 
 _AVI_FRAMES = re.compile(rb"LIST....movi", re.DOTALL)
 _AVI_CHUNK = re.compile(rb".??(\d\d[a-z]{2}|ix\d\d|\d\dix|idx1|indx|JUN[KQ]|LIST|RIFF)(....)", re.DOTALL)
@@ -28,6 +29,7 @@ _SLACK_SECONDS = 0.25  # by which a whole file may end before the length in its 
 _START_CODE_CODECS = ("h264", "hevc", "mpeg4", "mpeg2video")  # in which zeros run on only up to a start code
 _ZEROED = re.compile(bytes(64) + rb"[^\x00\x01]")
 _UNFOLLOWED = ("mpeg", "dhav", "ogg", "asf")  # containers whose chunks `_intact_bytes` does not follow
+_RAW = ("h264", "hevc", "m4v", "mpegvideo")
 _SILENT_DECODERS = ("hevc", "mjpeg")  # which mark no frame as corrupt
 _B_FRAME, _MOST_B_FRAMES = 3, 16
 
@@ -91,6 +93,7 @@ class VideoFrame:
     seconds: float  # from the first frame, to the millisecond
     decoded: Any
     file: Path
+    transfer: int  # its transfer function, as H.273 numbers them
 
     @property
     def size(self) -> tuple[int, int]:
@@ -100,7 +103,10 @@ class VideoFrame:
 
     def image(self) -> Image.Image:
         """Convert to upright RGB. This costs more than decoding did, so it is done on demand."""
-        image = Image.fromarray(self.decoded.to_ndarray(format="rgb24"))
+        if self.transfer in (HLG, PQ):
+            image = Image.fromarray(standard_range(self.decoded.to_ndarray(format="rgb48le"), self.transfer))
+        else:
+            image = Image.fromarray(self.decoded.to_ndarray(format="rgb24"))
         return image.rotate(self.decoded.rotation, expand=True) if self.decoded.rotation else image
 
 
@@ -111,9 +117,10 @@ def video_frames(path: Path) -> Generator[VideoFrame, None, None]:
         with _open(path) as (container, stream):
             for frame in _decode(stream, _packets(path, container, stream)):
                 # Not `frame.time`: in older PyAV, the frames that a flush returns have no time base.
-                time = count / _rate(stream) if frame.pts is None else float(frame.pts * (stream.time_base or 0))
+                is_timed = frame.pts is not None and container.format.name not in _RAW
+                time = float(frame.pts * (stream.time_base or 0)) if is_timed else count / _rate(stream)
                 start = time if start is None else start
-                yield VideoFrame(count, round(time - start, 3), frame, path)
+                yield VideoFrame(count, round(time - start, 3), frame, path, stream.codec_context.color_trc)
                 count += 1
     except EOFError as error:
         if count:
@@ -125,9 +132,11 @@ def video_frames(path: Path) -> Generator[VideoFrame, None, None]:
 
 
 def count_frames(path: Path) -> int | None:
-    """Count without decoding. Returns None for a video that is cut off or damaged."""
-    with suppress(EOFError, UnreadableVideo), _open(path) as (container, stream):
-        return sum(not packet.is_discard for packet in _packets(path, container, stream))
+    """Count without decoding. Returns None for a video that is cut off or damaged, or starts between key frames."""
+    with suppress(EOFError, UnreadableVideo, StopIteration), _open(path) as (container, stream):
+        packets = _packets(path, container, stream)
+        if (first := next(packets)).is_keyframe:
+            return sum(not packet.is_discard for packet in chain([first], packets))
     return None
 
 
@@ -151,11 +160,22 @@ def _open(path: Path) -> Iterator[tuple[Any, Any]]:
 
 def _decode(stream: Any, packets: Iterator[Any]) -> Iterator[Any]:
     """Yield frames up to the first corrupt one. After an error nothing is flushed: it may lie beyond a gap."""
+    import av
+
+    has_started = False  # a recording may start between key frames, which is no damage
     held = deque[Any]()  # B-frames are predicted from a later frame, so they wait until that proves sound
-    if stream.codec_context.name in _SILENT_DECODERS:  # a recording may start between key frames, which is no damage
+    if stream.codec_context.name in _SILENT_DECODERS:
         packets = dropwhile(lambda packet: not packet.is_keyframe, packets)
     for packet in chain(packets, [None]):
-        for frame in stream.codec_context.decode(packet):
+        has_started = has_started or packet is None or packet.is_keyframe
+        try:
+            frames = stream.codec_context.decode(packet)
+        except av.FFmpegError:
+            if has_started:
+                raise
+            continue
+        has_started = has_started or bool(frames)
+        for frame in frames:
             if frame.is_corrupt:
                 raise EOFError("a frame is corrupt")
             held.append(frame)
@@ -207,11 +227,16 @@ def _declared_length(container: Any, stream: Any, packets: int, reached: float) 
     """Return the length that the header declares, if the file holds less."""
     rate = _rate(stream)
     if stream.frames:  # which counts the empty frames of an AVI too, so the time must fall short as well
-        is_short = packets < stream.frames and reached < (stream.frames - 0.5) / rate
+        seconds = stream.frames / rate
+        if "mp4" in container.format.name and stream.duration:  # it counts those that an edit list hides as well
+            seconds = min(seconds, float(((stream.start_time or 0) + stream.duration) * stream.time_base))
+        is_short = packets < stream.frames and reached < seconds - 0.5 / rate
         return f"{stream.frames:,} frames" if is_short else None
     seconds = (container.duration or 0) / 1e6
     return f"{seconds:.1f} seconds" if 0 < reached < seconds - max(_SLACK_SECONDS, 1.5 / rate) else None
 
 
 def _rate(stream: Any) -> float:
+    if stream.container.format.name in _RAW:  # whose average is FFmpeg's default, whatever they state
+        return float(stream.codec_context.framerate or 25)
     return float(stream.average_rate or stream.guessed_rate or 25)

@@ -37,7 +37,8 @@ class _Head(nn.Module):
 
     def __init__(self, bundle: Bundle, index: int) -> None:
         super().__init__()
-        self.part, self.arrays = bundle.meta.parts[index], bundle.tensors_of(index)
+        self.part = bundle.meta.parts[index]
+        self.arrays = restore_classifier(self.part.kind, self.part.feature, bundle.tensors_of(index)).for_inference()
         for name, values in self.arrays.items():
             self.register_buffer(name, torch.tensor(values))
         self.rows: list[int] | slice = slice(None)  # all of them, in order, need no copy

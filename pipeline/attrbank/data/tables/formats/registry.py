@@ -35,7 +35,7 @@ class LabelFile:
     @cached_property
     def json(self) -> Any:
         """The file's JSON, parsed once for all the formats that look at it."""
-        return STRICT_JSON.decode(read_text(self.path, self.encoding))
+        return STRICT_JSON.decode(read_text(self.path, self.encoding, by_line=False))
 
     @cached_property
     def start(self) -> str:
