@@ -271,3 +271,22 @@ def write_street_video(video_path, tracks_path):
                 print(frame, track, left, 16, *person.size, 0.9, -1, -1, -1, sep=",", file=tracks)
             video.mux(stream.encode(av.VideoFrame.from_image(picture)))
         video.mux(stream.encode())
+
+
+def opened(page, file):
+    """Open a file in a browser's tab. Gives the list into which its requests and errors go."""
+    noise, address = [], Path(file).absolute().as_uri()
+    page.on("request", lambda request: request.url.startswith((address, "data:", "blob:")) or noise.append(request.url))
+    for event in ("pageerror", "console", "dialog"):
+        page.on(event, noise.append)
+    page.goto(address)
+    return noise
+
+
+def is_on_screen(page, element):
+    box, screen = element.bounding_box(), page.viewport_size
+    return all(-1 <= box[edge] <= screen[size] - box[size] + 1 for edge, size in (("x", "width"), ("y", "height")))
+
+
+def scrolls_sideways(page):
+    return page.evaluate("document.documentElement.scrollWidth > innerWidth")

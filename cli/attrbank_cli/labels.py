@@ -15,6 +15,7 @@ PRINTED = 20  # rows; --json and --out have all
 @click.command(epilog=example("audit --dataset demo --top 200 --out review.html"))
 @click.option("--top", type=int, default=100, show_default=True, metavar="N", help="How many suspects.")
 @click.option("--split", type=click.Choice(["train", "val", "test"]), help="Only suspects of this split.")
+@click.option("--again", is_flag=True, help="Rank labels that were confirmed too.")
 @click.option("--out", metavar="F.csv|F.html", help="A table of them, or a page on which to review them.")
 @shared(*BANK, "overwrite")
 def audit(as_json: bool, **options: Any) -> None:

@@ -48,7 +48,7 @@ def metrics_table(metrics: dict[str, dict[str, dict[str, Any]]]) -> str:
         rows = baselines if head in HEAD_NAMES else own
         name = HEAD_NAMES.get(head, head)
         rows += [[f"  {name}", split, *by_split[split].values()] for split in splits if split not in repeats]
-    notes = [f"Every test image is in {name}." for name in repeats]
+    notes = [f"Every labelled test image is in {name}." for name in repeats]
     return "\n".join([table(["your model", "split", *names], own + baselines, left=2), *notes])
 
 

@@ -76,7 +76,7 @@ def test_an_empty_cell_changes_nothing_and_unknown_takes_a_label_away(tiny):
     assert attrbank.verify_bank(bank=child["path"])["ok"]
     back = attrbank.relabel_bank(cells(bank, [0], "hat", 0), **on(tiny, child))
     assert digest_of(back) == digest_of(tiny.result["stage2"])
-    assert attrbank.relabel_bank("fix.csv", **on(tiny))["key"] == tiny.bank.name
+    assert not any(attrbank.relabel_bank("fix.csv", **on(tiny))["changed"].values())
 
 
 def test_it_takes_the_table_of_audit_and_one_by_identity(tiny):
@@ -175,3 +175,17 @@ def test_a_table_of_tags_is_corrected_by_tags(tiny):
     child = reader_of(attrbank.relabel_bank("fix.csv", bank=bank)["path"])
     labels = dict(zip(child.names, child.labels.tolist(), strict=True))
     assert [labels[name] for name in names[:3]] == [[1, 0, 1], [1, 0, 0], [0, 1, 1]]
+
+
+def test_a_few_labels_stated_again_are_confirmed_and_a_whole_column_is_not(tiny):
+    first, column = tiny.reader, tiny.reader.index("hat")
+    rows = list(zip(first.names.tolist(), first.labels[:, column].tolist(), strict=True))
+
+    def relabelled(bank, rows):
+        return reader_of(attrbank.relabel_bank(write_rows("a.csv", ["image", "hat"], rows), bank=bank)["path"])
+
+    assert relabelled(tiny.bank, rows).result.key == first.result.key
+    child = relabelled(tiny.bank, [*rows[:2], [rows[2][0], "unknown"]])
+    assert child.confirmed.tolist() == [[0, column], [1, column]] and child.untold.tolist() == [[2, column]]
+    later = relabelled(child.result.location, [[rows[0][0], 1 - rows[0][1]], rows[2]])
+    assert later.confirmed.tolist() == [[1, column]] and later.untold is None

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from sklearn import metrics as sk
 
-from attrbank.evaluation.bootstrap import interval, resampled_metrics, weighted_metrics
-from attrbank.evaluation.metrics import decide, log_odds, metrics
+from attrbank.evaluation import bootstrap
+from attrbank.evaluation.bootstrap import interval, resampled_metrics
+from attrbank.evaluation.metrics import decide, log_odds, metrics, repeats_of_test
 from attrbank.evaluation.scores import accuracy_at
 
 
@@ -62,13 +63,27 @@ def test_an_exclusive_group_has_exactly_one_answer():
     assert decide(logits, 0.0, np.array([0, 0, 0, -1])).tolist() == [[1, 0, 0, 1], [0, 1, 0, 0]]
 
 
-def test_weighted_metrics_equal_those_of_repeated_images():
+@pytest.mark.parametrize("at_once", [2**26, 200])
+def test_resampled_metrics_equal_those_of_repeated_images(at_once, monkeypatch):
+    monkeypatch.setattr(bootstrap, "WEIGHTS_AT_ONCE", at_once)
+    monkeypatch.setattr(bootstrap, "LEAST_WIDTH", 2)
+    monkeypatch.setattr(bootstrap, "WEIGHTS_IN_CACHE", 1)
     logits, labels = noisy()
-    labels[::7, 2] = -1
-    counts = np.random.default_rng(2).integers(3, size=len(labels))
-    found = weighted_metrics(logits, logits > 0, labels, counts[None].astype(np.float32))
-    expected = metrics(logits.repeat(counts, axis=0), labels.repeat(counts, axis=0))
-    assert {name: values[0] for name, values in found.items()} == pytest.approx(expected, rel=1e-5)
+    labels[::7, 2], labels[:, 0] = -1, 0
+    heads = {"plain": logits, "shifted": logits + 1, "tied": logits.round(), "reversed": -logits}
+    person, rng = np.arange(len(labels)) % 70, np.random.default_rng(0)
+    found = resampled_metrics({name: (own, own > 0) for name, own in heads.items()}, labels, person, 5)
+    for resample in range(5):
+        counts = np.bincount(rng.integers(70, size=70), minlength=70)[person]
+        for name, own in heads.items():
+            expected = metrics(own.repeat(counts, axis=0), labels.repeat(counts, axis=0))
+            assert {metric: values[resample] for metric, values in found[name].items()} == pytest.approx(expected, 1e-5)
+
+
+def test_a_part_of_test_repeats_it_only_if_it_alone_is_scored():
+    scored, empty = {"mA": 100.0}, {"mA": None}
+    for seen, unseen, repeats in ((empty, empty, []), (scored, scored, []), (empty, scored, ["test_unseen"])):
+        assert repeats_of_test({"test": unseen, "test_seen": seen, "test_unseen": unseen}) == repeats
 
 
 def test_resampling_by_identity_is_not_fooled_by_repeated_images():

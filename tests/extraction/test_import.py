@@ -197,3 +197,11 @@ def test_heads_of_two_imports_of_the_same_images_compare_and_a_probe_that_stalls
     )
     monkeypatch.setattr(probe, "fit_ridge", lambda *given, fit=probe.fit_ridge: (fit(*given)[0], False))
     assert "not converged" in cli("bank", "import", "--features", "a.npz", "--force").stderr
+
+
+def test_features_named_within_an_archive_take_its_other_arrays():
+    data = separable()
+    np.savez("f.npz", **data, other=data["features"][:, :4])
+    assert attrbank.import_bank("f.npz:features")["key"] == attrbank.import_bank("f.npz")["key"]
+    bank = reader_of(attrbank.import_bank("f.npz:other")["path"])
+    assert bank.meta.feature_dim == 4 and np.bincount(bank.split).tolist() == np.bincount(data["split"]).tolist()

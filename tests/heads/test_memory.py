@@ -133,7 +133,7 @@ def test_an_export_predicts_the_refits_scores_and_its_card_says_what_it_holds(qu
     np.testing.assert_allclose(found.probabilities, sigmoid(scores.logits), atol=0.01)
     assert "features and labels of 360 training images" in Path("model/README.md").read_text("utf-8")
     page = Path(attrbank.write_report(from_key=quick.result["key"])["path"]).read_text("utf-8")
-    assert page.count("<img") == 4 * page.count('class="near"') > 40
+    assert page.count("<span><img") > page.count('class="near"') > 20
 
 
 def test_a_part_of_test_that_is_the_whole_of_it_is_printed_once():
@@ -142,3 +142,13 @@ def test_a_part_of_test_that_is_the_whole_of_it_is_printed_once():
     assert answer["metrics"]["refit"]["test_unseen"] == answer["metrics"]["refit"]["test"]
     for command in (["refit", "--from", answer["bank"], *sets(MEMORY)], ["evaluate", answer["key"], "--resamples", 5]):
         assert cli(*command).stdout.count("test_unseen") == 1
+
+
+def test_an_image_asks_only_its_own_cell(monkeypatch):
+    monkeypatch.setattr(memory, "EXACT_IMAGES", 200)
+    monkeypatch.setattr(memory, "CELL_IMAGES", 100)
+    data, compared, closeness = people(), [], memory._closeness
+    classifier, features = head_of(refit("a", data)).classifier, data["features"][data["split"] == 0]
+    monkeypatch.setattr(memory, "_closeness", lambda *given: compared.append(given[0].size) or closeness(*given))
+    classifier.logits({"external": features, "pooled": features}, np)
+    assert sum(compared) == np.square(np.bincount(classifier.tensors["cells"].astype(int))).sum() < len(features) ** 2 / 2

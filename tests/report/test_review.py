@@ -1,29 +1,50 @@
+import shlex
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
 import attrbank
-from helpers import SMALL_NETWORK, draw_images, read_csv, reader_of, write_rows
+from helpers import (
+    SMALL_NETWORK,
+    cli,
+    draw_images,
+    is_on_screen,
+    opened,
+    read_csv,
+    reader_of,
+    scrolls_sideways,
+    write_rows,
+)
 from tiny_hub import SMALL_WORDS
 
 HOSTILE = "=</script><img src=x onerror=alert(1)>"
 
 
-def opened(page, file):
-    """Gives the list into which the page's requests and errors go."""
-    noise, address = [], Path(file).absolute().as_uri()
-    page.on("request", lambda request: request.url.startswith((address, "data:", "blob:")) or noise.append(request.url))
-    for event in ("pageerror", "console", "dialog"):
-        page.on(event, noise.append)
-    page.goto(address)
-    return noise
-
-
 def saved(page):
     with page.expect_download() as download:
         page.click("#save")
-    download.value.save_as("saved.csv")
-    return "saved.csv"
+    download.value.save_as(download.value.suggested_filename)
+    return download.value.suggested_filename
+
+
+def listed(page):
+    """The answers so far, in the order of the cards."""
+    return page.locator("#history b").all_inner_texts()[::-1]
+
+
+def press(page, keys):
+    for key in keys:
+        page.keyboard.press(key)
+
+
+@pytest.fixture
+def audited(tiny):
+    """The suspects that have a card: the first of each person and attribute."""
+    people, first = dict(zip(tiny.dataset.images, tiny.dataset.identities.tolist(), strict=True)), {}
+    for each in attrbank.audit_labels(top=100, out="review.html", **tiny.options)["suspects"]:
+        first.setdefault((people[each["image"]], each["attribute"]), each)
+    return list(first.values())
 
 
 def test_answers_by_key_and_click_survive_a_reload_and_relabel_takes_them(tiny, page):
@@ -53,12 +74,13 @@ def test_a_page_of_suggestions_keeps_the_earlier_labels_for_extend(tiny, page):
     write_rows("few.csv", ["image", "odd"], [[name, row % 2] for row, name in enumerate(tiny.dataset.images[:10])])
     picked = attrbank.suggest_labels("few.csv", count=200, out="next.html", bank=tiny.bank)["images"]
     noise = opened(page, "next.html")
-    for key in "yn":
-        page.keyboard.press(key)
-    rows = read_csv(saved(page))
-    assert len(rows) == 12 and rows[10:] == [{"image": picked[0], "odd": "yes"}, {"image": picked[1], "odd": "no"}]
+    press(page, "ynu")
+    rows = read_csv(file := saved(page))
+    assert rows[10:] == [{"image": picked[n], "odd": word} for n, word in enumerate(["yes", "no", "unknown"])]
+    again = attrbank.suggest_labels(file, count=600, out="next.csv", bank=tiny.bank)["images"]
+    assert picked[2] not in again and picked[3] in again and rows[12] in read_csv("next.csv")
     assert page.locator("img").count() < 10  # however many questions it has
-    assert attrbank.run_extend("saved.csv", bank=tiny.bank)["key"] and not noise
+    assert attrbank.run_extend(file, bank=tiny.bank)["key"] and not noise
 
 
 def test_the_grid_takes_a_click_for_each_exception_and_saves_only_what_was_confirmed(hub, page):
@@ -72,10 +94,88 @@ def test_the_grid_takes_a_click_for_each_exception_and_saves_only_what_was_confi
     tiles.nth(0).click()
     tiles.nth(1).click(modifiers=["Shift"])
     page.reload()
-    page.click("#next")
+    other = page.context.new_page()
+    opened(other, "next.html")
+    page.dblclick("#next")
+    press(page, ["Space", "Enter"])
     assert page.inner_text("#question") == "bag?"
+    other.get_by_text("1 of 2 grids done").wait_for()
+    assert other.inner_text("#question") == f"{HOSTILE}?"
     bank = reader_of(attrbank.relabel_bank(saved(page), dataset="crops")["path"])
     rows = [bank.names.tolist().index(name) for name in asked["images"][:8]]
     assert bank.labels[rows, 0].tolist() == [1 - guesses[0], -1, *guesses[2:]]
     assert (bank.labels >= 0).sum() == 7 and not noise
     assert attrbank.run_refit(dataset="crops")["bank"] == bank.result.key
+
+
+def test_two_tabs_add_to_each_others_answers(audited, page):
+    other = page.context.new_page()
+    noise = [opened(tab, "review.html") for tab in (page, other)]
+    press(page, "y" * 33)
+    other.get_by_text(f"33 of {len(audited)} done").wait_for()
+    assert other.inner_text("#name") == audited[0]["image"]  # it was not moved to a card that nobody has seen
+    press(other, "snu")
+    page.get_by_text(f"35 of {len(audited)} done").wait_for()
+    page.reload()
+    assert listed(page) == listed(other) == ["yes"] * 33 + ["no", "unknown"] and noise == [[], []]
+
+
+def test_no_card_is_answered_or_erased_unseen(audited, page):
+    opened(page, "review.html")
+    page.dblclick("[data-answer=yes]")
+    press(page, ["Space", "Enter"])
+    page.focus("[data-answer=no]")
+    for held in ("Enter", "u", "z"):
+        for _ in range(5):
+            page.keyboard.down(held)
+        page.keyboard.up(held)
+    assert listed(page) == ["yes", "no"]
+    press(page, "zzzrrr")
+    assert listed(page) == ["yes", "no", "unknown"] and page.inner_text("#name") == audited[3]["image"]
+
+
+@pytest.mark.parametrize("page", ["desktop", "phone"], indirect=True)
+def test_any_answer_can_be_changed_and_skipped_cards_come_back(audited, page):
+    noise = opened(page, "review.html")
+    shown = [page.locator("#picture"), page.locator("#question"), *page.locator("[data-answer]").all()]
+    assert all(is_on_screen(page, each) for each in shown) and shown[0].bounding_box()["height"] >= 300
+    press(page, "ysnsy")
+    page.locator("#history button").last.click()
+    assert page.inner_text("[aria-pressed=true]").startswith("Yes") and is_on_screen(page, shown[0])
+    page.click("[data-answer=unknown]")
+    assert page.inner_text("#name") == audited[5]["image"]
+    page.click("#skipped")
+    press(page, "ny")
+    assert listed(page) == ["unknown", "no", "no", "yes", "yes"] and page.is_disabled("#skipped")
+    assert not scrolls_sideways(page) and not noise
+
+
+@pytest.mark.parametrize("page", ["phone"], indirect=True)
+def test_a_double_tap_answers_one_card(audited, page):
+    opened(page, "review.html")
+    tap = "new PointerEvent('click', {pointerType: 'touch', detail: 1})"
+    page.locator("[data-answer=no]").evaluate(f"button => [{tap}, {tap}].map(tap => button.dispatchEvent(tap))")
+    assert listed(page) == ["no"]
+
+
+def test_each_save_has_its_own_name_and_the_next_audit_asks_nothing_twice(audited, tiny, page):
+    opened(page, "review.html")
+    assert page.is_disabled("#save") and page.is_hidden("#saved")
+    press(page, ["ny"[each["label"]] for each in audited[:2]])
+    first = saved(page)
+    press(page, "u")
+    assert page.is_hidden("#saved") and page.is_visible("#unsaved")
+    second = saved(page)
+    command = shlex.split(page.inner_text("#command"))
+    assert second in command and first != second and "folder" in page.inner_text("#saved")
+    cli(*command[1:])
+
+    def asked(**options):
+        found = attrbank.audit_labels(top=100, out="review.html", **tiny.options, **options)["suspects"]
+        return [(each["image"], each["attribute"]) for each in found]
+
+    answered = [(each["image"], each["attribute"]) for each in audited[:3]]
+    assert set(answered[:2]) <= set(asked(again=True)) and set(answered).isdisjoint(asked())
+    page.reload()
+    press(page, "y")
+    assert listed(page) == ["yes"] and saved(page) != first

@@ -5,6 +5,7 @@ import threading
 from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -20,6 +21,7 @@ def serving(folder, fault):
 
     class Handler(SimpleHTTPRequestHandler):
         def do_GET(self):
+            self.path = urlsplit(self.path).path  # a proxy is sent the whole address
             self.fault = fault(next(numbers))
             faults.extend(filter(None, [self.fault]))
             self.send_error(self.fault) if isinstance(self.fault, int) else super().do_GET()
@@ -51,3 +53,11 @@ def test_a_server_that_stays_down_gets_a_clear_error(tmp_path, monkeypatch, stat
     with serving(tmp_path, lambda _: status) as (address, faults):
         message = refusal("refit", "--bank", address)
     assert f"Cannot read manifest.json from {address}" in message and str(status) in message and len(faults) == requests
+
+
+def test_http_proxy_is_used(tiny, monkeypatch):
+    with serving(tiny.bank, lambda _: None) as (address, _):
+        monkeypatch.setenv("http_proxy", address)
+        monkeypatch.setenv("no_proxy", "")
+        with serving(tiny.bank, lambda _: 403) as (direct, refused):
+            assert attrbank.bank_info(bank=direct)["key"] == tiny.result["stage2"]["key"] and not refused

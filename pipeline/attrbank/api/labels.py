@@ -29,10 +29,12 @@ from attrbank.bank.tables import (
     labels_by_image,
     read_known_attributes,
     read_new_attributes,
+    untold_by_image,
 )
 from attrbank.core.labels import SPLIT_LABELS, SPLITS, UNKNOWN
-from attrbank.core.messages import AttrbankError
+from attrbank.core.messages import AttrbankError, log
 from attrbank.curation.audit import audit_bank
+from attrbank.curation.reviewed import Reviewed
 from attrbank.data.dataset import Dataset
 from attrbank.data.load import is_read_as_table, load_dataset
 from attrbank.extraction.relabel import write_relabelled
@@ -89,8 +91,10 @@ def read_new_labels(bank: BankReader, choice: Choice, table: PathLike, reading: 
             "New attributes need a bank with pooled features and image names. Import N × M features with --images."
         )
     rows = read_new_attributes(bank, Path(table).expanduser(), reading)
-    labels = labels_by_image(bank, rows, partial(bank_images, choice.data, choice.result), UNKNOWN)
-    return NewLabels(rows.attributes, rows.groups, rows.exclusive, labels)
+    known = partial(bank_images, choice.data, choice.result)
+    labels = labels_by_image(bank, rows, known, UNKNOWN)
+    is_untold = untold_by_image(bank, rows, reading, known) & (labels == UNKNOWN)
+    return NewLabels(rows.attributes, rows.groups, rows.exclusive, labels, is_untold)
 
 
 def refuse_known_attributes(bank: BankReader, new: NewLabels) -> None:
@@ -124,6 +128,7 @@ def audit_labels(
     *,
     top: int = 100,
     split: str | None = None,
+    again: bool = False,
     out: PathLike | None = None,
     overwrite: bool = False,
     **options: Unpack[BankOptions],
@@ -132,6 +137,7 @@ def audit_labels(
 
     `probability` is that of a positive, by a head that did not train on the label. `duplicates` has up to `top` pairs
     of near-duplicates that cross splits or disagree. `out` is a .csv of the suspects, or an .html page to review them.
+    Labels that a `relabel` has confirmed are left out, unless asked for `again`.
     """
     if top < 1 or split not in (None, *SPLITS):
         raise AttrbankError(f"--top must be 1 or more, and --split one of {', '.join(SPLITS)}.")
@@ -143,7 +149,10 @@ def audit_labels(
     embedding, names = Embedding.of(bank, "`audit`"), distinct_names(bank)
     audit = audit_bank(bank, embedding)
     allowed = np.isin(bank.split, [code for code, name in enumerate(SPLITS) if split in (None, name)])
-    places = audit.suspects(bank.labels, allowed, top)
+    is_settled = bank.is_confirmed() & (not again)
+    if is_settled.any():
+        log.info(f"Leaving out {is_settled.sum():,} labels that were confirmed. --again ranks them too.")
+    places = audit.suspects(np.where(is_settled, UNKNOWN, bank.labels), allowed, top)
     suspects: list[Suspect] = [
         {
             "image": names[image],
@@ -205,14 +214,15 @@ def relabel_bank(table: PathLike, **options: Unpack[FitOptions]) -> RelabelAnswe
         _check_none_emptied(bank, given, file)
     per_image = (labels != bank.labels).sum(axis=1)
 
-    newly_untold = (given == UNKNOWN) & ~bank.is_untold() & (bank.phrases is not None)
-    untold = np.argwhere(newly_untold | bank.is_untold())
+    earlier = Reviewed.of(bank)
+    reviewed = earlier.after(bank, given, labels)
 
     def build(output: Path, _scratch: Path) -> dict[str, FileEntry]:
-        return write_relabelled(output, bank, labels, untold, KnownImages.read(choice.result))
+        return write_relabelled(output, bank, labels, reviewed, KnownImages.read(choice.result))
 
-    draft = child_draft("relabel", choice.result, hashlib.sha256(labels.tobytes() + untold.tobytes()).hexdigest())
-    child = obtain(request, draft, build) if per_image.any() or newly_untold.any() else (choice.result, True)
+    draft = child_draft("relabel", choice.result, hashlib.sha256(labels.tobytes() + reviewed.tobytes()).hexdigest())
+    is_new = per_image.any() or reviewed.tobytes() != earlier.tobytes()
+    child = obtain(request, draft, build) if is_new else (choice.result, True)
     changed = {name: int(per_image[bank.split == code].sum()) for code, name in enumerate(SPLITS)}
     return {**child_answer(*child, choice.result, choice.resolved), "changed": changed}
 

@@ -1,5 +1,6 @@
 """`suggest`: what to label next, for a bank's phrases or for the attributes of a table."""
 
+import re
 import shlex
 from dataclasses import replace
 from pathlib import Path
@@ -123,14 +124,17 @@ def _for_table(
     if len(picks.images) < count:
         log.warning(f"Only {len(picks.images):,} training images lack a label.")
     if output and pictures:
-        file, cards = f"{Path(table).stem}-more.csv", suggestion_cards(bank, embedding, new.labels, picks)
+        stem = re.sub(r"-more(-[0-9a-f]+)*$", "", re.sub(r"[^\w-]", "_", Path(table).stem))
+        file, cards = f"{stem}-more.csv", suggestion_cards(bank, embedding, new, picks)
         exclusive = ["--set", assignment("data.exclusive", new.exclusive)] if new.exclusive else []
         command = command_on(choice.result, follow_up, file, *exclusive)
-        review = Review("Images to label", file, command, new.attributes, cards, given.labels)
+        review = Review("Images to label", file, command, new.attributes, cards, given.cells("no", "yes"))
         output.write_text(render_review(review, bank, pictures))
     elif output:
-        labelled = np.setdiff1d(np.flatnonzero((given.labels >= 0).any(axis=1)), picks.images)
-        cells = np.array(["0", "1", ""])[given.labels]
+        labelled, cells = (
+            np.setdiff1d(np.flatnonzero(~given.is_open().all(axis=1)), picks.images),
+            given.cells("0", "1"),
+        )
         rows = ([names[row], *cells[row].tolist()] for row in [*picks.images, *labelled])
         output.write_csv(["image", *new.attributes], rows)
     return picks.images.tolist(), [new.attributes[attribute] for attribute in picks.reasons]
@@ -141,5 +145,6 @@ def _with_the_banks_labels(bank: BankReader, given: NewLabels) -> tuple[NewLabel
     if not set(given.attributes) <= set(bank.meta.attributes):
         refuse_known_attributes(bank, given)
         return given, "extend"
-    own = bank.labels[:, [bank.meta.attributes.index(name) for name in given.attributes]]
-    return replace(given, labels=np.where(given.labels < 0, own, given.labels)), "relabel"
+    columns = [bank.index(name) for name in given.attributes]
+    labels = np.where(given.is_open(), bank.labels[:, columns], given.labels)
+    return replace(given, labels=labels, is_untold=given.is_untold | bank.is_untold()[:, columns]), "relabel"

@@ -57,6 +57,7 @@ class BankReader:
     classes = _IfPresent("images/class")
     changes = _IfPresent("changes")
     untold = _IfPresent("untold")
+    confirmed = _IfPresent("confirmed")
     metadata = _IfPresent("images/metadata")
     stage1_logits = _Whole("stage1/logits")
     stage1_weight = _IfPresent("stage1/weight")
@@ -163,10 +164,17 @@ class BankReader:
         return first
 
     def is_untold(self) -> np.ndarray:
-        """Whether each label of a bank with phrases was asked for, and the picture could not tell."""
+        """Whether each label was asked for, and the picture could not tell."""
+        return self._marked(self.untold)
+
+    def is_confirmed(self) -> np.ndarray:
+        """Whether each label was reviewed, and found to be right."""
+        return self._marked(self.confirmed)
+
+    def _marked(self, places: np.ndarray | None) -> np.ndarray:
         marks = np.zeros(self.labels.shape, bool)
-        if self.untold is not None:
-            marks[*self.untold.T] = True
+        if places is not None:
+            marks[*places.T] = True
         return marks
 
     @property

@@ -210,6 +210,22 @@ def read_new_attributes(bank: BankReader, file: Path, stated: Flat) -> Dataset:
     return shaped(to_dataset(sheet, file.parent, settings, needs_images=False), settings)
 
 
+def untold_by_image(bank: BankReader, table: Dataset, stated: Flat, known: Known) -> np.ndarray:
+    """Return where a table of new labels has the answer "unknown", which unlike an empty cell was looked at.
+
+    In a column that is mostly that word, it only stands for no label yet.
+    """
+    columns = {column.name: column for column in read_rows(table.label_files[0], to_settings(stated).data).columns}
+    marks = np.full(table.labels.shape, UNKNOWN, np.int8)
+    for number, name in enumerate(table.attributes):
+        if column := columns.get(name) or columns.get(name.partition(GROUP_MARK)[0]):
+            is_word = np.array([value.casefold() == "unknown" for value in column.values])[column.codes]
+            marks[is_word & (is_word.mean() < 0.5), number] = 1
+    if (marks == UNKNOWN).all():
+        return np.zeros((len(bank.split), marks.shape[1]), bool)
+    return labels_by_image(bank, replace(table, labels=marks), known, UNKNOWN) == 1
+
+
 def _inherited(made: DataSettings, sheet: Sheet, names: tuple[str, ...]) -> dict[str, Any]:
     """Return those of the bank's settings `names` that name columns which this table has."""
     found = {}

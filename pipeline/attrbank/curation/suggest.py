@@ -33,7 +33,7 @@ def suggest_images(bank: BankReader, embedding: Embedding, new: NewLabels, count
     parts = (embedding.pooled.take(train[part]).astype(np.float32) for part in blocks(len(train)))
     logits = np.concatenate([linear(parameters, part) for part in parts])
 
-    sureness = np.where(new.labels[train] < 0, np.abs(logits), np.inf)
+    sureness = np.where(new.is_open()[train], np.abs(logits), np.inf)
     considered = CANDIDATES_PER_PICK * -(-count // len(new.attributes)) + count
     ranked = np.argsort(sureness, axis=0, kind="stable")[:considered]
     candidates = np.unique(ranked)

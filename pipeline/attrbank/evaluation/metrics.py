@@ -127,7 +127,8 @@ def log_odds(rates: np.ndarray) -> np.ndarray:
 def repeats_of_test(by_split: Mapping[str, Summary]) -> list[str]:
     """Return the parts of the test split that are the whole of it, and so need not be shown again."""
     parts = [name for name in ("test_seen", "test_unseen") if name in by_split]
-    return [name for name in parts if by_split[name] == by_split.get("test")]
+    scored = [name for name in parts if any(value is not None for value in by_split[name].values())]
+    return scored if len(scored) == 1 and by_split[scored[0]] == by_split.get("test") else []
 
 
 def over_seeds(runs: Sequence[Any]) -> tuple[Any, Any]:

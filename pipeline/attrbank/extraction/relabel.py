@@ -13,6 +13,7 @@ from attrbank.bank.plan import plain_images
 from attrbank.bank.reader import BankReader
 from attrbank.core.labels import TRAIN
 from attrbank.core.messages import log
+from attrbank.curation.reviewed import Reviewed
 from attrbank.execution.workers import usable_cores
 from attrbank.extraction.sources import probe_arrays
 from attrbank.settings.schema import Stage2Settings
@@ -22,12 +23,9 @@ from attrbank.store.result import FileEntry
 
 
 def write_relabelled(
-    folder: Path, bank: BankReader, labels: np.ndarray, untold: np.ndarray, known: KnownImages | None
+    folder: Path, bank: BankReader, labels: np.ndarray, reviewed: Reviewed, known: KnownImages | None
 ) -> dict[str, FileEntry]:
-    """Write `bank` with these labels to `folder`, and return the entries of its files.
-
-    `untold` has the image and attribute of each label that is not to be asked for again.
-    """
+    """Write `bank` with these labels to `folder`, and return the entries of its files."""
     child, is_train = ChildBank(bank, folder), bank.split == TRAIN
     touched = np.flatnonzero((labels != bank.labels)[is_train].any(axis=0)).tolist()
     settings = to_settings(bank.result.manifest.settings).stage2
@@ -55,8 +53,10 @@ def write_relabelled(
     child.replace("images/labels", labels)
     child.restate_stage1(labels, bank.split, logits)
     _record_changes(child, labels)
-    if len(untold):
-        child.replace("untold", untold.astype(np.int32))
+    for name, places in reviewed.arrays().items():
+        child.dropped.add(name)
+        if len(places):
+            child.replace(name, places.astype(np.int32))
     return child.finish(with_fields(bank.meta, rows=rows), known)
 
 

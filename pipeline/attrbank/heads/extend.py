@@ -41,6 +41,15 @@ class NewLabels:
     groups: dict[str, list[str]]
     exclusive: list[str]
     labels: np.ndarray
+    is_untold: np.ndarray | bool = False  # where somebody looked, and the picture could not tell
+
+    def is_open(self) -> np.ndarray:
+        """Return where an answer is still wanted."""
+        return (self.labels < 0) & np.logical_not(self.is_untold)
+
+    def cells(self, no: str, yes: str) -> np.ndarray:
+        """Return the labels as a table has them."""
+        return np.where(self.is_open(), "", np.array([no, yes, "unknown"])[self.labels])
 
     def check(self, bank: BankReader) -> None:
         lacking = np.flatnonzero(is_single_class(self.labels[bank.split == TRAIN]))

@@ -1,5 +1,6 @@
 """The matches of a search as one self-contained page of crops."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import repeat
@@ -13,6 +14,8 @@ from attrbank.core.text import is_video_name
 from attrbank.core.version import VERSION
 from attrbank.data.images import UnreadableImage, cropped, open_rgb
 from attrbank.data.sources.video import UnreadableVideo, video_frames
+from attrbank.data.tables.codings import as_number
+from attrbank.data.tables.sheets import plain_name
 from attrbank.execution.progress import Progress
 from attrbank.inference.columns import BOX, CUT_SHORT, IMAGE, SECONDS, attribute_of
 from attrbank.inference.search import SCORE, Match, Ranking
@@ -20,12 +23,15 @@ from attrbank.report.pictures import data_url, render_page
 from attrbank.store.files import file_digest
 
 THUMBNAIL = (160, 240)
+TITLES = dict.fromkeys(("confidence", "conf", "inputscore"), "detector's confidence")
+_UNNAMED = re.compile(r"field \d+")  # MOTChallenge's last columns
 
 
 def render_gallery(ranking: Ranking, searched: str, pictures: Mapping[int, str]) -> str:
     """Render matches as HTML. `searched` names what they are from, and `pictures` has data URLs by their places."""
     cards = [_card(match, ranking, pictures.get(place)) for place, match in enumerate(ranking.matches)]
-    return render_page("gallery.html", ranking=ranking, file=searched, cards=cards, version=VERSION)
+    longest = max((len(term) for card in cards for term in card["terms"]), default=0)
+    return render_page("gallery.html", longest=longest, ranking=ranking, file=searched, cards=cards, version=VERSION)
 
 
 def _card(match: Match, ranking: Ranking, picture: str | None) -> dict[str, Any]:
@@ -40,8 +46,17 @@ def _card(match: Match, ranking: Ranking, picture: str | None) -> dict[str, Any]
             for name, is_wanted in ranking.query.wanted.items()
             if name in probabilities
         },
-        "columns": {name: value for name, value in match.items() if name not in hidden and value not in ("", None)},
+        "columns": {
+            TITLES.get(plain_name(name), name): value
+            for name, value in match.items()
+            if name not in hidden and not _UNNAMED.fullmatch(name) and _is_telling(value)
+        },
     }
+
+
+def _is_telling(value: Any) -> bool:
+    """Trackers write -1 for nothing."""
+    return value not in ("", None) and as_number(str(value)) != -1
 
 
 def matched_pictures(matches: list[Match], folders: Sequence[Path], digests: Mapping[str, str]) -> dict[int, str]:

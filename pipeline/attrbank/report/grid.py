@@ -4,8 +4,7 @@ import numpy as np
 
 from attrbank.bank.reader import BankReader, distinct_names
 from attrbank.curation.questions import Questions
-from attrbank.report.pictures import Pictures, render_page
-from attrbank.store.files import json_digest
+from attrbank.report.pictures import Pictures, render_page, saving
 
 ANSWERS = "answers.csv"
 TILES, TILE_SIZE = 30, (160, 240)
@@ -26,11 +25,9 @@ def render_grids(bank: BankReader, asked: list[Questions], pictures: Pictures, c
     ]
     rows, names = sorted({row for each in asked for row in each.images.tolist()}), distinct_names(bank)
     data = {
-        "file": ANSWERS,
         "attributes": [each.attribute for each in asked],
         "names": {str(row): names[row] for row in rows},
         "sources": {str(row): pictures.source(row, TILE_SIZE) for row in rows},
         "grids": grids,
     }
-    # Progress is kept for these very questions and pictures, so that the next round's page starts afresh.
-    return render_page("grid.html", data=data | {"key": f"attrbank-{json_digest(data)}"}, command=command)
+    return render_page("grid.html", data=data | saving(ANSWERS, command, data))

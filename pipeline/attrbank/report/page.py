@@ -1,13 +1,14 @@
 """One self-contained HTML page about a head or a sweep."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from attrbank.bank.reader import BankReader
-from attrbank.core.labels import UNKNOWN, VAL, label_counts
+from attrbank.core.labels import VAL, label_counts
 from attrbank.core.messages import AttrbankError
 from attrbank.core.version import VERSION
 from attrbank.evaluation.comparison import Slices, attribute_table, slice_tables
@@ -15,16 +16,14 @@ from attrbank.evaluation.metrics import HEAD_NAMES, decide, repeats_of_test, sig
 from attrbank.evaluation.operating import calibration_on_validation
 from attrbank.evaluation.scores import Scores, score, score_baselines
 from attrbank.evaluation.verdicts import attribute_scores
-from attrbank.heads.embedding import Embedding, nearest_training_images
 from attrbank.heads.head import Head
 from attrbank.heads.words import heat_map_of
 from attrbank.report import charts
 from attrbank.report.pictures import Pictures, render_page
+from attrbank.report.weaknesses import doubted_attributes, on_new_people, weakest_first, worst_mistakes
 from attrbank.store.records import HISTORY, METRICS, Epoch, Sweep
 from attrbank.store.result import Result
 
-MISTAKES, MISTAKES_PER_ATTRIBUTE = 24, 2
-NEIGHBOURS = 3
 LOCALISED, HEATED = 60, 3
 
 
@@ -73,6 +72,8 @@ def render_report(
     goat = charts.diagnose(BankReader(bank)) if bank and name == "refit" else None
     goat_charts = (charts.feature_map, charts.posterior_change, charts.distances)
     verdicts = attribute_scores(scores, decide(scores.logits, 0.0, scores.exclusive), rows)
+    weakest = weakest_first(attributes, verdicts)
+    mistakes = worst_mistakes(head, rows, weakest, pictures, BankReader(bank) if bank else None) if pictures else None
     localisation = head.meta.details.get("localisation")
     return render_page(
         "page.html",
@@ -85,7 +86,7 @@ def render_report(
         with_spread=with_spread,
         split=split,
         sizes={split: len(rows) for split, rows in scores.splits().items() if split not in repeats},
-        remarks=[f"Every test image is in {repeat}." for repeat in repeats] + head.meta.remarks,
+        remarks=[f"Every labelled test image is in {repeat}." for repeat in repeats] + head.meta.remarks,
         metrics=METRICS,
         heads={HEAD_NAMES.get(key, key): each.summary for key, each in scored.items()},
         left_out=scores.left_out(attributes),
@@ -95,7 +96,11 @@ def render_report(
         goat=goat,
         goat_charts=[draw(goat) for draw in goat_charts] if goat else [],
         heat_maps=list(_heat_maps(head, rows, pictures, BankReader(bank))) if pictures and bank else [],
-        mistakes=_worst_mistakes(head, rows, pictures, bank) if pictures else None,
+        mistakes=mistakes,
+        anchors={each.attribute: number for number, each in enumerate(mistakes or ())},
+        weakest=[(each, verdicts[attributes.index(each)]) for each in weakest],
+        doubted=doubted_attributes(attributes, verdicts),
+        new_people=on_new_people(scored[name].summary),
         localisation=localisation,
         localised=_localisation_examples(localisation["examples"], pictures) if localisation and pictures else [],
     )
@@ -111,43 +116,14 @@ def _probabilities(scores: Scores, name: str, rows: np.ndarray) -> dict[str, np.
 
 def _heat_maps(head: Head, rows: np.ndarray, pictures: Pictures, bank: BankReader) -> Iterator[tuple[str, list[str]]]:
     """Yield each attribute that has a query, with its highest-scoring images under their heat maps."""
-    scores = head.scores
+    scores, shown = head.scores, set[int]()
     for attribute, logits in list(zip(head.meta.attributes, scores.logits[rows].T, strict=True))[:LOCALISED]:
-        images = scores.images[rows[np.argsort(-logits, kind="stable")[:HEATED]]].tolist()
+        ranked = scores.images[rows[np.argsort(-logits, kind="stable")]].tolist()
+        images = list(islice((image for image in ranked if image not in shown), HEATED))
+        shown.update(images)
         maps = [heat_map_of(bank, head, image, attribute) for image in images]
-        if maps[0] is not None:
+        if maps and maps[0] is not None:
             yield attribute, [pictures.source(image, heat_map=each) for image, each in zip(images, maps, strict=True)]
-
-
-def _worst_mistakes(head: Head, rows: np.ndarray, pictures: Pictures, bank: Result | None) -> list[dict[str, Any]]:
-    """Return the most confident wrong answers, at most two an attribute, beside similar training images."""
-    scores = head.scores
-    logits, labels = scores.logits[rows], scores.labels[rows]
-    confidence = np.where((labels >= 0) & (decide(logits, 0.0, scores.exclusive) != labels), np.abs(logits), -1)
-    worst = np.argsort(-confidence, axis=0)[:MISTAKES_PER_ATTRIBUTE]
-    wrong = [(row, column) for (_, column), row in np.ndenumerate(worst) if confidence[row, column] >= 0]
-    wrong = sorted(wrong, key=lambda place: -confidence[place])[:MISTAKES]
-    images = scores.images[rows[[row for row, _ in wrong]]]
-    attributes = [head.meta.attributes[column] for _, column in wrong]
-    nearest: Any = [[]] * len(wrong)
-    if wrong and bank and (reader := BankReader(bank)).shared("pooled") is not None:
-        nearest = nearest_training_images(reader, Embedding.of(reader, "The report"), images, NEIGHBOURS)
-
-    def neighbour(row: int, attribute: str) -> dict[str, Any]:
-        label = int(reader.labels[row, reader.index(attribute)]) if attribute in reader.meta.attributes else UNKNOWN
-        return {"source": pictures.source(row), "image": pictures.names[row], "label": label}
-
-    return [
-        {
-            "source": pictures.source(image),
-            "image": pictures.names[image],
-            "attribute": attribute,
-            "missed": bool(labels[place]),
-            "probability": float(sigmoid(logits[place])),
-            "neighbours": [neighbour(row, attribute) for row in near],
-        }
-        for place, image, attribute, near in zip(wrong, images, attributes, nearest, strict=True)
-    ]
 
 
 def _localisation_examples(examples: dict[str, Any], pictures: Pictures) -> Iterator[dict[str, Any]]:

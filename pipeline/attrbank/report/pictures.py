@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from attrbank.store.files import json_digest
+
 THUMBNAIL = (128, 160)
 HEAT_COLOUR, UNLIT = (255, 170, 0), 0.4  # how bright a part stays that has no weight
 TINT = 0.35
@@ -44,6 +46,16 @@ def data_url(image: Image.Image) -> str:
     file = io.BytesIO()
     image.save(file, "JPEG", quality=85)
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
+
+
+def saving(file: str, command: str, questions: Any) -> dict[str, str]:
+    """Return a page's `key` for its progress, the `file` that it saves, and the `command` that takes that.
+
+    Key and file are of these very questions, so that the next round starts afresh and saves under another name.
+    """
+    digest = json_digest(questions)
+    own = f"{Path(file).stem}-{digest[:6]}.csv"
+    return {"key": f"attrbank-{digest}", "file": own, "command": command.replace(file, own, 1)}
 
 
 def render_page(template: str, **content: Any) -> str:

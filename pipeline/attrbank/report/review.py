@@ -11,8 +11,8 @@ from attrbank.core.messages import AttrbankError
 from attrbank.curation.audit import Audit
 from attrbank.curation.suggest import Suggestions
 from attrbank.heads.embedding import Embedding, nearest_training_images
-from attrbank.report.pictures import Pictures, render_page
-from attrbank.store.files import json_digest
+from attrbank.heads.extend import NewLabels
+from attrbank.report.pictures import Pictures, render_page, saving
 
 NEIGHBOURS = 4
 SHOWN_OF_A_PERSON = 5
@@ -31,11 +31,11 @@ class Card(msgspec.Struct, frozen=True):
 @dataclass(frozen=True)
 class Review:
     title: str
-    file: str  # the name under which its table is saved
+    file: str  # from which the name of its table is made
     command: str  # that takes the table
     attributes: list[str]
     cards: list[Card]
-    earlier: np.ndarray | None = None  # labels (images, attributes) that the table holds from the start
+    earlier: np.ndarray | None = None  # cells (images, attributes) that the table holds from the start
 
 
 def check_length(questions: int) -> None:
@@ -53,19 +53,17 @@ def render_review(review: Review, bank: BankReader, pictures: Pictures) -> str:
     named = beside | {row for card in review.cards for row in card.images}
     earlier = []
     if review.earlier is not None:
-        for row in np.flatnonzero((review.earlier >= 0).any(axis=1)).tolist():
-            earlier.append((names[row], [("no", "yes", "")[label] for label in review.earlier[row].tolist()]))
+        for row in np.flatnonzero((review.earlier != "").any(axis=1)).tolist():
+            earlier.append((names[row], review.earlier[row].tolist()))
     data = {
-        "file": review.file,
         "attributes": review.attributes,
         "names": {row: names[row] for row in named},
         "cards": msgspec.to_builtins(review.cards),
         "earlier": earlier,
     }
     sources = {row: pictures.source(row, ASKED_SIZE if row in asked else BESIDE_SIZE) for row in beside}
-    # Progress is kept for these very questions and pictures, so that another page at the same address starts afresh.
-    questions = [(names[card.images[0]], sources[card.images[0]], card.attribute) for card in review.cards]
-    data |= {"key": f"attrbank-{json_digest([review.attributes, questions])}", "sources": sources}
+    questions = [(names[card.images[0]], sources[card.images[0]], card.attribute, card.label) for card in review.cards]
+    data |= {"sources": sources} | saving(review.file, review.command, [review.attributes, questions])
     maps = ((card.images[0], bank.heat_map(card.images[0], review.attributes[card.attribute])) for card in review.cards)
     data["heated"] = ["" if heat_map is None else pictures.source(row, BESIDE_SIZE, heat_map) for row, heat_map in maps]
     return render_page("review.html", review=review, data=data)
@@ -90,13 +88,14 @@ def suspect_cards(bank: BankReader, embedding: Embedding, audit: Audit, places: 
     return cards
 
 
-def suggestion_cards(bank: BankReader, embedding: Embedding, labels: np.ndarray, picks: Suggestions) -> list[Card]:
+def suggestion_cards(bank: BankReader, embedding: Embedding, new: NewLabels, picks: Suggestions) -> list[Card]:
     """Return a card for each picked image and each label that it lacks, beside similar labelled images."""
+    labels, is_open = new.labels, new.is_open()
     labelled = np.flatnonzero((bank.split == TRAIN) & (labels >= 0).any(axis=1))
     nearest = nearest_training_images(bank, embedding, picks.images, NEIGHBOURS, among=labelled)
     cards = []
     for image, probabilities, near in zip(picks.images.tolist(), picks.probabilities, nearest.tolist(), strict=True):
-        for attribute in np.flatnonzero(labels[image] < 0).tolist():
+        for attribute in np.flatnonzero(is_open[image]).tolist():
             neighbours = [(row, int(labels[row, attribute])) for row in near]
             cards.append(Card([image], attribute, UNKNOWN, float(probabilities[attribute]), neighbours))
     return cards

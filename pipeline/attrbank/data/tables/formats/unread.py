@@ -21,7 +21,7 @@ _CVAT, _TABLE = "Export CVAT for images, or COCO", "Convert it to a table with a
 _SHARE = r"[ \t]+-?[01](\.\d+)?(e-\d+)?"
 UNREAD = (
     UnreadFormat("Datumaro's JSON", _JSON, r'"categories"\s*:\s*\{\s*"(label|mask|points)"', _CVAT),
-    UnreadFormat("LabelMe 3's XML", (".xml",), r"<imagesize>|<polygon>\s*<(pt|username)>", _CVAT),
+    UnreadFormat("LabelMe 3's XML", (".xml",), r"<imagesize\b|<polygon>\s*<(pt|username)>", _CVAT),
     UnreadFormat(
         "VIA's export", (".json", ".csv"), r'"_via_\w+"|"shape_attributes"|region_shape_attributes', "Export COCO"
     ),
