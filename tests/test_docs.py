@@ -139,7 +139,9 @@ def readers_files(trained, tmp_path_factory):
     write_rows(folder / "labels.csv", ["image", "hat", "backpack", "camera"], rows)
     shutil.copytree(demo.root / "images", folder / "crops", ignore=shutil.ignore_patterns("00[1-9]*"))
     write_rows(
-        folder / "answers.csv", ["image", "backpack"], [[f"{n:05d}.jpg", ("no", "yes")[n % 2]] for n in range(60)]
+        folder / "answers-3f2a1c.csv",
+        ["image", "backpack"],
+        [[f"{n:05d}.jpg", ("no", "yes")[n % 2]] for n in range(60)],
     )
     odd = [[name, number % 2] for number, name in enumerate(demo.images)]
     write_rows(folder / "few-labels.csv", ["image", "odd"], odd[:20])

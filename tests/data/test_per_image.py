@@ -102,6 +102,9 @@ def test_yolos_classes_are_learnt_by_their_names(layout, names):
     assert by_image(dataset)[layout.format(kind="images", split="val") + "/09.png"] == expected
     assert (dataset.split == 1).sum() == 3
     assert [len(crops([], "set", box_classes=[kind])) for kind in ("person", "1", "all")] == [6, 6, 12]
+    with pytest.raises(AttrbankError, match="several classes"):  # or cars would be asked about their hats
+        dataset_of("set", describe=["hat"])
+    assert len(dataset_of("set", describe=["hat"], settings={"data.box_classes": "person"})) == 6
 
 
 @pytest.mark.parametrize(

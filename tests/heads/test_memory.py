@@ -151,4 +151,6 @@ def test_an_image_asks_only_its_own_cell(monkeypatch):
     classifier, features = head_of(refit("a", data)).classifier, data["features"][data["split"] == 0]
     monkeypatch.setattr(memory, "_closeness", lambda *given: compared.append(given[0].size) or closeness(*given))
     classifier.logits({"external": features, "pooled": features}, np)
-    assert sum(compared) == np.square(np.bincount(classifier.tensors["cells"].astype(int))).sum() < len(features) ** 2 / 2
+    assert (
+        sum(compared) == np.square(np.bincount(classifier.tensors["cells"].astype(int))).sum() < len(features) ** 2 / 2
+    )

@@ -53,9 +53,15 @@ def read(root: Path, settings: DataSettings) -> Dataset:
 
 def read_at(path: Path, root: Path, settings: DataSettings) -> Dataset:
     """Read as `read` does, from this file or from a folder with a file for each image."""
-    return _read_with_siblings(
-        path, root, settings, lambda part: wanted_boxes(read_rows(part, settings), settings, needs_choice=False)
-    )
+
+    def rows_of(part: Path) -> Sheet:
+        sheet = read_rows(part, settings)
+        is_a_detectors = all(
+            column.role in ("image", "box", "class", "identity", "ignored") for column in sheet.columns
+        )
+        return wanted_boxes(sheet, settings, needs_choice=is_a_detectors and bool(settings.phrases))
+
+    return _read_with_siblings(path, root, settings, rows_of)
 
 
 def read_lists(root: Path, settings: DataSettings) -> Dataset:

@@ -5,12 +5,14 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
 from attrbank.core.messages import listing, log
 from attrbank.data.tables.formats.per_image import LabelFolder, register_per_image
 from attrbank.data.tables.formats.registry import LabelFile, Record, corners, with_attributes
-from attrbank.data.tables.sheets import Sheet
+from attrbank.data.tables.sheets import Sheet, cleaned, plain_name
 
-ENCLOSED = ("rectangle", "rotation", "oriented_rectangle", "quadrilateral", "polygon", "mask")
+ENCLOSED = ("rectangle", "rotation", "orientedrectangle", "quadrilateral", "polygon", "mask")
 IGNORE = "__ignore__"  # as a label or a flag
 # A group may be a track, or only count within its image.
 ROLES = dict.fromkeys(("group_id", "score", "difficult"), "ignored")
@@ -49,7 +51,7 @@ def _picture(folder: LabelFolder, file: LabelFile) -> _Picture:
     people: dict[object, list[Record]] = {}
     others = []
     for number, shape in enumerate(file.json.get("shapes") or []):
-        kind = shape.get("shape_type") or "polygon"
+        kind = plain_name(cleaned(shape.get("shape_type") or "polygon"))
         if kind not in ENCLOSED:
             others.append(kind)
         elif shape["label"] != IGNORE:
@@ -62,8 +64,9 @@ def _picture(folder: LabelFolder, file: LabelFile) -> _Picture:
 
 def _box(image: Record, shapes: list[Record]) -> Record:
     """A rectangle has two corners or four, in the order in which they were drawn."""
-    across, down = zip(*(map(float, point) for shape in shapes for point in shape["points"]), strict=True)
-    record = image | {"label": shapes[0]["label"]} | corners(min(across), min(down), max(across), max(down))
+    points = np.array([point for shape in shapes for point in shape["points"]], float)
+    (left, top), (right, bottom) = points.min(axis=0).tolist(), points.max(axis=0).tolist()
+    record = image | {"label": shapes[0]["label"]} | corners(left, top, right, bottom)
     record |= {name: shapes[0][name] for name in ROLES if shapes[0].get(name) is not None}
     attributes: Record = {}
     for shape in shapes:
