@@ -31,6 +31,4 @@ with TemporaryDirectory(dir=".") as folder:
         stalls.append(stall)
         costs.append(time.process_time() - cpu)
     plain, _ = timed(lambda: torch.save([network.state_dict(), optimiser.state_dict()], Path(folder, "plain")), 5)
-print(
-    f"{median(stalls):.2f} s, {median(stalls) / plain:.2f} of torch.save's {plain:.2f}; {median(costs):.2f} CPU s in all"
-)
+print(f"{median(stalls):.2f} s, {median(stalls) / plain:.2f} of torch.save's {plain:.2f}; {median(costs):.2f} CPU s")

@@ -5,11 +5,13 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from msgspec.structs import replace
 from PIL import Image, ImageOps
 
 import attrbank
 from attrbank.data.dataset import row_digests
 from attrbank.heads.student import banked_logits
+from attrbank.network.factory import load_network
 from attrbank.store.known_images import KnownImages
 from attrbank.store.result import Result, hints_path
 from attrbank.training import fit, student
@@ -186,3 +188,23 @@ def test_what_cannot_be_distilled_is_refused_with_the_cause(tiny):
     shutil.rmtree(tiny.bank)
     hints_path(tiny.cache / "refit" / tiny.result["key"]).unlink()
     assert "--bank" in refusal(*command)
+
+
+@pytest.mark.parametrize(("own", "further", "drawn"), [(2000, 6000, 3000), (2000, 500, 500), (50, 6000, 1500)])
+def test_further_images_do_not_crowd_out_the_banks(own, further, drawn):
+    chances = student._favouring_own(np.ones(own + further, np.float32), further)
+    assert (chances[:own].sum(), chances[own:].sum()) == pytest.approx((own, drawn))
+
+
+def test_a_pretrained_students_first_layers_stay_as_they_were(tiny, monkeypatch):
+    first, create = {}, student.pretrained_network
+
+    def pretrained(spec, model):
+        network = create(spec, replace(model, pretrained=False))
+        first.update({name: tensor.clone() for name, tensor in network.backbone.named_parameters()})
+        return network
+
+    monkeypatch.setattr(student, "pretrained_network", pretrained)
+    taught = load_network(Result.open(distilled(tiny, {"distill.pretrained": True})["path"])).backbone
+    is_same = [torch.equal(tensor, first[name]) for name, tensor in taught.named_parameters()]
+    assert all(is_same[:3]) and not any(is_same[-3:])

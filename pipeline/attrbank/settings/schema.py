@@ -216,9 +216,10 @@ class DecorrelateSettings(Section, frozen=True):
 class DistillSettings(Section, frozen=True):
     backbone: str = "mobilenetv3_large_100.ra_in1k"
     pretrained: bool = True
-    height: Pixels = 128
+    height: Pixels = 192
     width: Pixels = 64
-    steps: Count = 1500
+    frozen_share: Annotated[float, Meta(ge=0, lt=1)] = 0.4
+    steps: Count = 1800
     batch_size: BatchSize = 32
     lr: Positive = 2e-3
     label_weight: NonNegative = 0.5

@@ -44,7 +44,7 @@ STAGES = {
     "refit": Stage("head", "refit", ("refit",), revision=2),
     "decorrelate": Stage("head", "decorrelate", ("decorrelate",), revision=2),
     "extend": Stage("head", "extend", revision=2),
-    "distill": Stage("head", "distill", ("distill",)),
+    "distill": Stage("head", "distill", ("distill",), revision=2),
     "sweep": Stage("sweep", "sweep"),
 }
 

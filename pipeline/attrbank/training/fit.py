@@ -120,11 +120,14 @@ def initial_network(spec: NetworkSpec, settings: Settings, dataset: Dataset, res
     return network
 
 
-def steps_per_pass(dataset: Dataset, recipe: Stage1Settings) -> int:
+def chances_in_a_pass(dataset: Dataset, recipe: Stage1Settings) -> np.ndarray:
+    """Return each training image's chance to be drawn in one pass."""
+    return dataset.frame_weights(dataset.indices("train"), recipe.frame_discount)
+
+
+def steps_per_pass(chances: np.ndarray, batch_size: int) -> int:
     """Count the batches of one pass over train. A last short one is left out: batch norm cannot train on one image."""
-    train = dataset.indices("train")
-    images = int(dataset.frame_weights(train, recipe.frame_discount).sum(dtype=np.float64))
-    return max(images // min(recipe.batch_size, len(train)), 1)
+    return max(int(chances.sum(dtype=np.float64)) // min(batch_size, len(chances)), 1)
 
 
 class Trainer:
@@ -138,13 +141,14 @@ class Trainer:
         recipe: Stage1Settings,
         objective: Objective | None = None,
         passes: int = 1,
+        chances: np.ndarray | None = None,
     ) -> None:
         self.network, self.pixels, self.recipe, self.passes = network, pixels, recipe, passes
         self.train, self.val, self.device = dataset.indices("train"), dataset.indices("val"), network.device
         self.objective = objective or Labels(dataset, recipe, self.device)
         self.batch_size = min(recipe.batch_size, len(self.train))
-        self.chances = dataset.frame_weights(self.train, recipe.frame_discount)
-        self.steps = passes * steps_per_pass(dataset, recipe)
+        self.chances = chances_in_a_pass(dataset, recipe) if chances is None else chances
+        self.steps = passes * steps_per_pass(self.chances, recipe.batch_size)
         self.parts = _own_parts(self.batch_size, recipe.accumulate)
         freeze_layers(network.backbone, recipe.frozen_layers)
         self.replica = distributed.replicated(network)

@@ -18,13 +18,16 @@ from attrbank.network.batches import prefetched
 from attrbank.network.device import accelerated, choose_device, device_advice, log_device, settled
 from attrbank.network.factory import blank_network, describe_network, pretrained_network
 from attrbank.network.network import Network
+from attrbank.network.tower import layers_of
 from attrbank.settings.schema import DistillSettings, ModelSettings, Settings, Stage1Settings
 from attrbank.store.records import NetworkSpec
 from attrbank.training.feasibility import check_input_sizes
-from attrbank.training.fit import Trainer, steps_per_pass
+from attrbank.training.fit import Trainer, chances_in_a_pass, steps_per_pass
 from attrbank.training.objectives import Lessons
 
 STEPS_PER_CHECKPOINT = 100  # at least
+FURTHER_PER_OWN = 1.5  # the most further images in a pass, for each of the bank's
+LEAST_OWN = 1000  # as which fewer count, or those few would be learnt by heart
 SCORED_AT_ONCE = 64
 LEAST_SPREAD = 1e-6
 
@@ -58,12 +61,16 @@ def train_student(
     spec: NetworkSpec,
     pixels: np.ndarray,
     dataset: Dataset,
+    further: int,
     logits: np.ndarray,
     point: OperatingPoint,
     settings: Settings,
     scratch: Path,
 ) -> Network:
-    """Learn a teacher's `logits`, which `point` calibrates, resuming from `scratch`. The result is in float32."""
+    """Learn a teacher's `logits`, which `point` calibrates, resuming from `scratch`. The result is in float32.
+
+    The last `further` rows are of images from outside the bank.
+    """
     wanted, checkpoint = settings.distill, scratch / "checkpoint.safetensors"
     torch.manual_seed(wanted.seed)
     network = blank_network(spec) if checkpoint.exists() else _pretrained(spec, wanted)
@@ -77,10 +84,13 @@ def train_student(
     mean, spread = known.mean(axis=0).filled(0), known.std(axis=0).filled(1).clip(min=LEAST_SPREAD)
     lines = np.array([point.slope * spread, point.slope * mean + point.intercept])
     lessons = Lessons((logits - mean) / spread, dataset.labels, lines, wanted.label_weight, device)
-    recipe, passes = _recipe(settings, dataset)
+    recipe = _recipe(settings, len(layers_of(network.backbone)))
+    chances = _favouring_own(chances_in_a_pass(dataset, recipe), further)
+    epochs, passes = _epochs(wanted.steps, steps_per_pass(chances, recipe.batch_size))
     with device_advice("Lower distill.batch_size."), _flushing_denormals():
         log_device(accelerated(network, device, run))
-        Trainer(network, pixels, dataset, recipe, lessons, passes).run(checkpoint, "Distilling")
+        trainer = Trainer(network, pixels, dataset, with_fields(recipe, epochs=epochs), lessons, passes, chances)
+        trainer.run(checkpoint, "Distilling")
     network.half_type = None
     network.requires_grad_(False).eval()
     spread, mean = (torch.tensor(values, dtype=torch.float32, device=device) for values in (spread, mean))
@@ -89,10 +99,10 @@ def train_student(
     return network
 
 
-def _recipe(settings: Settings, dataset: Dataset) -> tuple[Stage1Settings, int]:
-    """Return the trainer's settings, and how many passes over the images lie between checkpoints."""
+def _recipe(settings: Settings, layers: int) -> Stage1Settings:
     wanted = settings.distill
-    recipe = Stage1Settings(
+    return Stage1Settings(
+        frozen_layers=int(wanted.frozen_share * layers) if wanted.pretrained else 0,
         batch_size=wanted.batch_size,
         optimiser="adamw",
         lr=wanted.lr,
@@ -103,9 +113,19 @@ def _recipe(settings: Settings, dataset: Dataset) -> tuple[Stage1Settings, int]:
         seed=wanted.seed,
         frame_discount=0.5,
     )
-    per_pass = steps_per_pass(dataset, recipe)
-    passes = math.ceil(min(STEPS_PER_CHECKPOINT, wanted.steps) / per_pass)
-    return with_fields(recipe, epochs=max(round(wanted.steps / (passes * per_pass)), 1)), passes
+
+
+def _favouring_own(chances: np.ndarray, further: int) -> np.ndarray:
+    """Further images may be of other cameras, so many of them must not crowd out the bank's."""
+    own = chances[: len(chances) - further]
+    each = min(1, FURTHER_PER_OWN * max(own.sum(), LEAST_OWN) / max(further, 1))
+    return np.concatenate([own, np.full(further, each, chances.dtype)])
+
+
+def _epochs(steps: int, per_pass: int) -> tuple[int, int]:
+    """Return how many epochs make these steps, and how many passes over the images make an epoch."""
+    passes = math.ceil(min(STEPS_PER_CHECKPOINT, steps) / per_pass)
+    return max(round(steps / (passes * per_pass)), 1), passes
 
 
 @contextmanager

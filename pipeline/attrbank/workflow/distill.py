@@ -112,7 +112,8 @@ class _Distillation:
         logits = self._teachers_logits(len(dataset), scratch / "teacher.npy")
         pixels = self._decoded(self.image, np.arange(len(dataset)), scratch / "train.npy")
         unseen_pixels = self._decoded(self.open_banked, held_out, scratch / "held-out.npy")
-        network = training.train_student(spec, pixels, dataset, logits, self.point, self.settings, scratch)
+        further = len(dataset) - len(self.train)
+        network = training.train_student(spec, pixels, dataset, further, logits, self.point, self.settings, scratch)
         own = training.student_logits(network, unseen_pixels, np.arange(len(held_out)))
         sample = at_most(np.arange(len(self.train)), MATCHED_IMAGES, [0])
         head = student_head(
@@ -121,7 +122,7 @@ class _Distillation:
         slope, intercept = np.transpose(head.meta.calibration)
         training.calibrate_baseline(network, np.column_stack([slope, intercept + slope * head.tensors["bias"]]))
         save_network(network, output)
-        counts = {"training": len(self.train), "further": len(dataset) - len(self.train)}
+        counts = {"training": len(self.train), "further": further}
         head = head.noting([], {"images": counts}, backbone=file_digest(output / WEIGHTS))
         head.write(output, score_baselines(head.scores) | {"teacher": score(teacher.scores, teacher.scores.logits)})
         if seen := self._seen():
