@@ -222,7 +222,7 @@ def untold_by_image(bank: BankReader, table: Dataset, stated: Flat, known: Known
             is_word = np.array([value.casefold() == "unknown" for value in column.values])[column.codes]
             marks[is_word & (is_word.mean() < 0.5), number] = 1
     if (marks == UNKNOWN).all():
-        return np.zeros((len(bank.split), marks.shape[1]), bool)
+        return np.zeros((len(bank.split), len(table.attributes)), bool)
     return labels_by_image(bank, replace(table, labels=marks), known, UNKNOWN) == 1
 
 

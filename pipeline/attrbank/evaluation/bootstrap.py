@@ -57,7 +57,8 @@ def _weighted_metrics(
     labels = np.asfortranarray(labels)
     positive, negative = labels == 1, labels == 0
     positives, negatives = count(positive), count(negative)
-    labelled, scored = count((labels >= 0).any(axis=1, keepdims=True)), (positives > 0) & (negatives > 0)
+    labelled = count(np.count_nonzero(labels >= 0, axis=1, keepdims=True) > 0)
+    scored = (positives > 0) & (negatives > 0)
     precisions = {name: np.zeros_like(positives) for name in heads}
     for column in range(labels.shape[1]):
         last = None
