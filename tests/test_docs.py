@@ -212,6 +212,7 @@ def test_the_docs_name_only_real_settings_and_pages():
         ".path",
         ".reused",
         ".html",
+        ".yaml",
     )
     for path, text in PAGES.items():
         named = re.findall(

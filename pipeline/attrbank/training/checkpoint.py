@@ -50,7 +50,7 @@ class CheckpointWriter:
             try:
                 save_file(tensors, temporary)
             except SafetensorError as error:
-                advice = "If the disk is full, free some space and run the same command again."
+                advice = "Is the disk full? Free some space and run the same command again: finished work is kept."
                 raise AttrbankError(f"The checkpoint {self.path} cannot be written ({error}). {advice}") from error
 
     def _wait(self) -> None:
