@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 import attrbank
-from attrbank.core.messages import AttrbankError, log
+from attrbank.core.messages import FULL_DISK_ADVICE, AttrbankError, log
 from attrbank.execution.progress import is_follower, under_torchrun
 from attrbank_cli import bank, cache, labels, stages, use
 from attrbank_cli.options import example, refuse_repeats
@@ -79,7 +79,7 @@ def _missing_module_message(error: ModuleNotFoundError) -> str:
 
 def _system_message(error: OSError) -> str:
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        advice = "Free some space and run the same command again: finished work is kept."
+        advice = FULL_DISK_ADVICE
     elif error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
         advice = "Check its permissions, or write elsewhere with --cache or --out."
     else:

@@ -11,6 +11,8 @@ SHOWN_PROBLEMS = 10
 
 log = logging.getLogger("attrbank")
 
+FULL_DISK_ADVICE = "Free some space and run the same command again: finished work is kept."
+
 
 class AttrbankError(Exception):
     """A failure whose message names its cause and the way out."""

@@ -10,7 +10,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save_file
 
-from attrbank.core.messages import AttrbankError, listing, log
+from attrbank.core.messages import FULL_DISK_ADVICE, AttrbankError, listing, log
 from attrbank.network.factory import COUNTER, read_weights, storable, tensor_mismatch
 from attrbank.network.network import Network
 from attrbank.store.files import replacing
@@ -50,7 +50,7 @@ class CheckpointWriter:
             try:
                 save_file(tensors, temporary)
             except SafetensorError as error:
-                advice = "Is the disk full? Free some space and run the same command again: finished work is kept."
+                advice = f"Is the disk full? {FULL_DISK_ADVICE}"
                 raise AttrbankError(f"The checkpoint {self.path} cannot be written ({error}). {advice}") from error
 
     def _wait(self) -> None:
