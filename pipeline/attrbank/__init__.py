@@ -34,7 +34,7 @@ if TYPE_CHECKING:  # what editors and type checkers see
     from attrbank.api.stages import run_all as run_all
     from attrbank.api.stages import run_stage1 as run_stage1
     from attrbank.api.stages import run_stage2 as run_stage2
-    from attrbank.api.stages import run_study as run_study
+    from attrbank.api.study import run_study as run_study
     from attrbank.api.suggest import suggest_labels as suggest_labels
     from attrbank.bank.sampler import open_bank as open_bank
     from attrbank.core.messages import AttrbankError as AttrbankError
@@ -59,7 +59,8 @@ _PUBLIC = {
     "api.search": ["search_predictions"],
     "api.refit": ["run_refit", "run_sweep"],
     "api.report": ["write_report"],
-    "api.stages": ["run_all", "run_stage1", "run_stage2", "run_study"],
+    "api.stages": ["run_all", "run_stage1", "run_stage2"],
+    "api.study": ["run_study"],
     "bank.sampler": ["open_bank"],
     "core.messages": ["AttrbankError"],
     "heads.classifiers": ["Classifier", "Linear"],
