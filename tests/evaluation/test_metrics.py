@@ -5,7 +5,7 @@ from sklearn import metrics as sk
 from attrbank.evaluation import bootstrap
 from attrbank.evaluation.bootstrap import interval, resampled_metrics
 from attrbank.evaluation.metrics import decide, log_odds, metrics, repeats_of_test
-from attrbank.evaluation.scores import accuracy_at
+from attrbank.evaluation.scores import Scores, accuracy_at, score
 
 
 def noisy(count=300, attributes=6, seed=0):
@@ -44,6 +44,36 @@ def test_unknown_labels_take_no_part():
     labels[:5] = -1
     assert metrics(np.where(labels < 0, 9, logits), labels) == metrics(np.where(labels < 0, -9, logits), labels)
     assert metrics(logits, labels) == pytest.approx(metrics(logits[5:], labels[5:]))
+
+
+@pytest.mark.parametrize("others", [[], [-1, -1]], ids=["alone", "beside unchecked ones"])
+def test_the_headline_of_one_scored_attribute_is_its_own(others):
+    labels = np.array([[label, *others] for label in [1] * 5 + [0] * 7])
+    logits = np.full(labels.shape, -1.0)
+    logits[:3, 0] = 1
+    found = metrics(logits, labels)
+    assert [found[name] for name in ("accuracy", "precision", "recall", "F1")] == pytest.approx([60, 100, 60, 75])
+
+
+def test_a_perfect_head_of_two_rare_phrases_scores_100():
+    labels = (np.arange(50)[:, None] % 10 == [0, 1]).astype(np.int8)
+    logits, images = labels - 0.5, np.arange(50)
+    scores = Scores(
+        logits, logits, labels, np.full(2, 0.1), images, np.full(50, 2), np.full(2, -1), least=np.full(2, 5)
+    )
+    assert set(score(scores, logits).summary["test"].values()) == {100}
+
+
+def test_partly_labelled_images_are_pooled_and_a_few_uncertain_labels_are_not():
+    logits, labels = noisy()
+    chances = np.random.default_rng(1).random(labels.shape)
+    known = chances < 0.4
+    pooled = sk.precision_recall_fscore_support(labels[known], logits[known] > 0, average="binary")[:3]
+    found = metrics(logits, np.where(known, labels, -1))
+    assert [found[name] / 100 for name in ("precision", "recall", "F1")] == pytest.approx(pooled)
+    known = chances < 0.99
+    by_image = sk.recall_score(labels * known, (logits > 0) * known, average="samples", zero_division=0)
+    assert metrics(logits, np.where(known, labels, -1))["recall"] == pytest.approx(100 * by_image)
 
 
 def test_an_attribute_with_one_side_is_left_out_of_the_means():

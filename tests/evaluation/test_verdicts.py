@@ -32,7 +32,16 @@ def test_chance_is_kept_apart_from_too_few_labels():
         *["too few labels to tell"] * 2,
     ]
     assert found[3]["AP"] is None and found[3]["positives"] == (labels[:, 3] == 1).sum()
-    assert no_better_than_chance(scores, list("abcd")) == ["b"]
+    assert no_better_than_chance(scores, logits > 1, list("abcd")) == ["b"]
+
+
+@pytest.mark.parametrize("answer", [False, True])
+def test_an_attribute_that_always_gives_one_answer_is_not_better_than_chance(answer):
+    labels = np.resize(np.int8([1, 0, 0, 0]), (200, 1))
+    scores, decisions = scores_of(labels + (2.0 if answer else -2.0), labels), np.full(labels.shape, answer)
+    (found,) = attribute_scores(scores, decisions, np.arange(200))
+    assert (found["AP"], found["mA"], found["verdict"]) == (100, 50, "ranks well, but answers at chance")
+    assert no_better_than_chance(scores, decisions, ["hat"]) == ["hat"]
 
 
 @pytest.mark.parametrize("frames", [1, 5])

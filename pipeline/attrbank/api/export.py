@@ -89,8 +89,10 @@ def export_model(
     report = write_export(target, bundle, scores, known, draft, onnx, int8_images, slices)
     if report and (caution := report.caution()):
         log.warning(caution)
-    if unlearnt := no_better_than_chance(scores, attributes):
-        log.warning(f"On held-out labels, these attributes are no better than chance: {', '.join(unlearnt)}.")
+    if unlearnt := no_better_than_chance(scores, point.decisions(scores.logits, scores.exclusive), attributes):
+        log.warning(
+            f"On held-out labels, the answers for these attributes are no better than chance: {', '.join(unlearnt)}."
+        )
     return {
         "key": key,
         "path": str(target),

@@ -7,6 +7,7 @@ import numpy as np
 
 from attrbank.bank.reader import BankReader
 from attrbank.core.labels import TRAIN
+from attrbank.core.messages import log
 from attrbank.evaluation.metrics import sigmoid
 from attrbank.heads.embedding import Embedding, blocks
 from attrbank.heads.extend import PENALTIES, USUAL_PENALTY, NewLabels, few_label_units
@@ -29,7 +30,10 @@ def suggest_images(bank: BankReader, embedding: Embedding, new: NewLabels, count
     features = embedding.pooled.take(labelled).astype(np.float32)
     units = few_label_units(embedding, features)
     loss = LogisticLoss(units.apply(features), new.labels[labelled], balanced=True)
-    parameters = units.to_original(fit_ridge(loss, PENALTIES[USUAL_PENALTY])[0])
+    parameters, converged = fit_ridge(loss, PENALTIES[USUAL_PENALTY])
+    if not converged:
+        log.warning("The classifier that picks the images has not converged, so the picks may teach less.")
+    parameters = units.to_original(parameters)
     parts = (embedding.pooled.take(train[part]).astype(np.float32) for part in blocks(len(train)))
     logits = np.concatenate([linear(parameters, part) for part in parts])
 

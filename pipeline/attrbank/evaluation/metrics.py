@@ -1,6 +1,6 @@
 """The field's metrics, in percent. Arrays have shape (images, attributes), and unknown labels take no part."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean, stdev
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from attrbank.store.records import METRICS
 
 HEAD_NAMES = {"stage1": "stage 1", "prior_shift": "prior shift"}
+NEARLY_ALL = 0.9  # see `is_pooled`
 Summary = dict[str, float | None]
 
 
@@ -68,19 +69,43 @@ def attribute_metrics(logits: np.ndarray | None, labels: np.ndarray, decisions: 
     return {name: np.where(scored, 100 * values, np.nan) for name, values in shares.items()}
 
 
+def is_pooled(labels: np.ndarray, is_described: bool = False) -> bool:
+    """Return whether the headline counts all known labels together, in place of averaging over images.
+
+    An image's own precision and recall need nearly all of its labels, and are 0 for any model if it has no positive.
+    They mean nothing on partly labelled images, for a single attribute, or for a few phrases that many images lack.
+    """
+    known = labels >= 0
+    images, attributes = known.any(axis=1).sum(), known.any(axis=0).sum()
+    is_partly_labelled = known.sum() < NEARLY_ALL * images * labels.shape[1]
+    is_sparse = is_described and (labels == 1).any(axis=1).sum() < NEARLY_ALL * images
+    return bool(attributes == 1 or is_partly_labelled or is_sparse)
+
+
+def headline_fractions(decisions: np.ndarray, labels: np.ndarray, pooled: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return each image's part in the numerators and denominators of accuracy, precision and recall; both (3, images).
+
+    Accuracy is intersection over union.
+    """
+    positive, known = labels == 1, labels >= 0
+    hits, predicted, true = (part.sum(axis=1) for part in (decisions & positive, decisions & known, positive))
+    wholes = np.stack([predicted + true - hits, predicted, true])
+    if pooled:
+        return np.broadcast_to(hits, wholes.shape), wholes
+    return ratio(hits, wholes), np.broadcast_to(known.any(axis=1), wholes.shape)
+
+
 def instance_ratios(decisions: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Compute each image's accuracy (intersection over union), precision and recall; shape (3, images)."""
-    positive = labels == 1
-    hits, predicted, true = (part.sum(axis=1) for part in (decisions & positive, decisions & (labels >= 0), positive))
-    return np.stack([ratio(hits, predicted + true - hits), ratio(hits, predicted), ratio(hits, true)])
+    """Compute each image's accuracy, precision and recall; shape (3, images). They are NaN if the labels are pooled."""
+    return np.where(is_pooled(labels), np.nan, headline_fractions(decisions, labels, pooled=False)[0])
 
 
-def summary(labels: np.ndarray, decisions: np.ndarray, per_attribute: dict[str, np.ndarray]) -> Summary:
+def summary(labels: np.ndarray, decisions: np.ndarray, per_attribute: dict[str, np.ndarray], pooled: bool) -> Summary:
     """Compute the six headline metrics. F1 comes from the mean precision and the mean recall, as in the field."""
-    labelled = (labels >= 0).any(axis=1)
-    if not labelled.any():
+    if not (labels >= 0).any():
         return dict.fromkeys(METRICS)
-    accuracy, precision, recall = (100 * instance_ratios(decisions, labels)[:, labelled].mean(axis=1)).tolist()
+    parts, wholes = headline_fractions(decisions, labels, pooled)
+    accuracy, precision, recall = (100 * ratio(parts.sum(axis=1), wholes.sum(axis=1))).tolist()
     return {
         "mA": mean_of_scored(per_attribute["mA"]),
         "accuracy": accuracy,
@@ -94,13 +119,13 @@ def summary(labels: np.ndarray, decisions: np.ndarray, per_attribute: dict[str, 
 def metrics(logits: np.ndarray, labels: np.ndarray, decisions: np.ndarray | None = None) -> Summary:
     """Compute the headline metrics. Without `decisions`, a logit above 0 is positive."""
     decisions = logits > 0 if decisions is None else decisions
-    return summary(labels, decisions, attribute_metrics(logits, labels, decisions))
+    return summary(labels, decisions, attribute_metrics(logits, labels, decisions), is_pooled(labels))
 
 
-def mean_accuracy_and_f1(decisions: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
-    """Compute mA and F1 alone, for searches over thresholds; 0 where there is nothing to score."""
-    found = summary(labels, decisions, attribute_metrics(None, labels, decisions))
-    return found["mA"] or 0.0, found["F1"] or 0.0
+def mean_accuracy_and_f1(candidates: Iterable[np.ndarray], labels: np.ndarray, pooled: bool) -> np.ndarray:
+    """Compute the mA and F1 of each set of decisions; shape (candidates, 2), and 0 where there is nothing to score."""
+    summaries = (summary(labels, each, attribute_metrics(None, labels, each), pooled) for each in candidates)
+    return np.array([(found["mA"] or 0.0, found["F1"] or 0.0) for found in summaries])
 
 
 def mean_of_scored(values: np.ndarray) -> float | None:

@@ -16,6 +16,7 @@ from attrbank.evaluation.metrics import (
     mean_accuracy_and_f1,
     sigmoid,
 )
+from attrbank.evaluation.newton import logistic_weights
 from attrbank.evaluation.scores import Scores
 
 BINS = 10
@@ -64,15 +65,7 @@ def platt(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 def logistic_line(scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """Fit the slope and intercept that turn these scores into the logits of these probabilities."""
-    from scipy.optimize import minimize
-
-    def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
-        logits = line[0] * scores + line[1]
-        errors = sigmoid(logits) - targets
-        return np.mean(np.logaddexp(0, logits) - targets * logits), np.array([np.mean(errors * scores), errors.mean()])
-
-    bounds = [(LEAST_SLOPE, None), (None, None)]
-    return minimize(loss, [1.0, 0.0], jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-10).x
+    return logistic_weights(np.stack([scores, np.ones_like(scores)]), targets, [1, 0], least=[LEAST_SLOPE, -np.inf])
 
 
 def shift_to_rate(rate: float, scores: np.ndarray) -> float:
@@ -278,7 +271,8 @@ def on_validation(scores: Scores, candidates: np.ndarray, ranks: np.ndarray | No
     """Compute the validation mA and F1 of each set of thresholds; shape (candidates, 2). `ranks` are as in `decide`."""
     logits, labels = (np.asfortranarray(array[scores.judges()]) for array in (scores.logits, scores.labels))
     ranks = None if ranks is None else ranks[scores.judges()[scores.split == VAL]]
-    return np.array([mean_accuracy_and_f1(decide(logits, row, scores.exclusive, ranks), labels) for row in candidates])
+    decisions = (decide(logits, row, scores.exclusive, ranks) for row in candidates)
+    return mean_accuracy_and_f1(decisions, labels, scores.is_pooled(labels))
 
 
 def best_candidate(candidates: np.ndarray, asked: str) -> int:

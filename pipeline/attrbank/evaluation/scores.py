@@ -8,6 +8,7 @@ import numpy as np
 
 from attrbank.core.labels import (
     LEAST_LABELS,
+    LEAST_TO_SCORE,
     TEST,
     UNKNOWN,
     VAL,
@@ -15,9 +16,18 @@ from attrbank.core.labels import (
     has_label,
     is_single_class,
     label_counts,
+    positive_rates,
 )
 from attrbank.core.messages import AttrbankError
-from attrbank.evaluation.metrics import Summary, attribute_metrics, decide, log_odds, mean_accuracy_and_f1, summary
+from attrbank.evaluation.metrics import (
+    Summary,
+    attribute_metrics,
+    decide,
+    is_pooled,
+    log_odds,
+    mean_accuracy_and_f1,
+    summary,
+)
 
 PER_ATTRIBUTE = ("logits", "stage1", "labels", "rates", "exclusive", "least")
 SHARES = np.linspace(-1.5, 1.5, 61)
@@ -78,6 +88,14 @@ class Scores:
             if mask.any()
         }
 
+    def rates_in(self, rows: np.ndarray) -> np.ndarray:
+        """Return how common each attribute is among these rows' labels; NaN where it has none.
+
+        Show these to a user, and not `rates`: training labels that `suggest` asked for are no random sample.
+        """
+        labels = self.labels[rows]
+        return np.where((labels >= 0).any(axis=0), positive_rates(labels), np.nan)
+
     def judges(self) -> np.ndarray:
         """Whether each image is one that blends and thresholds are chosen on."""
         return self.split == VAL if self.choosing is None else self.choosing
@@ -101,6 +119,25 @@ class Scores:
         """The attributes that need some labels to be scored, and have them in no split."""
         is_unscored = (self.checked().labels < 0).all(axis=0) & (self.least != 0)
         return [attributes[index] for index in np.flatnonzero(is_unscored)]
+
+    def is_pooled(self, labels: np.ndarray) -> bool:
+        """Whether the headline counts these of its labels together. Only described attributes have a `least`."""
+        return is_pooled(labels, is_described=bool(np.any(self.least)))
+
+    def remarks(self, attributes: list[str]) -> list[str]:
+        """Say what a reader of its metrics must know: which attributes have none, and which splits are pooled."""
+        labels, remarks = self.checked().labels, []
+        if unchecked := ", ".join(self.unchecked(attributes)):
+            remarks.append(
+                f"Unchecked, since a score takes {LEAST_TO_SCORE} held-out answers of yes and of no: {unchecked}. "
+                "`attrbank suggest` asks for them."
+            )
+        if pooled := ", ".join(name for name, rows in self.splits().items() if self.is_pooled(labels[rows])):
+            remarks.append(
+                f"On {pooled}, accuracy, precision, recall and F1 count all known labels together. "
+                "The images there have too few labels or positives to be scored one by one."
+            )
+        return remarks
 
     def can_choose(self, least: int) -> bool:
         """Whether validation has enough labels to choose anything on."""
@@ -144,7 +181,7 @@ def score(
         # Column-major, since every sum and sort here runs down an attribute.
         part, labels, decided = (np.asfortranarray(array[rows]) for array in (logits, known, decisions))
         details[split] = attribute_metrics(part, labels, decided)
-        summaries[split] = summary(labels, decided, details[split])
+        summaries[split] = summary(labels, decided, details[split], scores.is_pooled(labels))
     return Scored(summaries, details)
 
 
@@ -170,8 +207,9 @@ def attribute_rows(scores: Scores, attributes: list[str], heads: dict[str, Score
 
 def sliding_curve(scores: Scores, logits: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Compute (mA, F1) at each share of the prior shift, from fewer rare positives to more."""
-    part, labels, odds = np.asfortranarray(logits[rows]), np.asfortranarray(scores.labels[rows]), log_odds(scores.rates)
-    return np.array([mean_accuracy_and_f1(decide(part, share * odds, scores.exclusive), labels) for share in SHARES])
+    part, labels = np.asfortranarray(logits[rows]), np.asfortranarray(scores.checked().labels[rows])
+    decisions = (decide(part, share * log_odds(scores.rates), scores.exclusive) for share in SHARES)
+    return mean_accuracy_and_f1(decisions, labels, scores.is_pooled(labels))
 
 
 def accuracy_at(curve: np.ndarray, f1: float) -> float | None:

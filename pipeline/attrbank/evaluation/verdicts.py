@@ -13,9 +13,13 @@ from attrbank.evaluation.metrics import attribute_metrics
 from attrbank.evaluation.scores import Scores
 
 Z = 1.96
-USEFUL_AUC = 0.75  # if the labels leave this much open, they cannot tell
+CHANCE = 0.5  # for the area under the ROC curve and for mA alike
+USEFUL = 0.75  # an interval that reaches from chance up to this score tells nothing
 
-Verdict = Literal["better than chance", "no better than chance", "too few labels to tell"]
+Verdict = Literal[
+    "better than chance", "ranks well, but answers at chance", "no better than chance", "too few labels to tell"
+]
+AT_CHANCE = ("ranks well, but answers at chance", "no better than chance")
 
 
 class AttributeScores(TypedDict):
@@ -40,11 +44,11 @@ def attribute_scores(scores: Scores, decisions: np.ndarray, rows: np.ndarray) ->
     ]
 
 
-def no_better_than_chance(scores: Scores, attributes: list[str]) -> list[str]:
-    """Return the attributes that enough held-out labels show to be so: validation's, or else test's."""
+def no_better_than_chance(scores: Scores, decisions: np.ndarray, attributes: list[str]) -> list[str]:
+    """Return the attributes whose answers are at chance, by validation's labels or else by test's."""
     labelled = [rows for rows in scores.splits().values() if (scores.labels[rows] >= 0).any()]
-    found = attribute_scores(scores, scores.logits > 0, labelled[0]) if labelled else []
-    return [name for name, each in zip(attributes, found, strict=False) if each["verdict"] == "no better than chance"]
+    found = attribute_scores(scores, decisions, labelled[0]) if labelled else []
+    return [name for name, each in zip(attributes, found, strict=False) if each["verdict"] in AT_CHANCE]
 
 
 def _scores_of(
@@ -75,7 +79,7 @@ def _scores_of(
         "mA": metrics["mA"] / 100 + reach * [-1, 1],
     }
     return found | {
-        "verdict": _verdict(logits[is_positive], logits[is_negative], positives, negatives),
+        "verdict": _verdict(_auc(logits[is_positive], logits[is_negative], positives, negatives), bounds["mA"]),
         "AP": metrics["AP"],
         "precision": metrics["precision"],
         "recall": metrics["recall"],
@@ -90,12 +94,18 @@ def _wilson(share: float, count: int) -> np.ndarray:
     return (count * share + Z**2 / 2 + np.array([-reach, reach])) / (count + Z**2)
 
 
-def _verdict(of_positives: np.ndarray, of_negatives: np.ndarray, positives: int, negatives: int) -> Verdict:
-    """By the chance that a positive outranks a negative (Mann and Whitney), which no threshold has a part in."""
+def _auc(of_positives: np.ndarray, of_negatives: np.ndarray, positives: int, negatives: int) -> np.ndarray:
+    """Return the interval of the chance that a positive outranks a negative (Mann and Whitney)."""
     ordered = np.sort(of_negatives)
     below = np.searchsorted(ordered, of_positives, "left") + np.searchsorted(ordered, of_positives, "right")
-    auc = below.mean() / (2 * len(ordered))
     reach = Z * math.sqrt((positives + negatives + 1) / (12 * positives * negatives))
-    if auc - reach > 0.5:
-        return "better than chance"
-    return "no better than chance" if auc + reach < USEFUL_AUC else "too few labels to tell"
+    return below.mean() / (2 * len(ordered)) + np.array([-reach, reach])
+
+
+def _verdict(auc: np.ndarray, accuracy: np.ndarray) -> Verdict:
+    """Judge the ranking by the interval of its AUC, and then the answers by that of their mA."""
+    if auc[0] <= CHANCE:
+        return "no better than chance" if auc[1] < USEFUL else "too few labels to tell"
+    if accuracy[0] <= CHANCE:
+        return "ranks well, but answers at chance" if accuracy[1] < USEFUL else "too few labels to tell"
+    return "better than chance"

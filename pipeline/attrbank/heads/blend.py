@@ -12,7 +12,8 @@ import numpy as np
 from msgspec.structs import replace as with_fields
 
 from attrbank.bank.reader import BankReader
-from attrbank.evaluation.metrics import log_odds, sigmoid
+from attrbank.evaluation.metrics import log_odds
+from attrbank.evaluation.newton import logistic_weights
 from attrbank.heads.classifiers import Array, Classifier, FeatureKind, Linear
 from attrbank.heads.embedding import pooled_of
 from attrbank.heads.head import Fit, TrainingBank
@@ -38,20 +39,10 @@ def fit_blend(
     views: np.ndarray, labels: np.ndarray, rates: np.ndarray, usual: Sequence[float]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fit a weight (≥ 0) for each of `views` (views, images, attributes) and offsets, for logits at natural rates."""
-    from scipy.optimize import minimize
-
     prior, known = log_odds(rates), labels >= 0
     priors = np.broadcast_to(prior, labels.shape)[known]
-    terms, targets = np.vstack([views[:, known], priors, np.ones_like(priors)]), labels[known].astype(np.float32)
-    start = np.array([*usual, 1, 0])
-
-    def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        logits, away = weights.astype(np.float32) @ terms, weights - start
-        loss = (np.logaddexp(0, logits) - targets * logits).sum(dtype=np.float64) + PULL / 2 * away @ away
-        return loss, terms @ (sigmoid(logits) - targets) + PULL * away
-
-    bounds = [(0, None)] * len(usual) + [(None, None)] * 2
-    *weights, of_prior, constant = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds, tol=1e-7).x
+    terms, least = np.vstack([views[:, known], priors, np.ones_like(priors)]), [0] * len(usual) + [-np.inf] * 2
+    *weights, of_prior, constant = logistic_weights(terms, labels[known], [*usual, 1, 0], PULL, least)
     return np.array(weights, np.float32), (of_prior * prior + constant).astype(np.float32)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from attrbank.evaluation.metrics import sigmoid
+from attrbank.evaluation.newton import logistic_weights
 from attrbank.heads.ridge import PENALTY
 
 USUAL_WEIGHT, USUAL_WEIGHT_LABELS = 0.3, 30  # a phrase's weight, and the number of labels that this belief is worth
@@ -60,13 +60,6 @@ def correct_phrases(ridge: CrossValidatedRidge, scores: np.ndarray, labels: np.n
 
 def calibrated_line(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Return the likeliest slope and intercept from standardised scores to logits. With no label, the guessed ones."""
-    design, line = np.column_stack([scores, np.ones(len(scores))]), GUESSED_LINE.copy()
-    for _ in range(50):  # Newton's steps, cut short so that they cannot overshoot
-        probabilities = sigmoid(design @ line)
-        slopes = design.T @ (probabilities - labels) + (line - GUESSED_LINE) / LINE_SPREAD**2
-        curvature = (design.T * probabilities * (1 - probabilities)) @ design + np.diag(LINE_SPREAD**-2)
-        step = np.linalg.solve(curvature, slopes)
-        line -= step / max(np.abs(step).max(), 1)
-        if np.abs(step).max() < 1e-6:
-            break
-    return np.array([max(line[0], LEAST_SLOPE), line[1]])
+    terms = np.stack([scores, np.ones_like(scores)])
+    slope, intercept = logistic_weights(terms, labels, GUESSED_LINE, LINE_SPREAD**-2)
+    return np.array([max(slope, LEAST_SLOPE), intercept])

@@ -15,7 +15,7 @@ import numpy as np
 from attrbank.bank.format import BankMeta, WindowMeta
 from attrbank.bank.reader import BankReader
 from attrbank.core.labels import TEST, TRAIN, UNKNOWN, VAL, check_groups, is_single_class, label_counts, positive_rates
-from attrbank.core.messages import AttrbankError
+from attrbank.core.messages import AttrbankError, log
 from attrbank.data.published.common import groups_in_names
 from attrbank.data.tables.columns import GROUP_MARK
 from attrbank.data.tables.sheets import TABLE_SUFFIXES, plain_name, read_sheet
@@ -130,6 +130,7 @@ def solve_alternating(
     while len(objectives) < iterations and not converged:
         norms = smoothed_norms()
         delta = norms / norms.sum()
+        # W need only improve in each round, since the rounds have their own test of convergence.
         parameters = fit_ridge(loss, lam / delta[penalty.group_of], parameters, iterations=20)[0].astype(np.float64)
         objectives.append(loss.value(loss.logits(parameters)) + lam * float(smoothed_norms().sum()) ** 2)
         converged = smoothing == LEAST_SMOOTHING and objectives[-2] - objectives[-1] <= tolerance**4 * objectives[-1]
@@ -244,7 +245,9 @@ def _from_other_groups(train: np.ndarray, val: np.ndarray, group_of: np.ndarray)
         own = group_of == group
         if not own.all():
             known, asked = (np.where(part >= 0, part - rates, 0)[:, ~own].astype(np.float32) for part in (train, val))
-            parameters, _ = fit_ridge(LogisticLoss(known, train[:, own], balanced=True), PENALTY)
+            parameters, converged = fit_ridge(LogisticLoss(known, train[:, own], balanced=True), PENALTY)
+            if not converged:
+                log.warning("The fit that finds hard validation images has not converged, so it may pick others.")
             expected[:, own] = linear(parameters, asked) > 0
     return expected
 

@@ -1,6 +1,8 @@
 """Classifiers for new attributes, on the pooled features of a finished bank."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +33,7 @@ PENALTIES = (1e-1, 3e-2, 1e-2, 3e-3, 1e-3)
 USUAL_PENALTY = 2  # the index of the one that stands unless validation prefers another
 FEW_IMAGES = 2000  # up to here, the bank's unlabelled images help by supplying the axes
 FEW_LENGTH = 5.0  # of the projected features, at which the same penalties suit them
+READ_BY_HEAD = {"memory": ("memory", "least_labels"), "blend": ("frame_discount", "least_labels")}
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,28 @@ class NewLabels:
 
     def training_images(self, bank: BankReader) -> np.ndarray:
         return np.flatnonzero((bank.split == TRAIN) & (self.labels >= 0).any(axis=1))
+
+
+def honoured_settings(settings: RefitSettings, stated: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the refit settings on which a head for new attributes depends, by their full names.
+
+    Any other refit setting among those `stated` is refused, since the fit would pass over it.
+    """
+    names = ["head", *READ_BY_HEAD.get(settings.head, ())]
+    honoured = {f"refit.{name}": getattr(settings, name) for name in names}
+    in_effect = honoured | {"refit.decay_choices": [], "refit.operating_point": "default", "refit.choose_on": "all"}
+    ignored = [
+        name
+        for name, value in stated.items()
+        if name.startswith("refit.") and (name not in in_effect or value != in_effect[name])
+    ]
+    if ignored:
+        raise AttrbankError(
+            f"`extend` fits a logistic regression, on which {', '.join(ignored)} would have no effect. With "
+            f"refit.head={settings.head} it follows only {', '.join(honoured)}. Leave the others out, or add the new "
+            "attributes to the data set's labels and use `attrbank run`. `export --operating-point` sets thresholds."
+        )
+    return honoured
 
 
 def few_label_units(embedding: Embedding, features: np.ndarray) -> Projection:

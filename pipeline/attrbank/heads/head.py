@@ -1,8 +1,8 @@
 """A head: how any fitted classifier gets its scores, baseline and warnings, and how it is stored."""
 
 import hashlib
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -14,7 +14,7 @@ from safetensors.numpy import load, save
 
 from attrbank.bank.format import WindowMeta
 from attrbank.bank.reader import BankReader
-from attrbank.bank.sampler import Bank
+from attrbank.bank.sampler import Bank, Batch, Draws
 from attrbank.core.labels import (
     LEAST_TO_SCORE,
     SPLITS,
@@ -40,10 +40,6 @@ from attrbank.store.result import Result
 META, TABLE = "head.json", "attributes.csv"
 WEIGHTS, SCORES = "head.safetensors", "scores.safetensors"
 LEAST_JUDGES = 100  # labelled images of unseen people, for choices to be made on them alone
-UNCHECKED = (
-    f"Unchecked, since a score takes {LEAST_TO_SCORE} held-out answers of yes and of no: {{}}. "
-    "`attrbank suggest` asks for them."
-)
 
 T = TypeVar("T")
 
@@ -191,6 +187,17 @@ class Fit(FitNotes, frozen=True, kw_only=True):
     logits: np.ndarray  # (held-out images, attributes)
 
 
+class _RunRows(Bank):
+    """A bank whose batches are those of one run, but for the keywords that a caller gives."""
+
+    def __init__(self, reader: BankReader, draws: Draws) -> None:
+        super().__init__(reader)
+        self._draws = draws
+
+    def batches(self, attribute: str, **settings: Any) -> Iterator[Batch]:
+        return super().batches(attribute, **asdict(self._draws) | settings)
+
+
 @dataclass(frozen=True)
 class TrainingBank:
     """A bank as a head's fit sees it: narrowed to the head's attributes."""
@@ -203,6 +210,7 @@ class TrainingBank:
     baseline: Scores  # of the held-out images, by the classifier trained at natural rates
     remarks: list[str]
     train_linear: Callable[[], Fit] | None = None
+    settings: RefitSettings = field(default_factory=RefitSettings)  # of the fit that is given this bank
     chosen: dict[str, Any] = field(default_factory=dict)  # see `choose`
     shared: dict[Any, Any] = field(default_factory=dict)  # what the fits of one command compute only once
 
@@ -223,8 +231,8 @@ class TrainingBank:
 
     @property
     def rows(self) -> Bank:
-        """Each attribute's own training rows and balanced batches, as `open_bank` returns them."""
-        return Bank(self.reader)
+        """Each attribute's own rows as `open_bank` returns them, and the batches that this fit's settings draw."""
+        return _RunRows(self.reader, Draws.of(self.settings))
 
     def pooled(self, split: Literal["train", "val"] = "train") -> tuple[np.ndarray, np.ndarray]:
         """Return a split's pooled features (images, D) and labels (images, attributes), -1 where unknown."""
@@ -256,8 +264,7 @@ def make_head(name: str, bank: TrainingBank, fitted: Classifier | Fit) -> Head:
     except (TypeError, ValueError) as error:
         raise AttrbankError(f"A classifier's tensors must be arrays of numbers: {error}.") from error
     notes = {key: getattr(fit, key) for key in FitNotes.__struct_fields__}
-    unchecked = bank.baseline.unchecked(bank.attributes)
-    notes["remarks"] = bank.remarks + fit.remarks + ([UNCHECKED.format(", ".join(unchecked))] if unchecked else [])
+    notes["remarks"] = bank.remarks + fit.remarks + bank.baseline.remarks(bank.attributes)
     meta = HeadMeta(
         name=name,
         kind=stored_kind(fit.classifier),
@@ -266,7 +273,7 @@ def make_head(name: str, bank: TrainingBank, fitted: Classifier | Fit) -> Head:
         attributes=bank.attributes,
         groups=bank.groups,
         exclusive=bank.exclusive,
-        unchecked=unchecked,
+        unchecked=bank.baseline.unchecked(bank.attributes),
         **notes,
     )
     return Head(meta, tensors, bank.baseline.with_logits(fit.logits))

@@ -86,7 +86,7 @@ def linear(parameters: np.ndarray, features: np.ndarray) -> np.ndarray:
 def fit_ridge(
     loss: LogisticLoss, penalty: float | np.ndarray, start: np.ndarray | None = None, iterations: int = 200
 ) -> tuple[np.ndarray, bool]:
-    """Minimise loss + Σ penalty × weight² by L-BFGS. Return the parameters, and whether it converged in time.
+    """Minimise loss + Σ penalty × weight² by L-BFGS. Return the parameters, and whether it converged.
 
     `penalty` is a number, or an array with one for each weight.
     """
@@ -107,7 +107,7 @@ def fit_ridge(
     precision = np.finfo(loss.features.dtype).eps ** 0.75
     options = {"maxiter": iterations, "ftol": precision, "gtol": precision}
     found = minimize(objective, first.ravel(), jac=True, method="L-BFGS-B", options=options)
-    return (found.x.reshape(loss.shape) * unit).astype(loss.features.dtype), found.nit < iterations
+    return (found.x.reshape(loss.shape) * unit).astype(loss.features.dtype), bool(found.success)
 
 
 def whitening(features: np.ndarray, width: int, power: float) -> np.ndarray:

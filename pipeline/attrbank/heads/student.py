@@ -10,7 +10,7 @@ from attrbank.core.labels import VAL
 from attrbank.evaluation.operating import OperatingPoint, calibration_on_validation, logistic_line
 from attrbank.heads.classifiers import FeatureKind
 from attrbank.heads.embedding import blocks, pooled_of
-from attrbank.heads.head import UNCHECKED, Head, HeadMeta
+from attrbank.heads.head import Head, HeadMeta
 from attrbank.heads.queries import decoded_patches
 from attrbank.heads.refit.fit import Choices, best_on_validation
 from attrbank.heads.words import patch_codes
@@ -81,7 +81,7 @@ def student_head(
         unchecked=teacher.meta.unchecked,
         taught_by=teacher.meta.taught_by or teacher.meta.kind,
         calibration=list(zip(slope.tolist(), intercept.tolist(), strict=True)),
-        remarks=[UNCHECKED.format(", ".join(teacher.meta.unchecked))] if teacher.meta.unchecked else [],
+        remarks=scores.remarks(teacher.meta.attributes),
     )
     tensors = {"weight": np.ones((len(slope), 1), np.float32), "bias": np.zeros(len(slope), np.float32)}
     scores = replace(scores, stage1=(slope * held_out + intercept).astype(np.float32))

@@ -39,7 +39,8 @@ LIMITS = """\
 def _model_card(bundle: Bundle, scores: Scores, int8: Int8Report | None, slices: list[Slices]) -> str:
     meta, point, settings = bundle.meta, bundle.meta.operating_point, bundle.model.manifest.settings
     spec, splits = bundle.spec, scores.splits()
-    own = score(scores, scores.logits, point.decisions(scores.logits, scores.exclusive))
+    decisions = point.decisions(scores.logits, scores.exclusive)
+    own = score(scores, scores.logits, decisions)
     heads = score_baselines(scores) | {"this model": own}
     summary = (
         [split, HEAD_NAMES.get(name, name), *scored.summary[split].values()]
@@ -63,20 +64,25 @@ def _model_card(bundle: Bundle, scores: Scores, int8: Int8Report | None, slices:
     sections += ["## Phrases", markdown_table(["attribute", "phrase"], phrases.items())] if phrases else []
     sections += _int8_section(int8) if int8 else []
     if is_scored and (shown := scores.headline_split()):
-        metrics = own.per_attribute[shown]
-        columns = [100 * scores.rates, point.probabilities(np.array(point.thresholds)), *metrics.values()]
+        metrics, labels = own.per_attribute[shown], scores.labels[splits[shown]]
+        columns = [
+            100 * scores.rates_in(splits[shown]),
+            point.probabilities(np.array(point.thresholds)),
+            *metrics.values(),
+        ]
         cells = [[None if np.isnan(value) else float(value) for value in row] for row in np.transpose(columns)]
-        positives = label_counts(scores.labels[splits[shown]])[:, 1].tolist()
+        positives = label_counts(labels)[:, 1].tolist()
         rows = ([name, count, *row] for name, count, row in zip(meta.attributes, positives, cells, strict=True))
         sections += [
             f"## Attributes on {shown}",
-            markdown_table(["attribute", "positives", "train rate %", "threshold", *metrics], rows),
+            markdown_table(["attribute", "positives", "rate %", "threshold", *metrics], rows),
         ]
     for found in slices:
         tables = slice_tables(msgspec.to_builtins(found))
         sections += [f"## By {markdown_text(found.by)}", *(markdown_table(*table) for table in tables)]
+    at_chance = no_better_than_chance(scores, decisions, meta.attributes)
     notes = {
-        "On held-out labels, these are no better than chance": no_better_than_chance(scores, meta.attributes),
+        "On held-out labels, these are no better than chance": at_chance,
         "These keep the default threshold": point.too_few if point.asked not in ("default", "count") else [],
         "These are calibrated by their training rate alone": point.too_few if point.calibrated else [],
         "These miss the target on validation": point.unreachable,

@@ -126,7 +126,7 @@ def gains(axes: Axes, names: list[str], rates: np.ndarray, accuracy: dict[str, n
 def by_rate(axes: Axes, rates: np.ndarray, accuracy: dict[str, np.ndarray]) -> None:
     for (name, values), colour, marker in zip(accuracy.items(), (GREY, ORANGE, BLUE), "oDo", strict=True):
         axes.plot(100 * rates, values, marker, color=colour, markersize=4.5, alpha=0.85, label=name)
-    axes.set(xlabel="positives in train, %", ylabel="mA", xlim=(0, None))
+    axes.set(xlabel="positives, %", ylabel="mA", xlim=(0, None))
 
 
 @_chart(

@@ -54,13 +54,14 @@ def render_report(
     repeats = repeats_of_test(scored[name].summary)
     accuracy = {HEAD_NAMES.get(key, key): each.per_attribute[split]["mA"] for key, each in scored.items()}
     _, *others = scored[name].per_attribute[split].values()
-    table = np.transpose([100 * scores.rates, *accuracy.values(), accuracy[name] - accuracy["stage 1"], *others])
+    rates = scores.rates_in(rows)
+    table = np.transpose([100 * rates, *accuracy.values(), accuracy[name] - accuracy["stage 1"], *others])
 
     shown = [(title or name, each) for title, each in heads]
     drawn = [
         charts.sliding(shown, scored, split),
-        charts.by_rate(scores.rates, accuracy),
-        charts.gains(attributes, scores.rates, accuracy),
+        charts.by_rate(rates, accuracy),
+        charts.gains(attributes, rates, accuracy),
         charts.calibration(_probabilities(scores, name, rows), scores.labels[rows]),
     ]
     if model and (history := model.read_json(HISTORY, list[Epoch])):
