@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from attrbank import AttrbankError
-from attrbank.data.tables.boxes import read_box_rows
+from attrbank.data.tables.box_rows import read_box_rows
 from attrbank.settings.schema import DataSettings
 
 BOXES = [[10, 20, 40, 80], [50, 5, 70, 65]]
@@ -36,7 +36,12 @@ def rows_of(name, text, **settings):
 @pytest.mark.parametrize("name", FILES)
 def test_every_form_gives_the_same_boxes(name):
     rows = rows_of(name, FILES[name])
-    assert (rows.images, rows.frames, rows.boxes.tolist(), rows.tracks) == (["a.jpg", "b.jpg"], None, BOXES, ["7", ""])
+    assert (rows.images, rows.frames, rows.boxes.edges.tolist(), rows.tracks) == (
+        ["a.jpg", "b.jpg"],
+        None,
+        BOXES,
+        ["7", ""],
+    )
 
 
 def test_cvat_images_keep_their_attributes_and_a_turned_box_is_enclosed():
@@ -45,7 +50,7 @@ def test_cvat_images_keep_their_attributes_and_a_turned_box_is_enclosed():
         """<annotations><image name="a.jpg"><box label="person" xtl="-5" ytl="35" xbr="55" ybr="65" rotation="90">
         <attribute name="top">red</attribute><attribute name="label">x</attribute></box></image></annotations>""",
     )
-    assert rows.boxes.tolist() == BOXES[:1]
+    assert rows.boxes.edges.tolist() == BOXES[:1]
     assert rows.columns == {"label": ["person"], "occluded": [""], "top": ["red"], "attribute label": ["x"]}
 
 
@@ -65,14 +70,21 @@ def test_cvat_images_keep_their_attributes_and_a_turned_box_is_enclosed():
 )
 def test_frames_of_a_video_count_from_0(name, text):
     rows = rows_of(name, text)
-    assert (rows.images, rows.frames.tolist(), rows.boxes.tolist(), rows.tracks) == (None, [0, 2], BOXES, ["7", "7"])
+    assert (rows.images, rows.frames.tolist(), rows.boxes.edges.tolist(), rows.tracks) == (
+        None,
+        [0, 2],
+        BOXES,
+        ["7", "7"],
+    )
 
 
 def test_four_numbers_in_one_column_need_their_meaning():
     text = 'image,bbox\na.jpg,"[10, 20, 30, 60]"\nb.jpg,'
     with pytest.raises(AttrbankError, match=r"data\.box_format"):
         rows_of("a.csv", text)
-    assert np.array_equal(rows_of("a.csv", text, box_format="size").boxes, [BOXES[0], [np.nan] * 4], equal_nan=True)
+    assert np.array_equal(
+        rows_of("a.csv", text, box_format="size").boxes.edges, [BOXES[0], [np.nan] * 4], equal_nan=True
+    )
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 
 import attrbank
 from attrbank.data.tables import formats
-from attrbank.data.tables.boxes import read_box_rows
+from attrbank.data.tables.box_rows import read_box_rows
 from attrbank.data.tables.formats import registry
 from helpers import SMALL_NETWORK, dataset_of, draw_images, reader_of, refusal
 
@@ -58,7 +58,7 @@ def test_a_format_in_one_file_is_checked_and_trained_on(ini_format):
 def test_a_new_format_serves_boxes_too(ini_format):
     Path("boxes.ini").write_text("[a.png]\nx = 2\ny = 4\nwidth = 10\nheight = 20\n")
     rows = read_box_rows(Path("boxes.ini"))
-    assert (rows.images, rows.boxes.tolist()) == (["a.png"], [[2, 4, 12, 24]])
+    assert (rows.images, rows.boxes.edges.tolist()) == (["a.png"], [[2, 4, 12, 24]])
 
 
 @pytest.mark.parametrize("suffix", [".txt", ".xml", ".csv"])

@@ -9,7 +9,7 @@ from PIL import Image
 import attrbank
 from attrbank import AttrbankError
 from attrbank.data.sources.inputs import open_inputs
-from attrbank.data.tables.boxes import read_box_rows
+from attrbank.data.tables.box_rows import read_box_rows
 from attrbank.settings.schema import DataSettings
 from helpers import dataset_of, draw_images, reader_of, write_street_video
 from tiny_hub import SMALL_WORDS
@@ -165,7 +165,7 @@ def test_two_kinds_of_file_for_the_same_images_are_refused_and_a_table_comes_fir
         ("a.json", [{"image": "a.jpg", "annotations": [{"coordinates": {"x": 1}}]}], "Create ML"),
         ("a.xml", "<annotation><imagesize/></annotation>", "LabelMe 3"),
         ("a.txt", "Pedestrian 0.00 0 -0.20 712.40 143.00 810.73 307.92 1.89 0.48 1.2 1.8 1.4 8.4 0.01", "KITTI"),
-        ("a.txt", "0 0.1 0.1 0.5 0.1 0.5 0.9 0.1 0.9", "YOLO's polygons.*upright boxes"),
+        ("a.txt", "0 0.5 0.5 0.2 0.8 0.5 0.2 2 0.45 0.4 1 0 0 0", "YOLO's key points.*upright boxes"),
     ],
 )
 def test_a_format_that_is_not_read_is_named(name, content, words):

@@ -11,7 +11,7 @@ from PIL import Image
 from attrbank import AttrbankError
 from attrbank.data.images import open_rgb
 from attrbank.data.sources.inputs import open_inputs
-from attrbank.data.tables.boxes import read_box_rows
+from attrbank.data.tables.box_rows import read_box_rows
 from attrbank.settings.schema import DataSettings
 from helpers import dataset_of, draw_images, write_rows, write_street_video
 
@@ -46,8 +46,8 @@ def test_numbers_that_may_not_be_mots_are_refused():
     corners = "".join(f"{n} 1 {60 * n} 15 {35 + 60 * n} 150\n" for n in (1, 2, 3))
     with pytest.raises(AttrbankError, match="box_format"):
         rows_of("a.txt", corners)
-    assert rows_of("a.txt", corners, box_format="corners").boxes[0].tolist() == [60, 15, 95, 150]
-    assert rows_of("a.txt", corners, box_format="size").boxes[0].tolist() == [60, 15, 155, 165]
+    assert rows_of("a.txt", corners, box_format="corners").boxes.edges[0].tolist() == [60, 15, 95, 150]
+    assert rows_of("a.txt", corners, box_format="size").boxes.edges[0].tolist() == [60, 15, 155, 165]
     with pytest.raises(AttrbankError, match="a track's number"):
         rows_of("a.txt", "1,20.25,15.5,55.25,80.5,2,0.5,0,-1.5,4")
 
@@ -59,8 +59,8 @@ def test_a_detectors_classes_must_be_chosen_among():
         rows_of("a.csv", text)
     with pytest.raises(AttrbankError, match="Its classes are: car, person"):
         rows_of("a.csv", text, box_classes=["walker"])
-    assert rows_of("a.csv", text, box_classes=["person"]).boxes[:, 0].tolist() == [1, 3]
-    assert rows_of("a.csv", text, box_classes=["all"], least_confidence=0.5).boxes[:, 0].tolist() == [1, 2]
+    assert rows_of("a.csv", text, box_classes=["person"]).boxes.edges[:, 0].tolist() == [1, 3]
+    assert rows_of("a.csv", text, box_classes=["all"], least_confidence=0.5).boxes.edges[:, 0].tolist() == [1, 2]
 
 
 def test_a_cvat_project_lays_no_box_on_another_tasks_picture():

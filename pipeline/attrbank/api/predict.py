@@ -27,7 +27,17 @@ from attrbank.settings.values import flatten, to_settings
 from attrbank.store.files import file_digest
 
 TABLE_SETTINGS = tuple(
-    f"data.{name}" for name in ("encoding", "sheet", "image_column", "box_columns", "box_format", "metadata")
+    f"data.{name}"
+    for name in (
+        "encoding",
+        "sheet",
+        "image_column",
+        "metadata",
+        "box_columns",
+        "box_format",
+        "box_classes",
+        "least_confidence",
+    )
 )
 DIGEST_LENGTH = 16
 MOST_HEATED = 200

@@ -17,29 +17,33 @@ from attrbank.data.paths import PathIndex, without_extension
 from attrbank.data.sources.clips import VIDEO_COLUMN
 from attrbank.data.sources.files import FRAME, Crop, Frame, Inputs, Unread, files_of
 from attrbank.data.sources.video import UnreadableVideo, VideoFrame, count_frames, video_frames
-from attrbank.data.tables.boxes import BoxRows, in_pixels, read_box_rows
+from attrbank.data.tables.box_rows import BoxRows, read_box_rows
 from attrbank.data.tables.columns import FRAME_NAMES, canonical_key
+from attrbank.data.tables.geometry import SAMPLED_PICTURES, Boxes, Size
 from attrbank.data.tables.sheets import plain_name
 from attrbank.settings.schema import DataSettings
 
+# The last frames of a long run may have nobody in them, so its files need not end at an exact fraction of the video.
+LONG_RUN = 20
+
 
 @dataclass(frozen=True)
-class _Boxes:
+class _BoxFile:
     file: Path
-    edges: np.ndarray  # (boxes, 4)
+    geometry: Boxes
     files: list[str] | None  # each box's image or video
     frames: np.ndarray | None  # each box's frame, as written
     first_frame: int | None  # what the file calls a video's first frame, where that is known
     columns: dict[str, list[str]]
-    in_shares: bool
+    may_skip_frames: bool = False  # whether its numbers may count only the frames that a detector read
 
     @classmethod
-    def read(cls, file: Path, settings: DataSettings, first_frame: int | None) -> "_Boxes":
+    def read(cls, file: Path, settings: DataSettings, first_frame: int | None) -> "_BoxFile":
         rows = read_box_rows(file, settings)
         columns = dict(rows.columns)
         files = rows.images or _take_videos(file, columns)
         if rows.frames is None:
-            return cls(file, rows.boxes, files, None, None, columns, rows.in_shares)
+            return cls(file, rows.boxes, files, None, None, columns)
         frames, by_format = _as_written(file, rows)
         if first_frame is not None and frames.min() < first_frame:
             raise AttrbankError(f"{file} has boxes in frame {frames.min()}, so its first frame is not {first_frame}.")
@@ -47,9 +51,9 @@ class _Boxes:
             del columns[FRAME]  # the output has it in any case
         if first_frame is None:
             first_frame = 0 if by_format is None and frames.min() == 0 else by_format
-        return cls(file, rows.boxes, files, frames, first_frame, columns, rows.in_shares)
+        return cls(file, rows.boxes, files, frames, first_frame, columns)
 
-    def with_frames_for_names(self, first_frame: int | None) -> "_Boxes":
+    def with_frames_for_names(self, first_frame: int | None) -> "_BoxFile":
         """CVAT calls a video's frames frame_000000 and so on, and Ultralytics VIDEO_1 and so on."""
         found = [re.fullmatch(r"(.*?)_?(\d{1,15})", without_extension(name)) for name in self.files or ()]
         if self.frames is not None or not found or not all(found):
@@ -58,13 +62,15 @@ class _Boxes:
         frames, is_padded = np.array(list(map(int, numbers))), any(number[0] == "0" for number in numbers)
         if len(set(videos)) == 1 and videos[0].rpartition("/")[2] == "frame" and min(map(len, numbers)) >= 6:
             return replace(self, files=None, frames=frames, first_frame=first_frame or 0)
-        if not self.in_shares or any(map(is_image_name, self.files or ())):
+        if not self.geometry.in_shares or any(map(is_image_name, self.files or ())):
             return self
+        may_skip = first_frame is None and not is_padded
         if first_frame is None:
             first_frame = 0 if frames.min() == 0 else None if is_padded else 1
         if frames.min() < (first_frame or 0):
             raise AttrbankError(f"{self.file} has boxes in frame 0, so its first frame is not {first_frame}.")
-        return replace(self, files=videos if all(videos) else None, frames=frames, first_frame=first_frame)
+        files = videos if all(videos) else None
+        return replace(self, files=files, frames=frames, first_frame=first_frame, may_skip_frames=may_skip)
 
     def unknown_start(self) -> AttrbankError:
         return AttrbankError(
@@ -72,13 +78,24 @@ class _Boxes:
             "Say which with --first-frame 0 or --first-frame 1."
         )
 
-    def crops(self, rows: np.ndarray) -> list[Crop]:
+    def crops(self, rows: np.ndarray, picture: Frame | None = None) -> list[Crop]:
+        """Return the crops of these rows, scaled to their `picture` where the file's boxes are for another size."""
+        size = _size_of(picture) if picture and self.geometry.needs_size(rows) else None
+        edges = self.geometry.on_picture(rows, size, picture.name) if picture and size else self.geometry.edges[rows]
         frames = [None] * len(rows) if self.frames is None else self.frames[rows].tolist()
         return [
             Crop(tuple(box), frame, {name: cells[row] for name, cells in self.columns.items()})
             # Rounding takes off the noise that adding a width to a left edge leaves.
-            for row, box, frame in zip(rows.tolist(), self.edges[rows].round(9).tolist(), frames, strict=True)
+            for row, box, frame in zip(rows.tolist(), edges.round(9).tolist(), frames, strict=True)
         ]
+
+    def check_form(self, pictures: list[tuple[Frame, np.ndarray]]) -> None:
+        """Hold the boxes against a sample of their images and videos, each of which comes with its rows."""
+        sizes = defaultdict[Size, list[int]](list)
+        for picture, rows in pictures[:: len(pictures) // SAMPLED_PICTURES + 1]:
+            if size := _size_of(picture):
+                sizes[size] += rows.tolist()
+        self.geometry.check_form(sizes)
 
     def by_file(self) -> dict[str, np.ndarray]:
         """Return the rows of each file, in order of first mention."""
@@ -94,6 +111,20 @@ class _Boxes:
         numbers, starts = np.unique(self.frames[rows], return_index=True)
         for number, (start, stop) in zip(numbers.tolist(), pairwise([*starts, len(rows)]), strict=True):
             yield number, rows[start:stop]
+
+
+def _size_of(picture: Frame) -> Size | None:
+    """Return the size of an image, a frame or a video, or None if it cannot be read, which decoding then reports."""
+    source = picture.source
+    if not isinstance(source, Path):
+        return source.size if isinstance(source, VideoFrame) else None
+    try:
+        if not is_video_name(source.name):
+            return upright_size(source)
+        with closing(video_frames(source)) as frames:
+            return next(frames).size
+    except (UnreadableImage, UnreadableVideo):
+        return None
 
 
 def _as_written(file: Path, rows: BoxRows) -> tuple[np.ndarray, int | None]:
@@ -124,7 +155,7 @@ def _take_videos(file: Path, columns: dict[str, list[str]]) -> list[str] | None:
     return None
 
 
-def _with_first_frame(videos: Iterable[tuple[Frame, np.ndarray]], boxes: _Boxes) -> _Boxes:
+def _with_first_frame(videos: Iterable[tuple[Frame, np.ndarray]], boxes: _BoxFile) -> _BoxFile:
     """Return the boxes with their first frame known. A number as high as its video is long counts from 1."""
     assert boxes.frames is not None
     if boxes.first_frame is not None:
@@ -136,9 +167,25 @@ def _with_first_frame(videos: Iterable[tuple[Frame, np.ndarray]], boxes: _Boxes)
     raise boxes.unknown_start()
 
 
-def _boxed_frames(video: Frame, boxes: _Boxes, rows: np.ndarray) -> Iterator[Frame]:
+def _check_no_stride(video: Frame, boxes: _BoxFile, rows: np.ndarray) -> None:
+    """With vid_stride, Ultralytics numbers the frames that it read, so its files end at a fraction of the video."""
+    if not boxes.may_skip_frames:
+        return
+    assert isinstance(video.source, Path) and boxes.frames is not None and boxes.first_frame is not None
+    last, count = int(boxes.frames[rows].max()) + 1 - boxes.first_frame, count_frames(video.source) or 0
+    stride = count // last
+    if stride > 1 and (last >= LONG_RUN or count // stride == last):
+        raise AttrbankError(
+            f"The files in {boxes.file} end at frame {last:,} of the {count:,} of {video.name}. With vid_stride, "
+            "Ultralytics numbers only the frames that it read: run it again without. If it read every frame, "
+            f"say so with --first-frame {boxes.first_frame}."
+        )
+
+
+def _boxed_frames(video: Frame, boxes: _BoxFile, rows: np.ndarray) -> Iterator[Frame]:
     """Yield the frames of a video that have one of these boxes, reading no further than the last."""
     assert isinstance(video.source, Path) and boxes.first_frame is not None
+    _check_no_stride(video, boxes, rows)
     left, count = len(rows), 0
     try:
         with closing(video_frames(video.source)) as frames:
@@ -146,7 +193,7 @@ def _boxed_frames(video: Frame, boxes: _Boxes, rows: np.ndarray) -> Iterator[Fra
                 for frame in frames:
                     count += 1
                     if boxes.first_frame + frame.index == number:
-                        yield Frame(video.name, frame, boxes.crops(in_frame))
+                        yield Frame(video.name, frame, boxes.crops(in_frame, Frame(video.name, frame)))
                         left -= len(in_frame)
                         break
                 else:
@@ -156,22 +203,22 @@ def _boxed_frames(video: Frame, boxes: _Boxes, rows: np.ndarray) -> Iterator[Fra
         yield Frame(video.name, Unread(f"{error}. {left:,} of its {len(rows):,} boxes have no answer"))
 
 
-def _boxed_images(images: list[Frame], boxes: _Boxes) -> Iterator[Frame]:
+def _boxed_images(images: list[Frame], boxes: _BoxFile) -> Iterator[Frame]:
     """Yield the images that have a box, of those that are one video's frames."""
     by_number = _numbered(images, boxes)
-    missing = []
-    for number, rows in boxes.by_frame(np.arange(len(boxes.edges))):
-        if number in by_number:
-            yield replace(by_number[number], crops=[replace(crop, video=str(boxes.file)) for crop in boxes.crops(rows)])
-        else:
-            missing.append((number, len(rows)))
+    rows_of = dict(boxes.by_frame(np.arange(len(boxes.geometry.numbers))))
+    found = [(by_number[number], rows) for number, rows in rows_of.items() if number in by_number]
+    missing = [(number, len(rows)) for number, rows in rows_of.items() if number not in by_number]
+    boxes.check_form(found)
+    for image, rows in found:
+        yield replace(image, crops=[replace(crop, video=str(boxes.file)) for crop in boxes.crops(rows, image)])
     if missing:
         lost = sum(count for _, count in missing)
         reason = f"{len(missing):,} of its frames have no image, the first being {missing[0][0]}"
         yield Frame(str(boxes.file), Unread(f"{reason}. {lost:,} boxes have no answer"))
 
 
-def _numbered(images: list[Frame], boxes: _Boxes) -> dict[int, Frame]:
+def _numbered(images: list[Frame], boxes: _BoxFile) -> dict[int, Frame]:
     """Key images by the boxes' frame numbers. Names are trusted over order, so a missing file shifts nothing."""
     digits = [re.findall(r"\d+", Path(image.name).stem) for image in images]
     if not all(digits):
@@ -196,7 +243,7 @@ def _numbered(images: list[Frame], boxes: _Boxes) -> dict[int, Frame]:
     return {number + shift: image for number, image in by_number.items()}
 
 
-def _first_frame(indices: set[int], boxes: _Boxes) -> int:
+def _first_frame(indices: set[int], boxes: _BoxFile) -> int:
     """Return the one first frame that fits the images at these `indices` from 0. A gap or two is no evidence."""
     assert boxes.frames is not None
     frames = set(boxes.frames.tolist())
@@ -222,7 +269,7 @@ def open_inputs(
     """Open paths as a stream of frames. Inputs that hold nothing to predict for are refused at once."""
     if not paths and not box_file:
         raise AttrbankError("Name what to predict for: images, folders, list files, tables or videos.")
-    boxes = _Boxes.read(box_file, settings, first_frame) if box_file else None
+    boxes = _BoxFile.read(box_file, settings, first_frame) if box_file else None
     names_videos = bool(boxes and boxes.files and any(map(is_video_name, set(boxes.files))))
     listed = [files_of(path, settings, bool(boxes), names_videos) for path in paths]
     files = chain.from_iterable(each.frames for each in listed)
@@ -238,21 +285,8 @@ def open_inputs(
     if names_videos and boxes.frames is None:
         raise AttrbankError(f"{box_file} names videos, so it needs a column called frame, with the frames' numbers.")
     frames = _by_name(files if paths else None, boxes) if boxes.files else _by_number(list(files), boxes)
-    frames = map(_in_pixels, frames) if boxes.in_shares else frames
     columns = list(dict.fromkeys([*boxes.columns, *columns]))
     return Inputs(frames, columns, True, has_numbers or boxes.frames is not None, has_video)
-
-
-def _in_pixels(frame: Frame) -> Frame:
-    """Scale boxes that are shares of their picture."""
-    if isinstance(frame.source, Unread):
-        return frame
-    try:
-        size = frame.source.size if isinstance(frame.source, VideoFrame) else upright_size(frame.source)
-    except UnreadableImage:  # which decoding reports
-        return frame
-    boxes = in_pixels(np.array([crop.box for crop in frame.crops]), size).tolist()
-    return replace(frame, crops=[replace(crop, box=tuple(box)) for crop, box in zip(frame.crops, boxes, strict=True)])
 
 
 def _without_boxes(files: Iterator[Frame], first_frame: int) -> Iterator[Frame]:
@@ -268,7 +302,7 @@ def _without_boxes(files: Iterator[Frame], first_frame: int) -> Iterator[Frame]:
             yield Frame(file.name, Unread(str(error)))
 
 
-def _by_number(files: list[Frame], boxes: _Boxes) -> Iterator[Frame]:
+def _by_number(files: list[Frame], boxes: _BoxFile) -> Iterator[Frame]:
     """Lay boxes that name no file on one video, or on its frames as images."""
     videos = [file for file in files if is_video_name(file.name)]
     if not files or (videos and len(files) > 1):
@@ -276,7 +310,8 @@ def _by_number(files: list[Frame], boxes: _Boxes) -> Iterator[Frame]:
             f"{boxes.file} knows frames by number alone. Name the one video that it is of, or the folder of its frames."
         )
     if videos:
-        rows = np.arange(len(boxes.edges))
+        rows = np.arange(len(boxes.geometry.numbers))
+        boxes.check_form([(videos[0], rows)])
         frames = _boxed_frames(videos[0], _with_first_frame([(videos[0], rows)], boxes), rows)
     else:
         frames = _boxed_images(files, boxes)
@@ -284,7 +319,7 @@ def _by_number(files: list[Frame], boxes: _Boxes) -> Iterator[Frame]:
     return (_with_cells(frame, cells.get(frame.name)) for frame in frames)
 
 
-def _by_name(files: Iterator[Frame] | None, boxes: _Boxes) -> Iterator[Frame]:
+def _by_name(files: Iterator[Frame] | None, boxes: _BoxFile) -> Iterator[Frame]:
     """Lay boxes on the files that they name. With no `files`, names are paths from the folder of the boxes."""
     rows_of = boxes.by_file()
     folder = boxes.file if boxes.file.is_dir() else boxes.file.parent
@@ -294,11 +329,12 @@ def _by_name(files: Iterator[Frame] | None, boxes: _Boxes) -> Iterator[Frame]:
         if boxes.frames is None:
             raise AttrbankError(f"{videos[0][0].name} is a video, so {boxes.file} needs a column called frame.")
         boxes = _with_first_frame(videos, boxes)
+    boxes.check_form([(file, rows_of[name]) for file, name in named])
     for file, name in named:
         if is_video_name(file.name):
             yield from (_with_cells(frame, file) for frame in _boxed_frames(file, boxes, rows_of[name]))
         else:
-            yield _with_cells(replace(file, crops=boxes.crops(rows_of[name])), file)
+            yield _with_cells(replace(file, crops=boxes.crops(rows_of[name], file)), file)
     found = {name for _, name in named}
     lost = Unread("it has boxes, but is not among the inputs", cuts_short=boxes.frames is not None)
     yield from (Frame(name, lost, boxes.crops(rows)) for name, rows in rows_of.items() if name not in found)

@@ -13,7 +13,7 @@ import numpy as np
 from attrbank.core.labels import UNKNOWN
 from attrbank.core.messages import AttrbankError, log
 from attrbank.data.tables.codings import DASHES, UNKNOWN_WORDS, as_number, cell_label, coding_advice, expected_values
-from attrbank.data.tables.columns import GROUP_MARK, canonical_key, category_key, holds_answers, named_column
+from attrbank.data.tables.columns import GROUP_MARK, canonical_key, category_key, holds_answers, is_binary, named_column
 from attrbank.data.tables.sheets import Column, Sheet, plain_name
 from attrbank.data.text import check_size
 from attrbank.settings.schema import DataSettings
@@ -79,11 +79,13 @@ def _find_tags(sheet: Sheet, column: Column, stated: bool, separator: str | None
     """Parse a column of tags, or return None. Refuse one that may as well hold categories of several words."""
     if any(map(_LIST.fullmatch, column.values)) or column.role == "tags":
         # Label Studio writes no list for one choice or none.
-        empty = () if any('"choices"' in value for value in column.values) else None
+        empty = () if sheet.is_ticked or any('"choices"' in value for value in column.values) else None
         cells = [
             _parse_list(value) if _LIST.fullmatch(value) else _split(value, None, empty) for value in column.values
         ]
         return _Tags(column, cells, "tags, written as lists")
+    if (sheet.is_ticked or column.role == "class") and not stated:  # a choice or a class may have several words
+        return None
     if not (separator and (stated or any(separator in value for value in column.values))):
         separator = _separator(sheet, column, stated)
     if separator is None and not stated:
@@ -196,6 +198,7 @@ class FoundLabels:
     labels: np.ndarray  # (rows, attributes)
     exclusive: dict[str, list[str]]
     reasons: dict[int, str]  # by the column's position
+    tags: frozenset[str] = frozenset()  # the names that were values in cells, and not columns of their own
 
 
 @dataclass
@@ -237,12 +240,13 @@ class LabelColumns:
                 "To learn one that was given another role, such as class, list it in data.attribute_columns."
             )
         labels = np.hstack([np.empty((len(sheet), 0), np.int8), *self.labels])
-        return FoundLabels(self.names, labels, self.exclusive, self.reasons)
+        tag_names = frozenset(self.names) - {column.name for column in columns}
+        return FoundLabels(self.names, labels, self.exclusive, self.reasons, tag_names)
 
-    @property
-    def _empty(self) -> int:
-        """The label of an empty cell."""
-        return 0 if self.settings.empty == "no" else UNKNOWN
+    def _empty(self, has_other_no: bool) -> int:
+        """Return the label of an empty cell. No tick means no, unless the column has a no that could be ticked."""
+        is_unticked = self.sheet.is_ticked and not has_other_no and self.settings.empty == "auto"
+        return 0 if self.settings.empty == "no" or is_unticked else UNKNOWN
 
     def _tags_in(self, column: Column, stated: bool) -> _Tags | None:
         if not stated and column.role != "tags" and holds_answers(column, self.settings.coding):
@@ -252,6 +256,8 @@ class LabelColumns:
 
     def _is_categorical(self, column: Column) -> bool:
         """Accept only text: a mix with numbers, or with yes and no, more likely holds a typo."""
+        if column.role == "class":
+            return not is_binary(column, self.settings.coding)
         allowed = (None, -1) if self.settings.coding == "0/1/-1" else (None,)
         return not holds_answers(column, self.settings.coding) and all(as_number(v) in allowed for v in column.values)
 
@@ -268,7 +274,8 @@ class LabelColumns:
 
     def _add_attribute(self, column: Column) -> None:
         coding = self.settings.coding
-        labels = [cell_label(value, coding) if value else self._empty for value in column.values]
+        empty = self._empty(has_other_no=any(cell_label(value, coding) == 0 for value in column.values))
+        labels = [cell_label(value, coding) if value else empty for value in column.values]
         dashes = [value in DASHES for value in column.values]
         if None in labels:
             expected = f"{expected_values(coding)}, yes or no, true or false, or an empty cell"
@@ -302,16 +309,19 @@ class LabelColumns:
             return
         check_size(self.sheet.file, len(self.sheet), len(self.names) + len(categories))
         members = [f"{column.name}{GROUP_MARK}{category}" for category in categories]
-        if len(members) > 1 or stated:
-            self.exclusive[column.name] = members
         table = np.array([[key == category if key else UNKNOWN for category in categories] for key in keys], np.int8)
-        if len(members) == 1:  # a lone choice, which is ticked or left empty
-            table[[not value for value in column.values]] = self._empty
+        is_empty = [not value for value in column.values]
+        may_have_none = len(members) == 1 or (self.sheet.is_ticked and not stated)
+        if may_have_none:
+            table[is_empty] = self._empty(has_other_no=False)
+        if stated or (len(members) > 1 and (table[is_empty] == UNKNOWN).all()):
+            self.exclusive[column.name] = members
         shown = ", ".join(categories[:4]) + (", ..." if len(categories) > 4 else "")
         self._add(column, members, table[column.codes], f"one of {len(categories):,} categories: {shown}")
 
     def _has_categories(self, column: Column, categories: list[str]) -> bool:
-        fewest = 2 if self.sheet.unit == "row" else 1  # in a tool's export, a lone choice is no tick for yes
+        # In a plain table, a lone text such as x more likely stands for yes than names a category.
+        fewest = 2 if self.sheet.unit == "row" and not self.sheet.is_ticked else 1
         if fewest <= len(categories) <= min(MAX_CATEGORIES, max(8, len(self.sheet) // 2)):
             return True
         self.problems.append(

@@ -1,22 +1,14 @@
-"""Boxes in a table's columns, and a file of boxes for `predict`."""
+"""Which of a table's columns hold a box, and the numbers in them."""
 
 import re
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
-from attrbank.core.messages import AttrbankError, log
+from attrbank.core.messages import AttrbankError
 from attrbank.data.tables.codings import UNKNOWN_WORDS, as_number, cell_label
-from attrbank.data.tables.columns import (
-    canonical_key,
-    find_roles,
-    frame_column,
-    frame_numbers,
-    image_names,
-    named_column,
-)
-from attrbank.data.tables.formats.reading import read_rows
+from attrbank.data.tables.columns import named_column
+from attrbank.data.tables.geometry import MEANINGS, OVERHANG, Boxes, edges_of
 from attrbank.data.tables.sheets import Column, Sheet, plain_name
 from attrbank.settings.schema import DataSettings
 
@@ -33,13 +25,7 @@ BOX_NAMES: dict[tuple[str, ...], str] = {
     **{(*place, *size): "size" for place in _TOP_LEFTS for size in _SIZES},
     **{(*place, *size): "centre" for place in _CENTRES for size in _SIZES},
 }
-MEANINGS = {
-    "corners": ("left", "top", "right", "bottom"),
-    "size": ("left", "top", "width", "height"),
-    "centre": ("centre x", "centre y", "width", "height"),
-}
-CLASSES = ("classname", "class", "category", "classid", "categoryid", "cls")  # the most telling first
-CONFIDENCES = ("confidence", "conf", "score")
+_PICTURE_PREFIXES = ("image", "img", "frame", "original", "")
 _PREFIX = re.compile(r"^(boundingbox|bbox|box|bb|roi|rect)")
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 
@@ -48,29 +34,51 @@ _GROUPED = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 class BoxColumns:
     columns: list[Column]  # four, or one with four numbers in each cell
     form: str  # a key of MEANINGS
-    may_be_corners: bool = False  # no header says that they are sizes, and no setting
+    is_confirmed: bool  # whether data.box_format gave the form
 
-    def edges(self, sheet: Sheet) -> np.ndarray:
-        """Return left, top, right and bottom, shape (rows, 4). NaN where a row leaves its box empty."""
-        edges = _numbers(sheet, self.columns if len(self.columns) == 4 else _four_from_one(sheet, self.columns[0]))
-        empty = np.isnan(edges)
+    def read(self, sheet: Sheet) -> Boxes:
+        """Parse the numbers, and refuse those that cannot be boxes in pixels."""
+        four = self.columns if len(self.columns) == 4 else _four_from_one(sheet, self.columns[0])
+        numbers = cell_numbers(sheet, four)
+        empty = np.isnan(numbers)
         partial = np.flatnonzero(empty.any(axis=1) & ~empty.all(axis=1)).tolist()
         sheet.refuse([f"{sheet.place(row)}: found a part of a box, expected four numbers" for row in partial])
-        if not (empty.all() or sheet.in_shares) and np.nanmax(edges) < 1.5:
+        if not (empty.all() or sheet.in_shares) and np.nanmax(numbers) < 1.5:
             raise AttrbankError(
                 f"No number in the boxes of {sheet.file} is much above 1. "
                 "They must be in pixels, not shares of the frame."
             )
-        if self.may_be_corners and _move_as_corners(edges):
+        is_headless = sheet.unit == "row" and all(column.role == "box" for column in self.columns)
+        if is_headless and not self.is_confirmed and _move_as_corners(numbers):
             raise AttrbankError(
                 f"The widths and heights in {sheet.file} may be right and bottom edges, as some trackers write. "
                 "Say which with --set data.box_format=corners or --set data.box_format=size."
             )
-        if self.form == "centre":
-            edges[:, :2] -= edges[:, 2:] / 2
-        if self.form != "corners":
-            edges[:, 2:] += edges[:, :2]
-        return edges
+        sizes = self._stated_sizes(sheet, edges_of(numbers, self.form))
+        return Boxes(sheet.file, numbers, self.form, self.is_confirmed, sizes, sheet.in_shares)
+
+    def _stated_sizes(self, sheet: Sheet, edges: np.ndarray) -> np.ndarray:
+        """Return the size of each row's picture, from a format's own column or from a table's width and height."""
+        for column in sheet.columns:
+            if column.role == "size":
+                sizes = [value.split() or ["nan", "nan"] for value in column.values]
+                return np.array(sizes, float)[column.codes]
+        used = {column.position for column in self.columns}
+        free = {plain_name(each.name): each for each in sheet.columns if each.position not in used and not each.role}
+        for prefix in _PICTURE_PREFIXES if sheet.unit != "box" else ():
+            sides = [free[name] for side in ("width", "height") if (name := prefix + side) in free]
+            if len(sides) == 2:
+                sizes = np.stack([_numbers_or_nan(side) for side in sides], axis=1)
+                # A bare width and height may as well be the box's own, or the person's.
+                holds_box = (edges[:, 2:] <= sizes + OVERHANG).all(axis=1)
+                is_box = (abs(edges[:, 2:] - edges[:, :2] - sizes) <= OVERHANG).all(axis=1)
+                if prefix or (holds_box.mean() > 0.9 and is_box.mean() < 0.5):
+                    return np.where((sizes > 0).all(axis=1, keepdims=True), sizes, np.nan)
+        return np.full((len(sheet), 2), np.nan)
+
+
+def _numbers_or_nan(column: Column) -> np.ndarray:
+    return np.array(list(map(as_number, column.values)), float)[column.codes]
 
 
 def _move_as_corners(numbers: np.ndarray) -> bool:
@@ -98,8 +106,7 @@ def find_box_columns(sheet: Sheet, settings: DataSettings) -> BoxColumns | None:
             f"{sheet.file} does not say what the numbers in {', '.join(column.name for column in columns)} are. "
             f"Set data.box_format: {forms}."
         )
-    is_headless = all(column.role == "box" for column in columns)
-    return BoxColumns(columns, form, form == "size" and settings.box_format == "auto" and is_headless)
+    return BoxColumns(columns, form, settings.box_format != "auto")
 
 
 def _short_name(column: Column) -> str:
@@ -144,7 +151,7 @@ def _four_from_one(sheet: Sheet, column: Column) -> list[Column]:
     return [replace(column, values=list(values)) for values in zip(*parts, strict=True)]
 
 
-def _numbers(sheet: Sheet, columns: list[Column]) -> np.ndarray:
+def cell_numbers(sheet: Sheet, columns: list[Column]) -> np.ndarray:
     """Parse to shape (rows, columns). A mark before three digits is a decimal mark only if other cells agree."""
     texts = [text for column in columns for text in column.values]
     decimal_marks = {mark for text in texts for mark in ".," if mark in text and not _GROUPED.fullmatch(text)} or {"."}
@@ -157,79 +164,3 @@ def _numbers(sheet: Sheet, columns: list[Column]) -> np.ndarray:
         numbers.append(np.array(values, float)[column.codes])
     sheet.refuse(problems)
     return np.stack(numbers, axis=1)
-
-
-@dataclass(frozen=True)
-class BoxRows:
-    """N boxes in the file's order. There are `images`, or `frames`, or both."""
-
-    images: list[str] | None  # as written, with forward slashes
-    frames: np.ndarray | None  # int64 (N,): from 0 for CVAT and MOTChallenge, and as written in a table
-    boxes: np.ndarray  # float64 (N, 4): left, top, right, bottom in pixels; NaN where a row gives none; unchecked
-    tracks: list[str] | None  # empty for a box of no track
-    columns: dict[str, list[str]]  # all but the image and the box, as written: frame and track are here too
-    in_shares: bool = False  # of their pictures, whose sizes the file does not give
-
-
-def wanted_boxes(sheet: Sheet, settings: DataSettings, needs_choice: bool = True) -> Sheet:
-    """Keep the boxes of the wanted classes and confidence. A detector's cars must not get a person's attributes."""
-    named = {"class" if column.role == "class" else plain_name(column.name): column for column in sheet.columns}
-    wanted, is_kept = set(map(canonical_key, settings.box_classes)), np.ones(len(sheet), bool)
-    classes = [named[name] for name in CLASSES if name in named]
-    classes.sort(key=lambda column: wanted.isdisjoint(map(canonical_key, column.values)))  # by name, or by number
-    kinds, scores = next(iter(classes), None), next((named[name] for name in CONFIDENCES if name in named), None)
-    keys = list(map(canonical_key, kinds.values)) if kinds else []
-    found = ", ".join(sorted(set(keys) - {""})[:20]) or "none"
-    if needs_choice and not wanted and len(set(keys) - {""}) > 1:
-        raise AttrbankError(
-            f"{sheet.file} has boxes of several classes: {found}. Name those that the model is for, as in --set "
-            f"data.box_classes={0 if '0' in keys else 'person'}, or take them all with --set data.box_classes=all."
-        )
-    if wanted - {"all"}:
-        if kinds is None or wanted.isdisjoint(keys):
-            raise AttrbankError(f"No box of {sheet.file} is of data.box_classes. Its classes are: {found}.")
-        is_kept &= np.array([key in wanted for key in keys])[kinds.codes]
-    if settings.least_confidence is not None:
-        if scores is None:
-            raise AttrbankError(f"data.least_confidence needs a column called confidence, and {sheet.file} has none.")
-        is_kept &= _numbers(sheet, [scores])[:, 0] >= settings.least_confidence
-    if is_kept.all():
-        return sheet
-    if not is_kept.any():
-        raise AttrbankError(f"No box of {sheet.file} has a confidence of {settings.least_confidence:g} or more.")
-    log.info(f"Taking {is_kept.sum():,} of the {len(sheet):,} boxes of {sheet.file.name}.")
-    return sheet.take(np.flatnonzero(is_kept))
-
-
-def read_box_rows(file: Path, settings: DataSettings | None = None) -> BoxRows:
-    """Read the boxes of a table, or of a file or folder in one of the `formats/`.
-
-    The formats' own columns are `label`, `frame` and `track`. Boxes that are `outside` or crowds are left out.
-    """
-    settings = settings or DataSettings()
-    sheet = wanted_boxes(read_rows(file, settings), settings)
-    box = find_box_columns(sheet, settings)
-    if box is None:
-        raise AttrbankError(
-            f"{file} needs the columns left,top,right,bottom or x1,y1,x2,y2 or x,y,width,height, in pixels."
-        )
-    image, frame = find_roles(sheet, settings, ("image",)).get("image"), frame_column(sheet)
-    if image is None and frame is None:
-        raise AttrbankError(f"{file} has no image column. Call it image, or frame for the numbers of a video's frames.")
-    track = next((column for column in sheet.columns if plain_name(column.name) in ("track", "trackid")), None)
-    used = {column.position for column in (*box.columns, image) if column}
-    return BoxRows(
-        images=image_names(sheet, image) if image else None,
-        frames=frame_numbers(sheet, frame) if frame else None,
-        boxes=box.edges(sheet),
-        tracks=["" if canonical_key(text) in ("", "-1") else text for text in track.texts()] if track else None,
-        columns={
-            column.name: column.texts() for column in sheet.columns if column.name and column.position not in used
-        },
-        in_shares=sheet.in_shares,
-    )
-
-
-def in_pixels(shares: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """Scale corners (..., 4) by a width and a height. Rounding keeps noise from widening a crop by a pixel."""
-    return (shares.astype(np.float64) * (*size, *size)).round(2)

@@ -78,7 +78,7 @@ def find_roles(sheet: Sheet, settings: DataSettings, wanted: Iterable[str] = ROL
 
 
 def _candidates(role: str, columns: list[Column], coding: str) -> list[Column]:
-    free = [column for column in columns if not column.role]
+    free = [column for column in columns if column.role in ("", "context")]
     named = [column for column in free if plain_name(column.name) in ROLE_NAMES[role]]
     named = [column for column in named if not _is_an_attribute(column, coding)]
     if role == "image" and (of_files := [column for column in free if _holds_images(column)]):

@@ -14,13 +14,13 @@ from attrbank.core.labels import EXCLUDED, SPLITS, TEST, TRAIN, UNUSED, VAL
 from attrbank.core.messages import AttrbankError, listing, log
 from attrbank.data.dataset import Dataset
 from attrbank.data.images import IMAGE_SUFFIXES
-from attrbank.data.paths import DEPTH, PathIndex, Spelling, is_users_folder, search_root, walk, without_extension
+from attrbank.data.paths import PathIndex, Spelling, is_users_folder, search_root, walk, without_extension
 from attrbank.data.splits import SPLIT_NAMES, flagged_splits, split_in_name
 from attrbank.data.tables.codings import cell_label
 from attrbank.data.tables.columns import canonical_key, is_binary, key_names
 from attrbank.data.tables.formats.per_image import find_label_folder, per_image_format
 from attrbank.data.tables.formats.registry import START_BYTES, LabelFile, formats_for
-from attrbank.data.tables.formats.unread import refuse_unread_under, unread_format
+from attrbank.data.tables.formats.unread import unread_format
 from attrbank.data.tables.sheets import Column, Sheet, plain_name
 from attrbank.data.text import stream_lines
 from attrbank.settings.schema import DataSettings
@@ -45,7 +45,8 @@ def flag_column(sheet: Sheet, settings: DataSettings) -> Column | None:
     flags: list[Column] = []
     for column in sheet.columns:
         splits = flagged_splits(column.name)
-        if not splits or column.role or column.name.casefold() in map(str.casefold, named) or not is_binary(column):
+        is_free = column.role in ("", "context") and column.name.casefold() not in map(str.casefold, named)
+        if not (splits and is_free and is_binary(column)):
             continue
         is_mostly_true = 2 * np.count_nonzero(_answers(column) == 1) >= len(sheet)
         if plain_name(column.name) == "train" and not is_mostly_true:
@@ -183,7 +184,7 @@ def has_label_file(folder: Path, settings: DataSettings) -> bool:
 def label_file_in(folder: Path, settings: DataSettings) -> Path:
     """Return the one label file in `folder`, or the training split's if each split has one.
 
-    Failing that, it is the folder itself if that has a file for each image.
+    Failing that, it is the folder itself, which may have a file for each image or a folder for each class.
     """
     files = [f for f in _label_files(folder, settings) if f.name not in (settings.image_list, settings.names_file)]
     others = set()
@@ -193,16 +194,8 @@ def label_file_in(folder: Path, settings: DataSettings) -> Path:
         if VAL in by_split:  # trainval only repeats these two
             others |= {file.with_name(_TRAIN.sub(both, file.name)) for both in ("trainval", "train_val")} - {file}
     candidates = [file for file in files if file not in others]
-    if not candidates and (labels := find_label_folder(folder, settings.encoding)):
-        log.info(f"Reading {len(labels.fitting):,} files of {labels.form.name} in {folder}.")
-        return folder
     if not candidates:
-        refuse_unread_under(folder)
-        raise AttrbankError(
-            f"There is no label file in {folder} or up to {DEPTH} folders below it. Expected a table, a list, or a "
-            "JSON or XML export that names images. To see why a file was passed over, name it with --dataset. "
-            "To start with no labels, say what to find: --describe backpack"
-        )
+        return folder
     if len(candidates) > 1:
         choices = [shlex.join(["--dataset", str(file), "--data", str(folder)]) for file in candidates]
         raise AttrbankError(listing(f"{folder} has several label files. Name one:", choices))

@@ -1,15 +1,15 @@
 """The one way from a user's rows, in any format and in one file or one for each split, to a Dataset."""
 
-import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 from msgspec.structs import replace as replace_settings
 
-from attrbank.core.labels import SPLITS, TRAIN, has_label
+from attrbank.core.labels import LEAST_LABELS, SPLITS, TRAIN, has_label
 from attrbank.core.messages import AttrbankError, listing, log
 from attrbank.data.copies import numbered
 from attrbank.data.dataset import Dataset
@@ -18,7 +18,6 @@ from attrbank.data.paths import find_file, images_under, locate_images, relative
 from attrbank.data.published.common import groups_in_names
 from attrbank.data.splits import split_in_name
 from attrbank.data.tables.attributes import FoundLabels, LabelColumns
-from attrbank.data.tables.boxes import in_pixels, wanted_boxes
 from attrbank.data.tables.columns import (
     ROLE_NAMES,
     canonical_key,
@@ -30,16 +29,15 @@ from attrbank.data.tables.columns import (
 )
 from attrbank.data.tables.discovery import split_files, split_of_column, with_found_splits
 from attrbank.data.tables.formats.lists import read_list
-from attrbank.data.tables.formats.reading import read_rows
-from attrbank.data.tables.roles import Roles, assign_roles
-from attrbank.data.tables.sheets import Column, Sheet, plain_name
+from attrbank.data.tables.formats.reading import labelled_rows, read_labels, read_rows
+from attrbank.data.tables.geometry import SAMPLED_PICTURES, Boxes, Size
+from attrbank.data.tables.roles import CAMERA_NAME, Roles, assign_roles
+from attrbank.data.tables.sheets import Column, Sheet
 from attrbank.data.text import read_lines
 from attrbank.settings.schema import DataSettings
 
 USUAL_TABLES = ("labels.csv", "labels.tsv", "labels.xlsx", "labels.parquet")
 USUAL_LISTS = ("train_list.txt", "train.txt", "PETA_train_list.txt", "train_val.txt")
-VIDEO_NAME = re.compile(r"(video|clip|sequence|seq)(id|no|num|number|idx|index|name)?")
-CAMERA_NAME = re.compile(r"(camera|cam)(id|no|num|number|idx|index|name)?")
 NOBODY = ("-1", "-1.0")  # as an identity or a track
 
 Gather = Callable[[list[Column]], FoundLabels]
@@ -52,16 +50,8 @@ def read(root: Path, settings: DataSettings) -> Dataset:
 
 
 def read_at(path: Path, root: Path, settings: DataSettings) -> Dataset:
-    """Read as `read` does, from this file or from a folder with a file for each image."""
-
-    def rows_of(part: Path) -> Sheet:
-        sheet = read_rows(part, settings)
-        is_a_detectors = all(
-            column.role in ("image", "box", "class", "identity", "ignored") for column in sheet.columns
-        )
-        return wanted_boxes(sheet, settings, needs_choice=is_a_detectors and bool(settings.phrases))
-
-    return _read_with_siblings(path, root, settings, rows_of)
+    """Read as `read` does, from this file, or from a folder with a file for each image or a folder for each class."""
+    return _read_with_siblings(path, root, settings, lambda part: read_labels(part, settings))
 
 
 def read_lists(root: Path, settings: DataSettings) -> Dataset:
@@ -96,6 +86,8 @@ def _read_with_siblings(file: Path, root: Path, settings: DataSettings, rows_of:
     if len(parts) > 1:
         _check_same_labels(list(parts.values()), roles.learnt)
         log.info(f"Taking the splits from {', '.join(f'{part.file} ({SPLITS[s]})' for s, part in parts.items())}.")
+    if (kept := labelled_rows(roles.sheet, settings)) is not roles.sheet:
+        roles = assign_roles(kept, settings)
     dataset = _dataset(roles, root, settings, list(parts), needs_images=True, gather=None)
     if dataset.split is None and settings.find_splits:
         return with_found_splits(dataset, settings.encoding)
@@ -174,6 +166,7 @@ def _dataset(
         )
     roles.log_unlearnt()
     found = (gather or LabelColumns(sheet, settings).gather)(roles.learnt)
+    boxes = roles.box.read(sheet) if roles.box else None
     identities, people = _identities(roles) if "identity" in keys else (None, [])
     dataset = Dataset(
         root=root,
@@ -186,18 +179,24 @@ def _dataset(
         identities=identities,
         people=people,
         classes=np.array(keys_of(keys["class"]), object) if "class" in keys else None,
-        boxes=_boxes(roles),
+        boxes=None if boxes is None else boxes.edges.astype(np.float32),
         metadata={column.name: np.array(column.values, object)[column.codes] for column in roles.metadata},
         label_files=list(sheet.parts or [sheet.file]),
         columns=roles.describe(found.reasons),
     )
+    if gather is None:
+        dataset = _without_universal_tags(dataset, found.tags, settings)
+    is_located = needs_images and bool(keys.keys() & {"image", "frame"})
+    if is_located:
+        dataset = replace(dataset, images=_locate(dataset, sheet, file_splits))
+    if boxes is not None:
+        dataset = replace(dataset, boxes=_boxes_on_images(dataset, boxes) if is_located else dataset.boxes)
+        _check_not_empty(sheet, boxes)
     if not needs_images:
         return _with_videos(dataset, roles)
-    if not keys.keys() & {"image", "frame"}:
+    if not is_located:
         return _spread_over_images(dataset, sheet, keys["identity"], settings)
-    dataset = _with_videos(replace(dataset, images=_locate(dataset, sheet, file_splits)), roles)
-    if sheet.in_shares:
-        dataset = _with_boxes_in_pixels(dataset)
+    dataset = _with_videos(dataset, roles)
     if "frame" in keys:
         log.info(f"Taking frame {keys['frame'].texts()[0]} to be {dataset.path(0)}. CVAT counts frames from 0.")
     if "class" in keys and keys["class"].role:
@@ -215,26 +214,26 @@ def _image_names(roles: Roles) -> list[str]:
     return [f"{folder}frame_{frame:06d}" for folder, frame in zip(folders, frames, strict=True)]
 
 
-def _videos(roles: Roles, name: re.Pattern[str] = VIDEO_NAME) -> list[str]:
-    """Return each row's video, from a column that is not learnt, whether or not it is kept as metadata."""
-    learnt = {column.position for column in roles.learnt}
-    unlearnt = (column for column in roles.sheet.columns if column.position not in learnt)
-    column = next((column for column in unlearnt if name.fullmatch(plain_name(column.name))), None)
+def _videos(roles: Roles) -> list[str]:
+    return _texts(roles, roles.video)
+
+
+def _texts(roles: Roles, column: Column | None) -> list[str]:
     return column.texts() if column else [""] * len(roles.sheet)
 
 
 def _with_videos(dataset: Dataset, roles: Roles) -> Dataset:
     """Add each row's video, frame and track, by which splits keep rows together."""
-    frame, identity = frame_column(roles.sheet), roles.keys.get("identity")
+    frame = frame_column(roles.sheet)
     is_learnt = frame is not None and frame.position in {column.position for column in roles.learnt}
     frames = frame_numbers(roles.sheet, frame).tolist() if frame and not is_learnt else []
     videos = [canonical_key(video) for video in _videos(roles)]
     if frames and not any(videos):  # the frames of one camera in one folder are one video
-        cameras = _videos(roles, CAMERA_NAME)
+        cameras = _texts(roles, roles.unlearnt(CAMERA_NAME))
         videos = [f"{camera}/{name.rpartition('/')[0]}" for camera, name in zip(cameras, dataset.images, strict=True)]
     tracks = []
-    if identity and _holds_tracks(identity):
-        keys = ["" if key in NOBODY else key for key in keys_of(identity)]
+    if roles.tracks:
+        keys = ["" if key in NOBODY else key for key in keys_of(roles.tracks)]
         tracks = [key and f"{video}/{key}" for video, key in zip(videos, keys, strict=True)]
     return replace(dataset, videos=videos if any(videos) else [], frames=frames, tracks=tracks)
 
@@ -269,7 +268,7 @@ def _identities(roles: Roles) -> tuple[np.ndarray, list[str]]:
     column, origins = roles.keys["identity"], roles.sheet.origins
     keys = keys_of(column)
     names, is_nobody = ["" if key in NOBODY else key for key in keys], [key in NOBODY for key in keys]
-    if _holds_tracks(column):  # trackers count anew in each video
+    if roles.tracks:  # trackers count anew in each video
         files, videos = [0] * len(keys) if origins is None else origins.tolist(), _videos(roles)
         keys = [key and f"{file}/{video}/{key}" for file, video, key in zip(files, videos, keys, strict=True)]
         names = [name and video and f"{video}/{name}" for video, name in zip(videos, names, strict=True)]
@@ -277,38 +276,54 @@ def _identities(roles: Roles) -> tuple[np.ndarray, list[str]]:
     return np.where(is_nobody, -1, numbers).astype(np.int32), names
 
 
-def _holds_tracks(column: Column) -> bool:
-    return plain_name(column.name).startswith("track")
-
-
-def _boxes(roles: Roles) -> np.ndarray | None:
-    if roles.box is None:
-        return None
-    sheet, edges = roles.sheet, roles.box.edges(roles.sheet)
+def _check_not_empty(sheet: Sheet, boxes: Boxes) -> None:
+    edges = boxes.edges
     empty = np.flatnonzero((edges[:, 2:] <= edges[:, :2]).any(axis=1)).tolist()
     sheet.refuse(
         [f"{sheet.place(row)}: the box {edges[row].tolist()} has no area" for row in empty],
-        "If the last two numbers are a width and a height, set data.box_format=size.",
+        "If the last two numbers are a width and a height, add --set data.box_format=size.",
     )
     if whole := int(np.isnan(edges[:, 0]).sum()):
         log.info(f"{whole:,} rows of {sheet.file.name} have no box, and stand for their whole image.")
-    return edges.astype(np.float32)
 
 
-def _with_boxes_in_pixels(dataset: Dataset) -> Dataset:
-    assert dataset.boxes is not None
-    sizes, problems = {}, []
-    for name, row in {name: row for row, name in enumerate(dataset.images)}.items():
+def _boxes_on_images(dataset: Dataset, boxes: Boxes) -> np.ndarray:
+    """Return the boxes in the pixels of their images, which may be larger or smaller than the file states."""
+    rows_of = defaultdict[str, list[int]](list)
+    for row, name in enumerate(dataset.images):
+        rows_of[name].append(row)
+    sampled = set(list(rows_of)[:: len(rows_of) // SAMPLED_PICTURES + 1])
+    edges, sizes, problems = boxes.edges.copy(), defaultdict[Size, list[int]](list), []
+    for name, rows in rows_of.items():
+        if name not in sampled and not boxes.needs_size(np.array(rows)):
+            continue
         try:
-            sizes[name] = upright_size(dataset.path(row))
+            size = upright_size(dataset.root / name)
         except UnreadableImage as error:
-            problems.append(f"{dataset.path(row)}: {error}")
-    if problems:
+            problems.append(f"{dataset.root / name}: {error}")
+            continue
+        edges[rows] = boxes.on_picture(np.array(rows), size, dataset.root / name)
+        sizes[size] += rows
+    if problems and boxes.in_shares:  # boxes in pixels stay as they are, and their images are reported later
         raise AttrbankError(
             listing("Boxes in shares need the sizes of their images, and these cannot be read:", problems)
         )
-    boxes = [in_pixels(box, sizes[name]) for name, box in zip(dataset.images, dataset.boxes, strict=True)]
-    return replace(dataset, boxes=np.array(boxes, np.float32))
+    boxes.check_form(sizes)
+    if scaled := np.count_nonzero((abs(edges - boxes.edges) > 0).any(axis=1) & (not boxes.in_shares)):
+        log.info(f"Scaling {scaled:,} boxes of {boxes.file.name}, which were drawn on pictures of another size.")
+    return edges.astype(np.float32)
+
+
+def _without_universal_tags(dataset: Dataset, tags: frozenset[str], settings: DataSettings) -> Dataset:
+    """Drop the tags that every row has, such as `person`, unless the settings name them."""
+    stated = {*settings.phrases, *(settings.attributes if isinstance(settings.attributes, list) else [])}
+    stated |= {name for members in settings.groups.values() for name in members}
+    is_universal = (dataset.labels[has_label(dataset.labels)] == 1).all(axis=0)
+    dropped = [name for name in compress(dataset.attributes, is_universal) if name in tags - stated]
+    if not dropped or len(dropped) == len(dataset.attributes) or len(dataset) < LEAST_LABELS:
+        return dataset
+    log.info(f"Leaving out these tags, which every picture has: {', '.join(dropped)}.")
+    return dataset.take_attributes([name for name in dataset.attributes if name not in dropped])
 
 
 def _without_bare_classes(dataset: Dataset, learnt: list[Column]) -> Dataset:

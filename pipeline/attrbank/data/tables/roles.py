@@ -7,7 +7,7 @@ import numpy as np
 
 from attrbank.core.messages import log
 from attrbank.data.dataset import ColumnRole
-from attrbank.data.tables.boxes import MEANINGS, BoxColumns, find_box_columns
+from attrbank.data.tables.boxes import BoxColumns, find_box_columns
 from attrbank.data.tables.codings import UNKNOWN_WORDS, as_number
 from attrbank.data.tables.columns import (
     GROUP_MARK,
@@ -19,10 +19,15 @@ from attrbank.data.tables.columns import (
     named_column,
 )
 from attrbank.data.tables.discovery import flag_column
+from attrbank.data.tables.geometry import MEANINGS
 from attrbank.data.tables.sheets import Column, Sheet, plain_name
 from attrbank.settings.schema import DataSettings
 
+LEAST_TRACKS = 3  # with fewer, a value for each may as well be male and female
+
 # These match names as `plain_name` returns them.
+VIDEO_NAME = re.compile(r"(video|clip|sequence|seq)(id|no|num|number|idx|index|name)?")
+CAMERA_NAME = re.compile(r"(camera|cam)(id|no|num|number|idx|index|name)?")
 _ROW_INDEX = re.compile(r"|unnamed\d+|index|indexlevel\d+|level0|row|id|imageid|idx|no|nr|rowid")
 _REMARKS = re.compile(r"notes?|comments?|remarks?|description|caption")
 _OF_A_TOOL = re.compile(r"(annotation|task|job|project)id|(created|updated|modified)(at|on)|leadtime|zorder|agreement")
@@ -49,6 +54,22 @@ class Roles:
     metadata: list[Column] = field(default_factory=list)
     learnt: list[Column] = field(default_factory=list)
     decided: dict[int, tuple[str, str]] = field(default_factory=dict)  # role and reason, by the column's position
+
+    @property
+    def video(self) -> Column | None:
+        return self.unlearnt(VIDEO_NAME)
+
+    @property
+    def tracks(self) -> Column | None:
+        """The identity column, if it holds a tracker's numbers."""
+        column = self.keys.get("identity")
+        return column if column and plain_name(column.name).startswith("track") else None
+
+    def unlearnt(self, name: re.Pattern[str]) -> Column | None:
+        """Find a column of this name that is not learnt, whether or not it is kept as metadata."""
+        learnt = {column.position for column in self.learnt}
+        columns = (column for column in self.sheet.columns if column.position not in learnt)
+        return next((column for column in columns if name.fullmatch(plain_name(column.name))), None)
 
     def describe(self, reasons_to_learn: dict[int, str]) -> list[ColumnRole]:
         """Return each column's role and the reason for it."""
@@ -78,7 +99,7 @@ def assign_roles(sheet: Sheet, settings: DataSettings) -> Roles:
     stated = _stated_roles(sheet, settings)
     for column in sheet.columns:
         if column.position not in roles.decided:
-            roles.decided[column.position] = stated.get(column.position) or _unstated_role(sheet, column, settings)
+            roles.decided[column.position] = stated.get(column.position) or _unstated_role(roles, column, settings)
         role, stated_role = roles.decided[column.position][0], stated.get(column.position, ("", ""))[0]
         if role == "attribute":
             roles.learnt.append(column)
@@ -140,10 +161,14 @@ def _stated_roles(sheet: Sheet, settings: DataSettings) -> dict[int, tuple[str, 
     return stated
 
 
-def _unstated_role(sheet: Sheet, column: Column, settings: DataSettings) -> tuple[str, str]:
-    name = plain_name(column.name)
+def _unstated_role(roles: Roles, column: Column, settings: DataSettings) -> tuple[str, str]:
+    sheet, name = roles.sheet, plain_name(column.name)
     known = [value for value in column.values if value.casefold() not in UNKNOWN_WORDS]
     has_answers = bool(known) and holds_answers(column, settings.coding)
+    if column.role == "size":
+        return "box", "the size of the picture that it was drawn on"
+    if column.role == "tags" and column.values == ["[]"] and not column.declared_tags:
+        return "ignored", "it is empty"
     if column.role in ("attribute", "tags"):
         return "attribute", ""
     if column.role.startswith("frame"):
@@ -163,7 +188,20 @@ def _unstated_role(sheet: Sheet, column: Column, settings: DataSettings) -> tupl
             return "metadata", "its name, and it holds numbers"
         if all(map(_MOMENT_OR_ADDRESS.fullmatch, known)):
             return "metadata", "it holds dates, times or addresses"
+        if roles.tracks and not sheet.is_ticked and _names_tracks(column, roles.tracks):
+            return "metadata", "nearly every track has a value of its own"
+    if column.role == "context":
+        return "ignored", "it is no answer that a person gave"
     return "attribute", ""
+
+
+def _names_tracks(column: Column, tracks: Column) -> bool:
+    """Whether a column's values belong to one track each, as names do. Lists of tags may also, and do not count."""
+    if any(re.search(r"[|;\[{]", value) for value in column.values) or plain_name(column.name).endswith("s"):
+        return False
+    is_known = np.array([value.casefold() not in UNKNOWN_WORDS for value in column.values])[column.codes]
+    values, owners = np.unique(np.stack([column.codes, tracks.codes])[:, is_known], axis=1)
+    return len(set(owners)) >= LEAST_TRACKS and len(set(values)) >= 0.8 * len(values)
 
 
 def _counts_rows(sheet: Sheet, column: Column) -> bool:

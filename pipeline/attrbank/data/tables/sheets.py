@@ -71,6 +71,7 @@ class Sheet:
     origins: np.ndarray | None = None  # for each row, an index into `parts`
     row_files: np.ndarray | None = None  # each row's own file, where `file` is a folder with one for each image
     in_shares: bool = False  # whether boxes are in shares of their image, and not in pixels
+    is_ticked: bool = False  # whether cells hold what a person ticked, so that an empty one means no
 
     @property
     def folder(self) -> Path:

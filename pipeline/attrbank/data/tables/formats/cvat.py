@@ -10,12 +10,14 @@ from defusedxml.ElementTree import iterparse
 
 from attrbank.core.messages import AttrbankError, log
 from attrbank.data.splits import SPLIT_NAMES
+from attrbank.data.tables.classes import is_person
 from attrbank.data.tables.codings import cell_label
 from attrbank.data.tables.formats.registry import (
     BOX_ROLES,
     LabelFile,
     Record,
     corners,
+    picture_size,
     register,
     sheet_of_records,
     with_attributes,
@@ -52,17 +54,22 @@ class _Outline:
     free_text: list[str]  # attributes that are declared as text, such as a remark
     switches: dict[str, tuple[str, str]]  # menus of one choice beside none: that choice, and the name to learn it by
     repeats_names: bool  # as a project does whose subsets each number their pictures anew
+    video_sizes: dict[str | None, Record]  # by task
 
     @classmethod
     def of(cls, file: Path) -> "_Outline":
         shapes, declared = Counter[str](), defaultdict[str, set[tuple[str, ...]]](set)
         video_tasks, tasks = set[str | None](), dict[tuple[str | None, str | None], str | None]()
+        video_sizes: dict[str | None, Record] = {}
         for element in _elements(file, "meta", "image", "track"):
             task = element.get("task_id")
             if element.tag == "meta":
                 for each in element.iter("attribute"):
                     values = map(str.strip, each.findtext("values", "").splitlines())
                     declared[each.findtext("name", "")].add((each.findtext("input_type", ""), *sorted(values)))
+                for owner in element.iterfind(".//original_size/.."):
+                    sides = (owner.findtext(f"original_size/{side}") for side in ("width", "height"))
+                    video_sizes[owner.findtext("id")] = picture_size(*sides)
                 continue
             shapes.update(shape.tag for shape in element)
             if element.tag == "track":
@@ -73,7 +80,15 @@ class _Outline:
             raise AttrbankError(f"{file} has tracks of {len(video_tasks)} tasks, each another video. {ONE_TASK}")
         kinds = {name: next(iter(ways)) for name, ways in declared.items() if len(ways) == 1}
         free_text = [name for name, (kind, *_) in kinds.items() if kind == "text"]
-        return cls(shapes, free_text, _switches(kinds), len({name for _, name in tasks}) < len(tasks))
+        return cls(shapes, free_text, _switches(kinds), len({name for _, name in tasks}) < len(tasks), video_sizes)
+
+    def size_of(self, owner: Element) -> Record:
+        """Return the size that an image states, or that the header states for a track's video."""
+        if owner.tag == "image":
+            return picture_size(owner.get("width"), owner.get("height"))
+        if len(self.video_sizes) == 1:
+            return next(iter(self.video_sizes.values()))
+        return self.video_sizes.get(owner.get("task_id"), {})
 
     def name_of(self, image: Element) -> str:
         subset = image.get("subset") if self.repeats_names else None
@@ -91,7 +106,10 @@ class _Outline:
 
 
 def _switches(kinds: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, str]]:
-    """Left as yes and unknown, such a menu would have no negative. It takes its choice's name if that is telling."""
+    """Find the menus of `__undefined__` and one choice, which mean no and yes.
+
+    The attribute is named after the choice, unless that is a word such as yes, or another attribute has it too.
+    """
     choices = {
         name: next(value for value in values if value != UNDEFINED)
         for name, (kind, *values) in kinds.items()
@@ -120,6 +138,7 @@ def _elements(file: Path, *tags: str) -> Iterator[Element]:
 
 def _boxes(file: Path, outline: _Outline) -> Iterator[Record]:
     for number, owner in enumerate(_elements(file, "image", "track")):
+        shared = outline.size_of(owner) | _subset(owner)
         for box in owner.iterfind("box"):
             if box.get("outside") == "1":
                 continue
@@ -130,14 +149,16 @@ def _boxes(file: Path, outline: _Outline) -> Iterator[Record]:
                 record = {"frame": box.attrib["frame"], "track": track, "label": owner.get("label")}
             left, top, right, bottom = (float(box.attrib[edge]) for edge in ("xtl", "ytl", "xbr", "ybr"))
             record |= corners(left, top, right, bottom, float(box.get("rotation", 0)))
-            record |= _subset(owner) | {"occluded": box.get("occluded")}
+            record |= shared | {"occluded": box.get("occluded")}
             yield with_attributes(record, outline.attributes_of(owner) | outline.attributes_of(box))
 
 
 def _tagged_images(file: Path, outline: _Outline) -> Iterator[Record]:
     for image in _elements(file, "image", "track"):
         tags = image.findall("tag")
-        record = {"image": outline.name_of(image), "tags": [tag.attrib["label"] for tag in tags]} | _subset(image)
+        # A tag such as `person` is only there to carry attributes, which CVAT cannot put on a picture itself.
+        names = [tag.attrib["label"] for tag in tags if not (len(tag) and is_person(tag.attrib["label"]))]
+        record = {"image": outline.name_of(image), "tags": names} | _subset(image)
         attributes = {name: value for tag in tags for name, value in outline.attributes_of(tag).items()}
         yield with_attributes(record, attributes)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from attrbank.core.messages import listing, log
 from attrbank.data.tables.formats.per_image import LabelFolder, register_per_image
-from attrbank.data.tables.formats.registry import LabelFile, Record, corners, with_attributes
+from attrbank.data.tables.formats.registry import LabelFile, Record, corners, picture_size, with_attributes
 from attrbank.data.tables.sheets import Sheet, cleaned, plain_name
 
 ENCLOSED = ("rectangle", "rotation", "orientedrectangle", "quadrilateral", "polygon", "mask")
@@ -58,7 +58,8 @@ def _picture(folder: LabelFolder, file: LabelFile) -> _Picture:
             # Polygons of one label and group are the visible parts of one person.
             is_part = kind == "polygon" and shape.get("group_id") is not None
             people.setdefault((shape["label"], shape["group_id"]) if is_part else number, []).append(shape)
-    boxes = [_box(image, shapes) for shapes in people.values()]
+    size = picture_size(file.json.get("imageWidth"), file.json.get("imageHeight"))
+    boxes = [_box(image, shapes) | size for shapes in people.values()]
     return _Picture(image, dict(file.json.get("flags") or {}), boxes, others)
 
 

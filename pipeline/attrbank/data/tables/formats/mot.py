@@ -9,7 +9,7 @@ from attrbank.core.messages import log
 from attrbank.data.tables.codings import as_number
 from attrbank.data.tables.columns import canonical_key
 from attrbank.data.tables.formats.registry import LabelFile, register
-from attrbank.data.tables.sheets import Sheet, sheet_of_rows
+from attrbank.data.tables.sheets import Column, Sheet, sheet_of_rows
 from attrbank.data.text import numbered_lines, stream_lines
 
 NAMES = ("frame", "track", "left", "top", "width", "height", "confidence")
@@ -18,7 +18,7 @@ ROLES = ("frame from 1", "identity", "box", "box", "box", "box")
 
 def _fits(file: LabelFile) -> bool:
     cells = _cells(next(stream_lines(file.path, file.encoding), ""))
-    return 6 <= len(cells) <= 10 and canonical_key(cells[0]).isdigit() and None not in map(as_number, cells)
+    return 6 <= len(cells) <= 10 and canonical_key(cells[0]).isdigit() and None not in map(as_number, cells[:7])
 
 
 @register("MOTChallenge's boxes", ".txt", ".csv", fits=_fits)
@@ -34,14 +34,35 @@ def _read(file: LabelFile) -> Sheet:
     sheet.refuse(sheet.problems(track, has_fraction, "a track's number"), advice)
     if 0 in map(as_number, frame.values):  # as some trackers count
         sheet = replace(sheet, columns=[replace(frame, role="frame"), track, *others])
-    return _without_ignored(sheet) if width >= len(NAMES) else sheet
+    return _without_ignored(_with_class(sheet)) if width >= len(NAMES) else sheet
+
+
+def _with_class(sheet: Sheet) -> Sheet:
+    """Name the column of classes. It is the first after the confidence that is in use, unless it is a coordinate."""
+    columns, seventh = list(sheet.columns), len(NAMES) - 1
+    place = next((n for n in range(len(NAMES), len(columns)) if set(map(as_number, columns[n].values)) != {-1}), None)
+    if place is None:
+        return sheet
+    numbers = [as_number(value) or 0 for value in columns[place].values]
+    if _holds_classes(columns[place]):
+        columns[place] = replace(columns[place], name="class")
+    elif place == seventh + 1 and _holds_classes(columns[seventh]) and 0 <= min(numbers) <= max(numbers) <= 1:
+        # Some trackers write the class before the confidence.
+        columns[seventh] = replace(columns[seventh], name="class")
+        columns[place] = replace(columns[place], name="confidence")
+    return replace(sheet, columns=columns)
+
+
+def _holds_classes(column: Column) -> bool:
+    """Classes are names or whole numbers, while the world coordinates of MOT15 have fractions."""
+    return not any((as_number(value) or 0) % 1 for value in column.values)
 
 
 def _without_ignored(sheet: Sheet) -> Sheet:
     """In ground truth the seventh column is no confidence. A 0 marks a box that is nobody, such as a reflection."""
     column = sheet.columns[NAMES.index("confidence")]
     flags = list(map(as_number, column.values))
-    if set(flags) != {0, 1}:
+    if column.name != "confidence" or set(flags) != {0, 1}:
         return sheet
     kept = np.flatnonzero(np.array(flags)[column.codes])
     log.info(f"Leaving out {len(sheet) - len(kept):,} boxes of {sheet.file.name}, which are marked to be ignored.")

@@ -15,12 +15,15 @@ import numpy as np
 from defusedxml import DefusedXmlException
 
 from attrbank.core.messages import AttrbankError, too_deep
+from attrbank.data.tables.codings import as_number
 from attrbank.data.tables.sheets import CHECKED_EVERY, Column, Sheet, cleaned
 from attrbank.data.text import check_size, read_text
 
 Record = dict[str, Any]
 CORNERS = ("x1", "y1", "x2", "y2")
+PICTURE_SIZE = "picture size"
 BOX_ROLES = dict.fromkeys(CORNERS, "box") | {"image": "image", "frame": "frame", "track": "identity", "label": "class"}
+BOX_ROLES |= {PICTURE_SIZE: "size"}
 ADDED_BY_TOOLS = ("occluded", "rotation", "keyframe", "score")
 START_BYTES = 2**16
 
@@ -121,7 +124,8 @@ def sheet_of_records(
     """Build a sheet with a row for each record and a column for each key.
 
     `unit` is what messages call a record. `roles` holds the columns whose role the format fixes: image, box, frame,
-    identity, class, split, attribute, tags or ignored. The roles of the others are guessed, as in any table.
+    size, identity, class, split, attribute, tags, ignored, or context for a column that may be anything but an
+    attribute. The roles of the others are guessed, as in any table.
     """
     found: dict[str, tuple[dict[str, int], array[int], array[int]]] = {}  # texts, and the rows and codes that have them
     count = 0
@@ -167,6 +171,16 @@ def corners(left: float, top: float, right: float, bottom: float, degrees: float
             round(edge, 2) for edge in (left - wider, top - taller, right + wider, bottom + taller)
         )
     return dict(zip(CORNERS, (left, top, right, bottom), strict=True))
+
+
+def picture_size(width: Any, height: Any) -> Record:
+    """Return the column for the size of the picture that a box was drawn on. Tools write 0 where they do not know."""
+    sides = [as_number(str(side).strip()) or 0 for side in (width, height)]
+    return {PICTURE_SIZE: f"{sides[0]:g} {sides[1]:g}"} if min(sides) > 1 else {}
+
+
+def has_keys(content: Any, *keys: str) -> bool:
+    return isinstance(content, dict) and content.keys() >= set(keys)
 
 
 def _text(value: Any) -> str:

@@ -18,7 +18,6 @@ class UnreadFormat(NamedTuple):
 
 _JSON, _LINES = (".json",), (".json", ".jsonl", ".ndjson")
 _CVAT, _TABLE = "Export CVAT for images, or COCO", "Convert it to a table with a row for each box"
-_SHARE = r"[ \t]+-?[01](\.\d+)?(e-\d+)?"
 UNREAD = (
     UnreadFormat("Datumaro's JSON", _JSON, r'"categories"\s*:\s*\{\s*"(label|mask|points)"', _CVAT),
     UnreadFormat("LabelMe 3's XML", (".xml",), r"<imagesize\b|<polygon>\s*<(pt|username)>", _CVAT),
@@ -39,12 +38,6 @@ UNREAD = (
         (".txt",),
         r"\A(\d+ -?\d+ )?(pedestrian|person\w*|car|van|truck|cyclist|dontcare)( -?\d+(\.\d+)?){3}( \d+\.\d+){4} ",
         _CVAT,
-    ),
-    UnreadFormat(
-        "YOLO's polygons, turned boxes or key points",
-        (".txt",),
-        rf"\A\W*\d+[ \t]+0\.\d+({_SHARE}){{3}}([ \t]+[-\d.e]+){{4}}",
-        "Export upright boxes, as for YOLO's detection task",
     ),
 )
 

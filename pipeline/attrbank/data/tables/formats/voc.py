@@ -8,7 +8,14 @@ from defusedxml.ElementTree import fromstring
 
 from attrbank.data.tables.codings import as_number
 from attrbank.data.tables.formats.per_image import LabelFolder, register_per_image
-from attrbank.data.tables.formats.registry import ADDED_BY_TOOLS, LabelFile, Record, corners, with_attributes
+from attrbank.data.tables.formats.registry import (
+    ADDED_BY_TOOLS,
+    LabelFile,
+    Record,
+    corners,
+    picture_size,
+    with_attributes,
+)
 from attrbank.data.tables.sheets import Sheet
 from attrbank.data.text import read_text
 
@@ -24,7 +31,8 @@ def _read(folder: LabelFolder) -> Sheet:
 def _boxes(folder: LabelFolder, file: LabelFile) -> list[Record]:
     root = fromstring(read_text(file.path, file.encoding).strip())
     image = folder.image_of(file.path, root.findtext("filename", "").strip())
-    return [_box(image, element) for element in root.iterfind("object")]
+    size = picture_size(root.findtext("size/width"), root.findtext("size/height"))
+    return [_box(image, element) | size for element in root.iterfind("object")]
 
 
 def _box(image: str, element: Element) -> Record:
