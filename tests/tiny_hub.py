@@ -9,7 +9,8 @@ from open_clip.transformer import TextTransformer
 from safetensors.torch import save_file
 
 from attrbank.core.phrases import OTHER_PHRASES
-from attrbank.network import download
+from attrbank.network import download, hub
+from attrbank.store.files import file_digest
 from helpers import SMALL_SIGLIP
 
 SMALL_WORDS = SMALL_SIGLIP | {"model.pretrained": True}
@@ -47,5 +48,6 @@ def write_hub(folder):
 
 def use_hub(monkeypatch, folder):
     monkeypatch.setitem(download.DUAL_ENCODERS, "test_vit", download.DualEncoder("tiny", "tiny"))
-    monkeypatch.setattr(download, "hf_hub_download", lambda _, file: folder / file)
-    monkeypatch.setattr(download, "log_download", lambda *_: None)
+    monkeypatch.setitem(hub.PINS, "tiny", hub.Pin("0" * 40, file_digest(folder / "open_clip_model.safetensors")))
+    monkeypatch.setattr(hub.HubFile, "cached", lambda file: folder / file.name)
+    monkeypatch.setattr(hub, "_remembered_digest", file_digest)  # which leaves no note in the home folder

@@ -1,15 +1,28 @@
 """Phrases that describe attributes: what may be said, and the texts that stand for one."""
 
+import html
 import re
-import string
+import unicodedata
 from collections.abc import Iterable, Mapping
 
 from attrbank.core.messages import AttrbankError
 
 TEMPLATES = ("{}", "a photo of {}", "a blurry surveillance photo of {}")
 MOST_CHARACTERS = 200
-_NEGATION = re.compile(r"\b(not?|non|none|nor|neither|never|without|cannot|lacks?|lacking|\w+n['’]t)\b", re.IGNORECASE)
-_PUNCTUATION = str.maketrans("_", " ", string.punctuation.replace("_", ""))
+_NEGATION = re.compile(
+    r"""\b(
+        not? | non | none | nor | neither | never | nothing | nobody | cannot | \w+n['’]t | (is|are|do|does|has|have)nt
+        | without | w/o | sans | minus | except | (instead|devoid|free)\s+of | rather\s+than
+        | lack(s|ed|ing)? | missing | absent | absence | un(masked|helmeted|gloved)
+        | \w{3,}-?less | \w+-free
+    )\b""",
+    re.IGNORECASE | re.VERBOSE,
+)
+# These look like negations, but are everyday names of things that are seen.
+_NOT_NEGATIONS = {
+    *("sleeveless", "strapless", "backless", "collarless", "fingerless", "rimless", "seamless", "shirtless"),
+    *("topless", "wireless", "cordless", "stainless", "homeless", "motionless", "hands-free", "duty-free"),
+}
 
 # A phrase is scored against these, and so not against a user's other phrases. Changing them changes every score.
 OTHER_PHRASES = (
@@ -24,21 +37,18 @@ OTHER_PHRASES = (
 )
 
 
-def canonical(phrase: str) -> str:
-    """Return a phrase as the text encoder was trained to read it: in lower case, and with no punctuation."""
-    return " ".join(phrase.translate(_PUNCTUATION).lower().split())
-
-
 def check_phrase(phrase: str, where: str) -> None:
-    """Refuse a phrase that a text encoder would misread."""
-    if not canonical(phrase):
+    """Refuse a phrase that a text encoder would misread. Negation is recognised in English alone."""
+    plain = unicodedata.normalize("NFKC", html.unescape(phrase)).replace("_", " ")
+    if not any(map(str.isalnum, plain)):
         raise AttrbankError(f'{where} has no words. Write what is seen, as in "a person wearing a hard hat".')
     if len(phrase) > MOST_CHARACTERS:
         raise AttrbankError(f"{where} has {len(phrase):,} characters, and the limit is {MOST_CHARACTERS}.")
-    if negation := _NEGATION.search(phrase.replace("_", " ")):
+    if negations := [found[0] for found in _NEGATION.finditer(plain) if found[0].lower() not in _NOT_NEGATIONS]:
         raise AttrbankError(
-            f'{where} says "{negation[0]}", which text encoders ignore, so it would find the opposite. Describe what '
-            'is there, as in "hat=a person wearing a hat", and ask for the others with --where "not hat".'
+            f'{where} says "{negations[0]}", which text encoders ignore, so it would find the opposite. Describe what '
+            'is there, as in "hat=a person wearing a hat", and ask for the others with --where "not hat". '
+            "This check knows English alone, but the same holds in every language."
         )
 
 

@@ -1,18 +1,21 @@
-"""Pretrained weights from the model hub, with the size of a download logged before it starts."""
+"""Which files of the hub hold a backbone's pretrained weights, and what keys say of them. It imports without torch."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import timm
-from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from safetensors import safe_open
-from torch import Tensor
 
-from attrbank.core.messages import AttrbankError, log, readable_size
-from attrbank.settings.schema import Settings
+from attrbank.core.messages import AttrbankError, needs_extra
+from attrbank.network.hub import PINS, HubFile
+from attrbank.settings.schema import ModelSettings, Settings
+from attrbank.settings.values import to_settings
+from attrbank.store.result import Manifest
 
-TIMM_FILE = "model.safetensors"
+if TYPE_CHECKING:
+    from torch import Tensor
+
+TIMM_FILE, OLDER_TIMM_FILE = "model.safetensors", "pytorch_model.bin"
 
 
 @dataclass(frozen=True)
@@ -21,15 +24,26 @@ class DualEncoder:
 
     repository: str
     tokenizer_repository: str
-    file: str = "open_clip_model.safetensors"
 
-    def tensors(self, prefix: str, but: str = "") -> dict[str, Tensor]:
+    @property
+    def weights(self) -> HubFile:
+        return HubFile(self.repository, "open_clip_model.safetensors")
+
+    @property
+    def config(self) -> HubFile:
+        return HubFile(self.repository, "open_clip_config.json")
+
+    @property
+    def tokenizer(self) -> HubFile:
+        return HubFile(self.tokenizer_repository, "tokenizer.model")
+
+    def tensors(self, prefix: str, but: str = "") -> "dict[str, Tensor]":
         """Read the tensors under `prefix` alone, without that prefix."""
-        with safe_open(download(self.repository, self.file), "pt") as file:
+        with safe_open(self.weights.path(), "pt") as file:
             names = [name for name in file.keys() if name.startswith(prefix) and name != prefix + but]  # noqa: SIM118
             return {name.removeprefix(prefix): file.get_tensor(name) for name in names}
 
-    def image_tower(self) -> dict[str, Tensor]:
+    def image_tower(self) -> "dict[str, Tensor]":
         return self.tensors("visual.trunk.")
 
 
@@ -47,31 +61,57 @@ def dual_encoder(settings: Settings) -> DualEncoder:
     return DUAL_ENCODERS[model.backbone]
 
 
-def download(repository: str, file: str) -> Path:
-    """Return a file of the hub, from the hub's cache on this machine if it is there."""
-    log_download(repository, file)
-    try:
-        return Path(hf_hub_download(repository, file))
-    except Exception as error:  # the hub's errors and its HTTP client's have no other common base
-        raise AttrbankError(f"Cannot download {file} of {repository}: {str(error).strip()[:600]}") from error
+def dual_encoder_of(made: Manifest) -> DualEncoder:
+    """Return the encoder that made a stored model's or bank's embeddings, or refuse if its weights have changed."""
+    settings = to_settings(made.settings)
+    encoder = dual_encoder(settings)
+    encoder.weights.path()  # a failed download must not pass for a change of weights
+    if weights_digest(settings.model) != made.inputs.weights:
+        raise AttrbankError(
+            f"The {made.kind} {made.key} was made with other weights of {encoder.repository} than this machine has, "
+            "so its images cannot be compared with phrases. Make it again with `attrbank run`."
+        )
+    return encoder
 
 
-def log_download(repository: str, file: str) -> None:
-    """Log the size of a file that is not on this machine yet."""
-    if try_to_load_from_cache(repository, file) is None:
-        with suppress(Exception):  # the download itself reports what is wrong
-            size = get_hf_file_metadata(hf_hub_url(repository, file)).size or 0
-            log.info(f"Downloading {readable_size(size)} from {repository}, once.")
+def weights_digest(model: ModelSettings) -> str | None:
+    """Return what a key must hold of the weights that these settings take from the hub: their SHA-256.
+
+    It is None if they take none, or if the content is the pinned one, for which the backbone's name already stands.
+    Only while the weights are not on this machine does it make a request.
+    """
+    file = weights_file(model.backbone) if model.pretrained and not model.weights else None
+    if file is None:
+        return None
+    digest, pin = file.sha256(), PINS.get(file.repository)
+    return None if pin and digest == pin.sha256 else digest
 
 
-def log_timm_download(backbone: str) -> None:
-    """Log the size of the weights that timm is about to download."""
-    config = timm.models.get_pretrained_cfg(backbone)
-    if config and config.hf_hub_id:
-        log_download(config.hf_hub_id, config.hf_hub_filename or TIMM_FILE)
+def weights_file(backbone: str) -> HubFile | None:
+    """Return the file of a backbone's pretrained weights, or None if timm knows of none on the hub."""
+    if backbone in DUAL_ENCODERS:
+        return DUAL_ENCODERS[backbone].weights
+    if f"timm/{backbone}" in PINS:  # the presets' backbones, which are spared the seconds that importing timm takes
+        return HubFile(f"timm/{backbone}", TIMM_FILE)
+    config = _timm_config(backbone)
+    if not (config and config.hf_hub_id):
+        return None
+    if not config.hf_hub_filename:
+        return HubFile(config.hf_hub_id, TIMM_FILE, OLDER_TIMM_FILE)
+    safe_name = Path(config.hf_hub_filename.replace("pytorch_", "")).with_suffix(".safetensors").as_posix()
+    return HubFile(config.hf_hub_id, safe_name, config.hf_hub_filename)
 
 
 def weights_licence(backbone: str) -> str | None:
     """Return the licence that timm records for a backbone's pretrained weights."""
-    config = timm.models.get_pretrained_cfg(backbone)
+    config = _timm_config(backbone)
     return config.license if config else None
+
+
+def _timm_config(backbone: str) -> Any:
+    with needs_extra("Reading pretrained weights"):
+        import timm
+    try:
+        return timm.models.get_pretrained_cfg(backbone)
+    except RuntimeError:  # an unknown tag, which creating the backbone reports with the known ones
+        return None

@@ -5,6 +5,7 @@ import shutil
 import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any, TypeVar
@@ -17,7 +18,7 @@ from torch import Tensor, nn
 
 from attrbank.core.messages import AttrbankError, listing, log
 from attrbank.core.text import is_url
-from attrbank.network.download import DUAL_ENCODERS, log_timm_download, weights_licence
+from attrbank.network.download import DUAL_ENCODERS, weights_file, weights_licence
 from attrbank.network.joined import AnyNetwork, JoinedNetwork
 from attrbank.network.network import Network
 from attrbank.network.queries import QueryNetwork
@@ -98,24 +99,29 @@ def pretrained_network(spec: NetworkSpec, settings: ModelSettings, any_size: boo
         if settings.weights:
             _load_backbone_weights(network.backbone, spec.backbone, Path(settings.weights).expanduser())
         return network
+    advice = "Give a local file with --set model.weights=FILE, or start at random with --set model.pretrained=false."
     try:
-        backbone = _downloaded_backbone(spec, any_size)
+        file = weights_file(spec.backbone)
+        path = file.path() if file else None
+    except AttrbankError as error:
+        raise AttrbankError(f"{error}\n{advice}") from error
+    try:
+        return Network(spec, _pretrained_backbone(spec, path, any_size))
     except (OSError, RuntimeError, ValueError, KeyError, SafetensorError, UnpicklingError, EOFError) as error:
         reason = str(error).strip()[:600]
-        raise AttrbankError(
-            f"Cannot download the pretrained weights of {spec.backbone}: {reason}\n"
-            "Give a local file with --set model.weights=FILE, or start at random with --set model.pretrained=false."
-        ) from error
-    return Network(spec, backbone)
+        raise AttrbankError(f"Cannot download or load the weights of {spec.backbone}: {reason}\n{advice}") from error
 
 
-def _downloaded_backbone(spec: NetworkSpec, any_size: bool) -> nn.Module:
-    if spec.backbone not in DUAL_ENCODERS:
-        log_timm_download(spec.backbone)
-        return create_backbone(spec.backbone, spec.height, spec.width, any_size=any_size, pretrained=True)
-    backbone = create_backbone(spec.backbone, spec.height, spec.width, any_size=any_size)
-    backbone.load_state_dict(_convert_names(DUAL_ENCODERS[spec.backbone].image_tower(), backbone))
-    return backbone
+def _pretrained_backbone(spec: NetworkSpec, path: Path | None, any_size: bool) -> nn.Module:
+    """Load the hub's file at `path`. Without one, timm downloads the weights from their authors' address."""
+    create = partial(create_backbone, spec.backbone, spec.height, spec.width, any_size=any_size)
+    if spec.backbone in DUAL_ENCODERS:
+        backbone = create()
+        backbone.load_state_dict(_convert_names(DUAL_ENCODERS[spec.backbone].image_tower(), backbone))
+        return backbone
+    # With `custom_load`, timm would read any file as the .npz that the authors published.
+    source = {"file": str(path), "custom_load": path.suffix == ".npz"} if path else None
+    return create(pretrained=True, pretrained_cfg_overlay=source)
 
 
 def save_network(network: Tower, folder: Path) -> None:

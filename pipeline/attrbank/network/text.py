@@ -7,14 +7,15 @@ from itertools import cycle
 
 import numpy as np
 import torch
+from open_clip.tokenizer import get_clean_fn
 from open_clip.transformer import TextTransformer
 from safetensors import safe_open
 from sentencepiece import SentencePieceProcessor
 
 from attrbank.core.messages import AttrbankError
-from attrbank.core.phrases import OTHER_PHRASES, TEMPLATES, canonical
+from attrbank.core.phrases import OTHER_PHRASES, TEMPLATES
 from attrbank.execution.progress import Progress
-from attrbank.network.download import DualEncoder, download
+from attrbank.network.download import DualEncoder
 
 TOKENS = "token_embedding.weight"
 SHAPE = ("context_length", "width", "heads", "layers", "no_causal_mask", "proj_bias", "pool_type")
@@ -32,12 +33,12 @@ def phrase_vectors(encoder: DualEncoder, phrases: Sequence[str]) -> np.ndarray:
 @torch.inference_mode()
 def text_vectors(encoder: DualEncoder, texts: Sequence[str]) -> np.ndarray:
     """Return the unit vector of each text."""
-    config = json.loads(download(encoder.repository, "open_clip_config.json").read_bytes())["model_cfg"]
+    config = json.loads(encoder.config.path().read_bytes())["model_cfg"]
     text = config["text_cfg"]
     tokens = _tokens(encoder, texts, text["context_length"])
     # The table of all tokens is most of the tower's weights, so only the rows in use are read.
     used, tokens = np.unique(tokens, return_inverse=True)
-    with safe_open(download(encoder.repository, encoder.file), "pt") as file:
+    with safe_open(encoder.weights.path(), "pt") as file:
         table = file.get_slice(f"text.{TOKENS}")
         weights = {TOKENS: torch.cat([table[token : token + 1] for token in used.tolist()])}
     with torch.device("meta"):
@@ -58,10 +59,12 @@ def text_vectors(encoder: DualEncoder, texts: Sequence[str]) -> np.ndarray:
 
 
 def _tokens(encoder: DualEncoder, texts: Sequence[str], length: int) -> np.ndarray:
-    tokenizer = SentencePieceProcessor(model_file=str(download(encoder.tokenizer_repository, "tokenizer.model")))
+    # It is given bytes, since on Windows SentencePiece cannot open a path with accents.
+    tokenizer = SentencePieceProcessor(model_proto=encoder.tokenizer.path().read_bytes())
+    clean = get_clean_fn("canonicalize")  # as the encoder was trained to read: lower case, and no punctuation
     tokens = np.zeros((len(texts), length), np.int64)
     for row, text in zip(tokens, texts, strict=True):
-        ids = tokenizer.encode(canonical(text), add_eos=True)
+        ids = tokenizer.encode(clean(text), add_eos=True)
         if len(ids) > length:
             raise AttrbankError(f"The text encoder reads {length} tokens, and this has {len(ids)}: {text}")
         row[: len(ids)] = ids
