@@ -3,7 +3,7 @@
 usage: python examples/serve.py MODEL
        curl --data-binary @crop.jpg http://127.0.0.1:8000/predict
 
-Needs: pip install "attrbank[predict]" fastapi uvicorn
+Needs, in the clone: pip install ".[predict]" fastapi uvicorn
 """
 
 import sys

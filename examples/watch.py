@@ -3,7 +3,7 @@
 usage: python examples/watch.py MODEL SOURCE OUT.mp4
 
 SOURCE is a file or a stream's URL, and Ctrl-C ends it.
-Needs: pip install "attrbank[train,predict]" trackers transformers
+Needs, in the clone: pip install ".[train,predict]" trackers transformers
 """
 
 import sys
@@ -16,7 +16,6 @@ import numpy as np
 import supervision as sv
 from PIL import Image
 from trackers import ByteTrackTracker
-from transformers import pipeline
 
 import attrbank
 
@@ -25,6 +24,8 @@ Detector = Callable[[Image.Image], sv.Detections]
 
 def detr() -> Detector:
     """Any detector will do. This one is slow without a GPU."""
+    from transformers import pipeline  # after attrbank, which switches the hub's telemetry off
+
     detector = pipeline("object-detection", "facebook/detr-resnet-50")
 
     def detect(frame: Image.Image) -> sv.Detections:

@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 import attrbank
-from attrbank.core.messages import FULL_DISK_ADVICE, AttrbankError, log
+from attrbank.core.messages import FULL_DISK_ADVICE, AttrbankError, install_advice, log
 from attrbank.execution.progress import is_follower, under_torchrun
 from attrbank_cli import bank, cache, labels, stages, use
 from attrbank_cli.options import example, refuse_repeats
@@ -73,8 +73,8 @@ class _Commands(click.Group):
 
 def _missing_module_message(error: ModuleNotFoundError) -> str:
     module = (error.name or "A module").partition(".")[0]
-    extra = next((f"[{name}]" for name, modules in MODULES_OF_EXTRA.items() if module in modules), "")
-    return f'{module} is needed and not installed. Run `pip install "attrbank{extra}"`.'
+    extra = next((name for name, modules in MODULES_OF_EXTRA.items() if module in modules), None)
+    return f"{module} is needed and not installed. {install_advice(extra)}."
 
 
 def _system_message(error: OSError) -> str:

@@ -6,6 +6,7 @@ The names in `__all__` are the whole public API. They load on first use, so that
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from attrbank.core.telemetry import switch_off_telemetry
 from attrbank.core.version import VERSION
 
 if TYPE_CHECKING:  # what editors and type checkers see
@@ -44,6 +45,8 @@ if TYPE_CHECKING:  # what editors and type checkers see
     from attrbank.inference.predict import load_model as load_model
 
 __version__ = VERSION
+
+switch_off_telemetry()  # here, since every module of ours is imported after this one
 
 _PUBLIC = {
     "api.banks": ["add_to_bank", "bank_info", "bank_labels", "import_bank", "verify_bank"],

@@ -27,7 +27,7 @@ def test_details_are_logged_only_with_verbose(quick):
 def test_a_missing_module_is_named_with_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", None)
     monkeypatch.setitem(vars(attrbank), "cache_status", lambda **_: import_module("timm"))
-    assert 'timm is needed and not installed. Run `pip install "attrbank[train]"`' in refusal("status")
+    assert 'timm is needed and not installed. Run `pip install ".[train]"` in your clone' in refusal("status")
 
 
 def test_a_command_restores_the_handler_of_sigterm():

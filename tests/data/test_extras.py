@@ -39,9 +39,9 @@ def test_make_installs_the_extras_of_its_target(target, extras):
 def test_parquet_without_pyarrow_names_the_extra(monkeypatch):
     pd.DataFrame({"image": ["a.jpg"], "hat": [1]}).to_parquet(Path("labels.parquet"))
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
-    assert 'pip install "attrbank[parquet]"' in refusal("data", "check", "--dataset", "labels.parquet")
+    assert 'pip install ".[parquet]"' in refusal("data", "check", "--dataset", "labels.parquet")
 
 
 def test_training_without_torch_names_the_extra():
     done = without_torch("stage1", "--dataset", "demo", "--set", "data.demo_images=40")
-    assert 'pip install "attrbank[train]"' in done.stderr
+    assert 'pip install ".[train]"' in done.stderr

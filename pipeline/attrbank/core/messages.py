@@ -55,6 +55,12 @@ def listing(heading: str, problems: Sequence[str], total: int | None = None) -> 
     return "\n".join([*lines, f"  ... and {hidden:,} more"] if hidden > 0 else lines)
 
 
+def install_advice(extra: str | None) -> str:
+    """Return how to install an extra. It names a folder, since the name attrbank on PyPI is not ours."""
+    target = f'".[{extra}]"' if extra else "."
+    return f"Run `pip install {target}` in your clone of attrbank"
+
+
 @contextmanager
 def needs_extra(purpose: str, extra: str = "train") -> Iterator[None]:
     """Turn a failed import into an error that names the pip extra to install."""
@@ -62,8 +68,7 @@ def needs_extra(purpose: str, extra: str = "train") -> Iterator[None]:
         yield
     except ImportError as error:
         raise AttrbankError(
-            f"{purpose} needs {error.name or 'a package'}, which is not installed. "
-            f'Run `pip install "attrbank[{extra}]"`.'
+            f"{purpose} needs {error.name or 'a package'}, which is not installed. {install_advice(extra)}."
         ) from error
 
 

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from attrbank.core.messages import AttrbankError, needs_extra
+from attrbank.core.messages import AttrbankError, install_advice, needs_extra
 from attrbank.core.text import is_url
 from attrbank.execution.workers import has_nvidia_card
 from attrbank.inference.bundle import ONNX, ONNX_DATA, Bundle, is_graph_alone
@@ -69,9 +69,7 @@ def open_engine(bundle: Bundle, run: RunSettings, needs: Needs) -> Engine:
     if needs.engine == "onnx":
         raise AttrbankError(f"ONNX Runtime cannot run this model: {obstacle}.")
     if not find_spec("torch"):
-        raise AttrbankError(
-            f"This model needs torch, which is not installed: {obstacle}. For torch, install attrbank[train]."
-        )
+        raise AttrbankError(f"This model needs torch, which is not installed: {obstacle}. {install_advice('train')}.")
     return _open_torch(bundle, run)
 
 
@@ -80,7 +78,7 @@ def _obstacle_to_graph(bundle: Bundle, run: RunSettings) -> str | None:
     if ONNX not in files:
         return "it has no graph. `attrbank export --onnx` writes one"
     if not find_spec("onnxruntime"):
-        return "onnxruntime is not installed. Install attrbank[predict]"
+        return f"onnxruntime is not installed. {install_advice('predict')}"
     if run.device not in ("auto", "cpu"):
         return f"its graph runs on the CPU, and the device is {run.device}"
     # `fastest` means bfloat16 on some CPUs, which beats a float32 graph but not an int8 one.
