@@ -5,7 +5,9 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
+from PIL import Image
 
+from attrbank import AttrbankError
 from attrbank.data.sources.video import UnreadableVideo, count_frames, video_frames
 
 PICTURE = np.random.default_rng(0).integers(256, size=(64, 96, 3), dtype=np.uint8)
@@ -47,6 +49,44 @@ def test_a_recording_that_starts_far_from_a_key_frame_is_read_from_there(name, c
 
 def test_a_raw_stream_is_timed_by_the_rate_that_it_states():
     assert [frame.seconds for frame in video_frames(write_video("a.h264", 4, 2))] == [0, 0.1, 0.2, 0.3]
+
+
+@pytest.mark.parametrize("degrees", [0, 90, 180, -90])
+@pytest.mark.parametrize("mirror", [None, "hflip", "vflip"])
+def test_a_video_is_turned_and_mirrored_as_a_player_shows_it(degrees, mirror):
+    picture = Image.new("RGB", (64, 32))
+    picture.paste("white", (0, 0, 16, 16))
+    with av.open("a.mp4", "w") as container:
+        stream = container.add_stream("libx264", 10, width=64, height=32)
+        stream.set_display_rotation(degrees, hflip=mirror == "hflip", vflip=mirror == "vflip")
+        container.mux([*stream.encode(av.VideoFrame.from_image(picture)), *stream.encode()])
+    shown = np.rot90(np.array(picture), degrees // 90)
+    shown = {None: shown, "hflip": shown[:, ::-1], "vflip": shown[::-1]}[mirror]
+    frame = next(video_frames(Path("a.mp4")))
+    assert np.array_equal(np.array(frame.image()) > 127, shown > 127) and frame.size == frame.image().size
+
+
+@pytest.mark.parametrize(("matrix", "of_red", "of_blue"), [("bt709", 0.2126, 0.0722), ("smpte170m", 0.299, 0.114)])
+@pytest.mark.parametrize(("levels", "black", "white", "chroma"), [("tv", 16, 235, 224), ("pc", 0, 255, 255)])
+def test_colours_follow_a_videos_tags(matrix, of_red, of_blue, levels, black, white, chroma):
+    red, _, blue = signal = np.array([204, 51, 38]) / 255
+    luma = signal @ [of_red, 1 - of_red - of_blue, of_blue]
+    differences = np.array([(blue - luma) / (2 - 2 * of_blue), (red - luma) / (2 - 2 * of_red)])
+    frame = av.VideoFrame(64, 64, "yuv420p")
+    for plane, code in zip(frame.planes, [black + (white - black) * luma, *(128 + chroma * differences)], strict=True):
+        plane.update(bytes([round(code)]) * plane.buffer_size)
+    with av.open("a.mp4", "w") as container:
+        tags = {"colorspace": matrix, "color_range": levels, "qp": "1"}
+        stream = container.add_stream("libx264", 10, tags, width=64, height=64)
+        container.mux([*stream.encode(frame), *stream.encode()])
+    assert next(video_frames(Path("a.mp4"))).image().getpixel((32, 32)) == pytest.approx((204, 51, 38), abs=3)
+
+
+def test_a_pyav_that_would_ignore_the_tags_is_refused(monkeypatch):
+    file = write_video("a.mp4", 2, 2)
+    monkeypatch.setattr(av, "__version__", "17.1.0")
+    with pytest.raises(AttrbankError, match=r'PyAV 17.1.0 is too old.*pip install "\.\[video\]"'):
+        next(video_frames(file))
 
 
 def hlg(nits):

@@ -16,13 +16,13 @@ LUMINANCE = np.array([0.2627, 0.6780, 0.0593], np.float32)
 BT2020_TO_BT709 = np.array(
     [[1.6605, -0.5876, -0.0728], [-0.1246, 1.1329, -0.0083], [-0.0182, -0.1006, 1.1187]], np.float32
 )
-BRIGHTEST = 2  # times white, above which the knee has no more to give
+BRIGHTEST = 2  # times white. All brighter light is shown alike.
 
 
 def standard_range(pixels: np.ndarray, transfer: int) -> np.ndarray:
     """Map uint16 BT.2020 pixels (H, W, 3) under HLG or PQ to uint8 BT.709."""
     light = _linear(transfer).take(pixels)
-    if transfer == HLG:  # which records the scene's light, and leaves some contrast for the display to add
+    if transfer == HLG:  # HLG records the scene's light, and leaves some contrast for the display to add
         light *= (HLG_PEAK_NITS / WHITE_NITS * (light @ LUMINANCE) ** 0.2)[..., None]
     light = light.reshape(-1, 3) @ (BT2020_TO_BT709.T * ((LEVELS - 1) / BRIGHTEST))
     return _encoded().take(light.clip(0, LEVELS - 1, out=light).astype(np.uint16)).reshape(pixels.shape)

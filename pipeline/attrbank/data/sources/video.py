@@ -2,6 +2,7 @@
 
 import math
 import re
+import struct
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +14,7 @@ from typing import Any
 
 from PIL import Image
 
-from attrbank.core.messages import needs_extra
+from attrbank.core.messages import AttrbankError, install_advice, needs_extra
 from attrbank.data.images import MAX_PIXELS
 from attrbank.data.sources.hdr import HLG, PQ, standard_range
 
@@ -26,16 +27,21 @@ _SEGMENT, _CLUSTER = b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"
 # Named so that a playlist under a video's name cannot make FFmpeg open other files or addresses.
 _CONTAINERS = "mov,avi,matroska,asf,flv,ogg,mxf,dhav,mpeg,mpegts,mpegvideo,m4v,h264,hevc,mjpeg,jpeg_pipe,yuv4mpegpipe"
 _SLACK_SECONDS = 0.25  # by which a whole file may end before the length in its header
-_START_CODE_CODECS = ("h264", "hevc", "mpeg4", "mpeg2video")  # in which zeros run on only up to a start code
+_START_CODE_CODECS = ("h264", "hevc", "mpeg4", "mpeg2video")  # in these, a long run of zeros is always followed by a 1
 _ZEROED = re.compile(bytes(64) + rb"[^\x00\x01]")
 _UNFOLLOWED = ("mpeg", "dhav", "ogg", "asf")  # containers whose chunks `_intact_bytes` does not follow
 _RAW = ("h264", "hevc", "m4v", "mpegvideo")
-_SILENT_DECODERS = ("hevc", "mjpeg")  # which mark no frame as corrupt
+_SILENT_DECODERS = ("hevc", "mjpeg")  # these never mark a frame as corrupt
 _B_FRAME, _MOST_B_FRAMES = 3, 16
+# PyAV before 18 ignores a video's colour tags. Until this release it also fails on side data that it has no name for.
+_OLDEST_PYAV = (18, 1, 1)
 
 
 def _intact_bytes(path: Path) -> float:
-    """Return the offset of the last chunk before the chain breaks, since damage may start in it, or infinity."""
+    """Follow the container's chunks, each of which gives the offset of the next, and return where damage may begin.
+
+    That is the offset of the last chunk before the chain breaks, or infinity if it never does.
+    """
     size = path.stat().st_size
     step: Callable[[bytes], int]
     with path.open("rb") as file:
@@ -68,6 +74,7 @@ def _avi_step(head: bytes) -> int:
 
 
 def _matroska_step(head: bytes) -> int:
+    """Return the distance to the next element, or 0 if this is none. Segments and clusters are entered."""
     if not (name := _MATROSKA_ID.match(head)) or not any(head[name.end() : name.end() + 1]):
         return 0
     width = 9 - head[name.end()].bit_length()
@@ -107,7 +114,17 @@ class VideoFrame:
             image = Image.fromarray(standard_range(self.decoded.to_ndarray(format="rgb48le"), self.transfer))
         else:
             image = Image.fromarray(self.decoded.to_ndarray(format="rgb24"))
+        if self._is_mirrored():  # PyAV's angle is that of the x axis, so the mirror that goes with it reverses y
+            image = image.transpose(Image.Transpose.FLIP_TOP_BOTTOM)
         return image.rotate(self.decoded.rotation, expand=True) if self.decoded.rotation else image
+
+    def _is_mirrored(self) -> bool:
+        """Return whether the display matrix, which tells a player how to turn the frame, also mirrors it."""
+        matrix = self.decoded.side_data.get("DISPLAYMATRIX")
+        if matrix is None:
+            return False
+        xx, xy, _, yx, yy = struct.unpack_from("5i", matrix)
+        return xx * yy < xy * yx  # its determinant is negative
 
 
 def video_frames(path: Path) -> Generator[VideoFrame, None, None]:
@@ -116,7 +133,7 @@ def video_frames(path: Path) -> Generator[VideoFrame, None, None]:
     try:
         with _open(path) as (container, stream):
             for frame in _decode(stream, _packets(path, container, stream)):
-                # Not `frame.time`: in older PyAV, the frames that a flush returns have no time base.
+                # The stream's time base is used, since frames that a flush returns may have none.
                 is_timed = frame.pts is not None and container.format.name not in _RAW
                 time = float(frame.pts * (stream.time_base or 0)) if is_timed else count / _rate(stream)
                 start = time if start is None else start
@@ -145,6 +162,8 @@ def _open(path: Path) -> Iterator[tuple[Any, Any]]:
     """Open the container and its video stream. FFmpeg's errors become EOFError."""
     with needs_extra("Reading video", "video"):
         import av
+    if tuple(map(int, re.findall(r"\d+", av.__version__))) < _OLDEST_PYAV:
+        raise AttrbankError(f"PyAV {av.__version__} is too old to read videos faithfully. {install_advice('video')}.")
     try:
         with av.open(f"file:{path}", options={"format_whitelist": _CONTAINERS}, metadata_errors="replace") as container:
             stream = container.streams.best("video")
@@ -186,7 +205,7 @@ def _decode(stream: Any, packets: Iterator[Any]) -> Iterator[Any]:
 
 def _packets(path: Path, container: Any, stream: Any) -> Iterator[Any]:
     """Yield the video's packets, each once the next has shown that no hole starts within it."""
-    sound, count, reached, held = _intact_bytes(path), 0, 0.0, None
+    intact, count, reached, held = _intact_bytes(path), 0, 0.0, None
     for packet in container.demux():
         if not packet.size:
             continue
@@ -194,14 +213,14 @@ def _packets(path: Path, container: Any, stream: Any) -> Iterator[Any]:
             reached = max(reached, float((stamp + (packet.duration or 0)) * packet.time_base))
         if packet.stream.index != stream.index:
             continue
-        if packet.is_corrupt or (packet.pos or 0) >= sound or _has_hole(path, container, held, packet):
+        if packet.is_corrupt or (packet.pos or 0) >= intact or _has_hole(path, container, held, packet):
             raise EOFError("a frame is incomplete")
         if held is not None:
             yield held
         count, held = count + 1, packet
     if promise := _declared_length(container, stream, count, reached):
         raise EOFError(f"its header promises {promise}")
-    if sound < math.inf and not stream.frames:  # with a count in the header, only an index was lost
+    if intact < math.inf and not stream.frames:  # with a count in the header, only an index was lost
         raise EOFError("its end is incomplete")
     if held is not None:
         yield held
@@ -226,9 +245,9 @@ def _has_hole(path: Path, container: Any, before: Any, packet: Any) -> bool:
 def _declared_length(container: Any, stream: Any, packets: int, reached: float) -> str | None:
     """Return the length that the header declares, if the file holds less."""
     rate = _rate(stream)
-    if stream.frames:  # which counts the empty frames of an AVI too, so the time must fall short as well
+    if stream.frames:  # an AVI's count includes empty frames, so the time must fall short as well
         seconds = stream.frames / rate
-        if "mp4" in container.format.name and stream.duration:  # it counts those that an edit list hides as well
+        if "mp4" in container.format.name and stream.duration:  # an MP4's includes frames that an edit hides
             seconds = min(seconds, float(((stream.start_time or 0) + stream.duration) * stream.time_base))
         is_short = packets < stream.frames and reached < seconds - 0.5 / rate
         return f"{stream.frames:,} frames" if is_short else None
@@ -237,6 +256,6 @@ def _declared_length(container: Any, stream: Any, packets: int, reached: float) 
 
 
 def _rate(stream: Any) -> float:
-    if stream.container.format.name in _RAW:  # whose average is FFmpeg's default, whatever they state
+    if stream.container.format.name in _RAW:  # a raw stream's `average_rate` is only FFmpeg's default
         return float(stream.codec_context.framerate or 25)
     return float(stream.average_rate or stream.guessed_rate or 25)
