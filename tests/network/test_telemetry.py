@@ -68,6 +68,12 @@ def test_the_switches_hold_in_a_program_and_in_its_workers():
     assert all(f"guarded {name}" in messages for name in SWITCHES) and not left
 
 
+def test_the_hub_is_quiet_in_a_program_that_imported_it_first(monkeypatch):
+    monkeypatch.delenv("HF_HUB_DISABLE_TELEMETRY", raising=False)
+    program = "import huggingface_hub.constants as hub, attrbank; assert hub.HF_HUB_DISABLE_TELEMETRY"
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
 @pytest.mark.parametrize("example", sorted(file.stem for file in (ROOT / "examples").glob("*.py")))
 def test_an_example_imports_no_such_library_before_attrbank(example):
     pytest.importorskip(example, exc_type=ImportError)  # as where OpenCV lacks libGL

@@ -1,4 +1,8 @@
-"""Work in parallel: batches, reading ahead on threads, and tasks on this machine or on a Dask cluster."""
+"""Work in parallel: batches, reading ahead on threads, and tasks on this machine or on a Dask cluster.
+
+The pools are the standard library's. loky's take over a second to start, and must pickle what a fork inherits.
+Its count of cores also misses a quota that is set on a job's own control group.
+"""
 
 import math
 import multiprocessing
@@ -35,6 +39,7 @@ CLUSTER_TIMEOUT_SECONDS = 15
 POLL_SECONDS = 0.05
 POOL_RESTARTS = 3
 MAX_WORKERS = 512
+MAX_WINDOWS_PROCESSES = 61  # ProcessPoolExecutor refuses more there
 CGROUPS, OWN_CGROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 # In a worker process: its number and how many there are, so that each takes its own device or cores.
@@ -78,7 +83,10 @@ class _Pool:
     def results(self, indices: Iterator[int]) -> Iterator[tuple[int, Any]]:
         """Yield each task's number and result. Few are handed out ahead, so that few are held pickled at once."""
         running: dict[Any, int] = {}
-        while running := running | {self.submit(index): index for index in islice(indices, self.width - len(running))}:
+        while True:
+            running |= {self.submit(index): index for index in islice(indices, self.width - len(running))}
+            if not running:
+                return
             for future, result in self.finished(list(running)):
                 yield running.pop(future), result
 
@@ -88,6 +96,8 @@ def _local_pool(count: int, tasks: Tasks, fresh: bool) -> Iterator[_Pool]:
     if count < 2:
         yield _Pool(1, lambda index: index, lambda indices: [(index, tasks[index]()) for index in indices])
         return
+    if fresh and sys.platform == "win32":
+        count = min(count, MAX_WINDOWS_PROCESSES)
     forks = not fresh and sys.platform == "linux" and threading.active_count() == 1
     executor: futures.Executor
     if fresh or forks:
@@ -113,13 +123,14 @@ def _run_inherited(index: int) -> Any:
 
 
 def _start_worker(counter: Any, count: int, tasks: Tasks) -> None:
+    """Give a new worker process its number and its tasks, and make it end when its parent does."""
     global worker_slot
     _inherited.update(tasks)
     with counter.get_lock():
         worker_slot = (counter.value, count)
         counter.value += 1
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_DFL)  # either ends it without a traceback
+        signal.signal(number, signal.SIG_DFL)  # so that these signals end a worker without a traceback
 
     def leave_with_parent() -> None:
         if parent := multiprocessing.parent_process():
@@ -177,9 +188,10 @@ def _cpu_quotas(root: Path, own: Path) -> list[float]:
                 group = Path(controllers, path.lstrip("/"))
                 groups |= {root / each for each in (group, *group.parents)}
     for group, names in product(groups, (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"])):
-        with suppress(OSError, ValueError):  # with no quota, it reads max or -1
+        with suppress(OSError, ValueError):  # without a quota, the file holds max or -1
             quota, period = (int(word) for name in names for word in (group / name).read_text("utf-8").split())
-            quotas += [quota / period] * (quota > 0)
+            if quota > 0:
+                quotas.append(quota / period)
     return quotas
 
 

@@ -26,13 +26,14 @@ from attrbank.store.files import replacing
 N = TypeVar("N", bound=Tower | JoinedNetwork)
 
 TIMED_IMAGES, TIMED_ROUNDS = 16, 3
-MOST_ERROR = 0.2  # of the features' length; rounding alone leaves a few hundredths
-LEAST_GAIN = 1.1  # below it, the lost precision buys nothing
+MOST_ERROR = 0.2  # as a share of the features' norm; rounding alone changes them by a few hundredths
+LEAST_GAIN = 1.1  # the speed-up for which bfloat16 is worth its lost precision
 # Far below torch's 65,536, which would overflow and skip the first steps of every short trajectory.
 FIRST_LOSS_SCALE = 1024.0
 INSTALL_STEP = (
-    "PyPI's torch needs a CUDA 13 driver on Linux, and has no CUDA on Windows. Update the driver, or run `pip install "
-    "--force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/cu126`."
+    "On Linux, PyPI's torch needs a driver for CUDA 13, so update that. On Windows it has no CUDA, so run `pip install "
+    "--force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/cu130`. For a card from before "
+    "the RTX 20 series, or a driver for CUDA 12, run that with cu126, which has no kernels for Blackwell (RTX 50)."
 )
 
 
@@ -121,10 +122,27 @@ def choose_device(name: str, own_gpu: int | None = None) -> torch.device:
         (torch.ones(1, device=device) + 1).item()  # a card that this torch has no kernels for still allocates
     except (RuntimeError, AssertionError, AttributeError, NotImplementedError) as error:
         reason = str(error).splitlines()[0]
-        has_card = name.startswith("cuda") and has_nvidia_card()
-        advice = INSTALL_STEP if has_card else "Use auto, cpu, cuda, cuda:1 or mps."
-        raise AttrbankError(f"run.device: cannot use {name} ({reason}). {advice}") from error
+        raise AttrbankError(f"run.device: cannot use {name} ({reason}). {_advice_for(name, error)}") from error
     return device
+
+
+def _advice_for(name: str, error: Exception) -> str:
+    """Return the way out for a device that fails. Another torch helps only if this one does not suit the card."""
+    if _is_out_of_memory(error) or "busy or unavailable" in str(error):
+        return "Other programs hold this device. Wait for them, name another such as cuda:1, or use cpu."
+    is_unsuited = not torch.cuda.is_available() or "no kernel image" in str(error)
+    if name.startswith("cuda") and has_nvidia_card() and is_unsuited and not _are_cards_hidden():
+        return INSTALL_STEP
+    return "Use auto, cpu, cuda, cuda:1 or mps."
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    """Only torch's own allocator raises OutOfMemoryError. CUDA, its libraries and MPS say so in words."""
+    return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error) or "ALLOC_FAILED" in str(error)
+
+
+def _are_cards_hidden() -> bool:
+    return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
 
 
 def worker_device(name: str) -> torch.device:
@@ -138,8 +156,7 @@ def worker_device(name: str) -> torch.device:
 
 def warn_of_unusable_card() -> None:
     """Warn if the machine has an NVIDIA card that this build of torch cannot use."""
-    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    if has_nvidia_card() and not is_hidden and not torch.cuda.is_available():
+    if has_nvidia_card() and not _are_cards_hidden() and not torch.cuda.is_available():
         build = f"built for CUDA {torch.version.cuda}" if torch.version.cuda else "built without CUDA"
         log.warning(
             f"This machine has an NVIDIA card that torch {torch.__version__}, {build}, cannot use. {INSTALL_STEP}"
@@ -176,6 +193,7 @@ def accelerated(network: N, device: torch.device, run: RunSettings) -> N:
     network.to(device, memory_format=layout)  # type: ignore[call-overload]
     if device.type == "cuda":
         torch.backends.cudnn.benchmark = True  # input sizes hardly vary
+        torch.backends.cudnn.allow_tf32 = False  # by default, cuDNN keeps only 10 of a float32's 23 bits
     is_timed = run.precision == "fastest" and device.type == "cpu"
     for tower in network.towers:
         tower.half_type = half_type(_fastest_on_cpu(tower, training=False) if is_timed else run.precision, device)
@@ -200,7 +218,7 @@ def device_advice(on_full_memory: str) -> Iterator[None]:
         reason = str(error).strip()[:400]
         raise AttrbankError(f"torch cannot compile this backbone here: {reason}\nSet run.compile=false.") from error
     except RuntimeError as error:
-        if isinstance(error, torch.OutOfMemoryError) or "MPS backend out of memory" in str(error):
+        if _is_out_of_memory(error):
             raise AttrbankError(f"The device ran out of memory. {on_full_memory}") from error
         raise
 

@@ -1,8 +1,7 @@
 """A small network that learns a teacher's scores, through stage 1's trainer."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -20,20 +19,20 @@ from attrbank.network.factory import blank_network, describe_network, pretrained
 from attrbank.network.network import Network
 from attrbank.network.tower import layers_of
 from attrbank.settings.schema import DistillSettings, ModelSettings, Settings, Stage1Settings
-from attrbank.store.records import NetworkSpec
+from attrbank.store.records import Epoch, NetworkSpec
 from attrbank.training.feasibility import check_input_sizes
 from attrbank.training.fit import Trainer, chances_in_a_pass, steps_per_pass
 from attrbank.training.objectives import Lessons
 
 STEPS_PER_CHECKPOINT = 100  # at least
 FURTHER_PER_OWN = 1.5  # the most further images in a pass, for each of the bank's
-LEAST_OWN = 1000  # as which fewer count, or those few would be learnt by heart
+LEAST_OWN = 1000  # a smaller bank counts as this many images, or a student would learn its few by heart
 SCORED_AT_ONCE = 64
 LEAST_SPREAD = 1e-6
 
 
 def _model(wanted: DistillSettings) -> ModelSettings:
-    """A projection to one number for each attribute is a plain linear classifier."""
+    """Return a student's model settings. Its projection to one number an attribute is a plain linear classifier."""
     return ModelSettings(
         wanted.backbone, wanted.pretrained, height=wanted.height, width=wanted.width, feature_dim=1, projection="linear"
     )
@@ -87,10 +86,11 @@ def train_student(
     recipe = _recipe(settings, len(layers_of(network.backbone)))
     chances = _favouring_own(chances_in_a_pass(dataset, recipe), further)
     epochs, passes = _epochs(wanted.steps, steps_per_pass(chances, recipe.batch_size))
-    with device_advice("Lower distill.batch_size."), _flushing_denormals():
+    with device_advice("Lower distill.batch_size."):
         log_device(accelerated(network, device, run))
-        trainer = Trainer(network, pixels, dataset, with_fields(recipe, epochs=epochs), lessons, passes, chances)
-        trainer.run(checkpoint, "Distilling")
+        recipe = with_fields(recipe, epochs=epochs)
+        trainer = _FlushingTrainer(network, pixels, dataset, recipe, lessons, passes, chances)
+        trainer.run(checkpoint)
     network.half_type = None
     network.requires_grad_(False).eval()
     spread, mean = (torch.tensor(values, dtype=torch.float32, device=device) for values in (spread, mean))
@@ -108,7 +108,7 @@ def _recipe(settings: Settings, layers: int) -> Stage1Settings:
         lr=wanted.lr,
         weight_decay=0.05,
         schedule="one-cycle",
-        flip=settings.stage1.flip,  # which is off where left and right matter
+        flip=settings.stage1.flip,  # users turn this off where left and right matter
         pad=4,
         seed=wanted.seed,
         frame_discount=0.5,
@@ -116,7 +116,7 @@ def _recipe(settings: Settings, layers: int) -> Stage1Settings:
 
 
 def _favouring_own(chances: np.ndarray, further: int) -> np.ndarray:
-    """Further images may be of other cameras, so many of them must not crowd out the bank's."""
+    """Lower the chances of the last `further` images. They may be of other cameras, and must not crowd out the rest."""
     own = chances[: len(chances) - further]
     each = min(1, FURTHER_PER_OWN * max(own.sum(), LEAST_OWN) / max(further, 1))
     return np.concatenate([own, np.full(further, each, chances.dtype)])
@@ -128,14 +128,24 @@ def _epochs(steps: int, per_pass: int) -> tuple[int, int]:
     return max(round(steps / (passes * per_pass)), 1), passes
 
 
-@contextmanager
-def _flushing_denormals() -> Iterator[None]:
-    """A MobileNet's dead channels are full of numbers so small that a CPU computes slowly with them."""
+class _FlushingTrainer(Trainer):
+    """Takes each step with denormal numbers flushed to zero. A MobileNet has many, and a CPU is slow on them.
+
+    Flushing is a state of one thread, which torch's worker threads inherit only as they start. So the steps run on a
+    new thread, which gets workers of its own, and the caller's threads stay as they were.
+    """
+
+    def run(self, checkpoint: Path, title: str = "Distilling") -> list[Epoch]:
+        with ThreadPoolExecutor(1, initializer=_start_flushing, initargs=(torch.get_num_threads(),)) as self.thread:
+            return super().run(checkpoint, title)
+
+    def step(self, pixels: torch.Tensor, targets: list[tuple[float, torch.Tensor]]) -> torch.Tensor:
+        return self.thread.submit(super().step, pixels, targets).result()
+
+
+def _start_flushing(threads: int) -> None:
     torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)
+    torch.set_num_threads(threads)
 
 
 @torch.no_grad()

@@ -12,8 +12,13 @@ from attrbank.execution.workers import usable_cores
 from attrbank.inference.bundle import ONNX, ONNX_DATA, Bundle
 
 BASELINE, HEAT_MAPS = "baseline_logits", "heat_maps"
-# Batches side by side keep cores busier than one batch spread over them. Each lane holds its own activations.
+# A lane is a thread that runs whole batches. Several keep the cores busier than one batch spread over them all, but
+# each needs memory for its own activations.
 MOST_LANES = 8
+
+
+# The switch in core/telemetry.py misses older Windows builds, and programs that import onnxruntime before attrbank.
+onnxruntime.disable_telemetry_events()
 
 
 class OnnxEngine:
@@ -60,6 +65,6 @@ class OnnxEngine:
 
 
 def _threads() -> int:
-    """ONNX Runtime ignores OMP_NUM_THREADS, by which users and job schedulers hold torch to their share."""
+    """Count the threads to use. Users and job schedulers set OMP_NUM_THREADS, which ONNX Runtime itself ignores."""
     limit = os.environ.get("OMP_NUM_THREADS", "")
     return max(1, min(int(limit), usable_cores())) if limit.isdecimal() else usable_cores()
