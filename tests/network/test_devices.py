@@ -182,7 +182,7 @@ def test_synchronising_batch_norm_keeps_timms_activations(monkeypatch):
     model = ModelSettings(backbone="test_efficientnet", height=32, width=16, feature_dim=4)
     network = blank_network(describe_network(model, ["a"])).eval()
     before = network(PIXELS)
-    monkeypatch.setattr(distributed, "_together", lambda: True)
+    monkeypatch.setattr(distributed, "_has_group", lambda: True)
     monkeypatch.setattr(distributed, "DistributedDataParallel", lambda module, **_: module)
     monkeypatch.setattr(type(network), "device", torch.device("cuda"))
     replica = distributed.replicated(network).eval()

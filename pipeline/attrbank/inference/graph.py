@@ -30,7 +30,7 @@ class Graph(nn.Module):
             )
         point = bundle.meta.operating_point
         self.predictor = Predictor(bundle)
-        # ONNX Runtime is slow to broadcast three numbers over an image, and quick with a whole image of them.
+        # The mean and deviation are expanded to the image's shape, since ONNX Runtime is slow to broadcast them.
         for tower in self.predictor.network.towers:
             shape = (tower.spec.height, tower.spec.width, 3)
             tower.mean, tower.std = tower.mean.expand(shape).clone(), tower.std.expand(shape).clone()
@@ -85,9 +85,9 @@ def write_graph(model: onnx.ModelProto, bundle: Bundle, path: Path) -> None:
 
 
 def save_graph(model: onnx.ModelProto, path: Path) -> bool:
-    """Save a graph, and return whether its weights were so large that they left `model` for a second file."""
+    """Save a graph, and return whether its weights went to a second file, which also removes them from `model`."""
     is_large = sum(len(tensor.raw_data) for tensor in model.graph.initializer) > LARGEST_SINGLE_FILE
-    # onnx's own `location=` refuses a name that a file in the current folder happens to have.
+    # Tensors are marked here, since `save_model(location=...)` fails if the current folder has a file of that name.
     for tensor in model.graph.initializer:
         if is_large and len(tensor.raw_data) >= 1024:
             onnx.external_data_helper.set_external_data(tensor, ONNX_DATA)

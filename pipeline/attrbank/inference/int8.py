@@ -40,38 +40,52 @@ BACKBONE = "predictor.network.backbone."
 PROJECTION = "projection"
 MEMBERS_PROJECTION = re.compile(rf"\d+\.{PROJECTION}")  # in a joined network
 WEIGHTED = ("Conv", "Gemm", "MatMul")
-FOLLOWERS = ("Relu", "Clip", "MaxPool", "Add")  # between two convolutions they spare a return to float32
-# A range is the mean of the extremes of such batches, so that one rare value does not coarsen all others.
+FOLLOWERS = ("Relu", "Clip", "MaxPool", "Add")  # quantised too, so that values stay int8 between convolutions
+# An activation's range is the mean of its extremes in batches of this size, so that one outlier cannot widen it.
 CALIBRATION_BATCH = 2
 
 
 @torch.no_grad()
 def _prepare_for_int8(network: AnyNetwork, pixels: np.ndarray) -> dict[str, bool]:
-    """Equalise the layers that need it, which changes no output, and return whether each can bear int8."""
-    layers = {name: module for name, module in network.backbone.named_modules() if _is_quantised(module)}
+    """Equalise the layers that need it, which changes no output, and return whether each tolerates int8."""
+    layers = {name: module for name, module in network.backbone.named_modules() if _is_quantisable(module)}
     layers = {name: layer for name, layer in layers.items() if not MEMBERS_PROJECTION.fullmatch(name)}
     probes = torch.from_numpy(pixels[:PROBE_IMAGES])
-    errors = _errors(network, layers, probes)
-    # Not a convolution, as scaling its input would break a chain of int8, nor a subclass, which may do anything.
+    errors = _rounding_errors(network, layers, probes)
+    # Only plain linear layers are equalised. Scaling a convolution's input would force a return to float32 between
+    # two int8 layers, and a subclass may compute anything.
     linear = {name: layer for name, layer in layers.items() if type(layer) is nn.Linear}
     uneven = {name: layer for name, layer in linear.items() if errors[name] > WORTH_EQUALISING}
     for name, extents in _input_extents(network, uneven, torch.from_numpy(pixels[:RANGE_IMAGES])).items():
         _equalise(uneven[name], extents)
-    errors |= _errors(network, uneven, probes)
+    errors |= _rounding_errors(network, uneven, probes)
     return {name: error <= SENSITIVE for name, error in errors.items()}
 
 
-def _is_quantised(module: nn.Module) -> bool:
-    """Depthwise convolutions and patch embeddings are not: they are little of the work, and much of the error."""
+def _is_quantisable(module: nn.Module) -> bool:
+    """Return whether a layer may go to int8. Depthwise convolutions and patch embeddings would lose too much."""
     if not isinstance(module, nn.Conv2d):
         return isinstance(module, nn.Linear)
     cuts_patches = module.stride == module.kernel_size != (1, 1)
     return module.weight.shape[1] > 1 and not cuts_patches
 
 
-def _errors(network: AnyNetwork, layers: Mapping[str, Layer], pixels: Tensor) -> dict[str, float]:
-    """Measured on stage 1's logits, since a head that remembers these training images would hardly move."""
-    has_learnt = bool(network(pixels).std(dim=0).any())  # a model from words has not, and its head reads the features
+def _is_projection_quantised(network: AnyNetwork) -> bool:
+    """Return whether the projection after the backbone goes to int8 too.
+
+    A `bn-relu` projection holds half of a small model's weights, and its batch norm keeps its output in a narrow range.
+    The others stay in float32: a projection that whitens features would magnify the rounding errors.
+    """
+    return network.spec.projection == "bn-relu"
+
+
+def _rounding_errors(network: AnyNetwork, layers: Mapping[str, Layer], pixels: Tensor) -> dict[str, float]:
+    """Return how far rounding each layer alone moves stage 1's logits, as a share of their spread over images.
+
+    The head's logits would not do, since a head that remembers these training images would hardly move.
+    """
+    # A model made from phrases alone has constant logits in stage 1, so its features are measured instead.
+    has_learnt = bool(network(pixels).std(dim=0).any())
 
     def outputs() -> Tensor:
         return network(pixels) if has_learnt else network.encode(pixels).pooled
@@ -88,6 +102,7 @@ def _errors(network: AnyNetwork, layers: Mapping[str, Layer], pixels: Tensor) ->
 
 @contextmanager
 def _rounded(layer: Layer) -> Iterator[None]:
+    """Round a layer's weights and input for a while, as int8 would."""
     exact = layer.weight.data
     steps = exact.abs().amax(dim=tuple(range(1, exact.ndim)), keepdim=True).clamp(min=TINY) / WEIGHT_LEVELS
     layer.weight.data = (exact / steps).round() * steps
@@ -107,15 +122,15 @@ def _input_extents(network: AnyNetwork, layers: Mapping[str, Layer], pixels: Ten
     """Return the largest magnitude in each input channel. A layer that is never called has none."""
     extents: dict[str, Tensor] = {}
 
-    def note(name: str, _layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+    def record(name: str, _layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         largest = inputs[0].abs().flatten(0, -2).amax(dim=0)
         extents[name] = torch.maximum(largest, extents.get(name, largest))
 
     with ExitStack() as hooks:
         for name, layer in layers.items():
-            hooks.enter_context(layer.register_forward_pre_hook(partial(note, name)))
-        for some in pixels.split(PROBE_IMAGES):
-            network(some)
+            hooks.enter_context(layer.register_forward_pre_hook(partial(record, name)))
+        for batch in pixels.split(PROBE_IMAGES):
+            network(batch)
     return extents
 
 
@@ -207,7 +222,7 @@ def _followers(model: onnx.ModelProto, nodes: Collection[str]) -> list[str]:
 
 
 def _is_mobile(network: AnyNetwork) -> bool:
-    """Whether it has depthwise convolutions under batch norms, as MobileNets do, whose activations bear no int8."""
+    """Return whether it has depthwise convolutions and batch norms, as MobileNets do. int8 ruins their activations."""
     modules = list(network.backbone.modules())
     has_depthwise = any(isinstance(module, nn.Conv2d) and module.groups == module.in_channels > 1 for module in modules)
     return has_depthwise and any(isinstance(module, nn.BatchNorm2d) for module in modules)
@@ -221,7 +236,7 @@ def _store_in_int8(model: onnx.ModelProto, nodes: Collection[str]) -> None:
         steps = np.abs(weights).max(axis=tuple(range(1, weights.ndim)), keepdims=True).clip(min=TINY) / 127
         tensors[name].CopyFrom(from_array(np.rint(weights / steps).astype(np.int8), f"{name}.codes"))
         model.graph.initializer.append(from_array(steps, f"{name}.steps"))
-        # Not DequantizeLinear, which ONNX Runtime would compute again for every batch.
+        # ONNX Runtime folds a Cast and a Mul as it loads, but would compute DequantizeLinear for every batch.
         widen = make_node("Cast", [f"{name}.codes"], [f"{name}.whole"], to=onnx.TensorProto.FLOAT)
         model.graph.node.insert(0, make_node("Mul", [f"{name}.whole", f"{name}.steps"], [name]))
         model.graph.node.insert(0, widen)
@@ -229,8 +244,9 @@ def _store_in_int8(model: onnx.ModelProto, nodes: Collection[str]) -> None:
 
 def _with_int8_weights(graph: Graph) -> tuple[onnx.ModelProto, Int8Report]:
     modules = graph.predictor.network.backbone.named_modules()
-    rounded = {name for name, module in modules if _is_quantised(module) and not MEMBERS_PROJECTION.fullmatch(name)}
-    rounded |= {PROJECTION} if graph.predictor.network.spec.projection == "bn-relu" else set()
+    rounded = {name for name, module in modules if _is_quantisable(module) and not MEMBERS_PROJECTION.fullmatch(name)}
+    if _is_projection_quantised(graph.predictor.network):
+        rounded.add(PROJECTION)
     model = trace(graph)
     _fold_transposes(model)
     layers = {node: layer for node, layer in _layers_by_node(model).items() if layer in rounded}
@@ -239,13 +255,12 @@ def _with_int8_weights(graph: Graph) -> tuple[onnx.ModelProto, Int8Report]:
 
 
 def _with_int8_layers(graph: Graph, pixels: np.ndarray, scratch: Path) -> tuple[onnx.ModelProto, Int8Report]:
-    bears_int8 = _prepare_for_int8(graph.predictor.network, pixels)
-    sensitive = [layer for layer, bears in bears_int8.items() if not bears]
-    # That form has half of a small model's weights, and a bounded output. A whitening would magnify the rounding.
-    bears_int8[PROJECTION] = graph.predictor.network.spec.projection == "bn-relu"
+    tolerates_int8 = _prepare_for_int8(graph.predictor.network, pixels)
+    sensitive = [layer for layer, tolerates in tolerates_int8.items() if not tolerates]
+    tolerates_int8[PROJECTION] = _is_projection_quantised(graph.predictor.network)
     model = trace(graph)
     _fold_transposes(model)
-    layers = {node: layer for node, layer in _layers_by_node(model).items() if bears_int8.get(layer)}
+    layers = {node: layer for node, layer in _layers_by_node(model).items() if tolerates_int8.get(layer)}
     report = Int8Report(len(pixels), len(set(layers.values())), sensitive, None)
     return _quantise(model, layers, pixels, scratch), report
 

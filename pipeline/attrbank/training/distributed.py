@@ -22,7 +22,7 @@ from attrbank.store.cache import Builder
 
 T = TypeVar("T")
 
-PATIENCE = timedelta(days=1)  # the first process may be waiting for a lock; torchrun itself notices a death
+TIMEOUT = timedelta(days=1)  # the first process may be waiting for a lock; torchrun itself notices a death
 SETTLING_SECONDS = 0.25
 
 
@@ -36,29 +36,29 @@ def run_distributed(
 ) -> T:
     """Run `obtain` in the first process. If it comes to training, that calls `prepare`, and then all `train`."""
     backend = "cpu:gloo,cuda:nccl" if own_device(device_name).type == "cuda" else "gloo"
-    if not _together():  # a script may train several models, and a group does not start twice reliably
-        distributed.init_process_group(backend, timeout=PATIENCE)
-    atexit.unregister(_leave)  # after a failure, leaving in order would wait for the others
+    if not _has_group():  # a script may train several models, and torch cannot reliably start a group twice
+        distributed.init_process_group(backend, timeout=TIMEOUT)
+    atexit.unregister(_leave_group)  # if this run fails, an orderly exit would wait for the other processes forever
 
     def lead(output: Path, scratch: Path) -> None:
         prepare()
-        _from_first(_Folders(output.absolute(), scratch.absolute()))
+        _broadcast(_Folders(output.absolute(), scratch.absolute()))
         train(output, scratch)
 
     try:
-        message = _from_first(obtain(lead) if rank() == 0 else None)
+        message = _broadcast(obtain(lead) if rank() == 0 else None)
         if isinstance(message, _Folders):
             if not message.scratch.is_dir():
                 raise AttrbankError(
                     f"This machine does not see {message.scratch}. Put --cache on a disk that all share."
                 )
             train(*message)
-            message = _from_first(None)
+            message = _broadcast(None)
     except RuntimeError as error:
         if "gloo" not in str(error).lower():
             raise
         raise AttrbankError("Another process of this run has stopped. Its own message says why.") from error
-    atexit.register(_leave)
+    atexit.register(_leave_group)
     return message
 
 
@@ -74,25 +74,25 @@ def own_device(name: str) -> torch.device:
 
 def rank() -> int:
     """Return this process's number, from 0."""
-    return distributed.get_rank() if _together() else 0
+    return distributed.get_rank() if _has_group() else 0
 
 
 def process_count() -> int:
     """Return the number of processes that train together."""
-    return distributed.get_world_size() if _together() else 1
+    return distributed.get_world_size() if _has_group() else 1
 
 
 def summed(value: Tensor) -> float:
     """Sum a value over all processes."""
     total = value.detach().to("cpu", copy=True)
-    if _together():
+    if _has_group():
         distributed.all_reduce(total)
     return float(total)
 
 
 def replicated(network: Network) -> nn.Module:
     """Return the module to call in training, so that gradients are averaged over the processes."""
-    if not _together():
+    if not _has_group():
         return network
     if network.device.type == "cuda":  # torch has no such layer for the CPU
         convert_sync_batchnorm(network)  # torch's own would drop the activations inside timm's batch norms
@@ -104,18 +104,20 @@ def keeping_gradients(replica: nn.Module) -> AbstractContextManager[Any]:
     return replica.no_sync() if isinstance(replica, DistributedDataParallel) else nullcontext()
 
 
-def _together() -> bool:
+def _has_group() -> bool:
     return distributed.is_available() and distributed.is_initialized()
 
 
-def _leave() -> None:
-    if _together():
-        # gloo's threads need the interpreter's lock to free the last message, and torch holds it while it joins them.
+def _leave_group() -> None:
+    if _has_group():
+        # The pause avoids a deadlock: gloo's threads need the GIL to free the last message, and torch holds the GIL
+        # while it waits for them to end.
         time.sleep(SETTLING_SECONDS)
         distributed.destroy_process_group()
 
 
-def _from_first(message: Any) -> Any:
+def _broadcast(message: Any) -> Any:
+    """Return the first process's `message` in every process."""
     box = [message]
     distributed.broadcast_object_list(box, device=torch.device("cpu"))
     return box[0]

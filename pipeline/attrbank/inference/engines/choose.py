@@ -23,7 +23,7 @@ class Needs:
 
     engine: str = "auto"
     baseline: bool = True  # the second array of `logits`, which only `evaluate` uses
-    streams: bool = False  # many batches follow, so images a second count for more than the time of one
+    streams: bool = False  # whether many batches follow, so that throughput matters more than latency
 
 
 class Engine(Protocol):
@@ -94,7 +94,7 @@ def _obstacle_to_graph(bundle: Bundle, run: RunSettings) -> str | None:
 
 
 def _torch_has_a_gpu() -> bool:
-    """Importing torch takes seconds, so it is asked only on a machine that shows signs of one."""
+    """Importing torch takes seconds, so it is asked only on a machine that shows signs of a GPU."""
     if not (sys.platform == "darwin" or has_nvidia_card() or Path("/dev/kfd").exists()) or not find_spec("torch"):
         return False
     import torch

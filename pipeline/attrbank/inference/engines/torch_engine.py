@@ -41,7 +41,9 @@ class _Head(nn.Module):
         self.arrays = restore_classifier(self.part.kind, self.part.feature, bundle.tensors_of(index)).for_inference()
         for name, values in self.arrays.items():
             self.register_buffer(name, torch.tensor(values))
-        self.rows: list[int] | slice = slice(None)  # all of them, in order, need no copy
+        self.rows: list[int] | slice = slice(
+            None
+        )  # the network's attributes that this head reads; a slice copies nothing
         if "baseline" not in self.arrays and self.part.attributes != bundle.spec.attributes:
             self.rows = [bundle.spec.attributes.index(name) for name in self.part.attributes]
 
