@@ -32,6 +32,6 @@ with TemporaryDirectory() as folder:
             _, result = measure(
                 f"{head}, large, {budget} MB", [*refit, large, "--set", f"run.memory_mb={budget}"], first
             )
-            print(f"  weights {Result.open(result['path']).manifest.files['head.safetensors'].sha256[:8]}")
+            print(f"  weights {Result.open(result['path']).manifest.files['head.safetensors'].digest[:8]}")
     first, _ = measure("audit, small", ["audit", *cache, "--bank", small])
     measure("audit, large", ["audit", *cache, "--bank", large], first)

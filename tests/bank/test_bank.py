@@ -157,7 +157,7 @@ def test_verify_names_every_damaged_file_and_broken_invariant(tiny):
     (tiny.bank / "attributes/.DS_Store").write_text("stray")
     assert cli_json("bank", "verify", "--bank", tiny.bank)["ok"]
     images = tiny.reader.read("attributes/2/positive_image")
-    ArrayWriter(tiny.bank).array("attributes/2/positive_image", np.full_like(images, 599))
+    ArrayWriter(tiny.bank, compress=False).array("attributes/2/positive_image", np.full_like(images, 599))
     (tiny.bank / "images/name/c/0").unlink()
     assert [problem.split()[0] for problem in attrbank.verify_bank(bank=tiny.bank)["problems"]] == [
         "attributes/2/positive_image/c/0",

@@ -7,7 +7,8 @@ import torch
 from attrbank.bank.format import Quantiser
 from attrbank.heads.logistic import LogisticLoss, class_weights
 from attrbank.heads.refit import solver
-from attrbank.heads.refit.solver import BUILT_IN, Objective, Rows, Term, descend
+from attrbank.heads.refit.losses import BUILT_IN, AttributeLoss
+from attrbank.heads.refit.solver import Objective, Rows, Term, descend
 from attrbank.network.network import goat_loss, smoothed_targets, weighted_bce
 
 DIM, BATCH, CENTROID, STRENGTH = 6, 32, 0.4, 0.7
@@ -34,11 +35,11 @@ def formula(loss, parameters, features, labels, margin=0):
 
 def ours(loss, **term):
     value = np.empty(1)
-    objective = Objective(QUANTISER, [Term(slice(0, 1), BUILT_IN[loss], CENTROID, **term)], BATCH)
-    return objective.gradient(PARAMETERS, batch(1), value)[0], value[0]
+    objective = Objective(QUANTISER, [Term(slice(0, 1), AttributeLoss(BUILT_IN[loss], CENTROID), **term)], BATCH)
+    return objective.gradient(PARAMETERS, batch(1), 0, value)[0], value[0]
 
 
-@pytest.mark.parametrize("loss", BUILT_IN)
+@pytest.mark.parametrize("loss", ["bce", "eq4"])
 @pytest.mark.parametrize("kind", ["plain", "reweighted", "isda", "isda-random", "metasaug", "translate"])
 def test_refit_loss_and_gradient(loss, kind):
     features, labels = tensors(batch(1))
@@ -64,7 +65,7 @@ def test_refit_loss_and_gradient(loss, kind):
     assert gradient == pytest.approx(parameters.grad.numpy(), abs=1e-5)
 
 
-@pytest.mark.parametrize("loss", BUILT_IN)
+@pytest.mark.parametrize("loss", ["bce", "eq4"])
 def test_metasaug_follows_the_meta_gradient(loss):
     lr, variances = 0.3, torch.tensor(np.diag(COVARIANCE)).double().requires_grad_()
     parameters = torch.tensor(PARAMETERS[0]).double().requires_grad_()
@@ -101,7 +102,7 @@ def test_isda_bounds_the_expected_bce(strength):
 
 def test_descent_equals_torchs_adam_under_a_cosine_schedule():
     batches, parameters = [batch(seed) for seed in range(30)], np.zeros((1, DIM + 1), np.float32)
-    objective = Objective(QUANTISER, [Term(slice(0, 1), BUILT_IN["bce"], 0)], BATCH)
+    objective = Objective(QUANTISER, [Term(slice(0, 1), AttributeLoss(BUILT_IN["bce"], 0))], BATCH)
     descend(objective, parameters, batches, 30, np.array([0.05]), np.array([0.1]))
     weight, bias = (torch.zeros(size, dtype=torch.double, requires_grad=True) for size in (DIM, 1))
     optimiser = torch.optim.Adam([{"params": [weight], "weight_decay": 0.1}, {"params": [bias]}], 0.05)

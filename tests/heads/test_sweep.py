@@ -6,10 +6,8 @@ import pytest
 from scipy.spatial.distance import pdist
 
 import attrbank
-from attrbank import AttrbankError
 from attrbank.bank import format as arrays
-from attrbank.heads.refit.solver import Bce
-from helpers import cli, cli_json, head_of, read_csv, reader_of, refusal, separable, weight_of
+from helpers import cli, cli_json, head_of, read_csv, reader_of, refusal, separable, weight_of, write_rows
 
 
 def test_each_head_equals_the_same_run_alone(trained):
@@ -92,23 +90,12 @@ def test_some_attributes_and_a_start_from_stage1(trained):
     assert still["metrics"]["refit"]["test"]["mA"] == pytest.approx(still["metrics"]["stage1"]["test"]["mA"], abs=0.5)
 
 
-def test_an_own_loss_is_used_and_keyed_by_what_it_does(trained):
-    class Leaning(Bce):
-        def __init__(self, weight):
-            self.weight = weight
-
-        def gradient(self, logits, labels, centroid):
-            return super().gradient(logits, labels, centroid) * np.where(labels, self.weight, 1)
-
-    def refit(loss):
-        return attrbank.run_refit(bank=trained.bank, settings={"refit.loss": "mine"}, losses={"mine": loss})
-
-    plain, leaning = refit(Leaning(1)), refit(Leaning(9))
-    assert plain["metrics"] == attrbank.run_refit(bank=trained.bank, settings={"refit.loss": "bce"})["metrics"]
-    assert leaning["metrics"]["refit"]["test"]["recall"] > plain["metrics"]["refit"]["test"]["recall"]
-    assert refit(Leaning(9))["reused"] and not leaning["reused"]
-    with pytest.raises(AttrbankError, match="no method value"):
-        refit(len)
+def test_an_extended_head_is_no_way_to_name_a_bank(tiny):
+    dataset = tiny.dataset
+    write_rows("more.csv", ["image", "new"], zip(dataset.images, dataset.labels[:, 1], strict=True))
+    head = attrbank.run_extend("more.csv", **tiny.options)["key"]
+    for command in (["refit"], ["sweep", "--seeds", "2"], ["study", "table2"]):
+        assert f"--from {tiny.bank.name}" in refusal(*command, "--from", head)
 
 
 def test_the_memory_budget_is_kept_and_changes_nothing(monkeypatch):

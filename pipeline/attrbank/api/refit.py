@@ -13,16 +13,25 @@ from attrbank.bank.reader import BankReader
 from attrbank.core.messages import AttrbankError
 from attrbank.heads.head import FitFunction
 from attrbank.heads.refit.fit import Methods, warn_if_memorised
-from attrbank.heads.refit.solver import Loss
+from attrbank.heads.refit.losses import Loss
 from attrbank.resolve.request import Request
-from attrbank.resolve.resolver import choose_upstream, parse_request
+from attrbank.resolve.resolver import parse_request
 from attrbank.settings.schema import Settings
-from attrbank.settings.values import Flat, to_flat, to_settings
+from attrbank.settings.values import PARAMETERS, Flat
 from attrbank.store.files import json_digest
 from attrbank.store.keys import draft_manifest
 from attrbank.store.records import METRICS, TABLE
 from attrbank.store.result import Inputs, Result
-from attrbank.workflow.refit import Run, grid_points, ranked, refit_many, refit_one, warn_single_class
+from attrbank.workflow.refit import (
+    Run,
+    choose_bank,
+    grid_points,
+    ranked,
+    refit_many,
+    refit_one,
+    settings_at,
+    warn_single_class,
+)
 
 Losses = Mapping[str, Loss] | None
 Heads = Mapping[str, FitFunction] | None
@@ -37,7 +46,7 @@ def run_refit(*, losses: Losses = None, heads: Heads = None, **options: Unpack[O
     `metrics[head][split][metric]` in percent.
     """
     request = parse_request(options)
-    choice = choose_upstream(request, "bank", uses=("refit.",))
+    choice = choose_bank(request)
     return refit_answer(request, choice.result, choice.settings, losses, heads) | {"resolved": choice.resolved}
 
 
@@ -78,13 +87,15 @@ def run_sweep(
     if rank_by not in METRICS:
         raise AttrbankError(f"Cannot rank by {rank_by}: expected one of {', '.join(METRICS)}.")
     request = parse_request(options)
-    choice = choose_upstream(replace(request, assigned=request.assigned | points[0]), "bank", uses=("refit.",))
+    first = {name: value for name, value in points[0].items() if not name.startswith(PARAMETERS)}
+    choice = choose_bank(replace(request, assigned=request.assigned | first))
     if out:
         check_output_beside(out, request, [choice.result])
     output = Output.claim(out, "sweep", (".csv",), overwrite) if out else None
-    wanted = [to_settings(to_flat(choice.settings) | point) for point in points]
-    bank = BankReader(choice.result)
-    runs = refit_many(request, bank, wanted, Methods.including(losses, heads))
+    bank, methods = BankReader(choice.result), Methods.including(losses, heads)
+    settled = settings_at(points, choice.settings, methods)
+    points = [point for point, _ in settled]
+    runs = refit_many(request, bank, [settings for _, settings in settled], methods)
     answers = [_run_answer(run, point, choice.result) for run, point in zip(runs, points, strict=True)]
     warn_single_class(sorted({name for answer in answers for name in answer.get("kept_stage1", [])}))
     sweep = ranked(runs, points, rank_by, bank.can_choose(choice.settings.refit.least_labels))

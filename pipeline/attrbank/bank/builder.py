@@ -9,8 +9,25 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from attrbank.bank.format import ADDED_STEP, META_KEY, PLAIN_STEP, SPARE, BankMeta, Member, Quantiser, WindowMeta
-from attrbank.bank.plan import label_statistics, plain_images, planned_rows, stored_values, unlabelled_images
+from attrbank.bank.format import (
+    ADDED_STEP,
+    MAX_PLAIN_BYTES,
+    META_KEY,
+    PLAIN_STEP,
+    SPARE,
+    BankMeta,
+    Member,
+    Quantiser,
+    WindowMeta,
+)
+from attrbank.bank.plan import (
+    label_statistics,
+    plain_images,
+    planned_bytes,
+    planned_rows,
+    stored_values,
+    unlabelled_images,
+)
 from attrbank.bank.writer import ArrayWriter
 from attrbank.core.labels import SIDES, TRAIN
 from attrbank.data.dataset import Dataset
@@ -71,8 +88,10 @@ def build_bank(
     folder: Path, dataset: Dataset, source: FeatureSource, settings: Stage2Settings, workers: Workers | None = None
 ) -> BankMeta:
     """Write the bank of `dataset` with the features of `source`, and return its metadata."""
-    labels, split, writer = dataset.labels, dataset.split, ArrayWriter(folder)
+    labels, split = dataset.labels, dataset.split
     assert split is not None
+    is_large = planned_bytes(labels, split, settings, source.dim, source.dim)[0] > MAX_PLAIN_BYTES
+    writer = ArrayWriter(folder, is_large if settings.compress == "auto" else settings.compress == "always")
     quantiser, stage1 = source.quantiser(dataset, settings.dtype), source.stage1(dataset, settings.seed)
     source.write_images(writer, len(dataset))
     held_out = None if source.is_shared else np.flatnonzero(split != TRAIN)
@@ -82,7 +101,7 @@ def build_bank(
         # Rows of unlabelled images are kept for `relabel`. Shared features can give such a row at any time.
         if not source.is_shared and len(unlabelled := unlabelled_images(labels, split, attribute, settings)):
             plain[SPARE] = unlabelled
-        task = _AttributeWriter(folder, source, attribute, quantiser.of(attribute))
+        task = _AttributeWriter(folder, writer.compress, source, attribute, quantiser.of(attribute))
         tasks.append(partial(task.write, labels[:, attribute], plain, held_out))
     clipped = source.clipped + sum((workers or Workers(1)).run(tasks, "Packing", "attributes", fresh=True))
 
@@ -115,6 +134,7 @@ def build_bank(
 @dataclass
 class _AttributeWriter:
     folder: Path
+    compress: bool
     source: FeatureSource
     attribute: int
     quantiser: Quantiser
@@ -122,7 +142,7 @@ class _AttributeWriter:
 
     def write(self, labels: np.ndarray, plain: dict[str, np.ndarray], held_out: np.ndarray | None) -> int:
         """Write the rows of the `plain` images and the augmented ones, and return how many values were clipped."""
-        writer, group = ArrayWriter(self.folder), f"attributes/{self.attribute}"
+        writer, group = ArrayWriter(self.folder, self.compress), f"attributes/{self.attribute}"
         writer.group(group)
         nothing = Rows(np.empty((0, self.source.dim), self.quantiser.dtype), np.empty(0, int), np.empty(0, int))
         augmented = self.source.augmented(self.attribute)

@@ -1,7 +1,8 @@
 """A bank's metadata, quantisation and arrays, which docs/formats.md specifies.
 
 Zarr's own reader would pass a missing chunk off as zeros, and importing it takes a good part of a refit.
-The format allows one layout only, so reading it is short; a test holds this reader equal to Zarr's.
+The format allows two layouts only, plain and compressed, so reading it is short.
+A test holds this reader equal to Zarr's.
 """
 
 from collections.abc import Iterator
@@ -24,6 +25,7 @@ FLOAT16_MAX = float(np.finfo(np.float16).max)
 CHUNK_BYTES = 2**21
 TEXT_BYTES = 64  # a guess at a name's length
 COMPRESSION = 1  # Zstandard's level
+MAX_PLAIN_BYTES = 2 * 10**9  # a larger bank is compressed, unless stage2.compress says otherwise
 
 Length = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -126,10 +128,15 @@ class _Grid(msgspec.Struct):
     configuration: _ChunkShape
 
 
+class _Codec(msgspec.Struct):
+    name: Literal["bytes", "vlen-utf8", "zstd"]
+
+
 class _ArrayMeta(msgspec.Struct):
     shape: Annotated[list[Length], msgspec.Meta(min_length=1)]
     data_type: Literal["uint8", "int8", "int16", "int32", "float16", "float32", "float64", "string"]
     chunk_grid: _Grid
+    codecs: list[_Codec]
 
 
 def chunk_name(array: str, index: int, dimensions: int) -> str:
@@ -152,20 +159,27 @@ class StoredArray:
         self.dtype = np.dtype(object if meta.data_type == "string" else meta.data_type)
         self.chunk_rows = meta.chunk_grid.configuration.chunk_shape[0]
         self.row_bytes = int(np.prod(self.shape[1:])) * self.dtype.itemsize
+        self.is_compressed = any(codec.name == "zstd" for codec in meta.codecs)
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def chunk(self, index: int) -> np.ndarray:
-        from numcodecs import VLenUTF8, Zstd
-
+        """One chunk's rows. It is copied and not mapped, since a mapped file can change after it has been checked."""
         name = chunk_name(self.name, index, len(self.shape))
         try:
-            raw = Zstd().decode(self.bank.read(name))
-            values = VLenUTF8().decode(raw) if self.dtype == object else np.frombuffer(raw, self.dtype)
+            values = self._decoded(self.bank.read(name))
             return values.reshape(self.chunk_rows, *self.shape[1:])[: len(self) - index * self.chunk_rows]
         except (RuntimeError, ValueError) as error:
             raise self.bank.damaged(f"{name} cannot be decoded ({error})") from error
+
+    def _decoded(self, stored: bytes) -> np.ndarray:
+        if not self.is_compressed:
+            return np.frombuffer(stored, self.dtype)
+        from numcodecs import VLenUTF8, Zstd  # slow to import, and a refit of a plain bank needs neither
+
+        raw = Zstd().decode(stored)
+        return VLenUTF8().decode(raw) if self.dtype == object else np.frombuffer(raw, self.dtype)
 
     def chunks(self) -> Iterator[np.ndarray]:
         return map(self.chunk, range(-(-len(self) // self.chunk_rows)))

@@ -1,6 +1,5 @@
 """The one writer of Zarr arrays. Zarr's own takes several times as long; a test holds their bytes equal."""
 
-import hashlib
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -18,8 +17,10 @@ Rows = Callable[[slice], np.ndarray]
 class ArrayWriter:
     """Writes arrays in chunks of whole rows. Several writers may share a folder, but not an array."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    parent: Any = None  # the reader of a bank that this one is made from, whose layout it keeps
+
+    def __init__(self, folder: Path, compress: bool = True) -> None:
+        self.folder, self.compress = folder, compress
         self.files: dict[str, FileEntry] = {}
 
     def group(self, name: str = "", attributes: dict[str, Any] | None = None) -> None:
@@ -36,16 +37,24 @@ class ArrayWriter:
     ) -> None:
         """Ask `rows` for each chunk of `length` rows in turn, from chunk number `first` on."""
         length, is_text = length or chunk_length(shape, dtype), dtype.kind == "O"
-        self._json(name, _metadata(shape, dtype, length))
+        is_compressed = is_text or self._compresses(name)
+        self._json(name, _metadata(shape, dtype, length, is_compressed))
         for start in range(first * length, shape[0], length):
             chunk = np.full((length, *shape[1:]), "" if is_text else 0, dtype)
             chunk[: shape[0] - start] = rows(slice(start, min(start + length, shape[0])))
             raw = VLenUTF8().encode(chunk) if is_text else chunk
-            self.file(chunk_name(name, start // length, len(shape)), Zstd(COMPRESSION, checksum=True).encode(raw))
+            stored = Zstd(COMPRESSION, checksum=True).encode(raw) if is_compressed else chunk.tobytes()
+            self.file(chunk_name(name, start // length, len(shape)), stored)
+
+    def _compresses(self, name: str) -> bool:
+        if self.parent is None:
+            return self.compress
+        # An array that grows shares its first chunks with the parent's, so the two must be stored alike.
+        return self.parent.array(name if self.parent.has(name) else "images/labels").is_compressed
 
     def file(self, name: str, content: bytes) -> None:
         self.path(name).write_bytes(content)
-        self.files[name] = FileEntry(len(content), hashlib.sha256(content).hexdigest())
+        self.files[name] = FileEntry.of(content, is_fast=True)
 
     def path(self, name: str) -> Path:
         path = self.folder / name
@@ -56,9 +65,10 @@ class ArrayWriter:
         self.file(f"{node}/zarr.json".lstrip("/"), json.dumps(content, indent=2).encode())
 
 
-def _metadata(shape: tuple[int, ...], dtype: np.dtype, length: int) -> dict[str, Any]:
+def _metadata(shape: tuple[int, ...], dtype: np.dtype, length: int, is_compressed: bool) -> dict[str, Any]:
     is_text = dtype.kind == "O"
     endian = {"configuration": {"endian": "little"}} if dtype.itemsize > 1 else {}
+    compressor = {"name": "zstd", "configuration": {"level": COMPRESSION, "checksum": True}}
     return {
         "shape": shape,
         "data_type": "string" if is_text else dtype.name,
@@ -67,7 +77,7 @@ def _metadata(shape: tuple[int, ...], dtype: np.dtype, length: int) -> dict[str,
         "fill_value": "" if is_text else dtype.type(0).item(),
         "codecs": [
             {"name": "vlen-utf8", "configuration": {}} if is_text else {"name": "bytes", **endian},
-            {"name": "zstd", "configuration": {"level": COMPRESSION, "checksum": True}},
+            *([compressor] if is_compressed else []),
         ],
         "attributes": {},
         "zarr_format": 3,

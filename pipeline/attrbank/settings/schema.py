@@ -1,6 +1,6 @@
 """Every setting with its type, range and default, and those that cannot go together. See docs/settings.md."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
@@ -15,12 +15,20 @@ Share = Annotated[float, Meta(gt=0, lt=1)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 Rate = Annotated[float, Meta(ge=0, lt=1)]
 Exponent = Annotated[float, Meta(ge=0, le=4)]
+Gamma = Annotated[float, Meta(ge=0, le=16)]
 Pixels = Annotated[int, Meta(ge=8, le=4096)]
 BatchSize = Annotated[int, Meta(ge=2, le=65536)]
 Pooling = Literal["backbone", "token+patches", "stripes"]
 Reweighting = Literal["none", "li", "tan", "disalign"]
 
 OWN_FORMATS = ("auto", "table", "list")  # of data.format
+# Eq. 4 pulls every row's loss to the centroid. At ln 2 that asks for a guess, and above it for the wrong answer.
+MAX_CENTROID = 0.5
+LOSS_SETTINGS = {
+    "focal": ("focal_gamma", "focal_alpha"),
+    "asl": ("asl_gamma_positive", "asl_gamma_negative", "asl_margin"),
+    "logit-adjusted": ("tau",),
+}
 CHOOSERS = "refit.decay_choices, refit.operating_point and a refit.head other than linear"
 CHOOSE_NOTHING = "Add refit.decay_choices=[], refit.operating_point=default and refit.head=linear."
 FINE_TUNING_ONLY = (
@@ -164,6 +172,7 @@ class Stage2Settings(Section, frozen=True):
     max_rows: Count = 16384
     max_plain_rows: Count = 16384
     dtype: Literal["uint8", "float16"] = "uint8"
+    compress: Literal["auto", "always", "never"] = "auto"
     seed: Whole = 0
     windows: Literal["none", "stripes", "grid", "pyramid", "parts"] = "none"
     stripes: Annotated[int, Meta(ge=2, le=64)] = 4
@@ -177,6 +186,13 @@ class RefitSettings(Section, frozen=True):
     head: str = "linear"
     memory: Literal["auto", "vote", "kernel"] = "auto"
     loss: str = "eq4"
+    focal_gamma: Gamma = 2.0
+    focal_alpha: Share | None = None
+    asl_gamma_positive: Gamma = 0.0
+    asl_gamma_negative: Gamma = 4.0
+    asl_margin: Rate = 0.05
+    tau: Exponent = 1.0
+    parameters: dict[str, Any] = {}  # of a user's own loss or head
     lr: Positive | None = None
     weight_decay: NonNegative = 0.0
     steps: Annotated[int, Meta(ge=1, le=10**7)] = 150
@@ -274,13 +290,37 @@ def tunes_on_validation(refit: RefitSettings) -> bool:
     return bool(refit.decay_choices) or refit.operating_point.strip().lower() != "default"
 
 
+def unread_settings(refit: RefitSettings) -> dict[str, str]:
+    """Return the settings that this refit does not read, each with what it needs."""
+    needs = {
+        "memory": ("refit.head=memory", refit.head == "memory"),
+        "positive_share": ("refit.sampling=balanced", refit.sampling == "balanced"),
+        "rho": ("refit.reweight=disalign", refit.reweight == "disalign"),
+        "strength": ("a refit.augment", refit.augment != "none"),
+    }
+    for loss, names in LOSS_SETTINGS.items():
+        needs |= dict.fromkeys(names, (f"refit.loss={loss}", refit.loss == loss))
+    return {f"refit.{name}": need for name, (need, is_met) in needs.items() if not is_met}
+
+
+def refuse_unread(refit: RefitSettings, unread: dict[str, str]) -> None:
+    """Refuse those of the `unread` settings that do not have their defaults."""
+    defaults = RefitSettings()
+    unchanged = [f"refit.{name}" for name in refit.__struct_fields__ if getattr(refit, name) == getattr(defaults, name)]
+    message = "{} has no effect without {}. Set that, or leave it out."
+    _refuse({message.format(name, need): name not in unchanged for name, need in unread.items()})
+
+
+def uses_centroid(loss: str, augment: str) -> bool:
+    """Return whether a built-in refit reads Eq. 4's centroid."""
+    return loss == "eq4" or augment == "translate"
+
+
 def check_refit_conflicts(refit: RefitSettings) -> None:
     """Refuse refit settings that cannot go together."""
+    refuse_unread(refit, unread_settings(refit))
     _refuse(
         {
-            "refit.positive_share has no effect with refit.sampling=natural. Set only one of them.": (
-                refit.sampling == "natural" and refit.positive_share != 0.5
-            ),
             "refit.max_step picks among GOAT rows, which refit.rows=plain leaves out.": (
                 refit.rows == "plain" and refit.max_step is not None
             ),
@@ -290,7 +330,10 @@ def check_refit_conflicts(refit: RefitSettings) -> None:
             "refit.decay_choices picks the weight decay, which refit.weight_decay fixes. Add refit.decay_choices=[].": (
                 bool(refit.decay_choices and refit.weight_decay)
             ),
-            "refit.memory has no effect without refit.head=memory.": refit.memory != "auto" and refit.head != "memory",
+            "refit.loss=logit-adjusted takes the place of balanced draws and of refit.reweight; both would correct "
+            "twice. Add refit.sampling=natural, with refit.reweight=none.": (
+                refit.loss == "logit-adjusted" and (refit.sampling, refit.reweight) != ("natural", "none")
+            ),
             "refit.attributes is empty. Name some, or set it to none for all.": refit.attributes == [],
         }
     )

@@ -15,7 +15,9 @@ from attrbank.core.messages import MAX_DEPTH, AttrbankError, check_depth, neares
 from attrbank.settings.schema import WEIGHT_FILE_SETTINGS, Settings
 
 Flat = dict[str, Any]
+Parameter = bool | int | float | str | None
 
+PARAMETERS = "refit.parameters"  # a table, whose entries may be set singly as refit.parameters.NAME
 MAX_TOML_BYTES = 10_000_000
 _DEEP_KEY = re.compile(rf"(?:^|[{{,])(?:[^.=,{{#\n]++\.){{{MAX_DEPTH}}}", re.MULTILINE)
 
@@ -33,6 +35,8 @@ def setting_types() -> dict[str, Any]:
 def checked(name: str, value: Any, source: str = "") -> Any:
     """`value` as the type of the setting `name`. Text is read as on the command line."""
     types = setting_types()
+    if name.startswith(f"{PARAMETERS}."):
+        return _parameter(name, value, source)
     if name not in types:
         same_key = [known for known in types if known.partition(".")[2] == name.rpartition(".")[2]]
         raise AttrbankError(f"{source}There is no setting {name}.{nearest(name, same_key or types)}")
@@ -41,12 +45,26 @@ def checked(name: str, value: Any, source: str = "") -> Any:
     errors = []
     for reading in _readings(value):
         try:
-            return msgspec.convert(reading, types[name])
+            converted = msgspec.convert(reading, types[name])
         except msgspec.ValidationError as error:
             errors.append(error)
+            continue
+        if name == PARAMETERS:
+            return {key: _parameter(f"{name}.{key}", each, source) for key, each in converted.items()}
+        return converted
     # A reading of the right type that is out of range says more than one of the wrong type.
     errors.sort(key=lambda error: ", got `" in str(error))
     raise AttrbankError(f"{source}{name} cannot be {value!r}: {_expectation(types[name]) or errors[0]}.")
+
+
+def _parameter(name: str, value: Any, source: str) -> Any:
+    """Return a parameter of a user's loss or head, which a manifest must be able to hold."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    with suppress(msgspec.ValidationError):
+        value = msgspec.convert(_literal(value) if isinstance(value, str) else value, Parameter | list[Parameter])
+        if msgspec.json.decode(msgspec.json.encode(value)) == value:  # JSON has no NaN and no infinity
+            return value
+    raise AttrbankError(f"{source}{name} cannot be {value!r}: expected a finite number, a text, a flag or a list.")
 
 
 def _readings(value: Any) -> Iterator[Any]:
@@ -87,7 +105,15 @@ def flatten(tables: Mapping[str, Any], source: str = "") -> Flat:
         nested = isinstance(entry, Mapping) and "." not in name
         flat.update({f"{name}.{key}": value for key, value in entry.items()} if nested else {name: entry})
     flat = without_removed(flat) if source else flat
-    return {name: checked(name, value, source) for name, value in flat.items()}
+    return _with_parameters_joined({name: checked(name, value, source) for name, value in flat.items()})
+
+
+def _with_parameters_joined(flat: Flat) -> Flat:
+    single = {name: value for name, value in flat.items() if name.startswith(f"{PARAMETERS}.")}
+    if not single:
+        return flat
+    table = flat.get(PARAMETERS, {}) | {name.removeprefix(f"{PARAMETERS}."): value for name, value in single.items()}
+    return {name: value for name, value in flat.items() if name not in single} | {PARAMETERS: table}
 
 
 def without_removed(stored: Flat) -> Flat:
@@ -101,7 +127,7 @@ def without_removed(stored: Flat) -> Flat:
 def to_settings(flat: Flat) -> Settings:
     """Return typed settings, with the defaults of those that `flat` lacks."""
     tables: dict[str, Flat] = {}
-    for name, value in flat.items():
+    for name, value in _with_parameters_joined(flat).items():
         section, _, key = name.partition(".")
         tables.setdefault(section, {})[key] = value
     try:

@@ -14,6 +14,7 @@ class Kind:
     version: int  # the newest format, and all before it are read too
     upstream: str | None = None
     sections: tuple[str, ...] = ()  # the settings that describe it, those of its upstream included
+    has_fast_digests: bool = False  # XXH3 in place of SHA-256, which would take longer than using its files does
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ KINDS = {
     "pixels": Kind(version=1, sections=("data",)),
     "features": Kind(version=1, sections=("data.name",)),
     "model": Kind(version=3, sections=MODEL_SECTIONS),
-    "bank": Kind(version=3, upstream="model", sections=BANK_SECTIONS),
+    "bank": Kind(version=4, upstream="model", sections=BANK_SECTIONS, has_fast_digests=True),
     "head": Kind(version=3, upstream="bank", sections=BANK_SECTIONS),
     "sweep": Kind(version=1, upstream="bank", sections=(*BANK_SECTIONS, "refit")),
     "export": Kind(version=3, upstream="head"),

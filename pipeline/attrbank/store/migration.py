@@ -1,13 +1,25 @@
 """Manifests of earlier releases, lifted to today's as they are opened. No other code knows of them."""
 
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from attrbank.settings.schema import OWN_FORMATS
+from attrbank.settings.schema import MAX_CENTROID, OWN_FORMATS
 from attrbank.settings.values import within, without_removed
 from attrbank.store.kinds import STAGES, sections_of
 
 # What each setting was in effect before it existed. These never change, though the defaults may.
-BEFORE_THEY_EXISTED: dict[str, Any] = {
+# A key leaves out those of this first table while they have these values, so the results of 0.2 keep their keys.
+ADDED_SINCE_0_2: dict[str, Any] = {
+    "stage2.compress": "auto",
+    "refit.focal_gamma": 2.0,
+    "refit.focal_alpha": None,
+    "refit.asl_gamma_positive": 0.0,
+    "refit.asl_gamma_negative": 4.0,
+    "refit.asl_margin": 0.05,
+    "refit.tau": 1.0,
+    "refit.parameters": {},
+}
+BEFORE_THEY_EXISTED: dict[str, Any] = ADDED_SINCE_0_2 | {
     "data.train_on": "train",
     "data.metadata": [],
     "data.attribute_columns": [],
@@ -59,6 +71,16 @@ def migrated(manifest: dict[str, Any]) -> dict[str, Any]:
     elif kind in ("model", "bank") and not _has_faulty_backbone(stored):
         lifted["algorithm"] = 2  # nothing that revision 2 mended concerns it
     return lifted
+
+
+def had_unbounded_centroid(old_files: Iterable[str], read: Callable[[str], bytes]) -> bool:
+    """Whether 0.2 and earlier refitted a bank with too large a centroid, given the files of it that they wrote."""
+    for name in (name for name in old_files if name.endswith("stage1/centroid/c/0")):
+        from numcodecs import Zstd
+
+        if max(memoryview(Zstd().decode(read(name))).cast("f")) > MAX_CENTROID:
+            return True
+    return False
 
 
 def _has_faulty_backbone(settings: dict[str, Any]) -> bool:

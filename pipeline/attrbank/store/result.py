@@ -19,7 +19,7 @@ import msgspec
 from attrbank.core.messages import AttrbankError
 from attrbank.core.text import is_url, redacted
 from attrbank.settings.schema import LABEL_FILE_SETTINGS, WEIGHT_FILE_SETTINGS
-from attrbank.store.files import file_digest, json_digest, leaves_folder, write_json
+from attrbank.store.files import json_digest, leaves_folder, write_json
 from attrbank.store.kinds import KINDS
 from attrbank.store.migration import migrated
 
@@ -28,6 +28,7 @@ PATH_SETTINGS = LABEL_FILE_SETTINGS + WEIGHT_FILE_SETTINGS
 MANIFEST = "manifest.json"
 IMAGE_DIGESTS = "images.safetensors"  # spells out what the data's digest sums up, so it is no content of its own
 KEY_LENGTH = 12
+XXH3 = "xxh3:"
 
 T = TypeVar("T")
 
@@ -63,7 +64,31 @@ def read_hints(folder: Path) -> tuple[dict[str, str], dict[str, str]]:
 
 class FileEntry(msgspec.Struct, frozen=True, array_like=True):
     size: int
-    sha256: str
+    digest: str  # SHA-256 in hexadecimal, or XXH3 of 128 bits after its prefix
+
+    @classmethod
+    def of(cls, content: bytes, is_fast: bool) -> "FileEntry":
+        hasher = _hasher(is_fast)
+        hasher.update(content)
+        return cls(len(content), XXH3 * is_fast + hasher.hexdigest())
+
+    @classmethod
+    def of_file(cls, path: Path, is_fast: bool) -> "FileEntry":
+        with path.open("rb") as file:
+            hasher = hashlib.file_digest(file, lambda: _hasher(is_fast))
+        return cls(path.stat().st_size, XXH3 * is_fast + hasher.hexdigest())
+
+    @property
+    def is_fast(self) -> bool:
+        return self.digest.startswith(XXH3)
+
+
+def _hasher(is_fast: bool) -> Any:
+    if not is_fast:
+        return hashlib.sha256()
+    import xxhash  # only banks need it, so an install for `predict` goes without
+
+    return xxhash.xxh3_128()
 
 
 class Inputs(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -81,8 +106,9 @@ class Inputs(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     parent: str | None = None  # the bank that `relabel` or `bank add` started from
     change: str | None = None  # the labels that `relabel` gave it
     added: str | None = None  # or the images that `bank add` did
-    loss: str | None = None  # a user's own
-    head: str | None = None
+    loss: str | None = None  # what a user's own loss fitted
+    head: str | None = None  # or a user's own head
+    max_centroid: float | None = None  # the bound on Eq. 4's centroid, in a refit that it changes
     groups: str | None = None  # of a decorrelated head
     labels: str | None = None  # of the attributes that `extend` adds
     fit: str | None = None  # and the settings that it fits them with
@@ -126,13 +152,13 @@ def result_key(stage: str, revision: int, settings: dict[str, Any], inputs: Inpu
 
 def write_manifest(folder: Path, draft: Manifest, known: Mapping[str, FileEntry] | None = None) -> None:
     """Record every file under `folder`, reading those that are not `known`. This finishes the result."""
-    files = {}
+    files, kind = {}, KINDS[draft.kind]
     for path in sorted(folder.rglob("*")):
         if path.is_file() and path.name != MANIFEST and not path.name.startswith("."):
             name = path.relative_to(folder).as_posix()
-            files[name] = (known or {}).get(name) or FileEntry(path.stat().st_size, file_digest(path))
+            files[name] = (known or {}).get(name) or FileEntry.of_file(path, kind.has_fast_digests)
     created = datetime.now(UTC).isoformat(timespec="seconds")
-    manifest = msgspec.structs.replace(draft, files=files, created=created, version=KINDS[draft.kind].version)
+    manifest = msgspec.structs.replace(draft, files=files, created=created, version=kind.version)
     content = msgspec.to_builtins(manifest) | {"settings": without_paths(draft.settings)}
     del content["locations"]
     write_json(folder / MANIFEST, {**content, "checksum": json_digest(content)})
@@ -239,7 +265,7 @@ class Result:
             content = None
         if content is None:
             raise self.damaged(f"{self.prefix}{name} is missing")
-        self._check(name, hashlib.sha256(content).hexdigest())
+        self._check(name, FileEntry.of(content, self.manifest.files[name].is_fast))
         return content
 
     def read_json(self, name: str, kind: type[T]) -> T:
@@ -253,7 +279,7 @@ class Result:
         if name not in self.manifest.files or not (Path(self.location) / name).is_file():
             raise self.damaged(f"{name} is missing")
         path = local_file(self.location, name)
-        self._check(name, file_digest(path))
+        self._check(name, FileEntry.of_file(path, self.manifest.files[name].is_fast))
         return path
 
     def share(self, name: str, target: Path) -> None:
@@ -283,6 +309,6 @@ class Result:
             return "Copy it again, or run `attrbank export` with --overwrite."
         return f"Copy it again, or rebuild it by running `attrbank {self.manifest.stage}` with --force."
 
-    def _check(self, name: str, digest: str) -> None:
-        if digest != self.manifest.files[name].sha256:
+    def _check(self, name: str, found: FileEntry) -> None:
+        if found.digest != self.manifest.files[name].digest:
             raise self.damaged(f"{self.prefix}{name} differs from its digest in the manifest")

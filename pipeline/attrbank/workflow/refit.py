@@ -16,13 +16,15 @@ from attrbank.evaluation.scores import Scored, score, score_baselines
 from attrbank.execution.workers import threaded_map, usable_cores
 from attrbank.heads.embedding import blocks
 from attrbank.heads.head import Head, TrainingBank
-from attrbank.heads.refit.fit import Choices, Methods, Refitter, check_refit, with_each_decay
+from attrbank.heads.refit.fit import Choices, Methods, Refitter, check_own_losses, check_refit, with_each_decay
+from attrbank.heads.refit.losses import BUILT_IN
 from attrbank.heads.refit.task import objective_of
 from attrbank.heads.registry import HEADS
 from attrbank.report.tracking import track
 from attrbank.resolve.request import Request
-from attrbank.settings.schema import RefitSettings, Settings, with_point_settled
-from attrbank.settings.values import Flat, checked
+from attrbank.resolve.resolver import Choice, by_key, choose_upstream
+from attrbank.settings.schema import MAX_CENTROID, RefitSettings, Settings, uses_centroid, with_point_settled
+from attrbank.settings.values import PARAMETERS, Flat, checked, to_flat, to_settings
 from attrbank.store.keys import head_draft
 from attrbank.store.records import Sweep, SweepRow, read_metrics
 from attrbank.store.result import Inputs, Manifest, Result
@@ -39,14 +41,33 @@ class Run:
     reused: bool = False
 
 
-def refit_draft(bank: Result, settings: Settings, methods: Methods, own_head: Head | None = None) -> Manifest:
+def refit_draft(bank: BankReader, settings: Settings, fitted: Head | None = None) -> Manifest:
     """Return the manifest of a refit.
 
-    A user's own head is keyed by what it fitted, since no digest of its source covers all that it calls and reads.
-    Without `own_head` its key is one that no result has, so it is always fitted.
+    A user's own loss or head is keyed by what it `fitted`, since neither its source nor any probe covers all that it
+    does. Until then its key is one that no result has, so it is always fitted.
     """
-    inputs = Inputs(loss=methods.loss_digests.get(settings.refit.loss), head=own_head.digest() if own_head else None)
-    return head_draft("refit", bank, settings, inputs)
+    refit, digest = settings.refit, fitted.digest() if fitted else None
+    is_bounded = uses_centroid(refit.loss, refit.augment) and any(
+        max(reader.centroids.tolist()) > MAX_CENTROID for reader in (bank, bank.first_round) if reader
+    )
+    inputs = Inputs(
+        loss=None if refit.loss in BUILT_IN else digest,
+        head=None if refit.head in HEADS else digest,
+        max_centroid=MAX_CENTROID if is_bounded else None,
+    )
+    return head_draft("refit", bank.result, settings, inputs)
+
+
+def choose_bank(request: Request) -> Choice:
+    """Return the bank to refit, and the settings to refit it with."""
+    named = by_key(request.cache, request.from_key) if request.from_key else None
+    if named and named.manifest.stage == "extend":
+        raise AttrbankError(
+            f"{named.key} is a head from `extend`, and its bank has no rows for its attributes. To refit the bank's "
+            f"own, give --from {named.manifest.upstream}. To fit these another way, run `attrbank extend` again."
+        )
+    return choose_upstream(request, "bank", uses=("refit.",))
 
 
 def refit_one(request: Request, bank: BankReader, settings: Settings, methods: Methods) -> tuple[Result, bool]:
@@ -61,7 +82,8 @@ def refit_many(request: Request, bank: BankReader, wanted: Sequence[Settings], m
     """Return a run for each of `wanted`, fitting those that are not cached."""
     for settings in wanted:
         check_refit(settings.refit, bank, methods)
-    runs = [Run(settings, refit_draft(bank.result, settings, methods)) for settings in wanted]
+    check_own_losses([settings.refit for settings in wanted], bank, methods)
+    runs = [Run(settings, refit_draft(bank, settings)) for settings in wanted]
     request.cache.hold_heads_of(bank.result)
     for run in runs:
         run.result = None if request.force else request.cache.finished(run.draft)
@@ -96,7 +118,7 @@ def _fit_and_store(request: Request, bank: BankReader, runs: list[Run], methods:
                     heads = _two_rounds(refitter(bank.first_round, attributes, choose_on), own, wanted)
                 else:
                     heads = (refit[0] if refit else None for refit in own.fit_and_choose(wanted))
-                _store(request, bank.result, zip(group[part], heads, strict=True), methods, workers.count)
+                _store(request, bank, zip(group[part], heads, strict=True), workers.count)
 
 
 def _two_rounds(first: Refitter, second: Refitter, wanted: list[RefitSettings]) -> Iterator[Head | None]:
@@ -116,9 +138,7 @@ def _two_rounds(first: Refitter, second: Refitter, wanted: list[RefitSettings]) 
         yield head.noting([remark], {"first_round": score(scores, scores.logits).summary}, calibration=calibration)
 
 
-def _store(
-    request: Request, bank: Result, fitted: Iterator[tuple[Run, Head | None]], methods: Methods, threads: int
-) -> None:
+def _store(request: Request, bank: BankReader, fitted: Iterator[tuple[Run, Head | None]], threads: int) -> None:
     """Write heads on threads, since sorting, hashing and writing free the GIL, and Ctrl-C lets each finish."""
 
     def jobs() -> Iterator[tuple[Run, Head, dict[str, Scored]]]:
@@ -130,8 +150,8 @@ def _store(
 
     def store(job: tuple[Run, Head, dict[str, Scored]]) -> None:
         run, head, baselines = job
-        if run.settings.refit.head not in HEADS:
-            run.draft = refit_draft(bank, run.settings, methods, head)
+        if run.settings.refit.head not in HEADS or run.settings.refit.loss not in BUILT_IN:
+            run.draft = refit_draft(bank, run.settings, head)
         run.result, run.reused = request.cache.produce(
             run.draft, lambda output, _: head.write(output, baselines), request.force
         )
@@ -168,6 +188,25 @@ def grid_points(grid: Mapping[str, Iterable[Any]]) -> list[Flat]:
     if (count := math.prod(map(len, axes.values()))) > MAX_RUNS:
         raise AttrbankError(f"The grid has {count:,} runs, and the limit is {MAX_RUNS:,}. Split it up.")
     return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
+
+
+def settings_at(points: list[Flat], base: Settings, methods: Methods) -> list[tuple[Flat, Settings]]:
+    """Return the distinct points of a grid, each with its settings.
+
+    A setting that only some points read, such as one loss's gamma, is left out of the others, where its axis is None.
+    One that no point reads stays, to be refused.
+    """
+    flat = to_flat(base)
+    flat |= {f"{PARAMETERS}.{name}": value for name, value in flat.pop(PARAMETERS).items()}
+    unread = [methods.unread_settings(to_settings(flat | point).refit).keys() for point in points]
+    never_read = set.intersection(*map(set, unread))
+    distinct = {}
+    for point, names in zip(points, unread, strict=True):
+        left_out = names - never_read
+        shown = {name: None if name in left_out else value for name, value in point.items()}
+        kept = {name: value for name, value in (flat | point).items() if name not in left_out}
+        distinct[repr(shown)] = shown, to_settings(kept)
+    return list(distinct.values())
 
 
 def ranked(runs: list[Run], points: list[Flat], rank_by: str, can_choose: bool) -> Sweep:

@@ -19,14 +19,14 @@ from attrbank.evaluation.scores import accuracy_at, sliding_curve
 from attrbank.heads.head import Head
 from attrbank.heads.refit.fit import Methods, check_choices, check_refit
 from attrbank.resolve.request import Request
-from attrbank.resolve.resolver import choose_upstream, find_cached, latest_bank, parse_request
+from attrbank.resolve.resolver import find_cached, latest_bank, parse_request
 from attrbank.settings.schema import Settings, check_conflicts
 from attrbank.settings.values import Flat, find_toml, flatten, read_toml, to_flat, to_settings, within
 from attrbank.store.kinds import sections_of
 from attrbank.store.records import read_metrics
 from attrbank.store.result import Result
 from attrbank.workflow.methods.method import Job
-from attrbank.workflow.refit import refit_draft, refit_one
+from attrbank.workflow.refit import choose_bank, refit_draft, refit_one
 from attrbank.workflow.stages import bank_draft, cached_model, obtain_bank, obtain_model
 
 Seeds = Annotated[int, msgspec.Meta(ge=1, le=100)]
@@ -110,7 +110,7 @@ class StudyRunner:
 
     def _jobs_on_bank(self, options: dict[str, Any]) -> Iterator[RowRun]:
         request = parse_request(options)
-        choice = choose_upstream(request, "bank", uses=("refit.",))
+        choice = choose_bank(request)
         self.bank, flat = BankReader(choice.result), to_flat(choice.settings)
         for row in self.study.rows:
             seeded = self.study.seeded(row)
@@ -160,10 +160,10 @@ class StudyRunner:
 
     def _missing_stages(self, request: Request, settings: Settings) -> list[str]:
         if self.bank:
-            return [] if request.cache.finished(refit_draft(self.bank.result, settings, self.methods)) else ["refit"]
+            return [] if request.cache.finished(refit_draft(self.bank, settings)) else ["refit"]
         model = cached_model(Job(request, settings, self._dataset(request, settings)))
         bank = model and find_cached(request.cache, bank_draft(model.manifest, settings))
-        head = bank and request.cache.finished(refit_draft(bank, settings, self.methods))
+        head = bank and request.cache.finished(refit_draft(BankReader(bank), settings))
         return [stage for stage, result in zip(STUDY_STAGES, (model, bank, head), strict=True) if result is None]
 
     def run(self) -> dict[str, Any]:

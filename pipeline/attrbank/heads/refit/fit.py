@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,24 @@ from attrbank.execution.workers import Workers
 from attrbank.heads.classifiers import Classifier
 from attrbank.heads.embedding import pooled_of
 from attrbank.heads.head import Diverged, FitFunction, Head, TrainingBank, make_head
-from attrbank.heads.refit.solver import BUILT_IN, Loss, behaviour_digest
-from attrbank.heads.refit.task import LinearBatch
+from attrbank.heads.refit.losses import BUILT_IN, Loss, check_arguments, check_gradient, takes
+from attrbank.heads.refit.task import LinearBatch, attribute_loss, objective_of
 from attrbank.heads.registry import CLASSIFIERS, HEADS
-from attrbank.settings.schema import RefitSettings, check_refit_conflicts, chooses_on_validation, tunes_on_validation
+from attrbank.settings.schema import (
+    RefitSettings,
+    check_refit_conflicts,
+    chooses_on_validation,
+    refuse_unread,
+    tunes_on_validation,
+    unread_settings,
+)
+from attrbank.settings.values import PARAMETERS
 
+# A head for phrases draws no rows, so it reads none of these.
+OF_DRAWN_ROWS = (
+    *("loss", "lr", "weight_decay", "decay_choices", "batch_size", "init", "augment"),
+    *("rows", "max_step", "max_rows", "sampling", "positive_share", "reweight"),
+)
 MEMORISED_LOSS_SHARE = 0.5  # of validation's
 TOO_FEW = (
     "Nothing was chosen on validation, which has too few labels. "
@@ -39,7 +53,6 @@ class Methods:
 
     losses: Mapping[str, Loss]
     heads: Mapping[str, FitFunction]
-    loss_digests: Mapping[str, str]  # of a user's own
 
     @classmethod
     def including(cls, losses: Mapping[str, Loss] | None, heads: Mapping[str, FitFunction] | None) -> "Methods":
@@ -50,8 +63,17 @@ class Methods:
                 raise AttrbankError(f"{min(taken)} is the name of a built-in {what}. Give yours another.")
         if faulty := [name for name, fit in heads.items() if not callable(fit)]:
             raise AttrbankError(f"The head {faulty[0]} must be a function fit(bank, settings).")
-        digests = {name: behaviour_digest(name, loss) for name, loss in losses.items()}
-        return cls({**BUILT_IN, **losses}, {**HEADS, **heads}, digests)
+        return cls({**BUILT_IN, **losses}, {**HEADS, **heads})
+
+    def unread_settings(self, settings: RefitSettings) -> dict[str, str]:
+        """Return the settings that nothing reads, each with what it needs. A user's head reads any parameter."""
+        unread = unread_settings(settings)
+        if settings.head not in HEADS:
+            return unread
+        loss = None if settings.loss in BUILT_IN else self.losses.get(settings.loss)
+        methods = list(filter(callable, (getattr(loss, name, None) for name in ("value", "gradient"))))
+        untaken = [name for name in settings.parameters if not any(takes(method, name) for method in methods)]
+        return unread | {f"{PARAMETERS}.{name}": "a loss or head of your own that takes it" for name in untaken}
 
 
 def check_choices(
@@ -63,12 +85,19 @@ def check_choices(
     for name, value, known in (("loss", settings.loss, losses), ("head", settings.head, heads)):
         if known and value not in known:
             raise AttrbankError(f"refit.{name} cannot be {value!r}: expected one of {', '.join(known)}.")
+    if losses:
+        refuse_unread(settings, Methods(losses, heads).unread_settings(settings))
+    if losses and settings.loss not in BUILT_IN:
+        check_arguments(losses[settings.loss], settings)
 
 
 def check_refit(settings: RefitSettings, bank: BankReader, methods: Methods) -> None:
     """Refuse settings that conflict, or that this bank cannot serve."""
     check_choices(settings, methods.losses, methods.heads)
     check_refit_conflicts(settings)
+    if settings.head == "blend" and bank.phrases is not None:
+        need = "refit.head=linear, where attributes have phrases"
+        refuse_unread(settings, {f"refit.{name}": need for name in OF_DRAWN_ROWS})
     Draws.of(settings).check(bank)
     check_names(settings.attributes or [], bank.meta.attributes, "refit.attributes")
     if (settings.init == "stage1" or settings.augment == "translate") and bank.stage1_weight is None:
@@ -78,13 +107,25 @@ def check_refit(settings: RefitSettings, bank: BankReader, methods: Methods) -> 
         )
     if "pooled" in CLASSIFIERS.get(settings.head, Classifier).ALSO_READS:
         pooled_of(bank, f"refit.head={settings.head}")
-    if settings.augment == "metasaug" and settings.loss not in BUILT_IN:
+    if settings.augment == "metasaug" and settings.loss not in ("bce", "eq4"):
         raise AttrbankError("refit.augment=metasaug needs a second derivative, which only bce and eq4 have.")
     if settings.augment == "metasaug" and not bank.has_validation:
         raise AttrbankError(
             "refit.augment=metasaug learns from validation images, and this bank has none. "
             "Run `attrbank stage1` and `attrbank stage2` again on train alone."
         )
+
+
+def check_own_losses(wanted: Sequence[RefitSettings], bank: BankReader, methods: Methods) -> None:
+    """Check each form of a user's loss at the first and the last step, on the rarest and the commonest attribute."""
+    forms = {(objective_of(each)[:2], each.steps): each for each in wanted if each.loss not in BUILT_IN}
+    if not forms:
+        return
+    by_rate = [bank.meta.attributes[column] for column in np.argsort(bank.rates) if 0 < bank.rates[column] < 1]
+    for settings in forms.values():
+        columns = [bank.index(name) for name in by_rate if name in (settings.attributes or by_rate)]
+        for column, step in product(columns[:1] + columns[-1:], (0, settings.steps - 1)):
+            check_gradient(settings.loss, attribute_loss(bank, column, methods.losses[settings.loss], settings), step)
 
 
 def warn_if_memorised(bank: BankReader, settings: RefitSettings) -> None:

@@ -1,82 +1,27 @@
-"""Adam on the linear classifiers of one attribute, and its losses. Heads that share batches train together.
+"""Adam on the linear classifiers of one attribute, and their augmentations. Heads with equal batches train as one.
 
 Arrays: `weights` (heads, M), `logits` and `slopes` (heads, rows), `labels` (rows,).
 """
 
-import hashlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from attrbank.bank.format import Quantiser
 from attrbank.bank.sampler import Batch
-from attrbank.core.messages import AttrbankError
 from attrbank.evaluation.metrics import sigmoid
+from attrbank.heads.refit.losses import BUILT_IN as BUILT_IN
+from attrbank.heads.refit.losses import AttributeLoss, Eq4
+from attrbank.heads.refit.losses import Bce as Bce
+from attrbank.heads.refit.losses import Loss as Loss
 
 META_STEP = 0.01  # the most that a variance's logarithm moves in one step
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 CURVE_POINTS = 20
-
-
-class Loss(Protocol):
-    """A loss on each drawn row; the refit minimises its mean over the batch.
-
-    `logits` has shape (heads, rows), `labels` (0 or 1) shape (rows,), and `centroid` is the attribute's
-    mean stage-1 loss. Both methods return the shape of `logits`, and must not change their arguments.
-    """
-
-    def value(self, logits: np.ndarray, labels: np.ndarray, centroid: float) -> np.ndarray: ...
-
-    def gradient(self, logits: np.ndarray, labels: np.ndarray, centroid: float) -> np.ndarray:
-        """The derivative of `value` by each logit."""
-        ...
-
-
-class Bce:
-    def value(self, logits: np.ndarray, labels: np.ndarray, centroid: float) -> np.ndarray:
-        return np.logaddexp(0, logits * (1 - 2 * labels))
-
-    def gradient(self, logits: np.ndarray, labels: np.ndarray, centroid: float) -> np.ndarray:
-        return sigmoid(logits) - labels
-
-
-class Eq4:
-    """|BCE - centroid|."""
-
-    def value(self, logits: np.ndarray, labels: np.ndarray, centroid: float) -> np.ndarray:
-        return np.abs(Bce().value(logits, labels, centroid) - centroid)
-
-    def gradient(self, logits: np.ndarray, labels: np.ndarray, centroid: float) -> np.ndarray:
-        # BCE = -log(1 - |error|), so it exceeds the centroid just when |error| exceeds this; no logarithm is needed.
-        error = sigmoid(logits) - labels
-        return error * np.sign(np.abs(error) + float(np.expm1(-centroid)))
-
-
-BUILT_IN: dict[str, Loss] = {"bce": Bce(), "eq4": Eq4()}
-
-
-def behaviour_digest(name: str, loss: Loss) -> str:
-    """Digest what a user's loss returns on fixed logits, so that editing it changes the key."""
-    logits = np.tile(np.linspace(-16, 16, 2048, dtype=np.float32).repeat(2), (2, 1))
-    labels = np.tile(np.array([0, 1], np.float32), 2048)
-    digest = hashlib.sha256()
-    for method in ("value", "gradient"):
-        if not callable(getattr(loss, method, None)):
-            raise AttrbankError(f"The loss {name} has no method {method}(logits, labels, centroid).")
-        for centroid in (0.001, 0.03, 0.2, 0.6):
-            with np.errstate(all="ignore"):
-                output = np.asarray(getattr(loss, method)(logits.copy(), labels.copy(), centroid), np.float32)
-            if output.shape != logits.shape:
-                raise AttrbankError(
-                    f"{method} of the loss {name} returned shape {output.shape} for logits of shape {logits.shape}. "
-                    "It must return one number for each logit, not their mean."
-                )
-            digest.update(output.tobytes())
-    return digest.hexdigest()
 
 
 class Rows:
@@ -217,8 +162,7 @@ class Term:
     """The objective of some consecutive heads."""
 
     heads: slice
-    loss: Loss
-    centroid: float
+    loss: AttributeLoss
     class_weights: np.ndarray | None = None  # negative, positive
     augment: Augment | None = None
 
@@ -230,7 +174,7 @@ class Objective:
         self.terms, self.rows = terms, Rows(quantiser, batch_size)
         self.slopes = np.empty((terms[-1].heads.stop, batch_size), np.float32)
 
-    def gradient(self, parameters: np.ndarray, batch: Batch, values: np.ndarray | None = None) -> np.ndarray:
+    def gradient(self, parameters: np.ndarray, batch: Batch, step: int, values: np.ndarray | None = None) -> np.ndarray:
         """The gradient on one batch. If `values` (heads,) is given, the loss is written to it."""
         rows = self.rows.load(batch)
         logits, slopes, labels = rows.logits(parameters), self.slopes, rows.labels
@@ -238,12 +182,12 @@ class Objective:
             heads = term.heads
             if term.augment:
                 logits[heads] += term.augment.shift(parameters[heads, :-1], rows)
-            slopes[heads] = term.loss.gradient(logits[heads], labels, term.centroid)
+            slopes[heads] = term.loss.gradient(logits[heads], labels, step)
             weights = None if term.class_weights is None else term.class_weights[labels.astype(np.intp)]
             if weights is not None:
                 slopes[heads] *= weights
             if values is not None:
-                losses = term.loss.value(logits[heads], labels, term.centroid)
+                losses = term.loss.value(logits[heads], labels, step)
                 values[heads] = np.mean(losses if weights is None else losses * weights, axis=1)
         gradient = rows.gradient(slopes)
         for term in self.terms:
@@ -278,7 +222,7 @@ def descend(
     # The moments are kept without their (1 - beta) factors, which join the bias corrections as scalars.
     first, second = np.zeros_like(parameters), np.zeros_like(parameters)
     for step, batch in enumerate(batches):
-        gradient = objective.gradient(parameters, batch, recorded.get(step))
+        gradient = objective.gradient(parameters, batch, step, recorded.get(step))
         if decaying:
             gradient += decays * parameters
         first *= BETA1

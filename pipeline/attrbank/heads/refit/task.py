@@ -18,8 +18,9 @@ from attrbank.heads.embedding import blocks
 from attrbank.heads.head import Diverged, Fit, TrainingBank
 from attrbank.heads.logistic import Standardiser, class_weights
 from attrbank.heads.refit import solver
-from attrbank.heads.refit.solver import Loss, Objective, Rows, Term, curve_steps, descend
-from attrbank.settings.schema import RefitSettings
+from attrbank.heads.refit.losses import AttributeLoss, Loss, parameters_of
+from attrbank.heads.refit.solver import Objective, Rows, Term, curve_steps, descend
+from attrbank.settings.schema import MAX_CENTROID, RefitSettings
 
 SCORED_AT_ONCE = 256  # rows widened together, few enough to stay in the processor's cache
 COVARIANCE_ROWS = 2048  # of each class
@@ -78,10 +79,16 @@ class LinearBatch:
         )
 
 
-def objective_of(settings: RefitSettings) -> tuple[str, str, float, str, float]:
+def objective_of(settings: RefitSettings) -> tuple[str, str, str, float, str, float]:
     """Return what consecutive heads must agree in to share one evaluation of their loss."""
     strength = DEFAULT_STRENGTHS.get(settings.augment, 0) if settings.strength is None else settings.strength
-    return settings.loss, settings.reweight, settings.rho, settings.augment, strength
+    return settings.loss, repr(parameters_of(settings)), settings.reweight, settings.rho, settings.augment, strength
+
+
+def attribute_loss(bank: BankReader, attribute: int, loss: Loss, settings: RefitSettings) -> AttributeLoss:
+    """Tell a loss about one attribute of a bank."""
+    centroid = min(float(bank.centroids[attribute]), MAX_CENTROID)
+    return AttributeLoss.of(loss, settings, bank.meta.attributes[attribute], float(bank.rates[attribute]), centroid)
 
 
 def usual_lr(feature_dim: int) -> float:
@@ -106,7 +113,6 @@ class _Problem:
 
     def __init__(self, bank: BankReader, sampler: Sampler) -> None:
         self.bank, self.sampler, self.attribute = bank, sampler, sampler.attribute
-        self.centroid = float(bank.centroids[self.attribute])
         ones = np.ones(bank.meta.feature_dim, np.float32)
         self.units = Standardiser(0 * ones, ones)
         if bank.centre is not None and bank.spread is not None:
@@ -124,11 +130,12 @@ class _Problem:
                 row[-1] = np.log(positive / negative)
         lr, decay = np.array([(head.lr or usual_lr(self.bank.meta.feature_dim), head.weight_decay) for head in heads]).T
         terms: list[Term] = []
-        for (loss, reweight, _, kind, strength), run in groupby(heads, key=objective_of):
+        for (name, _, reweight, _, kind, strength), run in groupby(heads, key=objective_of):
             members, start = list(run), terms[-1].heads.stop if terms else 0
             span = slice(start, start + len(members))
             weights = None if reweight == "none" else self._class_weights(members[0])
-            terms.append(Term(span, losses[loss], self.centroid, weights, self._augment(kind, strength, lr[span])))
+            loss = attribute_loss(self.bank, self.attribute, losses[name], members[0])
+            terms.append(Term(span, loss, weights, self._augment(kind, strength, lr[span], loss.centroid)))
         draws = self.sampler.draws
         objective = Objective(self.quantiser, terms, draws.batch_size)
         curve = descend(objective, parameters, self.sampler.batches(), draws.steps, lr, decay)
@@ -149,11 +156,11 @@ class _Problem:
     def _class_weights(self, head: RefitSettings) -> np.ndarray:
         return class_weights(head.reweight, self.bank.rates, rho=head.rho)[self.attribute]
 
-    def _augment(self, kind: str, strength: float, lr: np.ndarray) -> solver.Augment | None:
+    def _augment(self, kind: str, strength: float, lr: np.ndarray, centroid: float) -> solver.Augment | None:
         if kind == "none":
             return None
         if kind == "translate":
-            return solver.Translate(self.stage1, self.centroid, strength)
+            return solver.Translate(self.stage1, centroid, strength)
         rng = np.random.default_rng([self.sampler.draws.seed, AUGMENT_STREAM, self.attribute])
         if kind == "metasaug":
             return solver.MetaSAug(np.diag(self.covariance), strength, lr, self._validation_batches(rng))
