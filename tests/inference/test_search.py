@@ -158,3 +158,15 @@ def test_or_is_the_chance_of_either():
     found = attrbank.search_predictions(file, "Hat OR cap, not skirt or dress")["matches"]
     expected = {name: (1 - (1 - hat) * (1 - cap)) * (1 - skirt) for name, hat, cap, skirt in rows}
     assert {match["image"]: match["score"] for match in found} == pytest.approx(expected)
+
+
+def test_an_unchanged_file_ranks_as_it_does_under_a_title():
+    rows = [["image", "p(hat)", "note"], ["人.png", "0.5", '"a, ""b"""'], ["b.png", "0.75", "é"], ["c.png", "0.5", ""]]
+    found = [attrbank.search_predictions(written(rows, above=above), "hat")["matches"] for above in ("", "Gate 2\n")]
+    assert found[0] == found[1]
+    assert [(match["image"], match["note"]) for match in found[0]] == [
+        ("b.png", "é"),
+        ("人.png", 'a, "b"'),
+        ("c.png", ""),
+    ]
+    assert "cells have slipped" in refusal("search", written([*rows, ["d", "0.1", "0.2", "x"]]), "--where", "hat")

@@ -15,7 +15,7 @@ from attrbank.data import unlabelled
 from attrbank.data.copies import copy_groups, with_hashes
 from attrbank.data.dataset import Dataset, row_digests
 from attrbank.data.described import check_groups_described, phrases_of, renamed, with_described
-from attrbank.data.paths import MissingData, find_file
+from attrbank.data.paths import MissingData, check_storable, find_file
 from attrbank.data.published import demo, objects, pedestrians, pickles
 from attrbank.data.published.common import read_matlab
 from attrbank.data.splits import Content, complete_splits
@@ -139,6 +139,7 @@ def _format_of(file: Path, settings: DataSettings) -> str:
 
 def load_dataset(settings: DataSettings, root: Path, known: KnownImages | None = None) -> Dataset:
     """Read, check and split a data set. Images `known` from an earlier result are not decoded again."""
+    check_storable([root.absolute(), settings.file or ""])
     dataset, layout = _read(settings, root)
     if settings.metadata and not dataset.metadata:
         raise AttrbankError(f"data.metadata names columns of a table, and {settings.name} is not read from one.")

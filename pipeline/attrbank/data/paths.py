@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -21,6 +21,7 @@ DEPTH = 4  # how far below a folder its files are sought
 # A label file in a folder of this kind has its images beside that folder.
 _LABEL_FOLDER = re.compile(r"anno(tations?)?|anns?|labels?|meta(data)?|splits?|lists?|csvs?", re.IGNORECASE)
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
+_UNDECODED = re.compile("[\udc80-\udcff]")  # how Python keeps a byte of a path that is not UTF-8
 _NUMBERED = re.compile(r"(?:frame[_-]?)?0*(\d+)")
 
 Places = dict[Path, list[str]]  # by folder, the files that one name may mean
@@ -28,14 +29,19 @@ Places = dict[Path, list[str]]  # by folder, the files that one name may mean
 
 def images_under(folder: Path) -> Iterator[Path]:
     """Yield the images among `files_under`, and log those in formats that are not read."""
-    unread = []
-    for path in files_under(folder):
-        if is_image_name(path.name):
-            yield path
-        elif is_unread_image_name(path.name):
-            unread.append(str(path))
-    if unread:
+    check_storable([folder.absolute()])
+    files = list(files_under(folder))
+    images = [path for path in files if is_image_name(path.name)]
+    check_storable(images)
+    if unread := [str(path) for path in files if is_unread_image_name(path.name)]:
         log.warning(listing(f"Passing over {len(unread):,} images. Convert them to JPEG or PNG:", unread))
+    yield from images
+
+
+def check_storable(paths: Iterable[Path | str]) -> None:
+    """Refuse paths whose bytes are not UTF-8, as old archives unpack to, since results store paths as text."""
+    if odd := [os.fsencode(path).decode(errors="backslashreplace") for path in paths if _UNDECODED.search(str(path))]:
+        raise AttrbankError(listing("These paths are not UTF-8, so they cannot be stored. Rename them:", odd))
 
 
 def relative(path: Path, root: Path) -> str:

@@ -66,14 +66,14 @@ def read_lines(file: Path, encoding: str = "utf-8") -> list[str]:
 def stream_lines(file: Path, encoding: str = "utf-8") -> Iterator[str]:
     """Yield the lines that are not blank, stripped, from a file of any length."""
     rest = ""
-    for piece in text_pieces(file, encoding):
+    for piece in _text_pieces(file, encoding):
         *lines, rest = (rest + piece).replace("\r", "\n").split("\n")
         yield from filter(None, map(str.strip, lines))
     if rest.strip():
         yield rest.strip()
 
 
-def text_pieces(file: Path, encoding: str) -> Iterator[str]:
+def _text_pieces(file: Path, encoding: str) -> Iterator[str]:
     """Yield a file's text a piece at a time."""
     with file.open("rb") as stream:
         while content := stream.read(DECODED_AT_ONCE) + stream.readline(MAX_LINE_BYTES + 1):

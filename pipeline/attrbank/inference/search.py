@@ -1,150 +1,34 @@
 """Ranking the rows of a predictions file by a description, in one pass and with no model."""
 
 import csv
-import io
 import math
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from heapq import heappush, heappushpop
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from attrbank.core.messages import MAX_DEPTH, AttrbankError, check_depth, nearest, too_deep
+from attrbank.core.messages import MAX_DEPTH, AttrbankError, check_depth, too_deep
 from attrbank.data.tables.codings import as_number
-from attrbank.data.tables.sheets import HEADER_WITHIN, SEPARATORS, find_header, plain_name, read_sheet
-from attrbank.data.text import stream_lines, text_pieces
+from attrbank.data.tables.sheets import is_workbook, open_table, plain_name
+from attrbank.data.text import stream_lines
 from attrbank.execution.workers import batched
 from attrbank.inference import columns
 from attrbank.inference.columns import BOX, CUT_SHORT, IMAGE, SECONDS, attribute_of, probability_column
+from attrbank.inference.query import Query
 from attrbank.store.files import from_text
 
-EXAMPLE = 'Write attributes with commas between them, as in --where "hat, not backpack".'
-# Predictions have six decimals, so a 0 means only "less than this", and must not make all such rows tie.
-LEAST_PROBABILITY = 5e-7
-_NEGATED = re.compile(r"(?:not|no)\s+(.+)", re.IGNORECASE | re.DOTALL)
-_CONJUNCTION = re.compile(r"\s(and|or)\s|[;&|]", re.IGNORECASE)
-AT_ONCE = 256  # rows that are lists of cells; more would fall out of the processor's cache
-MANY_COLUMNS = 12
+ROWS_AT_ONCE = 256  # as lists of cells; more would fall out of the processor's cache
+LINES_AT_ONCE = 2048
 SCORE = "score"
+ADVICE = "Search takes what `attrbank predict --out FILE` wrote."
 
 Row = Sequence[Any]
 Match = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Query:
-    wanted: dict[str, bool]  # by attribute
-    clauses: list[list[str]]  # all must hold, each by any of its attributes
-
-    @classmethod
-    def parse(cls, text: str, attributes: Sequence[str]) -> "Query":
-        """Parse a description such as "hat or cap, not backpack"."""
-        wanted: dict[str, bool] = {}
-        clauses = {}
-        for term in _terms(text, attributes):
-            meanings = [_meaning(each, attributes) for each in _alternatives(term, attributes)]
-            for name, is_wanted in meanings:
-                if wanted.setdefault(name, is_wanted) != is_wanted:
-                    raise AttrbankError(f"The query asks for both {name} and not {name}.")
-            if len(meanings) > 1 and not meanings[0][1] and any(is_wanted for _, is_wanted in meanings):
-                raise AttrbankError(
-                    f"{term!r} could mean neither. For that, write each with `not` and a comma between. "
-                    "Or else put the one with `not` last."
-                )
-            clauses[frozenset(meanings)] = list(dict(meanings))
-        if not wanted:
-            raise AttrbankError(f"The query is empty. {EXAMPLE}")
-        return cls(wanted, list(clauses.values()))
-
-    def log_likelihood(self, probabilities: np.ndarray) -> np.ndarray:
-        """Score each row of (rows, attributes of the query), with the attributes taken as independent."""
-        agreement = np.where(list(self.wanted.values()), probabilities, 1 - probabilities)
-        if any(len(clause) > 1 for clause in self.clauses):
-            against = dict(zip(self.wanted, 1 - agreement.T, strict=True))
-            agreement = np.transpose([1 - np.prod([against[name] for name in each], axis=0) for each in self.clauses])
-        return np.log(np.maximum(agreement, LEAST_PROBABILITY)).sum(axis=1)
-
-    def __str__(self) -> str:
-        return ", ".join(
-            " or ".join(name if self.wanted[name] else f"not {name}" for name in each) for each in self.clauses
-        )
-
-
-def _alternatives(term: str, attributes: Sequence[str]) -> list[str]:
-    """Split at `or`, unless that is part of an attribute's name."""
-    negated = _NEGATED.fullmatch(term)
-    is_a_name = _named(term, attributes) or (negated and _named(negated[1], attributes))
-    return [term] if is_a_name else re.split(r"\s+or\s+", term, flags=re.IGNORECASE)
-
-
-def _terms(text: str, attributes: Sequence[str]) -> list[str]:
-    """Split at commas, but not at those within an attribute's name."""
-    with_commas = sorted((name for name in attributes if "," in name), key=len, reverse=True)
-    term = "|".join([*map(re.escape, with_commas), "[^,]"])
-    return [found.strip() for found in re.findall(f"(?:{term})+", text, re.IGNORECASE) if found.strip()]
-
-
-def _meaning(term: str, attributes: Sequence[str]) -> tuple[str, bool]:
-    if term in attributes:
-        return term, True
-    negated = _NEGATED.fullmatch(term)
-    readings = [(name, True) for name in _named(term, attributes)]
-    readings += [(name, False) for name in _named(negated[1], attributes)] if negated else []
-    if len(readings) > 1:
-        choices = " or ".join(repr(name if is_wanted else f"not {name}") for name, is_wanted in readings)
-        raise AttrbankError(f"In the query, {term!r} could mean {choices}. Spell it as the predictions do.")
-    if not readings:
-        word = negated[1] if negated else term
-        advice = f" {EXAMPLE}" if _CONJUNCTION.search(word) or not word[0].isalnum() else ""
-        raise AttrbankError(f"The predictions have no attribute {word!r}.{nearest(word, attributes)}{advice}")
-    return readings[0]
-
-
-def _named(word: str, attributes: Sequence[str]) -> list[str]:
-    """Return the attribute of this name, or else those that differ in letter case, spaces and punctuation alone."""
-    if word in attributes:
-        return [word]
-    if re.search(r"^\W|[<>=+]", word):  # signs such as the one of -hat have a meaning, and must not be dropped
-        return [name for name in attributes if name.casefold() == word.casefold()]
-    return [name for name in attributes if plain_name(name) == plain_name(word)]
-
-
-@dataclass(frozen=True)
-class _PlainLines:
-    """Whole rows with no quotes. Most cells of most rows are never needed, so a line is split only on demand."""
-
-    lines: list[str]
-    separator: str
-
-    def __len__(self) -> int:
-        return len(self.lines)
-
-    def __getitem__(self, index: int) -> Row:
-        return self.lines[index].split(self.separator)
-
-    def __iter__(self) -> Iterator[Row]:
-        return (line.split(self.separator) for line in self.lines)
-
-    def numbers(self, places: list[int]) -> np.ndarray:
-        """Parse these columns to (rows, places). A cell that is no plain number raises ValueError or DecodeError."""
-        if len(places) < MANY_COLUMNS:
-            return np.loadtxt(self.lines, delimiter=self.separator, usecols=places, comments=None, ndmin=2)
-        # As one JSON list, a whole span of columns is parsed in less time than loadtxt takes for a third of them.
-        mark, first = self.separator, min(places)
-        after = self.lines[0].count(mark) - max(places)
-        spans = [line.split(mark, first)[-1].rsplit(mark, after)[0] for line in self.lines]
-        values = msgspec.json.decode(f"[{mark.join(spans).replace(mark, ',')}]", type=list[float])
-        table = np.fromiter(values, float, len(values)).reshape(len(spans), max(places) - first + 1)
-        return table[:, np.subtract(places, first)]
-
-
-Block = _PlainLines | list[Row]
 
 
 @dataclass(frozen=True)
@@ -155,56 +39,96 @@ class Ranking:
     cut_short: str | None
 
 
-class _Table:
-    """A file that `predict` wrote, perhaps saved again by a spreadsheet. Its rows can be read once."""
+def rank_file(file: Path, where: str, top: int, allow_cut_short: bool = False) -> Ranking:
+    """Return the `top` rows of a predictions file that best fit the description `where`."""
+    if not file.is_file():
+        raise AttrbankError(f"There is no file {file}. {ADVICE}")
+    if file.suffix.lower() == ".jsonl":
+        return _Search(file, where, top, allow_cut_short).in_json_lines()
+    with suppress(ValueError, csv.Error):  # as where a spreadsheet has saved the file again
+        return _Search(file, where, top, allow_cut_short).in_unchanged_csv()
+    return _Search(file, where, top, allow_cut_short).in_any_table()
 
-    def __init__(self, file: Path, allow_cut_short: bool = False) -> None:
-        advice = "Search takes what `attrbank predict --out FILE` wrote."
-        if not file.is_file():
-            raise AttrbankError(f"There is no file {file}. {advice}")
-        self.file, self.allow_cut_short = file, allow_cut_short
-        self.cut_short: str | None = None  # why it lacks rows, once reading has found that out
-        names, self._blocks = self._open()
+
+class _Search:
+    """One pass over a file, which keeps its `top` likeliest rows. Those that tie keep the order of the file."""
+
+    def __init__(self, file: Path, where: str, top: int, allow_cut_short: bool) -> None:
+        self.file, self.where, self.top, self.allow_cut_short = file, where, top, allow_cut_short
+        self.cut_short: str | None = None  # why the file lacks rows, once reading has found that out
+        self.best: list[tuple[float, int, Any]] = []  # a heap of score, negated row number and row, the worst first
+        self.searched = 0
+
+    def in_unchanged_csv(self) -> Ranking:
+        """NumPy parses the file as `predict` wrote it several times as fast. Any other file raises ValueError."""
+        lines = stream_lines(self.file)
+        names = next(csv.reader(lines), [])
+        if names[:1] != [IMAGE] or CUT_SHORT in names or not any(map(attribute_of, names)):
+            raise ValueError("the header is not that of a whole file of predictions")
+        self._start(names)
+        # The other columns get fields of no bytes, so that a row with too few or too many cells is noticed.
+        fields = [(str(place), float if place in self.places else "S0") for place in range(len(names))]
+        for batch in batched(lines, LINES_AT_ONCE):
+            table = np.loadtxt(batch, fields, delimiter=",", quotechar='"', comments=None, ndmin=1)
+            values = np.stack([table[str(place)] for place in self.places], axis=1)
+            if len(values) != len(batch) or not _are_probabilities(values).all():
+                raise ValueError("a cell has several lines, or no probability")
+            self._keep_best(batch, values)
+        self.best = [(score, number, next(csv.reader([line]))) for score, number, line in self.best]
+        return self._ranking()
+
+    def in_any_table(self) -> Ranking:
+        with open_table(self.file, lambda name: plain_name(name) == IMAGE or bool(attribute_of(name))) as (names, rows):
+            return self._in_rows(names, self._whole_rows(names, (cells for _, cells in rows)))
+
+    def in_json_lines(self) -> Ranking:
+        rows = self._json_rows()
+        names = next(rows, [])
+        return self._in_rows(names, self._whole_rows(names, rows))
+
+    def _start(self, names: Row) -> None:
+        """Read the header, and find the columns of the query's probabilities."""
         header = [from_text(name.strip()) for name in names]
         self.header = [_respelt(name) if _respelt(name) not in header else name for name in header]
-        # The position of each attribute's probability.
         self.attributes = {name: place for place, column in enumerate(self.header) if (name := attribute_of(column))}
         probabilities = list(filter(attribute_of, self.header))
         if not probabilities:
-            raise AttrbankError(f"{file} has no column such as p(hat). {advice}")
+            raise AttrbankError(f"{self.file} has no column such as p(hat). {ADVICE}")
         if len(set(probabilities)) < len(probabilities):
-            raise AttrbankError(f"{file} has the column {max(probabilities, key=probabilities.count)} twice.")
+            raise AttrbankError(f"{self.file} has the column {max(probabilities, key=probabilities.count)} twice.")
+        self.query = Query.parse(self.where, list(self.attributes))
+        self.places = [self.attributes[name] for name in self.query.wanted]
 
-    def rank(self, query: Query, top: int) -> Ranking:
-        """Return the `top` likeliest rows. Those that tie keep the order of the file."""
-        best: list[tuple[float, int, Row]] = []  # a heap, with the worst first
-        searched = 0
-        places = [self.attributes[name] for name in query.wanted]
-        for rows in self._blocks:
+    def _in_rows(self, names: Row, rows: Iterator[Row]) -> Ranking:
+        self._start(names)
+        for batch in batched(rows, ROWS_AT_ONCE):
             if CUT_SHORT in self.header and CUT_SHORT not in self.attributes and not self.cut_short:
                 place = self.header.index(CUT_SHORT)
-                self._note_cut(from_text(next(filter(None, (str(row[place] or "").strip() for row in rows)), "")))
-            scores = query.log_likelihood(self._probabilities(rows, places, searched))
-            least = best[0][0] if len(best) == top else -math.inf
-            for index in np.flatnonzero(scores > least).tolist():
-                entry = (float(scores[index]), -(searched + index), rows[index])
-                (heappush if len(best) < top else heappushpop)(best, entry)
-            searched += len(rows)
-        if not searched:
+                self._note_cut(from_text(next(filter(None, (str(row[place] or "").strip() for row in batch)), "")))
+            values = _numbers(batch, self.places)
+            for row, column in np.argwhere(~_are_probabilities(values)):
+                place = self.places[column]
+                raise AttrbankError(
+                    f"{self.file}, row {self.searched + row + 1:,} below the header, column {self.header[place]!r}: "
+                    f"found {str(batch[row][place])[:60]!r}, expected a probability from 0 to 1."
+                )
+            self._keep_best(batch, values)
+        return self._ranking()
+
+    def _keep_best(self, rows: Sequence[Any], probabilities: np.ndarray) -> None:
+        scores = self.query.log_likelihood(probabilities)
+        least = self.best[0][0] if len(self.best) == self.top else -math.inf
+        for index in np.flatnonzero(scores > least).tolist():
+            entry = (float(scores[index]), -(self.searched + index), rows[index])
+            (heappush if len(self.best) < self.top else heappushpop)(self.best, entry)
+        self.searched += len(rows)
+
+    def _ranking(self) -> Ranking:
+        if not self.searched:
             raise AttrbankError(f"{self.file} has a header but no rows.")
         numeric = {*self.attributes, *columns.NUMERIC, *filter(attribute_of, self.header)}
-        matches = [_match(self.header, numeric, row, score) for score, _, row in sorted(best, reverse=True)]
-        return Ranking(query, searched, matches, self.cut_short)
-
-    def _probabilities(self, rows: Block, places: list[int], rows_before: int) -> np.ndarray:
-        values = _numbers(rows, places)
-        for row, column in np.argwhere(~((values >= 0) & (values <= 1))):
-            place = places[column]
-            raise AttrbankError(
-                f"{self.file}, row {rows_before + row + 1:,} below the header, column {self.header[place]!r}: "
-                f"found {str(rows[row][place])[:60]!r}, expected a probability from 0 to 1."
-            )
-        return values
+        matches = [_match(self.header, numeric, row, score) for score, _, row in sorted(self.best, reverse=True)]
+        return Ranking(self.query, self.searched, matches, self.cut_short)
 
     def _note_cut(self, cause: str) -> None:
         if cause and not self.allow_cut_short:
@@ -213,42 +137,6 @@ class _Table:
                 "Predict again, or search the rows that it has with --allow-cut-short."
             )
         self.cut_short = self.cut_short or cause or None
-
-    def _open(self) -> tuple[Row, Iterator[Block]]:
-        """Return the header, and the rows below it a block at a time."""
-        suffix = self.file.suffix.lower()
-        if suffix == ".jsonl":
-            rows = self._json_rows()
-            return next(rows, []), self._whole_rows(rows)
-        if suffix in (".xlsx", ".xlsm", ".parquet"):
-            found = read_sheet(self.file, [IMAGE]).columns
-            return [each.name for each in found], self._whole_rows(zip(*(each.texts() for each in found), strict=True))
-        texts = _whole_lines(self.file)
-        first = next(texts, "")
-        start = list(islice(io.StringIO(first, newline=""), HEADER_WITHIN))
-        keys = {IMAGE, *map(plain_name, re.findall(r"p\(.+?\)", "".join(start), re.IGNORECASE))}
-        headers = {mark: find_header(enumerate(_csv_rows(start, mark)), keys) for mark in SEPARATORS}
-        separator = max(headers, key=lambda mark: headers[mark][0])
-        header, below = list(headers[separator][1]), io.StringIO(first, newline="")
-        if len(header) < 2 or header not in _csv_rows(below, separator):  # which reads `below` up to the header
-            return [], iter(())
-        return header, self._csv_blocks(chain([below.read()], texts), header, separator)
-
-    def _csv_blocks(self, texts: Iterator[str], header: list[str], separator: str) -> Iterator[Block]:
-        odd_starts = (header[0] + separator, separator)  # of the header again, as in joined files, or of an empty row
-        for text in texts:
-            end = _end_of_lines(text)
-            # A last row with all its cells only lacks its line break.
-            if text[end:].strip() and len(next(_csv_rows([text[end:]], separator))) < len(header):
-                self._note_cut("its last row is cut off")
-                text = text[:end]
-            lines = text.rstrip("\r\n").split("\n")
-            is_odd = (line.count(separator) != len(header) - 1 or line.startswith(odd_starts) for line in lines)
-            if '"' in text or any(is_odd):
-                rows = _csv_rows(io.StringIO(text, newline=""), separator)
-                yield from self._whole_rows(row for row in rows if row != header)
-            else:
-                yield _PlainLines(lines, separator)
 
     def _json_rows(self) -> Iterator[Row]:
         """Yield records as the header and the rows of the CSV form."""
@@ -275,17 +163,19 @@ class _Table:
                     raise AttrbankError(f"{self.file}, line {number}: {reason}.") from error
                 self._note_cut("its last record is cut off")
 
-    def _whole_rows(self, rows: Iterator[Row]) -> Iterator[list[Row]]:
-        """Yield blocks of rows that have a cell for every column. Empty rows are dropped."""
-        width = len(self.header)
-        for block in batched((row for row in rows if any(str(cell).strip() for cell in row)), AT_ONCE):
-            for row in block:
-                if len(row) < width or any(row[width:]):
-                    raise AttrbankError(
-                        f"{self.file} has a row of {len(row)} cells under a header of {width}, so it was cut off or "
-                        f"cells have slipped. The row starts {str(row[0])[:60]!r}."
-                    )
-            yield block
+    def _whole_rows(self, header: Row, rows: Iterator[Row]) -> Iterator[Row]:
+        """Yield the rows that have a cell for every column, without the header again, as joined files have it."""
+        width, is_ragged = len(header), is_workbook(self.file)
+        for row in rows:
+            if any(row[width:]) or (len(row) < width and not is_ragged and next(rows, None)):
+                raise AttrbankError(
+                    f"{self.file} has a row of {len(row)} cells under a header of {width}, so it was cut off or "
+                    f"cells have slipped. The row starts {str(row[0])[:60]!r}."
+                )
+            if len(row) < width and not is_ragged:
+                self._note_cut("its last row is cut off")
+            elif row != header:
+                yield [*row, *[""] * (width - len(row))]
 
 
 def _respelt(column: str) -> str:
@@ -295,34 +185,12 @@ def _respelt(column: str) -> str:
     return column.casefold() if column.casefold() in (IMAGE, SECONDS, CUT_SHORT, *BOX) else column
 
 
-def _csv_rows(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+def _are_probabilities(values: np.ndarray) -> np.ndarray:
+    return (values >= 0) & (values <= 1)
 
 
-def _whole_lines(file: Path) -> Iterator[str]:
-    """Yield a file in pieces that, but for the last, end at a line break outside quotes."""
-    rest = ""
-    for piece in text_pieces(file, "utf-8"):
-        text = rest + piece
-        end = _end_of_lines(text)
-        is_in_quotes = '"' in text and text.count('"', 0, end) % 2
-        if is_in_quotes and len(text) - text.rindex('"', 0, end) < csv.field_size_limit():  # or it is a lone quote
-            end = 0
-        rest = text[end:]
-        if end:
-            yield text[:end]
-    yield rest
-
-
-def _end_of_lines(text: str) -> int:
-    return text.rfind("\n") + 1 or text.rfind("\r") + 1
-
-
-def _numbers(rows: Block, places: list[int]) -> np.ndarray:
+def _numbers(rows: list[Row], places: list[int]) -> np.ndarray:
     """Parse these columns to (rows, places), with NaN for a cell that holds no number."""
-    if isinstance(rows, _PlainLines):
-        with suppress(ValueError, RecursionError, msgspec.DecodeError):
-            return rows.numbers(places)
     cells = [[row[place] for place in places] for row in rows]
     with suppress(ValueError, TypeError):
         return np.array(cells, float)
@@ -346,12 +214,3 @@ def _value(cell: Any, is_numeric: bool) -> Any:
     text = from_text(cell.strip())
     number = as_number(text) if is_numeric else None
     return text if number is None else int(number) if text.isdigit() else number
-
-
-def rank_file(file: Path, where: str, top: int, allow_cut_short: bool = False) -> Ranking:
-    """Return the `top` rows of a predictions file that best fit the description `where`."""
-    try:
-        table = _Table(file, allow_cut_short)
-        return table.rank(Query.parse(where, list(table.attributes)), top)
-    except csv.Error as error:
-        raise AttrbankError(f"{file} cannot be read as a table: {error}") from error

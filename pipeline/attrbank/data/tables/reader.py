@@ -14,7 +14,7 @@ from attrbank.core.messages import AttrbankError, listing, log
 from attrbank.data.copies import numbered
 from attrbank.data.dataset import Dataset
 from attrbank.data.images import UnreadableImage, upright_size
-from attrbank.data.paths import find_file, images_under, locate_images, relative
+from attrbank.data.paths import check_storable, find_file, images_under, locate_images, relative
 from attrbank.data.published.common import groups_in_names
 from attrbank.data.splits import split_in_name
 from attrbank.data.tables.attributes import FoundLabels, LabelColumns
@@ -189,6 +189,7 @@ def _dataset(
     is_located = needs_images and bool(keys.keys() & {"image", "frame"})
     if is_located:
         dataset = replace(dataset, images=_locate(dataset, sheet, file_splits))
+        check_storable([root.absolute(), *dataset.label_files, *dataset.images])
     if boxes is not None:
         dataset = replace(dataset, boxes=_boxes_on_images(dataset, boxes) if is_located else dataset.boxes)
         _check_not_empty(sheet, boxes)

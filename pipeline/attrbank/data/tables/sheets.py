@@ -8,7 +8,8 @@ import warnings
 import zipfile
 from array import array
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain, count, islice
 from pathlib import Path
@@ -119,32 +120,49 @@ def plain_name(name: str) -> str:
 
 def read_sheet(file: Path, key_names: Collection[str], encoding: str = "utf-8", sheet: str | None = None) -> Sheet:
     """Read a table. Its header is told from a title by a column with one of the plain `key_names`."""
+    with open_table(file, lambda name: plain_name(name) in key_names, encoding, sheet) as (header, rows):
+        return sheet_of_rows(file, header, rows, ragged=is_workbook(file))
+
+
+def is_workbook(file: Path) -> bool:
+    """Return whether a table is a workbook, whose rows end at their last filled cell."""
+    return file.suffix.lower() in (".xlsx", ".xlsm")
+
+
+@contextmanager
+def open_table(
+    file: Path, is_key: Callable[[str], bool], encoding: str = "utf-8", sheet: str | None = None
+) -> Iterator[tuple[Sequence[str], Iterator[Row]]]:
+    """Give a table's header and the rows below it. A cell for which `is_key` holds tells the header from a title."""
     check_file_size(file)
-    suffix = file.suffix.lower()
     try:
-        if suffix == ".parquet":
+        if file.suffix.lower() == ".parquet":
             rows = _parquet_rows(file)
-            return sheet_of_rows(file, next(rows)[1], rows)
-        in_workbook = suffix in (".xlsx", ".xlsm")
-        if in_workbook:
-            readings = _worksheets(file, sheet)
+            yield next(rows)[1], rows
         else:
-            text = read_text(file, encoding)
-            readings = {separator: _separated_rows(file, text, separator) for separator in SEPARATORS}
-        found = {name: find_header(rows, key_names) for name, rows in readings.items()}
-        best = max(found, key=lambda name: found[name][0])
-        if in_workbook and len(tables := [name for name in found if found[name][0][0]]) > 1:
-            raise AttrbankError(f"{file} has a table on several sheets: {', '.join(tables)}. Name one with data.sheet.")
-        _, header, rows = found[best]
-        if not header:
-            raise AttrbankError(
-                f"{file} has no header. Its first row must name the columns, such as: image,hat,backpack"
-            )
-        return sheet_of_rows(file, header, rows, ragged=in_workbook)
+            yield _below_header(file, is_key, encoding, sheet)
     except (AttrbankError, MemoryError, PermissionError):
         raise
     except Exception as error:  # csv, openpyxl and pyarrow each fail on a damaged file in their own ways
-        raise AttrbankError(f"{file} cannot be read as {suffix or 'a table'}: {error}") from error
+        raise AttrbankError(f"{file} cannot be read as {file.suffix.lower() or 'a table'}: {error}") from error
+
+
+def _below_header(
+    file: Path, is_key: Callable[[str], bool], encoding: str, sheet: str | None
+) -> tuple[Sequence[str], Iterator[Row]]:
+    """Try each worksheet, or each separator, and take the one that gives the most convincing header."""
+    if is_workbook(file):
+        readings = _worksheets(file, sheet)
+    else:
+        text = read_text(file, encoding)
+        readings = {separator: _separated_rows(file, text, separator) for separator in SEPARATORS}
+    found = {name: _find_header(rows, is_key) for name, rows in readings.items()}
+    if is_workbook(file) and len(tables := [name for name in found if found[name][0][0]]) > 1:
+        raise AttrbankError(f"{file} has a table on several sheets: {', '.join(tables)}. Name one with data.sheet.")
+    _, header, rows = max(found.values(), key=lambda each: each[0])
+    if not header:
+        raise AttrbankError(f"{file} has no header. Its first row must name the columns, such as: image,hat,backpack")
+    return header, rows
 
 
 def _parquet_rows(file: Path) -> Iterator[Row]:
@@ -170,8 +188,8 @@ def cleaned(text: str) -> str:
     return from_text(text.strip(" \t\r\n\xa0\u200b\ufeff"))
 
 
-def find_header(
-    rows: Iterator[Row], key_names: Collection[str]
+def _find_header(
+    rows: Iterator[Row], is_key: Callable[[str], bool]
 ) -> tuple[tuple[bool, int], Sequence[str], Iterator[Row]]:
     """Return how much the best of the first rows looks like a header, that row, and the rows below it."""
     rows = (row for row in rows if any(map(str.strip, row[1])))
@@ -183,7 +201,7 @@ def find_header(
             break  # the data has begun
         if len(filled) == 1 and any(separator in filled[0] for separator in SEPARATORS):
             continue  # a title, or a line read with the wrong separator
-        has_key = len(filled) > 1 and any(plain_name(text) in key_names for text in filled)
+        has_key = len(filled) > 1 and any(map(is_key, filled))
         likeness = (has_key, len({text for text in filled if as_number(text) is None}))
         if likeness > best:
             best, below = likeness, index + 1
