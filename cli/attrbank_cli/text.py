@@ -42,14 +42,14 @@ def metrics_table(metrics: dict[str, dict[str, dict[str, Any]]]) -> str:
     if all(value is None for summary in splits.values() for value in summary.values()):
         return "There are too few held-out labels to score."
     repeats, names = repeats_of_test(splits), list(next(iter(splits.values())))
-    own: list[list[Any]] = []
+    models: list[list[Any]] = []
     baselines: list[list[Any]] = [["baselines", "", *[""] * len(names)]]
     for head, by_split in metrics.items():
-        rows = baselines if head in HEAD_NAMES else own
+        rows = baselines if head in HEAD_NAMES else models
         name = HEAD_NAMES.get(head, head)
         rows += [[f"  {name}", split, *by_split[split].values()] for split in splits if split not in repeats]
     notes = [f"Every labelled test image is in {name}." for name in repeats]
-    return "\n".join([table(["your model", "split", *names], own + baselines, left=2), *notes])
+    return "\n".join([table(["your model", "split", *names], models + baselines, left=2), *notes])
 
 
 def metrics_lines(result: Mapping[str, Any]) -> list[str]:
@@ -80,9 +80,9 @@ def head_text(result: Mapping[str, Any]) -> str:
         log.debug(f"Blend: {joined(f'{view} {weight:.2f}' for view, weight in blend.items())}.")
     if chosen := result.get("chosen"):
         point = cell(chosen["operating_point"])
-        judges = "validation's unseen identities" if chosen.get("on") == "unseen" else "validation"
+        images = "validation's unseen identities" if chosen.get("on") == "unseen" else "validation"
         decay = f"weight decay {chosen['weight_decay']:g}, " if "weight_decay" in chosen else ""
-        lines.append(f"Chosen on {judges}: {decay}operating point {point}.")
+        lines.append(f"Chosen on {images}: {decay}operating point {point}.")
     for split, metrics in result.get("first_round", {}).items():
         lines.append(f"On train alone, {split}: mA {cell(metrics['mA'])}, F1 {cell(metrics['F1'])}.")
     lines += map(cell, result["remarks"])

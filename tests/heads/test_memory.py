@@ -6,8 +6,9 @@ import pytest
 
 import attrbank
 from attrbank.evaluation.metrics import sigmoid
-from attrbank.heads import memory
-from attrbank.heads.memory import KernelRidge, MemoryIndex
+from attrbank.heads import memory, stacking
+from attrbank.heads.classifiers import memory as classifier_code
+from attrbank.heads.memory import MemoryIndex
 from helpers import SPECIMENS, cli, head_of, sets, without_torch
 
 MEMORY = {"refit.head": "memory"}
@@ -77,8 +78,8 @@ def test_no_validation_or_test_label_reaches_the_memory(kind):
 
 
 def test_an_image_is_not_its_own_neighbour_while_the_blend_is_fitted(monkeypatch):
-    data, judged, fit_blend = people(), [], memory.fit_blend
-    monkeypatch.setattr(memory, "fit_blend", lambda *given: judged.append(given[1]) or fit_blend(*given))
+    data, judged, fit = people(), [], stacking.stacking_weights
+    monkeypatch.setattr(stacking, "stacking_weights", lambda *given: judged.append(given[1]) or fit(*given))
     copies = np.flatnonzero(data["split"] == 0)[:200]
     with_copies = {name: np.concatenate([values, values[copies]]) for name, values in data.items()}
     with_copies["split"][-200:] = 1
@@ -101,19 +102,18 @@ def test_the_stored_classifier_returns_the_stored_scores_in_cells_too(exact_imag
     assert answer["metrics"]["refit"]["test_seen"]["mAP"] > 85
 
 
-def test_held_out_scores_equal_fits_without_each_group():
+@pytest.mark.parametrize("count", [30, 1100])  # by NumPy, and by LAPACK on a triangle in several blocks
+def test_held_out_scores_equal_fits_without_each_group(count):
     rng = np.random.default_rng(0)
-    keys, targets, groups = (
-        rng.normal(size=(30, 5)).astype(np.float32),
-        rng.normal(size=(30, 2)).astype(np.float32),
-        rng.integers(14, size=30),
-    )
+    keys, labels = rng.normal(size=(count, 5)).astype(np.float32), rng.integers(2, size=(count, 2))
     keys /= np.linalg.norm(keys, axis=1, keepdims=True)
-    found = KernelRidge(keys, targets).held_out(groups)
-    for group in set(groups.tolist()):
-        own = groups == group
-        expected = np.exp(2 * (keys[own] @ keys[~own].T - 1)) @ KernelRidge(keys[~own], targets[~own]).duals
-        np.testing.assert_allclose(found[own], expected, atol=1e-3)
+    rows, groups = np.arange(count), rng.integers(count // 2, size=count)
+    _, found = MemoryIndex(rows, keys, labels, np.full(2, 0.5), keys[:1], 0 * rows).kernel_ridge(rows, groups)
+    gram = np.exp(2 * (keys.astype(float) @ keys.T - 1))
+    for group in groups[:8]:
+        out = groups == group
+        duals = np.linalg.solve(gram[~out][:, ~out] + 0.05 * np.eye((~out).sum()), 2 * labels[~out] - 1)
+        np.testing.assert_allclose(found[out], gram[out][:, ~out] @ duals, atol=2e-3)
 
 
 def test_it_fits_on_a_bank_of_format_1_without_torch_and_sweeps_beside_a_linear_head():
@@ -147,9 +147,11 @@ def test_a_part_of_test_that_is_the_whole_of_it_is_printed_once():
 def test_an_image_asks_only_its_own_cell(monkeypatch):
     monkeypatch.setattr(memory, "EXACT_IMAGES", 200)
     monkeypatch.setattr(memory, "CELL_IMAGES", 100)
-    data, compared, closeness = people(), [], memory._closeness
+    data, compared, closeness = people(), [], classifier_code.closeness
     classifier, features = head_of(refit("a", data)).classifier, data["features"][data["split"] == 0]
-    monkeypatch.setattr(memory, "_closeness", lambda *given: compared.append(given[0].size) or closeness(*given))
+    monkeypatch.setattr(
+        classifier_code, "closeness", lambda *given: compared.append(given[0].size) or closeness(*given)
+    )
     classifier.logits({"external": features, "pooled": features}, np)
     assert (
         sum(compared) == np.square(np.bincount(classifier.tensors["cells"].astype(int))).sum() < len(features) ** 2 / 2

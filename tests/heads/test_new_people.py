@@ -15,19 +15,21 @@ def imported(name="features.npz", **arrays):
 
 
 @pytest.mark.parametrize("count", [45, 300])  # fewer images than features, and more
-def test_ridge_regression_solves_each_attribute_on_its_known_labels(count):
+def test_the_blends_ridge_solves_each_attribute_on_its_known_labels(count):
     data = separable(count, dim=30)
     data["labels"][:, 1] = np.resize([-1, 0, -1, 1], count)
-    bank = reader_of(imported(**data))
-    weights = np.random.default_rng(0).uniform(0.2, 1, count).astype(np.float32) * (bank.split == 0)
-    features = ridge.UnitFeatures.of(bank.shared("pooled"), slice(None), np.flatnonzero(weights))
-    found = ridge.fit_ridge_regression(features, bank.labels, weights)
+    path = imported(**data)
+    bank, answer = reader_of(path), attrbank.run_refit(bank=path, settings={"refit.head": "blend"})
+    features, train = bank.shared("pooled").read().astype(float), bank.split == 0
+    spread = features[train].std(axis=0) * 30**0.5
+    design = np.column_stack([(features - features[train].mean(axis=0)) / spread, np.ones(count)])
+    found = head_of(answer).tensors["pooled_weight"] * spread / answer["blend"]["ridge"]
     for attribute in (0, 1):
-        rows = np.flatnonzero((weights > 0) & (bank.labels[:, attribute] >= 0))
-        labels, design = bank.labels[rows, attribute], np.column_stack([features.take(rows), np.ones(len(rows))])
-        weighted, targets = design.T * weights[rows], (labels - labels.mean()) / labels.std()
-        expected = np.linalg.solve(weighted @ design + np.diag([ridge.PENALTY] * 30 + [0]), weighted @ targets)
-        assert np.allclose(found[attribute], expected, atol=2e-3)
+        rows = train & (bank.labels[:, attribute] >= 0)
+        labels = bank.labels[rows, attribute]
+        targets = (labels - labels.mean()) / labels.std()
+        expected = np.linalg.solve(design[rows].T @ design[rows] + ridge.PENALTY * np.eye(31), design[rows].T @ targets)
+        assert np.allclose(found[attribute], expected[:-1], atol=2e-3)
 
 
 def test_the_blend_holds_nothing_for_each_training_image(queried):

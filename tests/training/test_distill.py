@@ -10,7 +10,6 @@ from PIL import Image, ImageOps
 
 import attrbank
 from attrbank.data.dataset import row_digests
-from attrbank.heads.student import banked_logits
 from attrbank.network.factory import load_network
 from attrbank.store.known_images import KnownImages
 from attrbank.store.result import Result, hints_path
@@ -98,7 +97,7 @@ def test_the_bank_gives_the_scores_that_the_teachers_network_does(fixture, reque
     root = Path(Result.open(teacher.bank).manifest.locations["data"])
     runner = attrbank.load_model("model")._runner
     expected, _ = runner.logits([runner.bundle.pixels(Image.open(root / name)) for name in bank.names[images]])
-    found = banked_logits(bank, head_of(teacher.result), images)
+    found = head_of(teacher.result).logits_in(bank, images)
     assert np.abs(found - expected).mean() < 0.05 * expected.std()
 
 

@@ -25,7 +25,6 @@ from attrbank.heads.embedding import Embedding
 from attrbank.heads.extend import NewLabels
 from attrbank.heads.head import Head
 from attrbank.heads.refit.fit import Methods
-from attrbank.heads.words import Words
 from attrbank.report.grid import ANSWERS, render_grids
 from attrbank.report.review import Review, render_review, suggestion_cards
 from attrbank.resolve.request import Request
@@ -89,7 +88,7 @@ def _for_phrases(
     attributes = choice.settings.refit.attributes or bank.meta.attributes
     pictures = pictures_for_page(output.path if output else None, choice, count * len(attributes))
     head = Head.read(refit_one(request, bank, choice.settings, Methods.including(None, None))[0])
-    if not isinstance(head.classifier, Words):
+    if not head.meta.is_from_words:
         raise AttrbankError("Only the head that reads phrases can ask about them. Add --set refit.head=blend.")
     if not (asked := ask(bank, head, count)):
         raise AttrbankError("Every image has all its labels, so there is nothing to ask. `bank add` takes more images.")
@@ -106,7 +105,10 @@ def _for_phrases(
 
 
 def _relabel_command(request: Request, bank: Result) -> str:
-    """By its data set where that gives away no path, so that answers saved in two goes build on each other."""
+    """Return the command that takes a page's answers.
+
+    It names the data set, so that each saved table adds to the last. Where that would show a path, it names the bank.
+    """
     if not request.dataset or Path(request.dataset).is_absolute() or request.from_key or request.described:
         return command_on(bank, "relabel", ANSWERS)
     return shlex.join(["attrbank", "relabel", ANSWERS, "--dataset", request.dataset])

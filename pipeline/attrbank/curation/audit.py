@@ -1,4 +1,4 @@
-"""Labels that are probably wrong, each judged by a memory that does not hold it; and near-duplicates."""
+"""Labels that are probably wrong, each scored by a memory that does not hold it; and near-duplicates."""
 
 from dataclasses import dataclass
 
@@ -9,10 +9,10 @@ from attrbank.bank.reader import BankReader
 from attrbank.core.labels import LEAST_LABELS, label_counts
 from attrbank.evaluation.metrics import sigmoid
 from attrbank.evaluation.operating import platt
-from attrbank.heads.blend import fit_blend
 from attrbank.heads.embedding import FAR, Embedding, blocks
 from attrbank.heads.logistic import SAMPLE
 from attrbank.heads.memory import EXACT_IMAGES, QUERIES_AT_ONCE, MemoryIndex, uses_kernel
+from attrbank.heads.stacking import stacking_weights
 
 NEAR_DUPLICATE = 0.97  # in similarity
 LEAST_AGREEING = 0.99  # of the identities with several images, for labels to count as given by identity
@@ -39,20 +39,17 @@ def audit_bank(bank: BankReader, embedding: Embedding) -> Audit:
     """Estimate every label's probability from other images alone, and find near-duplicates."""
     memory = MemoryIndex.of(bank, embedding, bank.labels)
     groups = bank.identities if _is_labelled_by_identity(bank) else None
-    own_groups = memory.images if groups is None else groups[memory.images]
+    memory_groups = memory.images if groups is None else groups[memory.images]
     views = np.zeros((1 + uses_kernel(bank), *bank.labels.shape), np.float32)
     duals = np.zeros(memory.labels.shape, np.float32) if uses_kernel(bank) else None
     if duals is not None:
         for _, rows in memory.members():
-            for some in np.array_split(rows, -(-len(rows) // EXACT_IMAGES)):
-                ridge = memory.ridge(some)
-                duals[some] = ridge.duals
-                views[1, memory.images[some]] = ridge.held_out(own_groups[some])
-                del ridge  # before the next is allocated
+            for batch in np.array_split(rows, -(-len(rows) // EXACT_IMAGES)):
+                duals[batch], views[1, memory.images[batch]] = memory.kernel_ridge(batch, memory_groups[batch])
     pairs: dict[Pair, float] = {}
     for asking, rows, similarity in memory.similarities(memory.keys):
         pairs |= _near_duplicates(bank, memory.images[asking], memory.images[rows], similarity)
-        similarity[own_groups[asking, None] == own_groups[rows]] = FAR
+        similarity[memory_groups[asking, None] == memory_groups[rows]] = FAR
         views[0, memory.images[asking]] = memory.views(similarity, rows, None)[0]
     for part in blocks(len(bank.held_out), QUERIES_AT_ONCE):
         images = bank.held_out[part]
@@ -62,7 +59,7 @@ def audit_bank(bank: BankReader, embedding: Embedding) -> Audit:
     if groups is not None:
         views = _by_identity(views, groups, memory.images)
     sample = at_most(memory.images, SAMPLE, [0])
-    weights, offset = fit_blend(views[:, sample], bank.labels[sample], memory.rates, [1.0] * len(views))
+    weights, offset = stacking_weights(views[:, sample], bank.labels[sample], memory.rates, [1.0] * len(views))
     logits = np.tensordot(weights, views, 1) + offset
     for attribute in np.flatnonzero(label_counts(bank.labels[sample]).min(axis=1) >= LEAST_LABELS):
         known = sample[bank.labels[sample, attribute] >= 0]
@@ -98,10 +95,13 @@ def _is_labelled_by_identity(bank: BankReader) -> bool:
 
 
 def _by_identity(views: np.ndarray, identities: np.ndarray, remembered: np.ndarray) -> np.ndarray:
-    """Every image gets its person's mean. For one in the memory, only the images there were judged without them."""
+    """Give every image the mean of its person's views.
+
+    Of a person who is in the memory, only the images there count: the others were scored with that person's help.
+    """
     _, person = np.unique(identities, return_inverse=True)
-    counts = ~np.isin(person, person[remembered])
-    counts[remembered] = True
+    is_counted = ~np.isin(person, person[remembered])
+    is_counted[remembered] = True
     sums = np.zeros((person.max() + 1, len(views), views.shape[2]), np.float32)
-    np.add.at(sums, person[counts], views[:, counts].transpose(1, 0, 2))
-    return (sums / np.bincount(person[counts]).astype(np.float32)[:, None, None])[person].transpose(1, 0, 2)
+    np.add.at(sums, person[is_counted], views[:, is_counted].transpose(1, 0, 2))
+    return (sums / np.bincount(person[is_counted]).astype(np.float32)[:, None, None])[person].transpose(1, 0, 2)

@@ -143,9 +143,14 @@ def sigmoid(logits: np.ndarray) -> np.ndarray:
     return 0.5 + 0.5 * np.tanh(0.5 * logits)
 
 
+def usable_rates(rates: np.ndarray) -> np.ndarray:
+    """Return these rates, with a half for an attribute that has a single class, where formulas would divide by 0."""
+    return np.where((rates > 0) & (rates < 1), rates, 0.5)
+
+
 def log_odds(rates: np.ndarray) -> np.ndarray:
     """Return what the prior shift subtracts from each logit; 0 for an attribute with a single class in train."""
-    rates = np.where((rates > 0) & (rates < 1), rates, 0.5)
+    rates = usable_rates(rates)
     return np.log(rates / (1 - rates)).astype(np.float32)
 
 

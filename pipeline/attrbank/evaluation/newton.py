@@ -3,8 +3,9 @@
 SciPy's optimisers take longer to import than all of a refit's such fits take to run.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
-from numpy.typing import ArrayLike
 
 from attrbank.core.messages import log
 from attrbank.evaluation.metrics import sigmoid
@@ -13,9 +14,11 @@ MOST_STEPS = 100
 TOLERANCE = 1e-10  # it stops once a step promises to lower the loss by less than this for each example
 STEP_LENGTHS = 0.5 ** np.arange(60)
 
+Numbers = np.ndarray | Sequence[float] | float  # one for each term, or one for all
+
 
 def logistic_weights(
-    terms: np.ndarray, targets: np.ndarray, prior: ArrayLike, pull: ArrayLike = 0.0, least: ArrayLike = -np.inf
+    terms: np.ndarray, targets: np.ndarray, prior: Numbers, pull: Numbers = 0.0, least: Numbers = -np.inf
 ) -> np.ndarray:
     """Return the weights of `terms` (terms, examples) whose sum gives the logits of `targets`, which are in 0 to 1.
 

@@ -1,7 +1,8 @@
-"""Where a head operates: thresholds and calibration, fitted on validation alone."""
+"""The decision rule of every head and student: calibration and thresholds, which no test image has a part in."""
 
 import re
 from itertools import product
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -36,14 +37,18 @@ SHARES, SHIFTS = np.linspace(0, 1.25, 26), np.linspace(-1.5, 1.5, 31)
 # 1 / (1 - rate); F1 adds a price that is the same for every attribute, and a multiple of it for a miss.
 PRICES, MISS_FACTORS = np.geomspace(0.5, 200, 60), (0.8, 1, 1.3, 1.7)
 
+Calibration = tuple[
+    np.ndarray, np.ndarray, np.ndarray
+]  # each attribute's slope, intercept, and if it had labels enough
 
-def calibration_on_validation(scores: Scores) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+
+def calibration_on_validation(scores: Scores) -> Calibration:
     """Fit each attribute's slope and intercept, and return with them whether it had enough labels for that.
 
     One that has not keeps slope 1, and is shifted until its mean probability is its training rate. With too few images
     even for that, the balance of the draws is undone.
     """
-    logits, labels = scores.logits[scores.split == VAL].astype(np.float64), scores.judging_labels()
+    logits, labels = scores.logits[scores.split == VAL].astype(np.float64), scores.tuning_labels()
     enough = label_counts(labels).min(axis=1) >= LEAST_LABELS
     if len(logits) < LEAST_IMAGES and not enough.any():
         return np.ones(len(enough)), log_odds(scores.rates).astype(np.float64), enough
@@ -78,17 +83,21 @@ def shift_to_rate(rate: float, scores: np.ndarray) -> float:
     return brentq(lambda shift: sigmoid(scores + shift).mean() - rate, -reach, reach)
 
 
-def counting_threshold(logits: np.ndarray) -> float:
+def _counting_threshold(logits: np.ndarray) -> float:
     """Return the threshold on calibrated logits above which as many images lie as their probabilities add up to."""
     if len(logits) < LEAST_IMAGES:
         return float(np.mean(COUNTING_RANGE))
     return float(np.quantile(logits, 1 - sigmoid(logits).mean()).clip(*COUNTING_RANGE))
 
 
-def _counting_thresholds(scores: Scores, slope: np.ndarray, intercept: np.ndarray) -> np.ndarray:
-    """In an exclusive group the likeliest member is the answer, so there the thresholds only calibrate."""
-    calibrated = slope * scores.logits[scores.split == VAL] + intercept
-    return (np.array(list(map(counting_threshold, calibrated.T))) * (scores.exclusive < 0) - intercept) / slope
+def _matching_threshold(logits: np.ndarray, taught: np.ndarray) -> float:
+    """Return the threshold above which as many of a student's `logits` lie as its teacher's do above 0."""
+    logits, taught = logits[~np.isnan(taught)].astype(np.float64), taught[~np.isnan(taught)]
+    if not len(taught):
+        return 0.0
+    if (taught > 0).all():
+        return min(logits.min() - 1, 0)
+    return float(np.quantile(logits, 1 - (taught > 0).mean())) if (taught > 0).any() else max(logits.max(), 0)
 
 
 def reliability(probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -162,14 +171,25 @@ class OperatingPoint(msgspec.Struct, frozen=True, kw_only=True):
     intercept: list[float]
     too_few: list[str] = []  # validation labels to fit a calibration or a threshold of their own on
     unreachable: list[str] = []  # these miss the precision or recall asked for, on validation
-    most_probable: bool = False  # wins an exclusive group; in exports that lack it, the furthest above its threshold
+    # An exclusive group's answer is its most probable member. Without this, it is the one furthest above its threshold.
+    most_probable: bool = False
+
+    def calibrated_logits(self, logits: np.ndarray) -> np.ndarray:
+        return np.array(self.slope) * logits + np.array(self.intercept)
 
     def decisions(self, logits: np.ndarray, exclusive: np.ndarray) -> np.ndarray:
-        ranks = np.array(self.slope) * logits + np.array(self.intercept) if self.most_probable else None
+        ranks = self.calibrated_logits(logits) if self.most_probable else None
         return decide(logits, np.array(self.thresholds), exclusive, ranks)
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        return sigmoid(np.array(self.slope) * logits + np.array(self.intercept)).astype(np.float32)
+        return sigmoid(self.calibrated_logits(logits)).astype(np.float32)
+
+
+class Sample(NamedTuple):
+    """A head's logits of random images, labelled or not, for a head that may have no validation images to count."""
+
+    logits: np.ndarray
+    teacher: tuple[np.ndarray, OperatingPoint] | None = None  # its logits of them, NaN where unknown, and its rule
 
 
 def parse_point(text: str) -> tuple[str, float]:
@@ -186,40 +206,35 @@ def parse_point(text: str) -> tuple[str, float]:
 
 
 def fit_operating_point(
-    scores: Scores, attributes: list[str], asked: str, calibrate: bool, lines: np.ndarray | None = None
+    scores: Scores,
+    attributes: list[str],
+    asked: str,
+    calibrate: bool,
+    lines: np.ndarray | None = None,
+    sample: Sample | None = None,
 ) -> OperatingPoint:
-    """Fit thresholds and calibration on validation.
+    """Fit a calibration and the thresholds that are `asked` for, on validation.
 
-    An exclusive group's answer is its most probable member, so uncalibrated, thresholds move into its probabilities.
-    `lines` (attributes, 2) are slopes and intercepts that were fitted earlier, and NaN where none was.
+    `lines` (attributes, 2) are slopes and intercepts that were fitted earlier, and NaN where none was. With a `sample`,
+    images are counted there. With its teacher, the default thresholds say yes as often as the teacher does, and the
+    teacher's probabilities calibrate the attributes that validation has too few labels of.
     """
-    kind, target = parse_point(asked)
-    count, is_val = len(attributes), scores.split == VAL
-    logits, labels = scores.logits[is_val], scores.judging_labels()
-    thresholds, slope, intercept, enough = np.zeros(count), np.ones(count), np.zeros(count), np.ones(count, bool)
-    if kind != "default" and not is_val.any():
+    kind, count, is_val = parse_point(asked)[0], len(attributes), scores.split == VAL
+    if kind != "default" and not is_val.any() and sample is None:
         raise AttrbankError(
             "Operating points are fitted on validation, and this head's bank has no such images. "
             "With phrases, give the table a val split. "
             "With data.train_on=train+val, set refit.operating_point. Otherwise run the stages on train alone."
         )
+    slope, intercept, enough = np.ones(count), np.zeros(count), np.ones(count, bool)
     if kind != "default" or calibrate:
-        slope, intercept, enough = calibration_on_validation(scores)
-    if calibrate and lines is not None:
-        is_given = ~np.isnan(lines[:, 0])
-        slope[is_given], intercept[is_given] = lines[is_given].T
-        enough = enough | is_given
-    ranks = slope * logits + intercept if calibrate else None
-    missed = np.zeros(count, bool)
-    if kind in TARGETED:
-        thresholds = _thresholds_for(kind, target, logits, labels, scores.exclusive, enough)
-        missed = enough & _misses(kind, target, decide(logits, thresholds, scores.exclusive, ranks), labels)
-    elif kind == "count":
-        thresholds = _counting_thresholds(scores, slope, intercept)
-    elif kind in SEARCHED:
-        family = _family(scores, slope, intercept, enough)
-        thresholds = family[best_candidate(on_validation(scores, family, ranks), asked)]
+        slope, intercept, enough = _calibration(scores, lines if calibrate else None, sample)
+    ranks = slope * scores.logits[is_val] + intercept if calibrate else None
+    candidates = _candidates(scores, asked, (slope, intercept, enough), sample)
+    thresholds = candidates[best_candidate(on_validation(scores, candidates, ranks), asked) if kind in SEARCHED else 0]
+    missed = enough & _missed(scores, asked, thresholds, ranks)
     if not calibrate:
+        # An exclusive group's answer is its most probable member, so its thresholds must move into the probabilities.
         slope, intercept = np.ones(count), np.where(scores.exclusive >= 0, 0 - thresholds, 0)
     point = OperatingPoint(
         asked=asked,
@@ -233,6 +248,52 @@ def fit_operating_point(
     )
     _warn(point, kind in (*TARGETED, *SEARCHED), in_groups=bool((scores.exclusive[missed] >= 0).any()))
     return point
+
+
+def _calibration(scores: Scores, lines: np.ndarray | None, sample: Sample | None) -> Calibration:
+    """Calibrate each attribute by its given line, else on validation's labels, else by a teacher, else by its rate."""
+    if lines is not None and not np.isnan(lines).any():
+        return lines[:, 0], lines[:, 1], np.ones(len(lines), bool)
+    slope, intercept, enough = calibration_on_validation(scores)
+    if sample and sample.teacher:
+        taught, point = sample.teacher
+        probabilities, known = point.probabilities(taught), ~np.isnan(taught)
+        for column in np.flatnonzero(~enough & known.any(axis=0)):
+            cells = known[:, column], column
+            slope[column], intercept[column] = logistic_line(sample.logits[cells], probabilities[cells])
+            enough[column] = True
+    if lines is not None:
+        is_given = ~np.isnan(lines[:, 0])
+        slope[is_given], intercept[is_given] = lines[is_given].T
+        enough |= is_given
+    return slope, intercept, enough
+
+
+def _candidates(scores: Scores, asked: str, calibration: Calibration, sample: Sample | None = None) -> np.ndarray:
+    """Return the thresholds (candidates, attributes) that may suit a point. Only a searched point has several."""
+    (kind, target), (slope, intercept, enough) = parse_point(asked), calibration
+    if kind in SEARCHED:
+        return _family(scores, *calibration)
+    validation = scores.logits[scores.split == VAL]
+    if kind in TARGETED:
+        return _thresholds_for(kind, target, validation, scores.tuning_labels(), scores.exclusive, enough)[None]
+    logits, teacher = sample or Sample(validation)
+    is_alone = scores.exclusive < 0  # in an exclusive group the likeliest member is the answer, however many that gives
+    if kind == "count":
+        calibrated = np.array([_counting_threshold(column) for column in (slope * logits + intercept).T])
+        return ((calibrated * is_alone - intercept) / slope)[None]
+    if teacher:
+        return np.array([list(map(_matching_threshold, logits.T, teacher[0].T))]) * is_alone
+    return np.zeros((1, len(slope)))
+
+
+def _missed(scores: Scores, asked: str, thresholds: np.ndarray, ranks: np.ndarray | None) -> np.ndarray:
+    """Return whether each attribute falls short, on validation, of a precision or recall that is asked for."""
+    kind, target = parse_point(asked)
+    if kind not in TARGETED:
+        return np.zeros(len(thresholds), bool)
+    decisions = decide(scores.logits[scores.split == VAL], thresholds, scores.exclusive, ranks)
+    return _misses(kind, target, decisions, scores.tuning_labels())
 
 
 def _warn(point: OperatingPoint, needs_labels: bool, in_groups: bool) -> None:
@@ -258,10 +319,8 @@ def _family(scores: Scores, slope: np.ndarray, intercept: np.ndarray, enough: np
 
 def candidate_thresholds(scores: Scores, attributes: list[str], asked: str) -> tuple[np.ndarray, dict[str, list[str]]]:
     """Return the thresholds (candidates, attributes) to choose a point among, and the attributes that miss it."""
-    if parse_point(asked)[0] in SEARCHED:
-        return _family(scores, *calibration_on_validation(scores)), {}
-    if parse_point(asked)[0] == "count":
-        return _counting_thresholds(scores, *calibration_on_validation(scores)[:2])[None], {}
+    if parse_point(asked)[0] in (*SEARCHED, "count"):
+        return _candidates(scores, asked, calibration_on_validation(scores)), {}
     point = fit_operating_point(scores, attributes, asked, calibrate=False)
     missed = {"too_few": point.too_few, "unreachable": point.unreachable}
     return np.array([point.thresholds]), missed if any(missed.values()) else {}
@@ -269,8 +328,8 @@ def candidate_thresholds(scores: Scores, attributes: list[str], asked: str) -> t
 
 def on_validation(scores: Scores, candidates: np.ndarray, ranks: np.ndarray | None = None) -> np.ndarray:
     """Compute the validation mA and F1 of each set of thresholds; shape (candidates, 2). `ranks` are as in `decide`."""
-    logits, labels = (np.asfortranarray(array[scores.judges()]) for array in (scores.logits, scores.labels))
-    ranks = None if ranks is None else ranks[scores.judges()[scores.split == VAL]]
+    logits, labels = (np.asfortranarray(array[scores.is_tuning()]) for array in (scores.logits, scores.labels))
+    ranks = None if ranks is None else ranks[scores.is_tuning()[scores.split == VAL]]
     decisions = (decide(logits, row, scores.exclusive, ranks) for row in candidates)
     return mean_accuracy_and_f1(decisions, labels, scores.is_pooled(labels))
 

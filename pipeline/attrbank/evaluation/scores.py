@@ -96,15 +96,15 @@ class Scores:
         labels = self.labels[rows]
         return np.where((labels >= 0).any(axis=0), positive_rates(labels), np.nan)
 
-    def judges(self) -> np.ndarray:
+    def is_tuning(self) -> np.ndarray:
         """Whether each image is one that blends and thresholds are chosen on."""
         return self.split == VAL if self.choosing is None else self.choosing
 
-    def judging_labels(self) -> np.ndarray:
-        """Validation's labels for a fit of each attribute on its own: the judges', or all where those are too few."""
+    def tuning_labels(self) -> np.ndarray:
+        """Validation's labels of the tuning images. An attribute with too few of those has all of validation's."""
         labels = self.labels[self.split == VAL]
-        of_judges = np.where(self.judges()[self.split == VAL, None], labels, UNKNOWN)
-        return np.where(label_counts(of_judges).min(axis=1) >= LEAST_LABELS, of_judges, labels)
+        preferred = np.where(self.is_tuning()[self.split == VAL, None], labels, UNKNOWN)
+        return np.where(label_counts(preferred).min(axis=1) >= LEAST_LABELS, preferred, labels)
 
     def checked(self) -> "Scores":
         """With an attribute's labels unknown in a split that has too few of them to score it."""

@@ -3,47 +3,26 @@
 Each member of a joined bank has a stage 1 and a ridge of its own. All are linear, so it holds no training image.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
-from types import ModuleType
 
 import numpy as np
 from msgspec.structs import replace as with_fields
 
-from attrbank.bank.reader import BankReader
-from attrbank.evaluation.metrics import log_odds
-from attrbank.evaluation.newton import logistic_weights
-from attrbank.heads.classifiers import Array, Classifier, FeatureKind, Linear
-from attrbank.heads.embedding import pooled_of
-from attrbank.heads.head import Fit, TrainingBank
+from attrbank.bank.plan import at_most
+from attrbank.core.labels import UNKNOWN, positive_rates
+from attrbank.evaluation.metrics import log_odds, usable_rates
+from attrbank.heads.classifiers import Blend, Linear
+from attrbank.heads.head import Fit, TrainingBank, bank_logits
+from attrbank.heads.logistic import Standardiser
 from attrbank.heads.refit.task import held_out_logits
-from attrbank.heads.ridge import UnitFeatures, fit_ridge_regression
+from attrbank.heads.ridge import UNIT_IMAGES, by_known_images, ridge_regression, scaled_targets, unit_length
+from attrbank.heads.stacking import stack_on_validation
 from attrbank.settings.schema import RefitSettings
 
 USUAL_LINEAR, USUAL_STAGE1, USUAL_RIDGE = 0.1, 0.5, 1.0  # weights; the members share the last two
-PULL = 10.0  # towards the usual blend, which so stands where there are few labels
-
-
-class Blend(Classifier):
-    """The tensors of `Linear`, and `pooled_weight` (attributes, D)."""
-
-    ALSO_READS = ("pooled",)
-
-    def logits(self, features: Mapping[FeatureKind, Array], xp: ModuleType) -> Array:
-        linear = Linear(self.feature, self.tensors).logits(features, xp)
-        return linear + features["pooled"] @ self.tensors["pooled_weight"].T
-
-
-def fit_blend(
-    views: np.ndarray, labels: np.ndarray, rates: np.ndarray, usual: Sequence[float]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Fit a weight (≥ 0) for each of `views` (views, images, attributes) and offsets, for logits at natural rates."""
-    prior, known = log_odds(rates), labels >= 0
-    priors = np.broadcast_to(prior, labels.shape)[known]
-    terms, least = np.vstack([views[:, known], priors, np.ones_like(priors)]), [0] * len(usual) + [-np.inf] * 2
-    *weights, of_prior, constant = logistic_weights(terms, labels[known], [*usual, 1, 0], PULL, least)
-    return np.array(weights, np.float32), (of_prior * prior + constant).astype(np.float32)
+MOSTLY_KNOWN = 0.9  # from this share of the labelled images, an attribute's few unknown labels count as its rate
 
 
 @dataclass(frozen=True)
@@ -58,32 +37,27 @@ class _View:
     bias: np.ndarray
 
 
-def fit_blend_head(bank: TrainingBank, settings: RefitSettings) -> Fit:
+def fit_blend(bank: TrainingBank, settings: RefitSettings) -> Fit:
     """Sum the views by weights that validation chooses."""
-    linear, scores, key = bank.linear(), bank.baseline, (Blend, settings.frame_discount)
-    own = linear.classifier
+    linear, key = bank.linear(), (Blend, settings.frame_discount)
+    feature, linear_tensors = linear.classifier.feature, linear.classifier.tensors
     if key not in bank.shared:
-        of_stage1 = [] if own.feature == "pooled" else _stage1_views(bank)  # attributes of `extend` have none
-        bank.shared[key] = [*of_stage1, *_ridge_views(bank, settings.frame_discount)]
+        bank.shared[key] = [*_stage1_views(bank), *_ridge_views(bank, settings.frame_discount)]
     views = [
-        _View("linear", USUAL_LINEAR, linear.logits, own.tensors["weight"], 0, own.tensors["bias"]),
+        _View("linear", USUAL_LINEAR, linear.logits, linear_tensors["weight"], 0, linear_tensors["bias"]),
         *bank.shared[key],
     ]
-    logits = np.stack([view.logits for view in views])
-
-    def on_validation() -> tuple[np.ndarray, np.ndarray]:
-        judging = scores.judges() & scores.can_choose(settings.least_labels)
-        weights, natural = fit_blend(logits[:, judging], scores.labels[judging], scores.rates, [v.usual for v in views])
-        return weights, natural - log_odds(scores.rates)  # label-balanced, as the linear head is
-
-    weights, offset = bank.choose("blend", on_validation)
+    logits, usual = np.stack([view.logits for view in views]), [view.usual for view in views]
+    weights, offset = bank.choose(
+        "blend", lambda: stack_on_validation(logits, bank.baseline, usual, settings.least_labels)
+    )
     tensors = {
         name: sum(share * getattr(view, name) for share, view in zip(weights, views, strict=True))
         for name in ("weight", "pooled_weight", "bias")
     }
     return with_fields(
         linear,
-        classifier=Blend(own.feature, {**own.tensors, **tensors, "bias": tensors["bias"] + offset}),
+        classifier=Blend(feature, {**linear_tensors, **tensors, "bias": tensors["bias"] + offset}),
         logits=np.tensordot(weights, logits, 1) + offset,
         calibration=[],
         details={"blend": {view.name: weight for view, weight in zip(views, weights.tolist(), strict=True)}},
@@ -98,9 +72,9 @@ def _parts(name: str, widths: Sequence[int]) -> Iterator[tuple[str, slice]]:
 
 def _stage1_views(bank: TrainingBank) -> Iterator[_View]:
     reader, odds = bank.reader, log_odds(bank.baseline.rates)
-    rows = [reader.index(name) for name in bank.attributes]
-    if reader.stage1_weight is None or reader.stage1_bias is None:
+    if reader.stage1_weight is None or reader.stage1_bias is None or bank.has_new_attributes:
         return
+    rows = [reader.index(name) for name in bank.attributes]
     if reader.member_bias is None:
         weight, bias = reader.stage1_weight[rows], reader.stage1_bias[rows] - odds
         yield _View("stage 1", USUAL_STAGE1, bank.baseline.stage1 - odds, weight, 0, bias)
@@ -108,21 +82,45 @@ def _stage1_views(bank: TrainingBank) -> Iterator[_View]:
     parts = dict(_parts("stage 1", [member.feature_dim for member in reader.meta.members]))
     parameters = np.zeros((len(parts), len(rows), reader.meta.feature_dim + 1), np.float32)
     parameters[..., -1] = reader.member_bias[rows].T - odds
-    for own, columns in zip(parameters, parts.values(), strict=True):
-        own[:, columns] = len(parts) * reader.stage1_weight[rows, columns]  # the bank's are those of their mean
+    for member, columns in zip(parameters, parts.values(), strict=True):
+        member[:, columns] = len(parts) * reader.stage1_weight[rows, columns]  # the bank stores the members' mean
     logits = np.stack([held_out_logits(reader, row, parameters[:, k]) for k, row in enumerate(rows)], axis=2)
-    for name, own, scores in zip(parts, parameters, logits, strict=True):
-        yield _View(name, USUAL_STAGE1 / len(parts), scores, own[:, :-1], 0, own[:, -1])
+    for name, member, scores in zip(parts, parameters, logits, strict=True):
+        yield _View(name, USUAL_STAGE1 / len(parts), scores, member[:, :-1], 0, member[:, -1])
 
 
 def _ridge_views(bank: TrainingBank, frame_discount: float) -> Iterator[_View]:
-    reader: BankReader = bank.reader
-    pooled, weights = pooled_of(reader, "refit.head=blend"), reader.frame_weights(frame_discount)
-    widths = [member.pooled_dim for member in reader.meta.members] or [pooled.shape[1]]
+    reader, weights = bank.reader, bank.reader.frame_weights(frame_discount)
+    labels = np.where(weights[:, None] > 0, bank.labels, UNKNOWN)
+    targets = scaled_targets(labels, usable_rates(positive_rates(labels)))
+    sample = bank.features("pooled", at_most(np.flatnonzero(weights), UNIT_IMAGES, [0]))
+    widths = [member.pooled_dim for member in reader.meta.members] or [sample.shape[1]]
     for name, columns in _parts("ridge", widths):
-        features = UnitFeatures.of(pooled, columns, np.flatnonzero(weights))
-        parameters = fit_ridge_regression(features, bank.labels, weights)
-        original, weight = features.units.to_original(parameters), np.zeros((len(parameters), sum(widths)), np.float32)
+        units = unit_length(sample[:, columns])
+        parameters = np.zeros((len(bank.attributes), len(units.mean) + 1), np.float32)
+        for images, attributes in by_known_images(labels >= 0, MOSTLY_KNOWN):
+            features = _PooledRows(bank, images, columns, units)
+            ridge = ridge_regression(features, targets[np.ix_(images, attributes)], weights[images])
+            parameters[attributes] = ridge.parameters
+        original, weight = units.to_original(parameters), np.zeros((len(parameters), sum(widths)), np.float32)
         weight[:, columns] = original[:, :-1]
-        logits = features.scores(parameters, reader.held_out)
+        classifier = Linear("pooled", {"weight": weight, "bias": original[:, -1]})
+        logits = bank_logits(reader, classifier, bank.attributes, reader.held_out)
         yield _View(name, USUAL_RIDGE / len(widths), logits, 0, weight, original[:, -1])
+
+
+@dataclass(frozen=True)
+class _PooledRows:
+    """Some columns of some images' pooled features, which are read as they are sliced: all of them may not fit."""
+
+    bank: TrainingBank
+    images: np.ndarray
+    columns: slice
+    units: Standardiser
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.images), len(self.units.mean)
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        return self.units.apply(self.bank.features("pooled", self.images[rows])[:, self.columns])

@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 
 from attrbank.bank.format import BankMeta, WindowMeta
+from attrbank.bank.image_features import image_features
 from attrbank.bank.reader import BankReader
 from attrbank.core.labels import TEST, TRAIN, UNKNOWN, VAL, check_groups, is_single_class, label_counts, positive_rates
 from attrbank.core.messages import AttrbankError, log
@@ -242,13 +243,15 @@ def _from_other_groups(train: np.ndarray, val: np.ndarray, group_of: np.ndarray)
     rates = positive_rates(train)
     expected = np.full(val.shape, UNKNOWN, np.int8)
     for group in np.unique(group_of):
-        own = group_of == group
-        if not own.all():
-            known, asked = (np.where(part >= 0, part - rates, 0)[:, ~own].astype(np.float32) for part in (train, val))
-            parameters, converged = fit_ridge(LogisticLoss(known, train[:, own], balanced=True), PENALTY)
+        is_member = group_of == group
+        if not is_member.all():
+            known, asked = (
+                np.where(part >= 0, part - rates, 0)[:, ~is_member].astype(np.float32) for part in (train, val)
+            )
+            parameters, converged = fit_ridge(LogisticLoss(known, train[:, is_member], balanced=True), PENALTY)
             if not converged:
                 log.warning("The fit that finds hard validation images has not converged, so it may pick others.")
-            expected[:, own] = linear(parameters, asked) > 0
+            expected[:, is_member] = linear(parameters, asked) > 0
     return expected
 
 
@@ -354,10 +357,9 @@ def fit_decorrelated(bank: BankReader, kind: str, groups: dict[str, list[str]], 
 
 def _features(bank: BankReader, kind: str) -> tuple[np.ndarray, np.ndarray, Standardiser, np.ndarray | None]:
     """Standardised training and held-out features, their standardiser, and the held-out images' boxes at parts."""
-    stored, boxes = bank.shared(kind), bank.part_boxes() if kind == "window" else None
-    assert stored is not None
+    boxes = bank.part_boxes() if kind == "window" else None
     train_rows = np.flatnonzero(bank.split == TRAIN)
-    train, held_out = (stored.take(rows).astype(np.float32) for rows in (train_rows, bank.held_out))
+    train, held_out = (image_features(bank, kind, rows) for rows in (train_rows, bank.held_out))
     units = Standardiser.of(train)
     if boxes is not None:  # not centred, so that the window of a part that is not visible stays empty and adds nothing
         units = replace(units, mean=np.zeros_like(units.mean))

@@ -7,31 +7,20 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from attrbank.bank.format import StoredArray
+from attrbank.bank.image_features import pooled_of
 from attrbank.bank.plan import at_most
 from attrbank.bank.reader import BankReader
 from attrbank.core.labels import TRAIN
-from attrbank.core.messages import AttrbankError
-from attrbank.heads.classifiers import Array
-from attrbank.heads.logistic import SAMPLE, whitening
+from attrbank.heads.classifiers.base import TINY
+from attrbank.heads.classifiers.memory import embedded
+from attrbank.heads.logistic import SAMPLE, Projection, whitening
 
 WIDTH = 512
 POWER = 0.35
 BLOCK_ROWS = 1024
 FAR = -20.0  # a similarity that carries no weight
-TINY = 1e-30  # a graph must clip at it: onnxscript takes so small a summand for zero
 
 _axes: WeakKeyDictionary[BankReader, np.ndarray] = WeakKeyDictionary()  # they take seconds to fit
-
-
-def pooled_of(bank: BankReader, purpose: str) -> StoredArray:
-    """Return a bank's pooled features, or refuse `purpose` if it has none."""
-    pooled = bank.shared("pooled")
-    if pooled is None:
-        raise AttrbankError(
-            f"{purpose} compares images by one feature each, and this bank has only per-attribute ones. "
-            "Import N × M features."
-        )
-    return pooled
 
 
 @dataclass(frozen=True)
@@ -55,11 +44,10 @@ class Embedding:
             vectors[part] = embedded(self.pooled.take(images[part]).astype(np.float32), self.axes)
         return vectors
 
-
-def embedded(pooled: Array, axes: Array) -> Array:
-    """Project pooled features onto `axes` (K, D + 1), and scale them to unit length."""
-    projected = pooled @ axes[:, :-1].T + axes[:, -1]
-    return projected / (projected * projected).sum(1)[:, None].clip(min=TINY) ** 0.5
+    def projection(self, features: np.ndarray, length: float) -> Projection:
+        """Return the linear map onto the axes, scaled so that these pooled features get this mean `length`."""
+        mean = np.linalg.norm(Projection(self.axes).apply(features), axis=1).mean()
+        return Projection(self.axes * np.float32(length / max(mean, TINY)))
 
 
 def blocks(count: int, size: int = BLOCK_ROWS) -> Iterator[slice]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from attrbank.bank.image_features import image_features
 from attrbank.bank.reader import BankReader
 from attrbank.core.labels import (
     LEAST_LABELS,
@@ -23,9 +24,9 @@ from attrbank.core.labels import (
 from attrbank.core.messages import AttrbankError
 from attrbank.evaluation.metrics import attribute_metrics, exclusive_numbers
 from attrbank.heads.classifiers import Linear
-from attrbank.heads.embedding import TINY, Embedding, pooled_of
+from attrbank.heads.embedding import Embedding
 from attrbank.heads.head import Fit, Head, TrainingBank, make_head, stage1_scores
-from attrbank.heads.logistic import LogisticLoss, Projection, Standardiser, fit_ridge, linear
+from attrbank.heads.logistic import LogisticLoss, Standardiser, fit_ridge, linear
 from attrbank.heads.registry import HEADS
 from attrbank.settings.schema import RefitSettings
 
@@ -87,19 +88,13 @@ def honoured_settings(settings: RefitSettings, stated: Mapping[str, Any]) -> dic
     return honoured
 
 
-def few_label_units(embedding: Embedding, features: np.ndarray) -> Projection:
-    """Return the embedding's projection, scaled so that the usual penalties suit it."""
-    length = np.linalg.norm(Projection(embedding.axes).apply(features), axis=1).mean()
-    return Projection(embedding.axes * np.float32(FEW_LENGTH / max(length, TINY)))
-
-
 def fit_new_attributes(bank: BankReader, new: NewLabels, settings: RefitSettings) -> Head:
     """Fit a head for new attributes, with each one's penalty chosen on validation."""
-    pooled, train = pooled_of(bank, "`extend`"), new.training_images(bank)
+    train = new.training_images(bank)
     labels, remarks = _without_scarce_labels(bank, new)
-    features, held_out = (pooled.take(rows).astype(np.float32) for rows in (train, bank.held_out))
+    features, held_out = (image_features(bank, "pooled", rows) for rows in (train, bank.held_out))
     is_few = len(train) <= FEW_IMAGES
-    units = few_label_units(Embedding.of(bank, "`extend`"), features) if is_few else Standardiser.of(features)
+    units = Embedding.of(bank, "`extend`").projection(features, FEW_LENGTH) if is_few else Standardiser.of(features)
     is_val = bank.split[bank.held_out] == VAL
     validation = units.apply(held_out[is_val]), labels[bank.held_out][is_val]
     fits = [

@@ -13,6 +13,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from attrbank.bank.format import WindowMeta
+from attrbank.bank.image_features import image_features
 from attrbank.bank.reader import BankReader
 from attrbank.bank.sampler import Bank, Batch, Draws
 from attrbank.core.labels import (
@@ -29,8 +30,8 @@ from attrbank.core.messages import AttrbankError
 from attrbank.evaluation.metrics import exclusive_numbers
 from attrbank.evaluation.operating import OperatingPoint, fit_operating_point, parse_point
 from attrbank.evaluation.scores import Scored, Scores, attribute_rows, score, score_baselines
-from attrbank.heads.classifiers import CUSTOM, Classifier, FeatureKind, restore_classifier, stored_kind
-from attrbank.heads.embedding import blocks, pooled_of
+from attrbank.heads.classifiers import CUSTOM, Classifier, FeatureKind, reads_phrases, restore_classifier, stored_kind
+from attrbank.heads.embedding import blocks
 from attrbank.settings.schema import RefitSettings
 from attrbank.store.files import write_json, write_records
 from attrbank.store.known_images import KnownImages
@@ -39,7 +40,8 @@ from attrbank.store.result import Result
 
 META, TABLE = "head.json", "attributes.csv"
 WEIGHTS, SCORES = "head.safetensors", "scores.safetensors"
-LEAST_JUDGES = 100  # labelled images of unseen people, for choices to be made on them alone
+LEAST_UNSEEN = 100  # labelled images of unseen people, for choices to be made on them alone
+SCORED_AT_ONCE, PATCHES_AT_ONCE = 512, 128  # images; their patches are far larger than their other features
 
 T = TypeVar("T")
 
@@ -66,6 +68,21 @@ class HeadMeta(FitNotes, frozen=True, kw_only=True):
     unchecked: list[str] = []  # described attributes with too few held-out labels to be scored
     taught_by: str | None = None  # for a student, the kind of the head that it goes back to
 
+    @property
+    def is_from_words(self) -> bool:
+        """Whether it starts from phrases, or was taught by a head that does."""
+        return reads_phrases(self.taught_by or self.kind)
+
+    @property
+    def runs_on_images(self) -> bool:
+        """Whether attrbank has the network that gives its features. Imported ones have none."""
+        return self.feature != "external"
+
+    @property
+    def operating_point(self) -> str:
+        """The rule by which its thresholds were chosen on validation."""
+        return self.details.get("chosen", {}).get("operating_point", "default")
+
 
 @dataclass(frozen=True)
 class Head:
@@ -77,6 +94,25 @@ class Head:
     def classifier(self) -> Classifier:
         """The classifier that its tensors define. A user's own cannot be rebuilt, and is refused."""
         return restore_classifier(self.meta.kind, self.meta.feature, self.tensors)
+
+    def logits_in(self, bank: BankReader, rows: np.ndarray) -> np.ndarray:
+        """Score its bank's images, whose `rows` must be sorted. A logit is NaN where the bank lacks its features.
+
+        A bank has none of a student's, and holds windows only after a PCA that a head's weights leave out.
+        """
+        if self.meta.taught_by or self.meta.windows:
+            return np.full((len(rows), len(self.meta.attributes)), np.nan, np.float32)
+        return bank_logits(bank, self.classifier, self.meta.attributes, rows)
+
+    def heat_map(self, bank: BankReader, image: int, attribute: str) -> np.ndarray | None:
+        """Return where an attribute's query looked in an image of its bank, or None if it has no query."""
+        if not reads_phrases(self.meta.kind):
+            return bank.heat_map(image, attribute)
+        maps = self.classifier.heat_maps({"patches": image_features(bank, "patches", np.array([image]))}, np)
+        if maps is None:
+            return None
+        weights = maps[0, self.meta.attributes.index(attribute)]
+        return weights.reshape(bank.array("images/heat_maps").shape[2:]) if np.ptp(weights) else None
 
     def shifted(self, amounts: np.ndarray | float) -> "Head":
         """Return it with every logit of each attribute higher by its amount."""
@@ -147,32 +183,32 @@ def stage1_scores(bank: BankReader, attributes: list[int]) -> Scores:
     )
 
 
-def _unseen_judges(bank: BankReader, scores: Scores) -> np.ndarray | None:
+def _unseen_for_tuning(bank: BankReader, scores: Scores) -> np.ndarray | None:
     """Return validation's images of unseen people, if they are enough to choose on and not the whole of it."""
     if bank.identities is None:
         return None
     unseen = unseen_in_validation(bank.identities, bank.split)[bank.held_out]
     labels = scores.labels[unseen]
-    is_enough = has_label(labels).sum() >= LEAST_JUDGES and has_enough_labels(labels)
+    is_enough = has_label(labels).sum() >= LEAST_UNSEEN and has_enough_labels(labels)
     return unseen if is_enough and (unseen != (scores.split == VAL)).any() else None
 
 
 def point_of(heads: list[Head], scores: Scores, asked: str, calibrate: bool) -> OperatingPoint:
     """Fit the operating point of `heads`, whose `scores` stand side by side. By default each keeps its own."""
     attributes = [name for head in heads for name in head.meta.attributes]
-    if parse_point(asked)[0] == "count" and all("words" in (head.meta.kind, head.meta.taught_by) for head in heads):
-        asked = "default"  # which is for counting already
+    if parse_point(asked)[0] == "count" and all(head.meta.is_from_words for head in heads):
+        asked = "default"  # the thresholds of such heads are for counting already
     lines = [head.meta.calibration or np.full((len(head.meta.attributes), 2), np.nan) for head in heads]
     point = fit_operating_point(scores, attributes, asked, calibrate, np.concatenate(lines))
     if parse_point(asked)[0] != "default":
         return point
     chosen = [head.meta.details.get("chosen", {}) for head in heads]
-    own = dict.fromkeys(choice.get("operating_point", "default") for choice in chosen)
+    rules = dict.fromkeys(head.meta.operating_point for head in heads)
     too_few, unreachable = (
         [name for choice in chosen for name in choice.get(key, [])] for key in ("too_few", "unreachable")
     )
     return with_fields(
-        point, asked=" and ".join(own), too_few=list(dict.fromkeys(point.too_few + too_few)), unreachable=unreachable
+        point, asked=" and ".join(rules), too_few=list(dict.fromkeys(point.too_few + too_few)), unreachable=unreachable
     )
 
 
@@ -221,25 +257,34 @@ class TrainingBank:
         groups, exclusive = restricted(reader.meta.groups, reader.meta.exclusive, names)
         baseline = stage1_scores(reader, columns)
         if choose_on == "unseen":
-            baseline = replace(baseline, choosing=_unseen_judges(reader, baseline))
+            baseline = replace(baseline, choosing=_unseen_for_tuning(reader, baseline))
         return cls(reader, names, groups, exclusive, reader.labels[:, columns], baseline, _relabel_remarks(reader))
+
+    @property
+    def has_new_attributes(self) -> bool:
+        """Whether `extend` brought its attributes, so that the bank has only pooled features for them."""
+        return not set(self.attributes) <= set(self.reader.meta.attributes)
 
     @property
     def is_described(self) -> bool:
         """Whether its attributes are those of a bank with phrases."""
-        return self.reader.phrases is not None and set(self.attributes) <= set(self.reader.meta.attributes)
+        return self.reader.phrases is not None and not self.has_new_attributes
 
     @property
     def rows(self) -> Bank:
         """Each attribute's own rows as `open_bank` returns them, and the batches that this fit's settings draw."""
         return _RunRows(self.reader, Draws.of(self.settings))
 
+    def features(self, kind: FeatureKind, rows: np.ndarray) -> np.ndarray:
+        """Return the features of these sorted images, as a classifier's `logits` gets them."""
+        return image_features(self.reader, kind, rows, self.attributes)
+
     def pooled(self, split: Literal["train", "val"] = "train") -> tuple[np.ndarray, np.ndarray]:
         """Return a split's pooled features (images, D) and labels (images, attributes), -1 where unknown."""
         if split not in ("train", "val"):
             raise AttrbankError(f'A head is fitted on "train" and "val" alone, not on {split!r}.')
         images = np.flatnonzero(self.reader.split == SPLITS.index(split))
-        return pooled_of(self.reader, "This head").take(images).astype(np.float32), self.labels[images]
+        return self.features("pooled", images), self.labels[images]
 
     def linear(self) -> Fit:
         """Return the linear head of this fit's settings. A sweep's are trained together when the first is needed."""
@@ -280,35 +325,33 @@ def make_head(name: str, bank: TrainingBank, fitted: Classifier | Fit) -> Head:
 
 
 def _held_out_logits(bank: TrainingBank, classifier: Classifier) -> np.ndarray:
+    """Score the held-out images by a classifier that may be a user's own, and so may be faulty."""
     if not isinstance(classifier, Classifier):
         raise AttrbankError(f"A head's fit returned a {type(classifier).__name__}, expected an attrbank.Classifier.")
-    logits = np.empty(bank.baseline.labels.shape, np.float32)
-    for part in blocks(len(logits), 512):
-        found = classifier.logits({kind: _held_out_features(bank, kind, part) for kind in classifier.reads}, np)
-        if np.shape(found) != logits[part].shape:
-            raise AttrbankError(f"A head's logits have shape {np.shape(found)}, expected {logits[part].shape}.")
-        logits[part] = found
+    if unknown := classifier.reads - {"pooled", "attribute", bank.reader.meta.feature}:
+        raise AttrbankError(f'A head reads {min(unknown)!r} features, expected "pooled" or "attribute".')
+    logits = bank_logits(bank.reader, classifier, bank.attributes, bank.reader.held_out)
     if not np.isfinite(logits).all():
         raise Diverged
     return logits
 
 
-def _held_out_features(bank: TrainingBank, kind: FeatureKind, part: slice) -> np.ndarray:
-    reader, images = bank.reader, bank.reader.held_out[part]
-    if kind == "pooled":
-        return pooled_of(reader, "This head").take(images).astype(np.float32)
-    if kind not in ("attribute", reader.meta.feature):
-        raise AttrbankError(f'A head reads {kind!r} features, expected "pooled" or "attribute".')
-    if reader.meta.shared_features:
-        return reader.common_features().take(images).astype(np.float32)[:, None].repeat(len(bank.attributes), axis=1)
-    rows, columns = part.start + np.arange(len(images)), map(reader.index, bank.attributes)
-    return np.stack([reader.quantiser(k).decode(reader.held_out_codes(k).take(rows)) for k in columns], axis=1)
+def bank_logits(bank: BankReader, classifier: Classifier, attributes: list[str], rows: np.ndarray) -> np.ndarray:
+    """Score a bank's images, whose `rows` must be sorted. A logit is NaN where the bank lacks the features for it."""
+    logits = np.empty((len(rows), len(attributes)), np.float32)
+    for part in blocks(len(rows), PATCHES_AT_ONCE if "patches" in classifier.reads else SCORED_AT_ONCE):
+        features = {kind: image_features(bank, kind, rows[part], attributes) for kind in classifier.reads}
+        found = classifier.logits(features, np)
+        if np.shape(found) != logits[part].shape:
+            raise AttrbankError(f"A head's logits have shape {np.shape(found)}, expected {logits[part].shape}.")
+        logits[part] = found
+    return logits
 
 
 def _relabel_remarks(bank: BankReader) -> list[str]:
     if bank.changes is None:
         return []
-    corrected = bank.changes[bank.changes[:, 2] >= 0, 0]  # a first answer overrules nothing
+    corrected = bank.changes[bank.changes[:, 2] >= 0, 0]  # a label that was unknown before is no correction
     counts = np.bincount(bank.split[corrected], minlength=len(SPLITS))
     if not (counts[VAL] or counts[TEST]):
         return []

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from attrbank.bank.plan import at_most
 from attrbank.core.labels import TRAIN, label_counts
 from attrbank.core.messages import AttrbankError, log
-from attrbank.evaluation.metrics import sigmoid
+from attrbank.evaluation.metrics import sigmoid, usable_rates
 from attrbank.settings.schema import Reweighting
 
 SAMPLE = 10_000  # images are enough to fit a whitening or a blend on
@@ -119,7 +119,7 @@ def whitening(features: np.ndarray, width: int, power: float) -> np.ndarray:
 
     units = Standardiser.of(features)
     standard = units.apply(features)
-    is_wide = len(standard) < standard.shape[1]  # then the images' own products are the smaller matrix
+    is_wide = len(standard) < standard.shape[1]  # then the products of the images are the smaller matrix
     products = standard @ standard.T if is_wide else standard.T @ standard
     sums, vectors = eigh(products, overwrite_a=True, driver="evd")
     kept = np.flatnonzero(sums > LEAST_VARIANCE * sums[-1])[::-1][:width]
@@ -152,8 +152,7 @@ def class_weights(kind: Reweighting, rates: np.ndarray, gamma: float = 1.0, rho:
 
     `gamma` blends `li` as in the paper's Appendix D.2, and `rho` is the exponent of `disalign`.
     """
-    # With a single class there is nothing to balance, and the formulas would divide by zero.
-    rates = np.where((rates > 0) & (rates < 1), rates, 0.5)
+    rates = usable_rates(rates)
     frequency = np.stack([1 - rates, rates], axis=1)
     if kind == "li":
         weights = np.exp(0.5 - gamma * (frequency - 0.5))

@@ -4,11 +4,9 @@ A large memory is split into cells, which keeps its cost linear in the number of
 """
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from operator import matmul
-from types import ModuleType
 
 import numpy as np
 from msgspec.structs import replace as with_fields
@@ -17,21 +15,18 @@ from attrbank.bank.plan import at_most
 from attrbank.bank.reader import BankReader
 from attrbank.core.labels import TRAIN, positive_rates
 from attrbank.core.messages import AttrbankError
-from attrbank.evaluation.metrics import log_odds, sigmoid
-from attrbank.evaluation.scores import Scores
-from attrbank.heads.blend import fit_blend
-from attrbank.heads.classifiers import Array, Classifier, FeatureKind, Linear, Tensors
-from attrbank.heads.embedding import TINY, Embedding, blocks, embedded
+from attrbank.evaluation.metrics import usable_rates
+from attrbank.heads.classifiers.base import unit_vectors
+from attrbank.heads.classifiers.memory import TEMPERATURE, Memory, closeness, kernel, vote
+from attrbank.heads.embedding import Embedding, blocks
 from attrbank.heads.head import Fit, TrainingBank
-from attrbank.heads.ridge import scaled_targets
+from attrbank.heads.ridge import scaled_targets, solve_ridge
+from attrbank.heads.stacking import stack_on_validation
 from attrbank.settings.schema import RefitSettings
 
-TEMPERATURE = 0.08  # a sharper vote gains more on people who are in train, and loses on those who are not
 SHARP_TEMPERATURE = 0.07  # with CSLS weights
 NEIGHBOURS = 32  # over which an image's crowding is measured
-PRIOR_SHARE = 0.02  # of the votes, given to the training rate so that no logit is infinite
-KERNEL_SHARPNESS = 2.0
-RIDGE = 0.05
+KERNEL_PENALTY = 0.05
 USUAL_BLEND = (0.5, 1.0, 1.0)  # of the linear head, the vote and the kernel
 SAME_IMAGE = 0.9999  # a similarity that only a copy reaches
 
@@ -40,76 +35,6 @@ CELL_IMAGES = 4_000  # on average
 SAMPLE_PER_CELL = 200
 PAIRS_AT_ONCE = 2**22
 QUERIES_AT_ONCE = 16_384
-
-
-class Memory(Classifier):
-    """For N training images and C attributes, its tensors are those of `Linear` and these.
-
-    `axes` (K, D + 1) project a pooled feature; `keys` (N, K) are unit vectors; `sides` (N, 2C) hold each image's
-    weight for the negatives and then the positives; `rates` and `offset` (C); `blend`, a weight for each view.
-    It may have a `temperature` (1), a kernel's `duals` (N, C), and if large, `cells` (N) and `centres` (cells, K).
-    """
-
-    BIAS = "offset"
-    ALSO_READS = ("pooled",)
-    ROW_TENSORS = ("keys", "sides", "duals", "cells")
-
-    def for_inference(self) -> Tensors:
-        """A large memory is kept a cell at a time, as `keys_0` and so on."""
-        if "cells" not in self.tensors:
-            return self.tensors
-        cells, by_row = self.tensors["cells"], self.tensors.keys() & self.ROW_TENSORS
-        return {name: tensor for name, tensor in self.tensors.items() if name not in by_row} | {
-            f"{name}_{cell}": self.tensors[name][cells == cell]
-            for name in by_row - {"cells"}
-            for cell in range(len(self.tensors["centres"]))
-        }
-
-    def logits(self, features: Mapping[FeatureKind, Array], xp: ModuleType) -> Array:
-        tensors = self._by_cell
-        queries = embedded(features["pooled"], tensors["axes"])
-        linear = tensors["blend"][0] * Linear(self.feature, tensors).logits(features, xp) + tensors["offset"]
-        if "centres" not in tensors:
-            return linear + self._recalled(queries, "", xp)
-        cells, recalled = (queries @ tensors["centres"].T).argmax(1), xp.zeros_like(linear)
-        for cell in range(len(tensors["centres"])):
-            (asking,) = xp.where(cells == cell)
-            recalled[asking] = self._recalled(queries[asking], f"_{cell}", xp)
-        return linear + recalled
-
-    @cached_property
-    def _by_cell(self) -> Tensors:
-        return self.for_inference()
-
-    def _recalled(self, queries: Array, cell: str, xp: ModuleType) -> Array:
-        """Return the blend of the vote and any kernel, of the rows whose tensors' names end in `cell`."""
-        tensors, product = self._by_cell, _reversed_product if cell else matmul
-        similarity, temperature = product(queries, tensors[f"keys{cell}"].T), tensors.get("temperature", TEMPERATURE)
-        votes = product(_closeness(similarity, temperature, xp), tensors[f"sides{cell}"])
-        blended = tensors["blend"][1] * _vote(votes, tensors["rates"], xp)
-        if f"duals{cell}" not in tensors:
-            return blended
-        return blended + tensors["blend"][2] * product(_kernel(similarity, xp), tensors[f"duals{cell}"])
-
-
-def _reversed_product(rows: Array, constant: Array) -> Array:
-    """Return `rows @ constant`. With no rows, as for a cell that no image asks, OpenCV can only do it this way."""
-    return (constant.T @ rows.T).T
-
-
-def _closeness(similarity: Array, temperature: Array | float, xp: ModuleType) -> Array:
-    return xp.exp((similarity - 1) / temperature)
-
-
-def _vote(votes: Array, rates: Array, xp: ModuleType) -> Array:
-    """Return the neighbours' log-odds for each attribute, less those of its training rate."""
-    negative, positive = votes[:, : len(rates)], votes[:, len(rates) :]
-    floor = (PRIOR_SHARE * (negative + positive)).clip(min=TINY)
-    return xp.log(positive / rates + floor) - xp.log(negative / (1 - rates) + floor)
-
-
-def _kernel(similarity: Array, xp: ModuleType) -> Array:
-    return xp.exp(KERNEL_SHARPNESS * (similarity - 1))
 
 
 def _cell_centres(keys: np.ndarray) -> np.ndarray:
@@ -122,7 +47,7 @@ def _cell_centres(keys: np.ndarray) -> np.ndarray:
     sample = keys[rng.choice(len(keys), min(count * SAMPLE_PER_CELL, len(keys)), replace=False)]
     with warnings.catch_warnings(action="ignore"):  # of empty cells, which are dropped below
         centres, _ = kmeans2(sample, sample[:count], minit="matrix")
-    centres /= np.linalg.norm(centres, axis=1, keepdims=True) + TINY
+    centres = unit_vectors(centres)
     return centres[np.unique(_cells_of(keys, centres))]
 
 
@@ -131,34 +56,6 @@ def _cells_of(vectors: np.ndarray, centres: np.ndarray) -> np.ndarray:
     for part in blocks(len(vectors)):
         cells[part] = (vectors[part] @ centres.T).argmax(axis=1)
     return cells
-
-
-class KernelRidge:
-    def __init__(self, keys: np.ndarray, targets: np.ndarray) -> None:
-        from scipy.linalg import cho_factor, cho_solve
-
-        gram = np.zeros((len(keys), len(keys)), np.float32)
-        for part in blocks(len(keys)):  # one triangle is enough
-            gram[part, part.start :] = _kernel(keys[part] @ keys[part.start :].T, np)
-        gram.flat[:: len(keys) + 1] += RIDGE
-        self.factor, _ = cho_factor(gram.T, lower=True, overwrite_a=True, check_finite=False)
-        self.targets = targets
-        self.duals = cho_solve((self.factor, True), targets, check_finite=False)
-
-    def held_out(self, groups: np.ndarray) -> np.ndarray:
-        """Return exactly what a fit without its whole group predicts for each image. This uses the factor up."""
-        from scipy.linalg.lapack import strtri
-
-        columns = strtri(self.factor, lower=1, overwrite_c=1)[0].T
-        for image, column in enumerate(columns):
-            column[:image] = 0  # LAPACK leaves the other triangle as it was
-        residuals = self.duals / np.einsum("ij,ij->i", columns, columns)[:, None]
-        order = np.argsort(groups, kind="stable")
-        for members in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
-            if len(members) > 1:
-                own = columns[members].astype(np.float64)
-                residuals[members] = np.linalg.solve(own @ own.T, self.duals[members])
-        return self.targets - residuals
 
 
 @dataclass(frozen=True)
@@ -179,10 +76,10 @@ class MemoryIndex:
         """Index the training images. `labels` has a row for every image of the bank."""
         images = np.flatnonzero((bank.split == TRAIN) & (labels >= 0).any(axis=1))
         if not len(images):
-            raise AttrbankError("This judges by labelled training images, and there are none. `suggest` asks for some.")
+            raise AttrbankError("This needs labelled training images, and there are none. `suggest` asks for some.")
         keys = embedding.rows(images)
         centres = _cell_centres(keys)
-        rates = sigmoid(log_odds(positive_rates(labels[images])))  # a half where there is a single class
+        rates = usable_rates(positive_rates(labels[images])).astype(np.float32)
         return cls(images, keys, labels[images], rates, centres, _cells_of(keys, centres))
 
     @cached_property
@@ -193,12 +90,17 @@ class MemoryIndex:
     def members(self) -> Iterator[tuple[int, np.ndarray]]:
         return ((cell, np.flatnonzero(self.cells == cell)) for cell in range(len(self.centres)))
 
-    def ridge(self, rows: np.ndarray) -> KernelRidge:
-        """Fit a kernel ridge to these rows."""
-        return KernelRidge(self.keys[rows], scaled_targets(self.labels[rows], self.rates))
+    def kernel_ridge(self, rows: np.ndarray, groups: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return the duals of a kernel ridge on these rows. With `groups`, also each row's score without its group."""
+        keys, targets = self.keys[rows], scaled_targets(self.labels[rows], self.rates)
+        gram = np.zeros((len(keys), len(keys)), np.float32)
+        for part in blocks(len(keys)):  # the upper triangle is enough
+            gram[part, part.start :] = kernel(keys[part] @ keys[part.start :].T, np)
+        duals, residuals = solve_ridge(gram, KERNEL_PENALTY, targets, groups)
+        return duals, None if residuals is None else targets - residuals
 
     def similarities(self, queries: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """Yield some rows of `queries`, the rows of the memory in their cell, and the similarities of the two."""
+        """Yield a batch of rows of `queries`, the rows of the memory in their cell, and the similarities of the two."""
         cells = _cells_of(queries, self.centres)
         for cell, rows in self.members():
             asking, keys = np.flatnonzero(cells == cell), self.keys[rows]
@@ -206,8 +108,8 @@ class MemoryIndex:
                 yield asking[part], rows, queries[asking[part]] @ keys.T
 
     def views(self, similarity: np.ndarray, rows: np.ndarray, duals: np.ndarray | None) -> list[np.ndarray]:
-        voted = _vote(_closeness(similarity, self.temperature, np) @ self.ballots[rows], self.rates, np)
-        return [voted] if duals is None else [voted, _kernel(similarity, np) @ duals[rows]]
+        voted = vote(closeness(similarity, self.temperature, np) @ self.ballots[rows], self.rates, np)
+        return [voted] if duals is None else [voted, kernel(similarity, np) @ duals[rows]]
 
     def with_csls_weights(self) -> "MemoryIndex":
         """Weigh images down by their crowding (CSLS, Conneau et al. 2018), which lets the vote be sharper."""
@@ -232,7 +134,7 @@ class _ScoredMemory:
             self.tensors["duals"] = np.zeros(memory.labels.shape, np.float32)
             for cell, rows in memory.members():
                 solved = at_most(rows, EXACT_IMAGES, [cell])
-                self.tensors["duals"][solved] = memory.ridge(solved).duals
+                self.tensors["duals"][solved] = memory.kernel_ridge(solved)[0]
         else:
             memory = memory.with_csls_weights()
             self.tensors["temperature"] = np.array([memory.temperature], np.float32)
@@ -246,13 +148,6 @@ class _ScoredMemory:
                 self.views[:, part.start + asking] = memory.views(similarity, rows, self.tensors.get("duals"))
                 self.is_copy[part.start + asking] = similarity.max(axis=1) > SAME_IMAGE
 
-    def blend_on_validation(self, views: np.ndarray, scores: Scores, least: int) -> tuple[np.ndarray, np.ndarray]:
-        rates = self.tensors["rates"]
-        judging = scores.judges() & ~self.is_copy  # a copy of a training image would be its own neighbour
-        judging &= scores.can_choose(least)  # with no label to judge by, the usual weights stand
-        blend, natural = fit_blend(views[:, judging], scores.labels[judging], rates, USUAL_BLEND[: len(views)])
-        return blend, natural - log_odds(rates)  # label-balanced, as the linear head is
-
 
 def fit_memory(bank: TrainingBank, settings: RefitSettings) -> Fit:
     """Blend the linear head with a memory of the training images, by weights that validation chooses."""
@@ -261,8 +156,9 @@ def fit_memory(bank: TrainingBank, settings: RefitSettings) -> Fit:
         bank.shared[Memory, has_kernel] = _ScoredMemory(bank.reader, bank.labels, has_kernel)
     memory = bank.shared[Memory, has_kernel]
     views = np.concatenate([linear.logits[None], memory.views])
+    usual, allowed = USUAL_BLEND[: len(views)], ~memory.is_copy  # a copy of a training image would be its own neighbour
     blend, offset = bank.choose(
-        "blend", lambda: memory.blend_on_validation(views, bank.baseline, settings.least_labels)
+        "blend", lambda: stack_on_validation(views, bank.baseline, usual, settings.least_labels, allowed)
     )
     tensors = {**memory.tensors, **linear.classifier.tensors, "blend": blend, "offset": offset}
     remark = (

@@ -1,5 +1,6 @@
 """Stored patches, standardised and read in any order, without holding them in memory."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,8 +43,8 @@ class PatchFile:
 
     @classmethod
     def write(cls, path: Path, features: Features, images: np.ndarray) -> "PatchFile":
-        (rows, columns), dim = features.spec.grid, features.spec.feature_dim
-        record = np.dtype([("codes", np.uint8, (rows * columns, dim)), ("ranges", np.float32, (2, dim))])
+        grid, dim = features.spec.grid, features.spec.feature_dim
+        record = np.dtype([("codes", np.uint8, (math.prod(grid), dim)), ("ranges", np.float32, (2, dim))])
         warn_if_disk_is_short(
             path.parent, len(images) * record.itemsize, "The patches", "Use --cache on a larger disk."
         )
@@ -55,10 +56,10 @@ class PatchFile:
             return records
 
         with path.open("wb") as file:
-            for some, records in map_chunks(features, images, packed, "Reading patches"):
+            for rows, records in map_chunks(features, images, packed, "Reading patches"):
                 file.write(records.data)
-                places[some] = count + np.arange(len(some))
-                count += len(some)
+                places[rows] = count + np.arange(len(rows))
+                count += len(rows)
         return cls(path, record, places)
 
     def read(self, images: np.ndarray, units: Standardiser) -> np.ndarray:

@@ -1,18 +1,19 @@
-"""A query for each attribute, which pools an image's patches into that attribute's feature. No torch.
+"""Training a query for each attribute, which pools an image's patches into that attribute's feature. No torch.
 
-Patches have shape (images, P, D), and are standardised. The weights of the pooling are the attribute's heat map.
+Patches have shape (images, P, D), and are standardised.
 """
 
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
+from attrbank.bank import image_features
 from attrbank.bank.format import LEVELS
 from attrbank.core.labels import draw_by_chance, positive_rates
 from attrbank.evaluation.metrics import log_odds, sigmoid
+from attrbank.heads.classifiers.attention import Attended, attend
 from attrbank.heads.logistic import Standardiser, class_weights
 from attrbank.settings.schema import Stage1Settings
 
@@ -22,22 +23,9 @@ BIAS_RATE_FACTOR = 20  # a bias is one number where a query is hundreds, so it n
 Tensors = dict[str, np.ndarray]
 
 
-class Attended(NamedTuple):
-    weights: np.ndarray  # (images, P, attributes), which sum to 1 over the patches
-    votes: np.ndarray  # the same shape: what each patch alone would add to the bias
-    logits: np.ndarray  # (images, attributes)
-
-    def features(self, patches: np.ndarray) -> np.ndarray:
-        """Return each attribute's weighted mean of the patches, shape (images, attributes, D)."""
-        return self.weights.transpose(0, 2, 1) @ patches
-
-
-def decoded_patches(codes: np.ndarray, ranges: np.ndarray, units: Standardiser | None = None) -> np.ndarray:
-    """Return patches in any `units`, from their codes, and each image's lows and steps (images, 2, D)."""
-    patches, ranges = codes.astype(np.float32), standardised_ranges(ranges, units) if units else ranges
-    patches *= ranges[:, 1:]
-    patches += ranges[:, :1]
-    return patches
+def decoded_patches(codes: np.ndarray, ranges: np.ndarray, units: Standardiser) -> np.ndarray:
+    """Return patches in these `units`, from their codes, and each image's lows and steps (images, 2, D)."""
+    return image_features.decoded_patches(codes, standardised_ranges(ranges, units))
 
 
 def standardised_ranges(ranges: np.ndarray, units: Standardiser) -> np.ndarray:
@@ -47,7 +35,7 @@ def standardised_ranges(ranges: np.ndarray, units: Standardiser) -> np.ndarray:
 
 def patch_units(codes: np.ndarray, ranges: np.ndarray) -> Standardiser:
     """Measure the mean and deviation of each channel of stored patches."""
-    return Standardiser.of((codes * ranges[:, 1:] + ranges[:, :1]).reshape(-1, codes.shape[2]))
+    return Standardiser.of(image_features.decoded_patches(codes, ranges).reshape(-1, codes.shape[2]))
 
 
 def heat_codes(weights: np.ndarray) -> np.ndarray:
@@ -59,16 +47,6 @@ def blank_queries(bias: np.ndarray, places: int, dim: int) -> Tensors:
     """Return the tensors of queries that look everywhere alike, and of classifiers that answer `bias`."""
     shapes = {"queries": (len(bias), dim), "place_bias": (len(bias), places), "weight": (len(bias), dim)}
     return {name: np.zeros(shape, np.float32) for name, shape in shapes.items()} | {"bias": bias.astype(np.float32)}
-
-
-def attend(tensors: Mapping[str, np.ndarray], patches: np.ndarray) -> Attended:
-    """Weigh the patches for each attribute, and classify. The logits need no features, which are far larger."""
-    products = patches.reshape(-1, patches.shape[2]) @ np.vstack([tensors["queries"], tensors["weight"]]).T
-    scores, votes = np.split(products.reshape(*patches.shape[:2], -1), 2, axis=2)
-    scores = scores + tensors["place_bias"].T
-    weights = np.exp(scores - scores.max(axis=1, keepdims=True))
-    weights /= weights.sum(axis=1, keepdims=True)
-    return Attended(weights, votes, (weights * votes).sum(axis=1) + tensors["bias"])
 
 
 def gradients(attended: Attended, patches: np.ndarray, slopes: np.ndarray) -> Tensors:

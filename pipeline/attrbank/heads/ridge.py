@@ -1,24 +1,120 @@
-"""Ridge regression from pooled features to labels, which keeps no row of them."""
+"""Ridge regression on arrays in memory: linear with an optional prior, or on any kernel.
+
+Each image can also be predicted exactly as a fit without its person would predict it, at the cost of one fit.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
-from attrbank.bank.format import StoredArray
-from attrbank.bank.plan import at_most
-from attrbank.core.labels import positive_rates
-from attrbank.evaluation.metrics import log_odds, sigmoid
 from attrbank.heads.embedding import blocks
 from attrbank.heads.logistic import Standardiser
 
 PENALTY = 0.6  # for features of unit length
-UNIT_IMAGES = 2048
-MOSTLY_KNOWN = 0.9  # from this share of the labelled images, an attribute's few unknowns count as its rate
+UNIT_IMAGES = 2048  # are enough to measure the features' units on
+USUAL_PRIOR_WEIGHT, USUAL_PRIOR_LABELS = 0.3, 30  # a prior's weight, and the number of labels that this belief is worth
+SMALL_SYSTEM = 300  # rows up to which NumPy solves a system in less time than SciPy takes to import
+
+
+class Matrix(Protocol):
+    """An array (images, D), or a stand-in that reads its rows only as they are sliced."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, rows: slice, /) -> np.ndarray: ...
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """Its scores are `linear(parameters, features) + prior_weights * prior`."""
+
+    parameters: np.ndarray  # (attributes, D + 1), the bias last
+    prior_weights: np.ndarray  # (attributes,)
+    held_out: np.ndarray | None = None  # (images, attributes): each image's scores by a fit without its person
+
+
+def ridge_regression(
+    features: Matrix,
+    targets: np.ndarray,
+    weights: np.ndarray,
+    people: np.ndarray | None = None,
+    prior: np.ndarray | None = None,
+) -> Ridge:
+    """Fit `targets` (images, attributes) on features of about unit length, with a weight above 0 for each image.
+
+    With `people`, a number for each image, it also gives held-out scores. A `prior` (images, attributes) holds
+    standardised scores from elsewhere, such as a phrase's. It gets the weight with the least held-out error, and
+    the regression fits what it leaves.
+    """
+    (images, dim), count = features.shape, targets.shape[1]
+    prior_weights = np.zeros(count, np.float32)
+    if prior is not None and people is None:
+        people = np.arange(images)
+    if people is None and images > dim:
+        return Ridge(_solve_primal(features, targets, weights), prior_weights)
+    rows, columns = features[:], targets if prior is None else np.hstack([targets, prior])
+    duals, residuals = solve_ridge(rows @ rows.T + 1, PENALTY / weights, columns, people)  # the 1 stands for the bias
+    if prior is not None and residuals is not None:
+        # The held-out error is quadratic in the prior's weight, so its minimum needs no search.
+        of_targets, of_prior = np.hsplit(residuals, 2)
+        agreement = (of_targets * of_prior).sum(axis=0) + USUAL_PRIOR_LABELS * USUAL_PRIOR_WEIGHT
+        prior_weights = np.maximum(agreement / (np.square(of_prior).sum(axis=0) + USUAL_PRIOR_LABELS), 0)
+        duals, residuals = duals[:, :count] - prior_weights * duals[:, count:], of_targets - prior_weights * of_prior
+    parameters = np.column_stack([duals.T @ rows, duals.sum(axis=0)])
+    return Ridge(parameters, prior_weights, None if residuals is None else targets - residuals)
+
+
+def _solve_primal(features: Matrix, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Solve by the features' products with each other, which are summed over blocks of images to bound the memory."""
+    from scipy.linalg.blas import ssyrk
+
+    size, roots = features.shape[1] + 1, np.sqrt(weights, dtype=np.float32)[:, None]
+    gram, moments = np.zeros((size, size), np.float32), np.zeros((size, targets.shape[1]), np.float32)
+    for part in blocks(len(targets)):
+        rows = np.hstack([features[part] * roots[part], roots[part]], dtype=np.float32)
+        ssyrk(1, rows.T, 1, gram.T, lower=1, overwrite_c=1)
+        moments += rows.T @ (targets[part] * roots[part])
+    return solve_ridge(gram, PENALTY, moments)[0].T
+
+
+def solve_ridge(
+    gram: np.ndarray, penalty: np.ndarray | float, targets: np.ndarray, groups: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Solve (gram + penalty × I) x = targets. Only the upper triangle of `gram` is read, and it is overwritten.
+
+    Return x, and with `groups`, what a fit without each row's whole group leaves of that row's targets.
+    """
+    gram.flat[:: len(gram) + 1] += penalty
+    if len(gram) <= SMALL_SYSTEM:
+        inverse_factor = np.linalg.inv(np.linalg.cholesky(gram.T))
+        solution = inverse_factor.T @ (inverse_factor @ targets)
+    else:
+        from scipy.linalg import lapack
+
+        factor, failed_at = lapack.spotrf(gram.T, lower=1, overwrite_a=1)
+        if failed_at:
+            raise np.linalg.LinAlgError("Matrix is not positive definite")
+        solution, _ = lapack.spotrs(factor, targets, lower=1)
+        inverse_factor = factor if groups is None else lapack.strtri(factor, lower=1, overwrite_c=1)[0]
+    return solution, None if groups is None else _held_out_residuals(inverse_factor.T, solution, groups)
+
+
+def _held_out_residuals(roots: np.ndarray, duals: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """A group's residuals are its duals, divided by its block of the system's inverse, which is `roots @ roots.T`."""
+    residuals = duals / np.einsum("ij,ij->i", roots, roots)[:, None]
+    order = np.argsort(groups, kind="stable")
+    for members in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
+        if len(members) > 1:
+            block = roots[members].astype(np.float64)
+            residuals[members] = np.linalg.solve(block @ block.T, duals[members])
+    return residuals
 
 
 def scaled_targets(labels: np.ndarray, rates: np.ndarray) -> np.ndarray:
-    """Centre and scale labels, so that one blend suits rare attributes too. Unknown ones become 0."""
+    """Centre and scale labels, so that rare attributes get scores as large as common ones. Unknown ones become 0."""
     return (np.where(labels >= 0, labels - rates, 0) / np.sqrt(rates * (1 - rates))).astype(np.float32)
 
 
@@ -28,73 +124,14 @@ def unit_length(features: np.ndarray) -> Standardiser:
     return Standardiser(units.mean, units.std * np.float32(features.shape[1] ** 0.5))
 
 
-@dataclass(frozen=True)
-class UnitFeatures:
-    """Some columns of the pooled features, standardised and scaled to about unit length."""
+def by_known_images(known: np.ndarray, enough: float = 1.0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield labelled images, with the attributes that are known on just those and so can share one regression.
 
-    pooled: StoredArray
-    columns: slice
-    units: Standardiser
-
-    @classmethod
-    def of(cls, pooled: StoredArray, columns: slice, train: np.ndarray) -> "UnitFeatures":
-        sample = pooled.take(at_most(train, UNIT_IMAGES, [0]))[:, columns]
-        return cls(pooled, columns, unit_length(sample.astype(np.float32)))
-
-    def take(self, images: np.ndarray) -> np.ndarray:
-        """Return the float32 rows of sorted images."""
-        return self.units.apply(self.pooled.take(images)[:, self.columns].astype(np.float32))
-
-    def scores(self, parameters: np.ndarray, images: np.ndarray) -> np.ndarray:
-        """Score images by parameters (attributes, D + 1) in these units."""
-        parts = (self.take(images[part]) @ parameters[:, :-1].T for part in blocks(len(images)))
-        return np.concatenate([np.empty((0, len(parameters)), np.float32), *parts]) + parameters[:, -1]
-
-
-def fit_ridge_regression(features: UnitFeatures, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Fit parameters (attributes, D + 1) in the features' units. An image of weight 0 takes no part."""
-    labels = np.where(weights[:, None] > 0, labels, -1)
-    targets = scaled_targets(labels, sigmoid(log_odds(positive_rates(labels))))  # a half for a single class
-    parameters = np.zeros((labels.shape[1], len(features.units.mean) + 1), np.float32)
-    for images, attributes in by_known_images(labels >= 0, MOSTLY_KNOWN):
-        parameters[attributes] = _solve(features, images, targets[np.ix_(images, attributes)], weights[images])
-    return parameters
-
-
-def by_known_images(known: np.ndarray, enough: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield images, with the attributes that one solve on them serves. Those known on `enough` share all."""
+    An attribute that is known on the share `enough` of all labelled images counts as known on all of them.
+    """
     labelled = known.any(axis=1, keepdims=True)
     patterns = np.where(known.sum(axis=0) >= enough * labelled.sum(), labelled, known)
     groups: dict[bytes, list[int]] = {}
     for attribute in np.flatnonzero(patterns.any(axis=0)).tolist():
         groups.setdefault(patterns[:, attribute].tobytes(), []).append(attribute)
     return ((np.flatnonzero(patterns[:, group[0]]), np.array(group)) for group in groups.values())
-
-
-def _solve(features: UnitFeatures, images: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """By the images' products with each other or by the features', whichever are fewer."""
-    from scipy.linalg import cho_factor, cho_solve
-    from scipy.linalg.blas import ssyrk
-
-    def solved(products: np.ndarray, right: np.ndarray) -> np.ndarray:
-        products[np.diag_indices_from(products)] += PENALTY
-        return cho_solve(cho_factor(products, overwrite_a=True, check_finite=False), right, check_finite=False)
-
-    dim, roots, total = len(features.units.mean), np.sqrt(weights)[:, None], weights.sum()
-    mean_target = weights @ targets / total
-    targets = (targets - mean_target) * roots
-    if len(images) <= dim:
-        rows = features.take(images)
-        mean = weights @ rows / total
-        rows = (rows - mean) * roots
-        slopes = rows.T @ solved(ssyrk(1, rows.T, trans=1), targets)
-    else:
-        products, sums = np.zeros((dim, dim), np.float32, order="F"), np.zeros((dim, 1 + targets.shape[1]), np.float32)
-        for part in blocks(len(images)):
-            rows = features.take(images[part]) * roots[part]
-            ssyrk(1, rows.T, 1, products, overwrite_c=1)
-            sums += rows.T @ np.hstack([roots[part], targets[part]])
-        mean = sums[:, 0] / total
-        ssyrk(-total, mean[:, None], 1, products, overwrite_c=1)
-        slopes = solved(products, sums[:, 1:])
-    return np.column_stack([slopes.T, mean_target - mean @ slopes])

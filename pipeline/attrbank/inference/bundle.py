@@ -16,7 +16,7 @@ from attrbank.data.images import side_by_side
 from attrbank.evaluation.metrics import exclusive_numbers
 from attrbank.evaluation.operating import OperatingPoint
 from attrbank.evaluation.scores import Scores
-from attrbank.heads.classifiers import Classifier, FeatureKind
+from attrbank.heads.classifiers import Classifier, FeatureKind, reads_phrases
 from attrbank.heads.head import Head
 from attrbank.store.records import SPEC, NetworkSpec
 from attrbank.store.result import Result
@@ -43,7 +43,7 @@ class Part(msgspec.Struct, frozen=True):
 
     @property
     def is_from_words(self) -> bool:
-        return "words" in (self.kind, self.taught_by)
+        return reads_phrases(self.taught_by or self.kind)
 
 
 class ExportMeta(msgspec.Struct, frozen=True, kw_only=True):
@@ -106,7 +106,7 @@ class Bundle:
     def of_heads(cls, heads: list[Head], point: OperatingPoint, model: Result | None) -> "Bundle":
         """Join heads and their stage-1 model, or refuse those that cannot run on an image."""
         for meta in (head.meta for head in heads):
-            if meta.feature == "external":
+            if not meta.runs_on_images:
                 raise AttrbankError(
                     "This head reads imported features, so it cannot run on images: attrbank does not have the model."
                 )

@@ -40,8 +40,8 @@ def _model_card(bundle: Bundle, scores: Scores, int8: Int8Report | None, slices:
     meta, point, settings = bundle.meta, bundle.meta.operating_point, bundle.model.manifest.settings
     spec, splits = bundle.spec, scores.splits()
     decisions = point.decisions(scores.logits, scores.exclusive)
-    own = score(scores, scores.logits, decisions)
-    heads = score_baselines(scores) | {"this model": own}
+    exported = score(scores, scores.logits, decisions)
+    heads = score_baselines(scores) | {"this model": exported}
     summary = (
         [split, HEAD_NAMES.get(name, name), *scored.summary[split].values()]
         for split in splits
@@ -64,7 +64,7 @@ def _model_card(bundle: Bundle, scores: Scores, int8: Int8Report | None, slices:
     sections += ["## Phrases", markdown_table(["attribute", "phrase"], phrases.items())] if phrases else []
     sections += _int8_section(int8) if int8 else []
     if is_scored and (shown := scores.headline_split()):
-        metrics, labels = own.per_attribute[shown], scores.labels[splits[shown]]
+        metrics, labels = exported.per_attribute[shown], scores.labels[splits[shown]]
         columns = [
             100 * scores.rates_in(splits[shown]),
             point.probabilities(np.array(point.thresholds)),

@@ -1,4 +1,4 @@
-"""A frozen tower under a query for each attribute. It computes what `heads.queries` does on stored patches."""
+"""A frozen tower under a query for each attribute."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
+from attrbank.heads.classifiers.attention import attend
 from attrbank.network.tower import Encoded, Tower
 from attrbank.store.records import NetworkSpec
 
@@ -13,8 +14,6 @@ from attrbank.store.records import NetworkSpec
 class QueryNetwork(Tower):
     patch_mean: Tensor
     patch_std: Tensor
-    queries: Tensor
-    place_bias: Tensor
     weight: Tensor
     bias: Tensor
 
@@ -35,10 +34,9 @@ class QueryNetwork(Tower):
     def encode(self, pixels: Tensor, layers: Sequence[int] = ()) -> Encoded:
         pooled, cells = self.pooled_and_patches(pixels)
         patches = (cells.flatten(1, 2) - self.patch_mean) / self.patch_std
-        weights = ((patches @ self.queries.T).transpose(1, 2) + self.place_bias).softmax(dim=2)
-        features = weights @ patches
-        logits = torch.einsum("bcm,cm->bc", features, self.weight) + self.bias
-        return Encoded(pooled, features, logits, {}, weights.unflatten(2, self.spec.grid), patches)
+        attended = attend(dict(self.named_buffers(recurse=False)), patches, torch)
+        heat_maps = attended.heat_maps.unflatten(2, self.spec.grid)
+        return Encoded(pooled, attended.features(patches), attended.logits, {}, heat_maps, patches)
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.encode(pixels).logits

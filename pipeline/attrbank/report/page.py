@@ -17,7 +17,6 @@ from attrbank.evaluation.operating import calibration_on_validation
 from attrbank.evaluation.scores import Scores, score, score_baselines
 from attrbank.evaluation.verdicts import attribute_scores
 from attrbank.heads.head import Head
-from attrbank.heads.words import heat_map_of
 from attrbank.report import charts
 from attrbank.report.pictures import Pictures, render_page
 from attrbank.report.weaknesses import doubted_attributes, on_new_people, weakest_first, worst_mistakes
@@ -122,7 +121,7 @@ def _heat_maps(head: Head, rows: np.ndarray, pictures: Pictures, bank: BankReade
         ranked = scores.images[rows[np.argsort(-logits, kind="stable")]].tolist()
         images = list(islice((image for image in ranked if image not in shown), HEATED))
         shown.update(images)
-        maps = [heat_map_of(bank, head, image, attribute) for image in images]
+        maps = [head.heat_map(bank, image, attribute) for image in images]
         if maps and maps[0] is not None:
             yield attribute, [pictures.source(image, heat_map=each) for image, each in zip(images, maps, strict=True)]
 

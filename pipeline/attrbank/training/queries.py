@@ -15,8 +15,9 @@ from attrbank.core.labels import has_label
 from attrbank.core.messages import AttrbankError, log
 from attrbank.data.dataset import Dataset
 from attrbank.execution.workers import batched
+from attrbank.heads.classifiers.attention import attend
 from attrbank.heads.patches import PatchFile
-from attrbank.heads.queries import QueryTrainer, attend, bce_and_slopes, blank_queries
+from attrbank.heads.queries import QueryTrainer, bce_and_slopes, blank_queries
 from attrbank.settings.schema import Stage1Settings
 from attrbank.store.files import write_json
 from attrbank.store.records import HISTORY, QUERIES, SPEC, WEIGHTS, Epoch

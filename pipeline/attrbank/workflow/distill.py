@@ -21,7 +21,7 @@ from attrbank.evaluation.scores import score, score_baselines
 from attrbank.execution.progress import Progress
 from attrbank.execution.workers import threaded_map, usable_cores
 from attrbank.heads.head import Head, point_of
-from attrbank.heads.student import banked_logits, student_head
+from attrbank.heads.student import student_head
 from attrbank.inference.engines.choose import Needs
 from attrbank.inference.predict import Runner
 from attrbank.inference.scoring import run_on_rows
@@ -41,7 +41,7 @@ MATCHED_IMAGES = 2000  # of train, on which a student with no validation is matc
 def obtain_student(request: Request, choice: Choice, bank: Result, further: Dataset | None) -> tuple[Result, bool]:
     """Distil the head of `choice`, or return its cached student, and whether that was reused."""
     distillation = _Distillation(request, choice, BankReader(bank), further)
-    taken = distillation.further  # not all that were offered: their folders' names decide who is left out
+    taken = distillation.further  # the key needs these, since folders' names decide which offered images are left out
     inputs = Inputs(teacher=choice.result.manifest.digest, unlabelled=taken.image_digest if taken else None)
     draft = head_draft("distill", bank, choice.settings, inputs)
     return request.cache.produce(draft, distillation.build, request.force)
@@ -84,7 +84,7 @@ class _Distillation:
     def further(self) -> Dataset | None:
         if self.offered is None:
             return None
-        if self.known is None or self.teacher.meta.feature == "external":
+        if self.known is None or not self.teacher.meta.runs_on_images:
             raise AttrbankError("This head reads imported features, so it cannot score --images. Leave them out.")
         hashes = self.known.hashes
         if hashes is None:
@@ -114,11 +114,10 @@ class _Distillation:
         unseen_pixels = self._decoded(self.open_banked, held_out, scratch / "held-out.npy")
         further = len(dataset) - len(self.train)
         network = training.train_student(spec, pixels, dataset, further, logits, self.point, self.settings, scratch)
-        own = training.student_logits(network, unseen_pixels, np.arange(len(held_out)))
+        held_out_logits = training.student_logits(network, unseen_pixels, np.arange(len(held_out)))
         sample = at_most(np.arange(len(self.train)), MATCHED_IMAGES, [0])
-        head = student_head(
-            teacher, self.point, own, (training.student_logits(network, pixels, sample), logits[sample])
-        )
+        in_train = training.student_logits(network, pixels, sample), logits[sample]
+        head = student_head(teacher, self.point, held_out_logits, in_train)
         slope, intercept = np.transpose(head.meta.calibration)
         training.calibrate_baseline(network, np.column_stack([slope, intercept + slope * head.tensors["bias"]]))
         save_network(network, output)
@@ -133,7 +132,7 @@ class _Distillation:
         attributes, added = self.teacher.meta.attributes, len(self.further or ())
         labels = np.full((len(self.train) + added, len(attributes)), UNKNOWN, np.int8)
         for column, name in enumerate(attributes):
-            if name in self.bank.meta.attributes and self.choice.result.manifest.stage != "extend":
+            if name in self.bank.meta.attributes:
                 labels[: len(self.train), column] = self.bank.labels[self.train, self.bank.index(name)]
         identities = self.bank.identities
         people = None if identities is None else np.concatenate([identities[self.train], np.full(added, -1)])
@@ -145,9 +144,9 @@ class _Distillation:
         if path.exists():
             return np.load(path)
         logits = np.full((count, len(self.teacher.meta.attributes)), np.nan, np.float32)
-        logits[: len(self.train)] = banked_logits(self.bank, self.teacher, self.train)
+        logits[: len(self.train)] = self.teacher.logits_in(self.bank, self.train)
         missing = np.flatnonzero(np.isnan(logits).any(axis=1))
-        if len(missing) and self.teacher.meta.feature != "external":
+        if len(missing) and self.teacher.meta.runs_on_images:
             bundle = bundle_of(self.request, self.choice.result, [self.teacher], self.point)
             runner = Runner.of(bundle, self.settings.run, Needs(streams=True))
             logits[missing] = run_on_rows(runner, self.image, missing, "Asking the teacher")[0]

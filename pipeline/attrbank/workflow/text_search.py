@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from attrbank.bank.image_features import pooled_of
 from attrbank.bank.reader import BankReader, distinct_names
 from attrbank.core.messages import needs_extra
 from attrbank.core.phrases import check_phrase
 from attrbank.evaluation.metrics import sigmoid
-from attrbank.heads.corrected_phrase import GUESSED_LINE
-from attrbank.heads.embedding import pooled_of
+from attrbank.heads.classifiers.words import cosines
 from attrbank.heads.logistic import Standardiser
-from attrbank.heads.words import cosines
+from attrbank.heads.phrases import GUESSED_LINE
 from attrbank.inference.columns import IMAGE
 from attrbank.inference.search import SCORE, Query, Ranking
 from attrbank.settings.values import to_settings

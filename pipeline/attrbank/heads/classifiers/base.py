@@ -1,17 +1,15 @@
-"""What a fitted head computes: logits from features, by lines that run on NumPy, on torch and in the ONNX graph."""
+"""What every classifier offers, and the linear one that the others build on."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any, ClassVar, Literal
 
-from attrbank.core.messages import AttrbankError
-
 FeatureKind = Literal["attribute", "pooled", "window", "external", "patches"]
 Array = Any  # NumPy's, or torch's within a graph
 Tensors = Mapping[str, Array]
 
-CUSTOM = "custom"  # the stored kind of a user's own classifier
+TINY = 1e-30  # a graph must clip at this and not add it, since onnxscript takes so small a summand for zero
 
 
 class Classifier(ABC):
@@ -20,6 +18,7 @@ class Classifier(ABC):
     BIAS: ClassVar[str] = "bias"  # the tensor that is added last, into which thresholds are moved
     ALSO_READS: ClassVar[tuple[FeatureKind, ...]] = ()
     ROW_TENSORS: ClassVar[tuple[str, ...]] = ()  # those with a row for each training image
+    READS_PHRASES: ClassVar[bool] = False  # then it has its own heat maps, and thresholds that are for counting
 
     def __init__(self, feature: FeatureKind, tensors: Tensors) -> None:
         self.feature, self.tensors = feature, tensors
@@ -60,22 +59,6 @@ class Linear(Classifier):
         return products + self.tensors["bias"]
 
 
-def restore_classifier(kind: str, feature: FeatureKind, tensors: Tensors) -> Classifier:
-    """Rebuild a stored classifier."""
-    from attrbank.heads.registry import CLASSIFIERS  # whose heads import this module
-
-    if kind == CUSTOM:
-        raise AttrbankError(
-            "This head is a classifier of your own, and attrbank stores no code, so it cannot be exported or run on "
-            "images. A fit that returns an attrbank.Linear can."
-        )
-    if kind not in CLASSIFIERS:
-        raise AttrbankError(f"This attrbank does not know heads of the kind {kind!r}. Upgrade attrbank.")
-    return CLASSIFIERS[kind](feature, tensors)
-
-
-def stored_kind(classifier: Classifier) -> str:
-    """Return the name of a classifier's exact type. A subclass may compute something else, so it is custom."""
-    from attrbank.heads.registry import CLASSIFIERS
-
-    return next((kind for kind, built_in in CLASSIFIERS.items() if type(classifier) is built_in), CUSTOM)
+def unit_vectors(rows: Array) -> Array:
+    """Scale each row to unit length. A row of zeros stays as it is."""
+    return rows / (rows * rows).sum(1)[:, None].clip(min=TINY) ** 0.5
