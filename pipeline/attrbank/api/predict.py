@@ -11,11 +11,13 @@ import numpy as np
 
 from attrbank.api.options import PathLike
 from attrbank.api.outputs import Output
-from attrbank.core.messages import AttrbankError, nearest
+from attrbank.api.reading import FILE_SETTINGS, reading_settings
+from attrbank.core.messages import AttrbankError
 from attrbank.data.sources.clips import track_column
 from attrbank.data.sources.files import Frame
 from attrbank.data.sources.inputs import open_inputs
 from attrbank.data.sources.video import VideoFrame
+from attrbank.data.tables.sheets import TABLE_SUFFIXES
 from attrbank.inference.bundle import Bundle
 from attrbank.inference.counts import Counts, Tally
 from attrbank.inference.engines.choose import Needs
@@ -23,24 +25,13 @@ from attrbank.inference.predict import BATCH_SIZE, Runner, Stream, open_export, 
 from attrbank.inference.records import Layout, Pool, Record
 from attrbank.report.heat_maps import Finding, render_heat_maps
 from attrbank.settings.schema import DataSettings
-from attrbank.settings.values import flatten, to_settings
+from attrbank.settings.values import flatten
 from attrbank.store.files import file_digest
 
-TABLE_SETTINGS = tuple(
-    f"data.{name}"
-    for name in (
-        "encoding",
-        "sheet",
-        "image_column",
-        "metadata",
-        "box_columns",
-        "box_format",
-        "box_classes",
-        "least_confidence",
-    )
-)
+SELECTING_SETTINGS = ("data.box_classes", "data.least_confidence")
+TABLE_SETTINGS = (*FILE_SETTINGS, "data.image_column", "data.metadata", "data.box_columns", "data.box_format")
 DIGEST_LENGTH = 16
-MOST_HEATED = 200
+MOST_HEAT_MAPS = 200
 
 
 class PredictAnswer(TypedDict):
@@ -77,7 +68,7 @@ def predict_files(
 
     `boxes` is a table, or a tool's file or folder of boxes; `first_frame` is what it calls a video's first frame.
     `by` is a column of the boxes or a table, such as "track": each of its values gets one record, from pooled logits.
-    `settings` control how to read tables, as in {"data.box_format": "size"}. `engine` is as in `load_model`.
+    `settings` control how to read tables, as in {"data.box_classes": "person"}. `engine` is as in `load_model`.
     `heat_maps` is an .html page that shows, for the first 200 crops, where each attribute that it found looked.
     Records go to `out` (.csv or .jsonl), or else to `on_record`, or else into the result's `predictions`.
     Returns the numbers of crops `predicted` and `failed`, the first 100 `failures`, and each attribute's `counts`.
@@ -89,12 +80,14 @@ def predict_files(
     output = Output.claim(out, "predict", (".csv", ".jsonl"), overwrite, *paths, boxes) if out else None
     page = Output.claim(heat_maps, "predict", (".html",), overwrite, *paths, boxes) if heat_maps else None
     bundle = Bundle.of_export(open_export(model))
-    found = open_inputs(paths, Path(boxes) if boxes else None, _table_settings(settings or {}), first_frame)
+    has_table = bool(boxes) or any(path.suffix.lower() in TABLE_SUFFIXES for path in paths)
+    reading = _table_settings(settings or {}, has_table)
+    found = open_inputs(paths, Path(boxes) if boxes else None, reading, first_frame)
     pool = None if by is None else Pool.by(by, found)
     runner = Runner.of(bundle, run_settings(device, precision), Needs(engine, baseline=False, streams=True))
     if page:
         runner.check_has_heat_maps()
-    stream = Stream(runner, batch_size, most_heated=MOST_HEATED if page else 0)
+    stream = Stream(runner, batch_size, most_heat_maps=MOST_HEAT_MAPS if page else 0)
     layout = Layout(runner, found, is_pooled=pool is not None)
     tally = Tally(runner, track_column(found.columns))
     digests: dict[str, str] = {}
@@ -133,7 +126,7 @@ def predict_files(
 
 
 def _with_findings(stream: Stream) -> Iterator[tuple[str, np.ndarray, list[Finding]]]:
-    for crop in stream.heated:
+    for crop in stream.with_heat_maps:
         answers = stream.runner.predictions(crop.logits[None])
         findings = map(Finding, answers.attributes, answers.probabilities[0], crop.heat_maps)
         yield (
@@ -160,11 +153,7 @@ def _paths(inputs: PathLike | Sequence[PathLike]) -> list[Path]:
     return [Path(item) for item in items]
 
 
-def _table_settings(settings: Mapping[str, Any]) -> DataSettings:
-    flat = flatten(settings)
-    for name in flat.keys() - set(TABLE_SETTINGS):
-        raise AttrbankError(
-            f"predict takes only {', '.join(TABLE_SETTINGS)}, not {name}."
-            + nearest(name, TABLE_SETTINGS, or_list=False)
-        )
-    return to_settings(flat).data
+def _table_settings(settings: Mapping[str, Any], has_table: bool) -> DataSettings:
+    for name in () if has_table else flatten(settings).keys() & SELECTING_SETTINGS:
+        raise AttrbankError(f"{name} chooses among the rows of --boxes or of a table, and there is neither.")
+    return reading_settings("predict", settings, TABLE_SETTINGS + SELECTING_SETTINGS)

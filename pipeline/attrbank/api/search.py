@@ -5,6 +5,7 @@ from typing import Any, NotRequired, TypedDict, Unpack
 
 from attrbank.api.options import BankOptions, PathLike, takes_options
 from attrbank.api.outputs import Output, check_output_beside, receipt_of
+from attrbank.api.reading import reading_settings
 from attrbank.core.messages import AttrbankError, log
 from attrbank.inference.columns import csv_cells
 from attrbank.inference.search import Ranking, rank_file
@@ -42,8 +43,9 @@ def search_predictions(
     folder `images`, or else under the current folder and beside the predictions.
     A file that lost frames or ends in mid-row is refused. With `allow_cut_short`, `cut_short` holds the cause instead.
     """
+    names_a_bank = any(value for name, value in options.items() if name != "settings")
     is_by_text = text is not None and predictions is None and where is None
-    if not (is_by_text or (predictions and where is not None and text is None and not any(options.values()))):
+    if not (is_by_text or (predictions and where is not None and text is None and not names_a_bank)):
         raise AttrbankError("Search a file of predictions with --where, or a --dataset's bank with --text.")
     if top < 1:
         raise AttrbankError(f"--top is {top}, expected 1 or more.")
@@ -52,7 +54,10 @@ def search_predictions(
     if gallery and top > MOST_PICTURES:
         raise AttrbankError(f"A gallery holds up to {MOST_PICTURES:,} pictures. Lower --top, or write a .csv file.")
     if predictions:
-        ranking = _by_attributes(Path(predictions).expanduser(), str(where), top, allow_cut_short, images, gallery)
+        file, reading = Path(predictions).expanduser(), reading_settings("search", options.get("settings") or {})
+        ranking = rank_file(file, str(where), top, allow_cut_short, reading)
+        if gallery:
+            _write_gallery(gallery, ranking, file, images)
     else:
         ranking = _by_text(str(text), top, output, options)
     if output and not gallery:
@@ -69,17 +74,12 @@ def search_predictions(
     return answer
 
 
-def _by_attributes(
-    file: Path, where: str, top: int, allow_cut_short: bool, images: PathLike | None, gallery: Output | None
-) -> Ranking:
-    ranking = rank_file(file, where, top, allow_cut_short)
-    if gallery:
-        from attrbank.report.gallery import matched_pictures, render_gallery  # slow to import
+def _write_gallery(gallery: Output, ranking: Ranking, file: Path, images: PathLike | None) -> None:
+    from attrbank.report.gallery import matched_pictures, render_gallery  # slow to import
 
-        folders, receipt = [Path(images).expanduser()] if images else [Path(), file.parent], receipt_of(file)
-        pictures = matched_pictures(ranking.matches, folders, receipt.images if receipt else {})
-        gallery.write_text(render_gallery(ranking, file.name, pictures))
-    return ranking
+    folders, receipt = [Path(images).expanduser()] if images else [Path(), file.parent], receipt_of(file)
+    pictures = matched_pictures(ranking.matches, folders, receipt.images if receipt else {})
+    gallery.write_text(render_gallery(ranking, file.name, pictures))
 
 
 def _by_text(text: str, top: int, output: Output | None, options: BankOptions) -> Ranking:

@@ -18,6 +18,8 @@ from attrbank.store.result import MANIFEST
 HIDDEN = (".", "__MACOSX")
 DEPTH = 4  # how far below a folder its files are sought
 
+WHICH_FOLDER = "Write the folder into each path. For the labels of --dataset, you can also name it with --data."
+
 # A label file in a folder of this kind has its images beside that folder.
 _LABEL_FOLDER = re.compile(r"anno(tations?)?|anns?|labels?|meta(data)?|splits?|lists?|csvs?", re.IGNORECASE)
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
@@ -61,7 +63,7 @@ def _is_new(folder: Path, trees: list[Path]) -> bool:
     """Whether a walk that reads these `trees` should enter `folder`. A link that it follows is added to them."""
     target = folder.resolve()
     if not folder.is_symlink():
-        return target not in trees  # which an earlier link led to
+        return target not in trees  # an earlier link may have led to this folder
     if trees[0].is_relative_to(target):
         log.warning(f"Passing over the link {folder}, which leads back up to {target}.")
         return False
@@ -140,9 +142,7 @@ def image_paths(root: Path, names: Sequence[str], near: Path | None = None, spli
         most = max((counts[folder] for folder in holders), default=0)
         best = [folder for folder in holders if counts[folder] == most]
         if len(best) > 1:
-            raise AttrbankError(
-                f"{sample[0]} and the other images are in both {best[0]} and {best[1]}. Name one with --data."
-            )
+            raise AttrbankError(f"{sample[0]} and the other images are in both {best[0]} and {best[1]}. {WHICH_FOLDER}")
         base = best[0] if best else base
     prefix = relative(base, root)
     spelling = Spelling(base)
@@ -232,7 +232,7 @@ def _home(written: str, places: dict[str, Places], root: Path, split: int | None
     most = max(merits.values(), default=None)
     best = [folder for folder, merit in merits.items() if merit == most]
     if len(best) > 1 and (name := next((n for n, where in places.items() if len(where.keys() & best) > 1), None)):
-        raise AttrbankError(f"{name} and other images are in both {best[0]} and {best[1]}. Name one with --data.")
+        raise AttrbankError(f"{name} and other images are in both {best[0]} and {best[1]}. {WHICH_FOLDER}")
     return best[0] if best else None
 
 

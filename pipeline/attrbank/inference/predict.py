@@ -223,7 +223,7 @@ def _looks_like_a_scene(bundle: Bundle, image: Image.Image) -> bool:
 
 
 @dataclass(frozen=True)
-class HeatedCrop:
+class CropWithHeatMaps:
     """A crop as the network saw it, with where each attribute looked."""
 
     origin: Origin
@@ -238,8 +238,8 @@ class Stream:
 
     runner: Runner
     batch_size: int
-    most_heated: int = 0  # how many of the first crops to keep in `heated`
-    heated: list[HeatedCrop] = field(default_factory=list)
+    most_heat_maps: int = 0  # how many of the first crops to keep in `with_heat_maps`
+    with_heat_maps: list[CropWithHeatMaps] = field(default_factory=list)
     predicted: int = 0
     failed: int = 0
     failures: list[dict[str, str]] = field(default_factory=list)  # the first few
@@ -251,8 +251,8 @@ class Stream:
         decoded = threaded_map(partial(_decode, self.runner.bundle), frames, decoders)
         crops = self._readable(chain.from_iterable(decoded))
         with Progress("Predicting", None, "images") as bar:
-            for (origins, logits), heated in threaded_map(self._run, batched(crops, self.batch_size), lanes):
-                self.heated += heated[: self.most_heated - len(self.heated)]
+            for (origins, logits), mapped in threaded_map(self._run, batched(crops, self.batch_size), lanes):
+                self.with_heat_maps += mapped[: self.most_heat_maps - len(self.with_heat_maps)]
                 self.predicted += len(origins)
                 bar.update(len(origins))
                 yield origins, logits
@@ -285,14 +285,14 @@ class Stream:
         if unread.cuts_short and not self.cut_short:
             self.cut_short = f"{origin}: {unread.reason}"
 
-    def _run(self, crops: list[tuple[Origin, np.ndarray]]) -> tuple[Batch, list[HeatedCrop]]:
+    def _run(self, crops: list[tuple[Origin, np.ndarray]]) -> tuple[Batch, list[CropWithHeatMaps]]:
         origins, pixels = [origin for origin, _ in crops], [pixels for _, pixels in crops]
-        if len(self.heated) >= self.most_heated:
+        if len(self.with_heat_maps) >= self.most_heat_maps:
             return (origins, self.runner.logits(pixels)[0]), []
         logits, heat_maps = self.runner.engine.logits_and_heat_maps(np.stack(pixels))
         height, width = self.runner.bundle.spec.sizes[0]
         return (origins, logits), list(
-            map(HeatedCrop, origins, (each[:height, :width] for each in pixels), logits, heat_maps)
+            map(CropWithHeatMaps, origins, (each[:height, :width] for each in pixels), logits, heat_maps)
         )
 
     def _threads(self) -> tuple[int, int]:
@@ -300,7 +300,7 @@ class Stream:
         engine = self.runner.engine
         if not engine.on_cpu:
             return usable_cores(), engine.lanes
-        if engine.lanes == 1:  # its own threads have the cores, and one that decodes would only hold them up
+        if engine.lanes == 1:  # the engine's threads fill the cores, so a decoding thread would slow them
             return 0, 0
         decoders = usable_cores() // CORES_PER_DECODER
         return (min(decoders, engine.lanes) if decoders > 1 else 0), engine.lanes

@@ -70,9 +70,9 @@ class Pool:
         return cls(matches[0], track_column([*matches, *choices]))
 
     def tracked(self, frames: Iterable[Frame]) -> Iterator[Frame]:
-        """Drop and count the crops of nobody, and tell the others' videos apart where numbers start afresh in each."""
+        """Drop and count the crops that have no value. Give stills their video, since each numbers its tracks anew."""
         stills = []
-        for frame in self._owned(frames):
+        for frame in self._with_values(frames):
             if self._is_per_video and isinstance(frame.source, Path) and not frame.crops[0].video:
                 stills.append(frame)
             else:
@@ -83,7 +83,7 @@ class Pool:
     def _is_per_video(self) -> bool:
         return self.column in (self.track, FRAME)
 
-    def _owned(self, frames: Iterable[Frame]) -> Iterator[Frame]:
+    def _with_values(self, frames: Iterable[Frame]) -> Iterator[Frame]:
         kept = 0
         for frame in frames:
             if isinstance(frame.source, Unread):
@@ -101,7 +101,8 @@ class Pool:
 
     def gather(self, batches: Iterable[Batch], attributes: int) -> list[_Group]:
         """Sum logits by group, and return the groups in order of first appearance."""
-        # Rows of large arrays: a small array for each group would pin the gap that a video's frame left in the heap.
+        # The totals are rows of large arrays. A small array for each group would be placed in the memory that a
+        # decoded frame has just freed, so that the next frame would not fit there and the process would keep growing.
         totals = chain.from_iterable(np.zeros((TOTALS_AT_ONCE, attributes)) for _ in count())
         for origins, logits in batches:
             for origin, row in zip(origins, logits, strict=True):
@@ -115,7 +116,10 @@ class Pool:
         return list(self.groups.values())
 
     def _scope(self, origin: Origin) -> str:
-        """Return where a crop's value is unique. An identity holds across videos, and a name starts at its table."""
+        """Return the scope within which equal values mean one group.
+
+        That is the video for tracks and frames, the table's folder for images' names, and everything for the others.
+        """
         folder = str(Path(origin.crop.table).parent) if origin.crop.table else "."
         if self._is_per_video:
             return origin.crop.video or f"{folder}/{origin.image}"
@@ -168,8 +172,8 @@ class Layout:
 
     def of_groups(self, groups: Iterable[_Group]) -> Iterator[Record]:
         """Yield a record for each group."""
-        for some in batched(groups, 1024):
-            for group, answers in zip(some, self._answers(np.stack([each.logits for each in some])), strict=True):
+        for batch in batched(groups, 1024):
+            for group, answers in zip(batch, self._answers(np.stack([each.logits for each in batch])), strict=True):
                 span = {columns.CROPS: group.crops, columns.FIRST_FRAME: group.first, columns.LAST_FRAME: group.last}
                 yield self._record(group.shown, answers, group.columns, span)
 

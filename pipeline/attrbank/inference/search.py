@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from heapq import heappush, heappushpop
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from attrbank.execution.workers import batched
 from attrbank.inference import columns
 from attrbank.inference.columns import BOX, CUT_SHORT, IMAGE, SECONDS, attribute_of, probability_column
 from attrbank.inference.query import Query
+from attrbank.settings.schema import DataSettings
 from attrbank.store.files import from_text
 
 ROWS_AT_ONCE = 256  # as lists of cells; more would fall out of the processor's cache
@@ -39,29 +41,32 @@ class Ranking:
     cut_short: str | None
 
 
-def rank_file(file: Path, where: str, top: int, allow_cut_short: bool = False) -> Ranking:
+def rank_file(file: Path, where: str, top: int, allow_cut_short: bool, settings: DataSettings) -> Ranking:
     """Return the `top` rows of a predictions file that best fit the description `where`."""
     if not file.is_file():
         raise AttrbankError(f"There is no file {file}. {ADVICE}")
+    search = partial(_Search, file, where, top, allow_cut_short, settings)
     if file.suffix.lower() == ".jsonl":
-        return _Search(file, where, top, allow_cut_short).in_json_lines()
-    with suppress(ValueError, csv.Error):  # as where a spreadsheet has saved the file again
-        return _Search(file, where, top, allow_cut_short).in_unchanged_csv()
-    return _Search(file, where, top, allow_cut_short).in_any_table()
+        return search().in_json_lines()
+    if file.suffix.lower() == ".csv":
+        with suppress(ValueError, csv.Error):  # as where a spreadsheet has saved the file again
+            return search().in_unchanged_csv()
+    return search().in_any_table()
 
 
 class _Search:
     """One pass over a file, which keeps its `top` likeliest rows. Those that tie keep the order of the file."""
 
-    def __init__(self, file: Path, where: str, top: int, allow_cut_short: bool) -> None:
+    def __init__(self, file: Path, where: str, top: int, allow_cut_short: bool, settings: DataSettings) -> None:
         self.file, self.where, self.top, self.allow_cut_short = file, where, top, allow_cut_short
+        self.encoding, self.sheet = settings.encoding, settings.sheet
         self.cut_short: str | None = None  # why the file lacks rows, once reading has found that out
         self.best: list[tuple[float, int, Any]] = []  # a heap of score, negated row number and row, the worst first
         self.searched = 0
 
     def in_unchanged_csv(self) -> Ranking:
         """NumPy parses the file as `predict` wrote it several times as fast. Any other file raises ValueError."""
-        lines = stream_lines(self.file)
+        lines = stream_lines(self.file, self.encoding)
         names = next(csv.reader(lines), [])
         if names[:1] != [IMAGE] or CUT_SHORT in names or not any(map(attribute_of, names)):
             raise ValueError("the header is not that of a whole file of predictions")
@@ -78,7 +83,7 @@ class _Search:
         return self._ranking()
 
     def in_any_table(self) -> Ranking:
-        with open_table(self.file, lambda name: plain_name(name) == IMAGE or bool(attribute_of(name))) as (names, rows):
+        with open_table(self.file, _is_own_column, self.encoding, self.sheet) as (names, rows):
             return self._in_rows(names, self._whole_rows(names, (cells for _, cells in rows)))
 
     def in_json_lines(self) -> Ranking:
@@ -141,7 +146,7 @@ class _Search:
     def _json_rows(self) -> Iterator[Row]:
         """Yield records as the header and the rows of the CSV form."""
         attributes: list[str] | None = None
-        lines = stream_lines(self.file)
+        lines = stream_lines(self.file, self.encoding)
         for number, line in enumerate(lines, 1):
             try:
                 record = msgspec.json.decode(line, type=dict)
@@ -176,6 +181,10 @@ class _Search:
                 self._note_cut("its last row is cut off")
             elif row != header:
                 yield [*row, *[""] * (width - len(row))]
+
+
+def _is_own_column(name: str) -> bool:
+    return plain_name(name) == IMAGE or bool(attribute_of(name))
 
 
 def _respelt(column: str) -> str:

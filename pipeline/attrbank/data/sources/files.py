@@ -15,11 +15,13 @@ from attrbank.data.images import is_image_name, is_unread_image_name
 from attrbank.data.paths import files_under
 from attrbank.data.sources.video import VideoFrame
 from attrbank.data.tables.boxes import find_box_columns
+from attrbank.data.tables.classes import wanted_boxes
 from attrbank.data.tables.columns import ROLE_NAMES, find_roles, frame_column, frame_numbers, image_names
 from attrbank.data.tables.formats.lists import listed_path
 from attrbank.data.tables.sheets import TABLE_SUFFIXES, Sheet, plain_name, read_sheet
 from attrbank.data.text import stream_lines
 from attrbank.settings.schema import DataSettings
+from attrbank.settings.values import set_options
 
 FRAME = "frame"  # the column of a frame's number
 
@@ -64,7 +66,7 @@ class Inputs:
 
 
 def files_of(path: Path, settings: DataSettings, has_boxes: bool, wants_videos: bool) -> Inputs:
-    """List a frame for each file that a path names, videos too. A folder's count only if the caller `wants_videos`."""
+    """List a frame for each image or video that a path names. Videos in a folder count only with `wants_videos`."""
     suffix = path.suffix.lower() if path.is_file() else ""
     if path.is_dir():
         frames = _folder(path, has_boxes, wants_videos)
@@ -104,6 +106,8 @@ def _listed(file: Path, settings: DataSettings) -> Iterator[Frame]:
 def _table(file: Path, settings: DataSettings, has_boxes: bool) -> Inputs:
     key_names = {*ROLE_NAMES["image"], plain_name(settings.image_column or "image")}
     sheet = read_sheet(file, key_names, settings.encoding, settings.sheet)
+    if not has_boxes:
+        sheet = wanted_boxes(sheet, settings, needs_choice=False)
     image = find_roles(sheet, settings, ("image",)).get("image")
     if image is None:
         raise AttrbankError(f"{file} has no image column. Call it image. A file of boxes goes after --boxes.")
@@ -132,9 +136,9 @@ def _table(file: Path, settings: DataSettings, has_boxes: bool) -> Inputs:
 
 def _refuse_boxes(sheet: Sheet, settings: DataSettings) -> None:
     """Refuse a table with boxes: its images may be whole frames, or crops that these boxes cut."""
-    if box := find_box_columns(sheet, replace(settings, box_format="corners")):
-        names = [column.name for column in box.columns]
+    box = find_box_columns(sheet, replace(settings, box_format="corners"))
+    if names := [column.name for column in box.columns if column.name not in settings.metadata] if box else []:
         raise AttrbankError(
             f"{sheet.file} has boxes in {','.join(names)}. To crop them, put it after --boxes. "
-            f"If its images are cropped already, add --set data.metadata={','.join(names)}"
+            f"If its images are cropped already, add {set_options({'data.metadata': [*settings.metadata, *names]})}"
         )

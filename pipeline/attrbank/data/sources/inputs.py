@@ -156,7 +156,7 @@ def _take_videos(file: Path, columns: dict[str, list[str]]) -> list[str] | None:
 
 
 def _with_first_frame(videos: Iterable[tuple[Frame, np.ndarray]], boxes: _BoxFile) -> _BoxFile:
-    """Return the boxes with their first frame known. A number as high as its video is long counts from 1."""
+    """Return the boxes with their first frame known. A file that has frame N of a video of N frames counts from 1."""
     assert boxes.frames is not None
     if boxes.first_frame is not None:
         return boxes
@@ -234,7 +234,8 @@ def _numbered(images: list[Frame], boxes: _BoxFile) -> dict[int, Frame]:
                 f"{other.name} and {image.name} could each be frame {number}. Name the folder of one video's frames."
             )
     lowest, shift = min(by_number), 0
-    # Names from 0 or 1 start at the video's start, whichever the boxes count from. Any others are frames' numbers.
+    # Images numbered from 0 or 1 begin at the video's first frame, whichever number the boxes give that frame.
+    # Images that begin with a higher number are taken to be numbered as the boxes are.
     if lowest <= 1:
         if (first := boxes.first_frame) is None:
             first = _first_frame({number - lowest for number in by_number}, boxes)

@@ -39,7 +39,10 @@ class _Tags:
     reason: str
 
     def attributes(self, sheet: Sheet, alone: bool) -> tuple[list[str], np.ndarray]:
-        """The names, and labels (rows, tags). Names carry the column's, unless it is `alone` and just says tags."""
+        """Return the attributes' names and their labels (rows, tags).
+
+        A name is COLUMN::TAG, or the bare tag if this is the only column of tags and has a name such as `tags`.
+        """
         known = [cell for cell in self.cells if cell is not None]
         spellings = Counter(chain.from_iterable(known))
         if not self.column.declared_tags and _is_multi_hot(known):
@@ -78,7 +81,7 @@ class _Tags:
 def _find_tags(sheet: Sheet, column: Column, stated: bool, separator: str | None) -> _Tags | None:
     """Parse a column of tags, or return None. Refuse one that may as well hold categories of several words."""
     if any(map(_LIST.fullmatch, column.values)) or column.role == "tags":
-        # Label Studio writes no list for one choice or none.
+        # Label Studio writes a single choice as plain text, and no choice as an empty cell.
         empty = () if sheet.is_ticked or any('"choices"' in value for value in column.values) else None
         cells = [
             _parse_list(value) if _LIST.fullmatch(value) else _split(value, None, empty) for value in column.values
@@ -125,17 +128,18 @@ def _look_like_tags(cells: set[tuple[str, ...]], column: Column, separator: str)
     named, plural = _is_named_as_tags(column), plain_name(column.name).endswith("s")
     several = [cell for cell in cells if len(cell) > 1]
     words, alone = set(chain.from_iterable(several)), {cell[0] for cell in cells if len(cell) == 1}
-    mobile = {cell[0] for cell in several} & {word for cell in several for word in cell[1:]}
+    # A word is movable if it comes first in one cell and later in another.
+    movable = {cell[0] for cell in several} & {word for cell in several for word in cell[1:]}
     if not several or (not named and len(words) > MOST_GUESSED_TAGS):
         return False
-    mobile_share = len(mobile) / len(words)
+    movable_share = len(movable) / len(words)
     if named:
-        is_sure = separator == "," or all(map(str.isdigit, words)) or words <= alone or mobile_share >= 1 / 5
-        is_possible = bool(mobile) or 2 * len(words & alone) > len(words) or (plural and bool(words & alone))
+        is_sure = separator == "," or all(map(str.isdigit, words)) or words <= alone or movable_share >= 1 / 5
+        is_possible = bool(movable) or 2 * len(words & alone) > len(words) or (plural and bool(words & alone))
     else:
-        combine_freely = len(cells) > len(words | alone) and mobile_share >= 1 / 4
+        combine_freely = len(cells) > len(words | alone) and movable_share >= 1 / 4
         is_sure = combine_freely or words == alone or (words <= alone and len(several) > 1)
-        is_possible = words <= alone or mobile_share >= 1 / 4 or (separator == "," and bool(words & alone))
+        is_possible = words <= alone or movable_share >= 1 / 4 or (separator == "," and bool(words & alone))
     return True if is_sure else None if is_possible else False
 
 

@@ -81,7 +81,7 @@ def _candidates(role: str, columns: list[Column], coding: str) -> list[Column]:
     free = [column for column in columns if column.role in ("", "context")]
     named = [column for column in free if plain_name(column.name) in ROLE_NAMES[role]]
     named = [column for column in named if not _is_an_attribute(column, coding)]
-    if role == "image" and (of_files := [column for column in free if _holds_images(column)]):
+    if role == "image" and (of_files := [column for column in free if holds_images(column)]):
         return [column for column in of_files if column.position in {other.position for other in named}] or of_files
     if role == "split" and not named:
         return [column for column in free if _holds_splits(column)]
@@ -161,6 +161,7 @@ def _holds_splits(column: Column) -> bool:
     return None not in splits and TRAIN in splits and len(splits) > 1
 
 
-def _holds_images(column: Column) -> bool:
+def holds_images(column: Column) -> bool:
+    """Return whether most of a column's values are the names of images."""
     sample = column.values[:100]
     return 2 * sum(is_image_name(value.partition("?")[0]) or is_image_name(value) for value in sample) >= len(sample)

@@ -34,7 +34,7 @@ TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".lst")
 _TRAIN = re.compile(r"train(ing|[_-]?val)?", re.IGNORECASE)
 _NO_LABELS = re.compile(r"readme|licen[cs]e|.*submission|.*prediction|~\$", re.IGNORECASE)
 _ANSWERS = re.compile(r"answers|corrections", re.IGNORECASE)  # as the pages save them
-_CLASS_LIST = re.compile(r"(\w*classes|class_names|labels)\.txt", re.IGNORECASE)  # in which person is no header
+_CLASS_LIST = re.compile(r"(\w*classes|class_names|labels)\.txt", re.IGNORECASE)  # whose line "person" is no header
 _JSON_KEYS = re.compile(r'"(annotations|images|categories|data_list|metainfo)"\s*:')
 
 
@@ -251,7 +251,7 @@ def _label_files(folder: Path, settings: DataSettings) -> Iterator[Path]:
                 yield parent / name
 
 
-def _is_of_the_loop(file: Path) -> bool:
+def _is_written_by_attrbank(file: Path) -> bool:
     """Whether a file among the crops is a page's answers, or the output of a command other than `bank labels`."""
     receipt = receipt_path(file)
     return bool(_ANSWERS.match(file.name)) or (receipt.is_file() and b'"bank labels"' not in receipt.read_bytes())
@@ -260,7 +260,7 @@ def _is_of_the_loop(file: Path) -> bool:
 def _may_hold_labels(file: Path, settings: DataSettings) -> bool:
     """Judge a file by its start alone, since a folder may have a text file for each image."""
     suffix = file.suffix.lower()
-    if _NO_LABELS.match(file.name) or (settings.phrases and _is_of_the_loop(file)):
+    if _NO_LABELS.match(file.name) or (settings.phrases and _is_written_by_attrbank(file)):
         return False
     if suffix in BINARY_SUFFIXES:
         return True

@@ -374,7 +374,7 @@ def _spread_over_images(people: Dataset, sheet: Sheet, identity: Column, setting
     if settings.image_list:
         return _from_image_list(people, row_of, find_file(people.root, settings.image_list), settings)
     names = [relative(path, people.root) for path in images_under(people.root)]
-    rows = _owners(names, row_of, split_in_name(sheet.file.stem))
+    rows = _rows_of_images(names, row_of, split_in_name(sheet.file.stem))
     if not rows:
         raise AttrbankError(
             f"{sheet.file} has no image column, so its rows were taken as identities, but no image under {people.root} "
@@ -401,11 +401,11 @@ def _from_image_list(people: Dataset, row_of: dict[str, int], file: Path, settin
     return replace(dataset, images=images, split=split, label_files=[*people.label_files, file])
 
 
-def _owners(names: list[str], row_of: dict[str, int], split: int | None) -> dict[str, int]:
+def _rows_of_images(names: list[str], row_of: dict[str, int], split: int | None) -> dict[str, int]:
     """Find the row of each image that has one, by its folder or the start of its name.
 
-    A whole name such as 17.jpg is as likely a running number. It counts where no image is known otherwise, and for a
-    person with no other image if it lies among the others.
+    A name such as 17.jpg may as well be a running number. It is taken for an identity in two cases: when no image
+    was matched in the other ways, or when that person has no other image and it lies in a folder of matched ones.
     """
     sure, by_stem = {}, {}
     for name in names:

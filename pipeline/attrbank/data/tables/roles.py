@@ -10,11 +10,14 @@ from attrbank.data.dataset import ColumnRole
 from attrbank.data.tables.boxes import BoxColumns, find_box_columns
 from attrbank.data.tables.codings import UNKNOWN_WORDS, as_number
 from attrbank.data.tables.columns import (
+    EVERYDAY_WORDS,
     GROUP_MARK,
+    KEY_NAMES,
     ROLE_NAMES,
     find_roles,
     frame_column,
     holds_answers,
+    holds_images,
     is_binary,
     named_column,
 )
@@ -188,19 +191,25 @@ def _unstated_role(roles: Roles, column: Column, settings: DataSettings) -> tupl
             return "metadata", "its name, and it holds numbers"
         if all(map(_MOMENT_OR_ADDRESS.fullmatch, known)):
             return "metadata", "it holds dates, times or addresses"
-        if roles.tracks and not sheet.is_ticked and _names_tracks(column, roles.tracks):
-            return "metadata", "nearly every track has a value of its own"
+        if holds_images(column) or name in KEY_NAMES - EVERYDAY_WORDS:
+            return "ignored", "another column names the image or the person"
+        if not sheet.is_ticked and _names_people(column, roles):
+            return "metadata", "nearly every track or person has a value of their own"
     if column.role == "context":
         return "ignored", "it is no answer that a person gave"
     return "attribute", ""
 
 
-def _names_tracks(column: Column, tracks: Column) -> bool:
-    """Whether a column's values belong to one track each, as names do. Lists of tags may also, and do not count."""
-    if any(re.search(r"[|;\[{]", value) for value in column.values) or plain_name(column.name).endswith("s"):
+def _names_people(column: Column, roles: Roles) -> bool:
+    """Whether a column's values belong to one track or identity each, as names do."""
+    people = roles.keys.get("identity")
+    if people is None or (len(people.values) == len(roles.sheet) and not roles.tracks):
+        return False
+    separators = r"[|;\[{, ]" if plain_name(column.name).endswith("s") else r"[|;\[{]"
+    if any(re.search(separators, value) for value in column.values):  # each person may have other tags too
         return False
     is_known = np.array([value.casefold() not in UNKNOWN_WORDS for value in column.values])[column.codes]
-    values, owners = np.unique(np.stack([column.codes, tracks.codes])[:, is_known], axis=1)
+    values, owners = np.unique(np.stack([column.codes, people.codes])[:, is_known], axis=1)
     return len(set(owners)) >= LEAST_TRACKS and len(set(values)) >= 0.8 * len(values)
 
 

@@ -63,7 +63,7 @@ class LabelFolder:
     path: Path
     encoding: str
     form: PerImageFormat
-    files: list[Path]  # with any beside them that have their suffix, and may be damaged
+    files: list[Path]  # those that fit the format, and any others with its suffix in the same folders
     fitting: set[Path]
     _images: dict[Path, dict[str, list[Path]]] = field(default_factory=dict)  # by folder of labels, and stem
 
@@ -75,12 +75,15 @@ class LabelFolder:
         return self.form.read(self)
 
     def parsed(self, parse: Callable[[LabelFile], Content]) -> Iterator[tuple[Path, Content]]:
-        """Yield each file with what `parse` makes of it. One that does not fit counts if it has an image."""
+        """Yield each file with what `parse` makes of it.
+
+        A file that does not look like the format is parsed too if an image has its name, so that damage is reported.
+        """
         strays = []
         for path in self.files:
             file = LabelFile(path, self.encoding)
             refuse_unread(file)
-            if path in self.fitting or self._namesakes(path):
+            if path in self.fitting or self._images_named_like(path):
                 with reading_as(path, self.form.name):
                     content = parse(file)
                 yield path, content
@@ -92,13 +95,15 @@ class LabelFolder:
     def image_of(self, file: Path, written: str | None = None) -> str:
         """Return the image of a label file, from `base`: that of its name, or else the one `written` in it."""
         written = PureWindowsPath(written or "").as_posix()
-        named = [path for path in self._namesakes(file.with_name(Path(written).name or file.name)) if path.is_file()]
+        named = [
+            path for path in self._images_named_like(file.with_name(Path(written).name or file.name)) if path.is_file()
+        ]
         named = [path for path in named if path.name.casefold() == Path(written).name.casefold()]
         named = [file.parent / written] if is_image_name(written) and (file.parent / written).is_file() else named
-        namesakes = self._namesakes(file)
-        if named and any(map(named[0].samefile, namesakes)):
-            namesakes = []
-        if len(found := [*named[:1], *namesakes]) > 1:
+        same_stem = self._images_named_like(file)
+        if named and any(map(named[0].samefile, same_stem)):
+            same_stem = []
+        if len(found := [*named[:1], *same_stem]) > 1:
             raise AttrbankError(f"{file} could hold the labels of {found[0]} or of {found[1]}. Rename or move one.")
         if found:
             return relative(found[0], self.base)
@@ -116,7 +121,7 @@ class LabelFolder:
         sheet = sheet_of_records(self.path, records, unit, {**roles, **BOX_ROLES})
         return replace(sheet, row_files=np.array(files, object))
 
-    def _namesakes(self, file: Path) -> list[Path]:
+    def _images_named_like(self, file: Path) -> list[Path]:
         if file.parent not in self._images:
             by_stem = self._images[file.parent] = defaultdict(list)
             for folder in (file.parent, *_image_folders(file.parent)):

@@ -41,7 +41,7 @@ def _are_shares(numbers: Line) -> bool:
 
 def _fits(file: LabelFile) -> bool:
     first = re.search(r"[ -~\t]*\d[ -~\t]*", file.start[:1024])
-    numbers = _numbers(first[0].strip(" \t-.e")) if first else None  # a long outline is cut in mid-number
+    numbers = _numbers(first[0].strip().rstrip("-.e")) if first else None  # a long outline is cut in mid-number
     return numbers is not None and any(share % 1 for share in numbers[1:5])
 
 
