@@ -23,6 +23,7 @@ from attrbank.data.tables import reader
 from attrbank.data.tables.columns import canonical_key
 from attrbank.data.tables.discovery import has_label_file, label_file_in, named_folder
 from attrbank.data.tables.formats.lists import is_list
+from attrbank.data.tables.formats.per_image import per_image_format
 from attrbank.data.tables.formats.registry import LabelFile, find_format
 from attrbank.data.tables.formats.unread import refuse_unread
 from attrbank.data.text import check_size, stream_lines
@@ -132,7 +133,8 @@ def _format_of(file: Path, settings: DataSettings) -> str:
         is_rap2 = variable == "RAP_annotation" and "name" in fields.struct(variable)
         return "rap2" if is_rap2 else _MATLAB_FORMATS[variable]
     if suffix in (".txt", ".lst"):  # Excel saves tab-separated tables as .txt too; they start with a header
-        is_plain = find_format(LabelFile(file, settings.encoding)) is None
+        source = LabelFile(file, settings.encoding)
+        is_plain = not (per_image_format(source) or find_format(source))
         return "list" if is_plain and is_list(stream_lines(file, settings.encoding)) else "table"
     return "pickle" if suffix in (".pkl", ".pickle") else "table"
 

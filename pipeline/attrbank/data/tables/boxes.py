@@ -61,8 +61,7 @@ class BoxColumns:
         """Return the size of each row's picture, from a format's own column or from a table's width and height."""
         for column in sheet.columns:
             if column.role == "size":
-                sizes = [value.split() or ["nan", "nan"] for value in column.values]
-                return np.array(sizes, float)[column.codes]
+                return np.array([value.split() or ["nan", "nan"] for value in column.values], float)[column.codes]
         used = {column.position for column in self.columns}
         free = {plain_name(each.name): each for each in sheet.columns if each.position not in used and not each.role}
         for prefix in _PICTURE_PREFIXES if sheet.unit != "box" else ():
