@@ -1,13 +1,14 @@
 """Label-balanced draws with replacement within a memory budget, and the bank as users see it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from attrbank.bank.format import StoredArray
 from attrbank.bank.plan import at_most
 from attrbank.bank.reader import BankReader
 from attrbank.core.labels import SIDES
@@ -52,8 +53,10 @@ class Draws:
 class Sampler:
     """The rows of one attribute that `draws` selects, numbered negatives first."""
 
-    def __init__(self, bank: BankReader, attribute: int, draws: Draws, budget_bytes: int) -> None:
-        self.attribute, self.draws, self.budget_bytes = attribute, draws, budget_bytes
+    def __init__(
+        self, bank: BankReader, attribute: int, draws: Draws, budget_bytes: int, held: "HeldRows | None" = None
+    ) -> None:
+        self.attribute, self.draws, self.budget_bytes, self.held = attribute, draws, budget_bytes, held
         self.arrays = [bank.side(attribute, label) for label in (0, 1)]
         self.rows = [_selected_rows(bank, attribute, label, draws) for label in (0, 1)]
         self.counts = [len(rows) for rows in self.rows]
@@ -79,29 +82,71 @@ class Sampler:
             return rng.integers(self.counts[label], size=shape)
         return np.searchsorted(self.shares_below[label], rng.random(shape))
 
+    def stored(self, numbers: np.ndarray) -> np.ndarray:
+        """Where these row numbers lie, counting through all stored negatives and then all positives."""
+        return np.concatenate([self.rows[0], len(self.arrays[0]) + self.rows[1]])[numbers]
+
+    def needed(self) -> np.ndarray:
+        """The row numbers that its draws may take: all of them, unless there are more rows than draws."""
+        total = sum(self.counts)
+        if total <= self.draws.steps * self.draws.batch_size:
+            return np.arange(total)
+        is_drawn = np.zeros(total, bool)
+        for drawn in self.indices():
+            is_drawn[drawn] = True
+        return np.flatnonzero(is_drawn)
+
     def gather(self, numbers: np.ndarray) -> np.ndarray:
         """The codes of these sorted, distinct row numbers."""
-        codes = np.empty((len(numbers), self.arrays[0].shape[1]), self.arrays[0].dtype)
-        border = int(np.searchsorted(numbers, self.counts[0]))
-        self.arrays[0].take(self.rows[0][numbers[:border]], codes[:border])
-        self.arrays[1].take(self.rows[1][numbers[border:] - self.counts[0]], codes[border:])
-        return codes
+        stored = self.stored(numbers)
+        if self.held and (places := self.held.places[stored]).min(initial=0) >= 0:
+            return self.held.codes[places]
+        return _read(self.arrays, stored)
 
     def batches(self) -> Iterator[Batch]:
         """The same batches under any budget, which only decides how often chunks are read."""
-        row_bytes, total, steps = self.arrays[0].row_bytes, sum(self.counts), self.indices()
-        if total * row_bytes <= self.budget_bytes and total <= self.draws.steps * self.draws.batch_size:
-            codes = self.gather(np.arange(total))
+        steps = self.indices()
+        if held := self.held or HeldRows.of([self]):
+            places = held.places[self.stored(np.arange(sum(self.counts)))]
             for drawn in steps:
-                yield codes.take(drawn, axis=0), (drawn >= self.counts[0]).astype(np.float32)
+                yield held.codes.take(places[drawn], axis=0), (drawn >= self.counts[0]).astype(np.float32)
             return
-        window_steps = max(1, self.budget_bytes // (self.draws.batch_size * (row_bytes + INDEX_BYTES)))
+        window_steps = max(1, self.budget_bytes // (self.draws.batch_size * (self.arrays[0].row_bytes + INDEX_BYTES)))
         while window := list(islice(steps, window_steps)):
             numbers, places = np.unique(window, return_inverse=True)
             codes = self.gather(numbers)
             for drawn, place in zip(window, places.reshape(len(window), -1), strict=True):
                 yield codes.take(place, axis=0), (drawn >= self.counts[0]).astype(np.float32)
             del codes  # before the next window is allocated
+
+
+@dataclass(frozen=True)
+class HeldRows:
+    """The rows of one attribute that any of several samplers draws, read once."""
+
+    codes: np.ndarray
+    places: np.ndarray  # in `codes` of each stored row, or -1
+
+    @classmethod
+    def of(cls, samplers: Iterable[Sampler]) -> "HeldRows | None":
+        """None if those rows do not fit the budget, or if there are none."""
+        is_needed = None
+        for sampler in samplers:
+            if is_needed is None:
+                is_needed = np.zeros(sum(map(len, sampler.arrays)), bool)
+            is_needed[sampler.stored(sampler.needed())] = True
+        if is_needed is None or np.count_nonzero(is_needed) * sampler.arrays[0].row_bytes > sampler.budget_bytes:
+            return None
+        return cls(_read(sampler.arrays, np.flatnonzero(is_needed)), np.where(is_needed, is_needed.cumsum() - 1, -1))
+
+
+def _read(sides: Sequence[StoredArray], stored: np.ndarray) -> np.ndarray:
+    negatives, positives = sides
+    codes = np.empty((len(stored), negatives.shape[1]), negatives.dtype)
+    border = int(np.searchsorted(stored, len(negatives)))
+    negatives.take(stored[:border], codes[:border])
+    positives.take(stored[border:] - len(negatives), codes[border:])
+    return codes
 
 
 def _selected_rows(bank: BankReader, attribute: int, label: int, draws: Draws) -> np.ndarray:

@@ -96,11 +96,11 @@ def refit_many(request: Request, bank: BankReader, wanted: Sequence[Settings], m
 
 
 def _fit_and_store(request: Request, bank: BankReader, runs: list[Run], methods: Methods) -> None:
-    sharing: dict[tuple[tuple[int, ...], str, Draws, str, str], list[Run]] = {}
+    sharing: dict[tuple[tuple[int, ...], str], list[Run]] = {}
     for run in runs:
         refit = run.settings.refit
         attributes = tuple(sorted({bank.index(name) for name in refit.attributes or bank.meta.attributes}))
-        sharing.setdefault((attributes, refit.choose_on, Draws.of(refit), refit.head, refit.memory), []).append(run)
+        sharing.setdefault((attributes, refit.choose_on), []).append(run)
     with request.open_workers(usable_cores()) as workers:
 
         @cache
@@ -108,9 +108,9 @@ def _fit_and_store(request: Request, bank: BankReader, runs: list[Run], methods:
             training = TrainingBank.of(reader, list(attributes), choose_on)
             return Refitter(training, methods, workers, runs[0].settings.run.memory_mb)
 
-        for (attributes, choose_on, *_), group in sharing.items():
+        for (attributes, choose_on), group in sharing.items():
             own = refitter(bank, attributes, choose_on)
-            group.sort(key=lambda run: objective_of(run.settings.refit))
+            group.sort(key=lambda run: (repr(Draws.of(run.settings.refit)), objective_of(run.settings.refit)))
             size = HEADS_AT_ONCE // max(len(with_each_decay(run.settings.refit)) for run in group)
             for part in blocks(len(group), size):
                 wanted = [with_point_settled(run.settings) for run in group[part]]

@@ -167,7 +167,7 @@ Refit = tuple[Head, Choices]
 
 @dataclass(frozen=True)
 class Refitter:
-    """Fits heads whose settings agree in their draws. One that diverges is None."""
+    """Fits heads on one read of a bank. One that diverges is None."""
 
     bank: TrainingBank
     methods: Methods
@@ -191,7 +191,9 @@ class Refitter:
         wanted = [with_fields(settings, weight_decay=choices.weight_decay) for settings, choices in jobs]
         batch = LinearBatch(self.bank, wanted, self.methods.losses, self.workers, self.memory_mb)
         for index, (settings, (_, choices)) in enumerate(zip(wanted, jobs, strict=True)):
-            bank = replace(self.bank, train_linear=partial(batch.fit, index), chosen=dict(choices.of_head))
+            bank = replace(
+                self.bank, settings=settings, train_linear=partial(batch.fit, index), chosen=dict(choices.of_head)
+            )
             try:
                 head = make_head("refit", bank, self.methods.heads[settings.head](bank, settings))
             except Diverged:

@@ -172,29 +172,28 @@ class Objective:
 
     def __init__(self, quantiser: Quantiser, terms: Sequence[Term], batch_size: int) -> None:
         self.terms, self.rows = terms, Rows(quantiser, batch_size)
-        self.slopes = np.empty((terms[-1].heads.stop, batch_size), np.float32)
 
     def gradient(self, parameters: np.ndarray, batch: Batch, step: int, values: np.ndarray | None = None) -> np.ndarray:
         """The gradient on one batch. If `values` (heads,) is given, the loss is written to it."""
         rows = self.rows.load(batch)
-        logits, slopes, labels = rows.logits(parameters), self.slopes, rows.labels
+        gradient = np.empty_like(parameters)
+        # Each term has products of its own, so that its rounding does not depend on what else is being trained.
         for term in self.terms:
-            heads = term.heads
+            own = parameters[term.heads]
+            logits = rows.logits(own)
             if term.augment:
-                logits[heads] += term.augment.shift(parameters[heads, :-1], rows)
-            slopes[heads] = term.loss.gradient(logits[heads], labels, step)
-            weights = None if term.class_weights is None else term.class_weights[labels.astype(np.intp)]
+                logits += term.augment.shift(own[:, :-1], rows)
+            slopes = np.asarray(term.loss.gradient(logits, rows.labels, step), np.float32)
+            weights = None if term.class_weights is None else term.class_weights[rows.labels.astype(np.intp)]
             if weights is not None:
-                slopes[heads] *= weights
+                slopes = (slopes * weights).astype(np.float32)
             if values is not None:
-                losses = term.loss.value(logits[heads], labels, step)
-                values[heads] = np.mean(losses if weights is None else losses * weights, axis=1)
-        gradient = rows.gradient(slopes)
-        for term in self.terms:
+                losses = term.loss.value(logits, rows.labels, step)
+                values[term.heads] = np.mean(losses if weights is None else losses * weights, axis=1)
+            gradient[term.heads] = rows.gradient(slopes)
             if term.augment:
-                heads = term.heads
-                gradient[heads, :-1] += term.augment.gradient(parameters[heads, :-1], slopes[heads], rows)
-                term.augment.adapt(parameters[heads], gradient[heads], logits[heads], slopes[heads], rows)
+                gradient[term.heads, :-1] += term.augment.gradient(own[:, :-1], slopes, rows)
+                term.augment.adapt(own, gradient[term.heads], logits, slopes, rows)
         return gradient
 
 

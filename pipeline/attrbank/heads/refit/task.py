@@ -1,4 +1,4 @@
-"""Linear heads that share their draws. The unit of parallel work is one attribute, whose rows are read once."""
+"""The linear heads of a command. The unit of parallel work is one attribute, whose rows are read once."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from attrbank.bank.format import Quantiser
 from attrbank.bank.reader import BankReader
-from attrbank.bank.sampler import AUGMENT_STREAM, Draws, Sampler
+from attrbank.bank.sampler import AUGMENT_STREAM, Draws, HeldRows, Sampler
 from attrbank.core.labels import LEAST_LABELS, VAL
 from attrbank.execution.workers import Workers
 from attrbank.heads.classifiers import Linear
@@ -20,7 +20,7 @@ from attrbank.heads.logistic import Standardiser, class_weights
 from attrbank.heads.refit import solver
 from attrbank.heads.refit.losses import AttributeLoss, Loss, parameters_of
 from attrbank.heads.refit.solver import Objective, Rows, Term, curve_steps, descend
-from attrbank.settings.schema import MAX_CENTROID, RefitSettings
+from attrbank.settings.schema import LOSS_SETTINGS, MAX_CENTROID, RefitSettings
 
 SCORED_AT_ONCE = 256  # rows widened together, few enough to stay in the processor's cache
 COVARIANCE_ROWS = 2048  # of each class
@@ -30,14 +30,16 @@ DIVERGED_LOSS_RATIO = 10
 
 @dataclass(frozen=True)
 class _Trained:
-    parameters: np.ndarray  # (heads, M + 1)
-    logits: np.ndarray  # (heads, held-out images)
-    curve: np.ndarray  # (points, heads)
+    """One head's classifier of one attribute."""
+
+    parameters: np.ndarray  # (M + 1,)
+    logits: np.ndarray  # (held-out images,)
+    curve: np.ndarray  # (points,)
 
 
 @dataclass(frozen=True)
 class LinearBatch:
-    """Linear heads that agree in their draws, trained as one product when the first of them is asked for."""
+    """Linear heads that are all trained, on one read of the bank, when the first of them is asked for."""
 
     bank: TrainingBank
     heads: Sequence[RefitSettings]
@@ -46,7 +48,7 @@ class LinearBatch:
     memory_mb: int
 
     @cached_property
-    def _trained(self) -> dict[int, _Trained | None]:
+    def _trained(self) -> dict[int, dict[int, _Trained]]:
         reader = self.bank.reader
         columns = [reader.index(name) for name in self.bank.attributes]
         budget = self.memory_mb * 10**6 // min(self.workers.count, len(columns))
@@ -56,20 +58,24 @@ class LinearBatch:
 
     def fit(self, index: int) -> Fit:
         """Return the head at `index`, or raise `Diverged`."""
-        reader, baseline, settings, trained = self.bank.reader, self.bank.baseline, self.heads[index], self._trained
+        reader, baseline, settings = self.bank.reader, self.bank.baseline, self.heads[index]
+        trained = {column: heads.get(index) for column, heads in self._trained.items()}
         parameters = np.zeros((len(trained), reader.meta.feature_dim + 1), np.float32)
         logits = baseline.logits.T.copy()
         for row, (column, each) in enumerate(trained.items()):
             if each:
-                parameters[row], logits[row] = each.parameters[index], each.logits[index]
+                parameters[row], logits[row] = each.parameters, each.logits
             elif (kept := reader.stage1_parameters(column)) is not None:
                 parameters[row] = kept
-        curves = [each.curve[:, index] for each in trained.values() if each]
+        curves = [each.curve for each in trained.values() if each]
         curve: list[float] = np.array(curves, np.float64).mean(axis=0).tolist() if curves else []
         blew_up = curve and not curve[-1] <= DIVERGED_LOSS_RATIO * max(curve[0], np.log(2))
         if blew_up or not (np.isfinite(parameters).all() and np.isfinite(logits).all()):
             raise Diverged
-        is_natural = (settings.sampling, settings.reweight) == ("natural", "none")
+        is_natural = (settings.sampling, settings.reweight) == (
+            "natural",
+            "none",
+        ) and settings.loss not in LOSS_SETTINGS
         return Fit(
             classifier=Linear.of(reader.meta.feature, parameters),
             logits=logits.T,
@@ -98,14 +104,29 @@ def usual_lr(feature_dim: int) -> float:
 
 def _train_attribute(
     bank: BankReader, attribute: int, heads: Sequence[RefitSettings], losses: Mapping[str, Loss], budget_bytes: int
-) -> _Trained | None:
-    """Train `heads`, which must agree in their draws. Return None if there is no positive or no negative to draw."""
-    sampler = Sampler(bank, attribute, Draws.of(heads[0]), budget_bytes)
-    if 0 in sampler.counts:
-        return None
+) -> dict[int, _Trained]:
+    """Train `heads` and return them by index, but for those that have no positive or no negative to draw."""
+    sharing: dict[Draws, list[int]] = {}
+    for index, head in enumerate(heads):
+        sharing.setdefault(Draws.of(head), []).append(index)
+
+    def samplers(held: HeldRows | None) -> Iterator[Sampler]:
+        each = (Sampler(bank, attribute, draws, budget_bytes, held) for draws in sharing)
+        return (sampler for sampler in each if 0 not in sampler.counts)
+
+    indices: list[int] = []
+    terms: list[np.ndarray] = []
+    curves: list[np.ndarray] = []
     with np.errstate(all="ignore"):  # a head that diverges is found afterwards, and must not stop the others
-        parameters, curve = _Problem(bank, sampler).solve(heads, losses)
-        return _Trained(parameters, held_out_logits(bank, attribute, parameters), curve)
+        for sampler in samplers(HeldRows.of(samplers(None)) if len(sharing) > 1 else None):
+            indices += sharing[sampler.draws]
+            parameters, curve = _Problem(bank, sampler).solve([heads[each] for each in sharing[sampler.draws]], losses)
+            terms += parameters
+            curves += list(curve.T)
+        if not terms:
+            return {}
+        logits = held_out_logits(bank, attribute, *terms)
+    return dict(zip(indices, map(_Trained, np.concatenate(terms), logits, curves), strict=True))
 
 
 class _Problem:
@@ -119,7 +140,8 @@ class _Problem:
             self.units = Standardiser(bank.centre[self.attribute], bank.spread[self.attribute])
         self.quantiser = self._standardised(bank.quantiser(self.attribute))
 
-    def solve(self, heads: Sequence[RefitSettings], losses: Mapping[str, Loss]) -> tuple[np.ndarray, np.ndarray]:
+    def solve(self, heads: Sequence[RefitSettings], losses: Mapping[str, Loss]) -> tuple[list[np.ndarray], np.ndarray]:
+        """Return the parameters of each run of heads with one objective, and the losses (points, heads)."""
         parameters = np.zeros((len(heads), self.bank.meta.feature_dim + 1), np.float32)
         for row, head in zip(parameters, heads, strict=True):
             if head.init == "stage1":
@@ -139,7 +161,7 @@ class _Problem:
         draws = self.sampler.draws
         objective = Objective(self.quantiser, terms, draws.batch_size)
         curve = descend(objective, parameters, self.sampler.batches(), draws.steps, lr, decay)
-        return self.units.to_original(parameters), curve
+        return [self.units.to_original(parameters[term.heads]) for term in terms], curve
 
     @cached_property
     def stage1(self) -> np.ndarray:
@@ -189,13 +211,13 @@ def _spread(count: int) -> np.ndarray:
     return np.linspace(0, count, min(count, COVARIANCE_ROWS), endpoint=False).astype(np.intp)
 
 
-def held_out_logits(bank: BankReader, attribute: int, parameters: np.ndarray) -> np.ndarray:
-    """Score one attribute's held-out images; shape (heads, images)."""
+def held_out_logits(bank: BankReader, attribute: int, *parameters: np.ndarray) -> np.ndarray:
+    """Score one attribute's held-out images by each array of heads in turn; shape (all heads, images)."""
     chunks, quantiser = bank.held_out_blocks(attribute)
     rows = Rows(quantiser, SCORED_AT_ONCE)
-    logits = [np.empty((len(parameters), 0), np.float32)]
+    logits = [np.empty((sum(map(len, parameters)), 0), np.float32)]
     for codes in chunks:
-        logits += [
-            rows.logits(parameters, codes[part].astype(np.float32)) for part in blocks(len(codes), SCORED_AT_ONCE)
-        ]
+        for part in blocks(len(codes), SCORED_AT_ONCE):
+            widened = codes[part].astype(np.float32)
+            logits.append(np.concatenate([rows.logits(each, widened) for each in parameters]))
     return np.concatenate(logits, axis=1)
