@@ -3,14 +3,14 @@
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import click
 
 import attrbank
 from attrbank_cli.options import BANK, DATASET, SOME_FAILED, WORK, example, shared, show
-from attrbank_cli.text import head_text, joined, result_line, table
+from attrbank_cli.text import cell, head_text, joined, result_line, table
 
 _VALUE = re.compile(r"\[[^\]]*\]|[^,\s][^,]*")  # a bracketed list is one value
 SHOWN_WINDOWS = 8
@@ -59,38 +59,37 @@ def _axes(_context: click.Context, _parameter: click.Parameter, texts: tuple[str
 @click.option(
     "--grid", multiple=True, metavar="KEY=A,B,...", callback=_axes, help="An axis of refit settings. Repeatable."
 )
-@click.option("--seeds", type=click.IntRange(1), metavar="N", help="Add the axis refit.seed=0,...,N-1.")
+@click.option("--seeds", type=click.IntRange(1), metavar="N", help="Run each point with N seeds, from refit.seed on.")
 @click.option("--rank-by", default="mA", show_default=True, metavar="METRIC", help="The validation metric to rank by.")
 @click.option("--out", metavar="FILE.csv", help="Write the table here too.")
+@click.option("--plot", metavar="FILE.pdf|svg", help="Plot that metric along the first axis of numbers.")
+@click.option("--plot-metric", metavar="[SPLIT_]METRIC", help="Plot another, such as F1 or test_mA.")
 @shared(*BANK, *WORK, "overwrite")
-def sweep(as_json: bool, grid: dict[str, Iterable[Any]], seeds: int | None, **options: Any) -> None:
+def sweep(as_json: bool, **options: Any) -> None:
     """Refit over a grid of settings, ranked on validation."""
-    if seeds and "refit.seed" in grid:
-        raise click.UsageError("Give either --seeds or --grid refit.seed, not both.")
-    if seeds:
-        grid["refit.seed"] = range(seeds)
-    show(attrbank.run_sweep(grid, **options), as_json, _sweep_text)
+    show(attrbank.run_sweep(**options), as_json, _sweep_text)
 
 
 def _sweep_text(result: Mapping[str, Any]) -> str:
+    """Format validation's metrics alone, so that nothing is chosen on test."""
     from attrbank.evaluation.metrics import HEAD_NAMES, with_spread
 
     ranked = result["table"]
     axes, best = list(ranked[0]["settings"]), ranked[0]["mean"]
-    metrics = dict.fromkeys(["mA", "F1", "mAP", result["rank_by"]])
-    columns = [(split, metric) for split in ("val", "test") if split in best.get("refit", {}) for metric in metrics]
+    metrics = list(dict.fromkeys(["mA", "F1", "mAP", result["rank_by"]])) if "val" in best.get("refit", {}) else []
     rows = []
     for row in ranked:
         mean, std = row["mean"].get("refit"), row["std"].get("refit")
-        scores = [with_spread(mean[split][name], std[split][name]) if mean else None for split, name in columns]
+        scores = [with_spread(mean["val"][name], std["val"][name]) if mean else None for name in metrics]
         label = " ".join(row["keys"][:1] + (["diverged"] if row["diverged"] else []))
-        rows.append([label, *map(str, row["settings"].values()), *scores])
-    for head, name in HEAD_NAMES.items() if best else ():
-        rows.append([f"baseline: {name}", *[""] * len(axes), *(best[head][split][metric] for split, metric in columns)])
-    header = ["key", *axes, *(f"{split} {metric}" for split, metric in columns)]
+        rows.append([label, *("-" if value is None else str(value) for value in row["settings"].values()), *scores])
+    for head, name in HEAD_NAMES.items() if metrics else ():
+        rows.append([f"baseline: {name}", *[""] * len(axes), *(best[head]["val"][metric] for metric in metrics)])
+    header = ["key", *axes, *(f"val {metric}" for metric in metrics)]
     computed = sum(not run["reused"] for run in result["runs"])
     summary = f"{len(result['runs'])} runs, {computed} of them new, ranked by validation {result['rank_by']}."
-    files = [result_line("Sweep", result), f"Table, with every seed's key: {result['csv']}"]
+    files = [result_line("Sweep", result), f"Table, with the test metrics and every seed's key: {result['csv']}"]
+    files += [f"Plot: {result['plot']}"] * bool(result["plot"])
     return "\n".join([table(header, rows, left=1 + len(axes)), "", summary, *files])
 
 
@@ -136,7 +135,7 @@ def distill(as_json: bool, **options: Any) -> None:
     show(attrbank.run_distill(**options), as_json, as_text)
 
 
-@click.command(epilog=example("study table2 --dataset peta --config cpu", "study mine.toml --bank peta-bank --plan"))
+@click.command(epilog=example("study losses --bank peta-bank", "study table2 --dataset peta --config cpu --plan"))
 @click.argument("study")
 @click.option("--out", default="studies", show_default=True, metavar="DIR", help="Where the tables go.")
 @click.option("--plan", "plan_only", is_flag=True, help="Only show what would be computed.")
@@ -144,7 +143,8 @@ def distill(as_json: bool, **options: Any) -> None:
 def study(as_json: bool, **options: Any) -> None:
     """Compute a table of comparisons, across stages.
 
-    STUDY is table1, table2, table4, table5, figure4 or a TOML file. The exit status is 3 if some rows failed.
+    STUDY is losses, claims, table1, table2, table4, table5, figure4 or a TOML file.
+    The exit status is 3 if some rows failed.
     """
     result = attrbank.run_study(**options)
     show(result, as_json, _study_text)
@@ -153,13 +153,13 @@ def study(as_json: bool, **options: Any) -> None:
 
 
 def _study_text(result: Mapping[str, Any]) -> str:
-    from attrbank.report.study_tables import table_cells
+    from attrbank.report.study_tables import tables_of
 
     if "rows" not in result:
         counts = sum((Counter(job["to_compute"]) for job in result["plan"]), Counter[str]())
         return "To compute: " + joined(f"{counts[stage]} × {stage}" for stage in ("stage1", "stage2", "refit"))
-    blocks = [f"{name}, {split} split\n{table(*table_cells(result, name))}" for name, split in result["splits"].items()]
-    return "\n\n".join([result["title"], *blocks, f"Written: {', '.join(result['files'].values())}"])
+    blocks = [f"{cell(each.caption)}\n{table(each.header, each.rows)}" for each in tables_of(result)]
+    return "\n\n".join([cell(result["title"]), *blocks, f"Written: {', '.join(result['files'].values())}"])
 
 
 COMMANDS = (stage1, stage2, refit, run, sweep, decorrelate, distill, study)

@@ -8,7 +8,8 @@ import attrbank
 from attrbank.settings.values import flatten, preset_folder
 from attrbank.store.result import Result
 from attrbank.workflow import study
-from helpers import SMALL_NETWORK, TINY, cli, cli_json, read_csv, refusal, sets
+from attrbank.workflow.study_file import read_study
+from helpers import SMALL_NETWORK, TINY, cli, cli_json, interrupt_call, read_csv, refusal, sets
 
 STUDY = """
 title = "Mine & <b>yours</b>"
@@ -67,15 +68,11 @@ def test_every_study_runs_on_demo(name, cache):
     result = attrbank.run_study(name, dataset="demo", cache=cache, settings=settings)
     assert result["failed"] == 0
     assert_rows_follow_from_their_heads(result, cache)
-    for row, asked in zip(result["rows"], study.read_study(name)[0].rows, strict=True):
+    for row, asked in zip(result["rows"], read_study(name)[0].rows, strict=True):
         assert (
             flatten(asked.settings).items() <= Result.open(cache / "refit" / row["keys"][0]).manifest.settings.items()
         )
-    own = [
-        row["keys"][0]
-        for row in result["rows"]
-        if row["head"] == "refit" or row["name"] not in ("Baseline", "Prior shift")
-    ]
+    own = [row["keys"][0] for row in result["rows"] if row["name"] not in ("Baseline", "Prior shift")]
     assert len(set(own)) == len(own)
 
 
@@ -88,16 +85,9 @@ def test_a_study_plans_resumes_and_outlives_a_failed_row(tiny, monkeypatch):
 
     assert plan() == [{}, {"refit": 2}, {"stage2": 1, "refit": 2}, {"refit": 2}]
     with monkeypatch.context() as patch:
-        refit_one = study.refit_one
-
-        def interrupted(request, bank, settings, methods):
-            if settings.refit.loss == "bce":
-                raise KeyboardInterrupt
-            return refit_one(request, bank, settings, methods)
-
-        patch.setattr(study, "refit_one", interrupted)
+        interrupt_call(patch, study, "refit_many", 2)
         cli(*command, status=130)
-    assert plan() == [{}, {"refit": 2}, {}, {"refit": 2}]
+    assert plan() == [{}, {"refit": 2}, {"refit": 2}, {"refit": 2}]
     assert "failed" in cli(*command, status=3).stdout
     baseline, failed, control, _ = read_csv("studies/mine-demo.csv")
     assert (baseline["method"], baseline["published_mA"]) == ("'=Baseline_1", "50.5") and "diverged" in failed["error"]
@@ -108,7 +98,7 @@ def test_a_study_plans_resumes_and_outlives_a_failed_row(tiny, monkeypatch):
     assert float(control["F1"]) == pytest.approx(sum(seed["metrics"]["refit"]["test"]["F1"] for seed in seeds) / 2)
     assert "<b>" not in Path("studies/mine-demo.md").read_text("utf-8")
     latex = Path("studies/mine-demo.tex").read_text()
-    assert r"=Baseline\_1 & 1" in latex and rf"{float(control['F1']):.2f} $\pm$ {float(control['F1_std']):.2f}" in latex
+    assert r"=Baseline\_1 & " in latex and rf"{{\scriptsize $\pm$ {float(control['F1_std']):.2f}}}" in latex
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.axes import Axes
 from scipy.spatial.distance import pdist
 
 import attrbank
 from attrbank.bank import format as arrays
-from helpers import cli, cli_json, head_of, read_csv, reader_of, refusal, separable, weight_of, write_rows
+from helpers import cli, cli_json, digest_of, head_of, read_csv, reader_of, refusal, separable, weight_of, write_rows
 
 
 def test_each_head_equals_the_same_run_alone(trained):
@@ -30,14 +31,17 @@ def test_each_head_equals_the_same_run_alone(trained):
         assert alone["metrics"]["refit"]["test"]["mA"] == pytest.approx(run["metrics"]["refit"]["test"]["mA"], abs=0.1)
 
 
-def test_heads_that_share_draws_read_the_bank_once(trained, monkeypatch):
+def test_a_sweep_reads_the_bank_once_whatever_its_seeds_and_sampling(trained, monkeypatch):
     read, chunk = [], arrays.StoredArray.chunk
     monkeypatch.setattr(
         arrays.StoredArray, "chunk", lambda self, index: read.append((self.name, index)) or chunk(self, index)
     )
-    attrbank.run_sweep(
-        {"refit.lr": np.geomspace(1e-3, 0.1, 4), "refit.loss": ["eq4", "bce"]}, bank=trained.bank, workers=1
-    )
+    grid = {
+        "refit.lr": np.geomspace(1e-3, 0.1, 2),
+        "refit.sampling": ["balanced", "natural"],
+        "refit.rows": ["goat", "all"],
+    }
+    attrbank.run_sweep(grid, seeds=2, bank=trained.bank, settings={"refit.steps": 5}, workers=1)
     assert len(read) == len(set(read)) > 36
 
 
@@ -54,7 +58,7 @@ def test_table_seeds_ranking_and_a_wider_grid(trained):
         [np.mean(seeds), np.std(seeds, ddof=1)]
     )
     text = cli(*command, "--grid", "refit.lr=0.02,1e30").stdout
-    assert "diverged" in text and "±" in text and "prior shift" in text
+    assert "diverged" in text and "±" in text and "prior shift" in text and "test mA" not in text
     run = wider["runs"][0]
     assert cli_json("evaluate", "--from", run["key"], "--resamples", "0")["metrics"] == run["metrics"]
     assert "diverged" in refusal("refit", "--bank", trained.bank, "--set", "refit.lr=1e30")
@@ -70,6 +74,9 @@ def test_table_seeds_ranking_and_a_wider_grid(trained):
         (["--grid", "refit.loss=bce,hinge"], "hinge"),
         (["--grid", "refit.attributes=[hat,boots],[hta]"], "Did you mean hat?"),
         (["--grid", "refit.lr=1,2,3", "--seeds", "500"], "1,500 runs"),
+        (["--seeds", "2", "--plot", "a.pdf"], "an axis other than the seeds"),
+        (["--grid", "refit.lr=1,2", "--plot", "a.png"], ".pdf or .svg"),
+        (["--grid", "refit.lr=1,2", "--plot", "a.pdf", "--plot-metric", "train_mA"], "Cannot plot"),
         (["--seeds", "999999999999"], "limit of 1,024"),
     ],
 )
@@ -96,6 +103,33 @@ def test_an_extended_head_is_no_way_to_name_a_bank(tiny):
     head = attrbank.run_extend("more.csv", **tiny.options)["key"]
     for command in (["refit"], ["sweep", "--seeds", "2"], ["study", "table2"]):
         assert f"--from {tiny.bank.name}" in refusal(*command, "--from", head)
+
+
+@pytest.mark.parametrize("budget", [512, 1])
+def test_runs_with_other_draws_or_losses_are_exactly_the_runs_alone(budget):
+    np.savez("wide.npz", **separable(count=6000, attributes=1, dim=512))
+    options = {"bank": attrbank.import_bank("wide.npz")["path"], "workers": 1}
+    common = {"refit.steps": 6, "refit.seed": 7, "run.memory_mb": budget}
+    grid = {"refit.loss": ["eq4", "focal"], "refit.max_rows": [None, 1500]}
+    runs = attrbank.run_sweep(grid, seeds=2, settings=common, **options)["runs"]
+    assert {run["settings"]["refit.seed"] for run in runs} == {7, 8}
+    for run in runs:
+        assert digest_of(attrbank.run_refit(settings=common | run["settings"], cache="alone", **options)) == digest_of(
+            run
+        )
+
+
+def test_a_plot_shows_the_tables_means_along_the_axis_of_numbers(trained, monkeypatch):
+    drawn, errorbar = [], Axes.errorbar
+    monkeypatch.setattr(Axes, "errorbar", lambda axes, *xy, **style: drawn.append(xy) or errorbar(axes, *xy, **style))
+    grid, options = {"refit.loss": ["bce", "focal"], "refit.focal_gamma": [2, 0.5]}, {"bank": trained.bank, "seeds": 2}
+    sweep = attrbank.run_sweep(grid, plot="gamma.svg", plot_metric="test_F1", **options)
+    rows = {row["settings"]["refit.focal_gamma"]: row for row in sweep["table"]}
+    expected = [[rows[gamma][kind]["refit"]["test"]["F1"] for gamma in (0.5, 2)] for kind in ("mean", "std")]
+    assert np.array(drawn).tolist() == [[[0.5, 2], *expected]]
+    assert all(words in Path("gamma.svg").read_text() for words in ("test F1", "loss bce", "prior shift"))
+    attrbank.run_sweep({"refit.loss": ["bce", "focal"]}, plot="losses.pdf", **options)
+    assert Path("losses.pdf").read_bytes().startswith(b"%PDF")
 
 
 def test_the_memory_budget_is_kept_and_changes_nothing(monkeypatch):

@@ -8,10 +8,12 @@ import msgspec
 import numpy as np
 
 from attrbank.api.options import BankOptions, Metrics, PathLike, takes_options
+from attrbank.bank.reader import BankReader, distinct_names
 from attrbank.core.messages import AttrbankError
 from attrbank.data.dataset import Dataset
 from attrbank.data.load import load_dataset
-from attrbank.evaluation.comparison import Contender, compare, on_common_images, sliced
+from attrbank.data.paths import without_extension
+from attrbank.evaluation.comparison import Contender, compare, on_common_images, on_images_of_one_name, sliced
 from attrbank.evaluation.operating import OperatingPoint, parse_point
 from attrbank.evaluation.verdicts import AttributeScores
 from attrbank.heads.head import Head, point_of, read_meta
@@ -122,6 +124,8 @@ def _dataset_to_run_on(
         return choice.data.dataset_for(choice.result.manifest)
     if not (has_export or needs_train) and all(_is_described_from(request, head) for head in results):
         return None
+    if not (has_export or needs_train) and _is_import_beside_own(request, results):
+        return None
     settings = request.settings()
     dataset = load_dataset(settings.data, request.root(settings))
     is_own = all(
@@ -130,10 +134,22 @@ def _dataset_to_run_on(
     return None if is_own and not needs_train else dataset
 
 
+def _is_import_beside_own(request: Request, heads: list[Result]) -> bool:
+    """Whether an imported head, which can see no images, stands beside a head of the named data set."""
+    native = [head for head in heads if not _is_imported(head)]
+    if (len(heads), len(native)) != (2, 1):
+        return False
+    return bool(DataMatcher(request).match(bank_behind(request, native[0].manifest) or native[0]))
+
+
 def _is_described_from(request: Request, head: Result) -> bool:
     """Whether a head has phrases and is of the named data set, whose answers only its bank then holds."""
     bank = bank_behind(request, head.manifest) if head.manifest.settings.get("data.phrases") else None
     return bool(bank and DataMatcher(request).match(bank))
+
+
+def _is_imported(result: Result) -> bool:
+    return result.manifest.kind == "head" and read_meta(result).feature == "external"
 
 
 def _have_the_same_images(heads: list[Result]) -> bool:
@@ -150,12 +166,25 @@ class _Scorer:
 
     def from_scores(self, results: list[Result], splits: list[str]) -> tuple[list[Contender], dict[str, np.ndarray]]:
         heads = [self._head(result) for result in results]
-        if not _have_the_same_images(results):
-            raise AttrbankError("These heads were scored on different data. Name one data set for both with --dataset.")
         contenders = [Contender(head.meta.name, head.meta.attributes, head.scores, self._point(head)) for head in heads]
-        if len(contenders) > 1:
+        if len(contenders) > 1 and _have_the_same_images(results):
             contenders = on_common_images(*contenders)
+        elif len(contenders) > 1 and any(map(_is_imported, results)):
+            contenders = on_images_of_one_name(contenders[0], contenders[1], self._image_names(results, heads))
+        elif len(contenders) > 1:
+            raise AttrbankError("These heads were scored on different data. Name one data set for both with --dataset.")
         return contenders, picked_splits(contenders[0].scores.splits(), splits)
+
+    def _image_names(self, results: list[Result], heads: list[Head]) -> list[list[str]] | None:
+        """Name each head's scored images, without folders and extensions if that leaves them distinct in both."""
+        found = [bank_behind(self.request, result.manifest) for result in results]
+        banks = [reader for bank in found if bank and (reader := BankReader(bank)).names is not None]
+        if len(banks) < len(heads):
+            return None
+        names = [[name.replace("\\", "/") for name in distinct_names(bank)] for bank in banks]
+        stems = [[without_extension(name.rpartition("/")[2]) for name in each] for each in names]
+        names = stems if all(len(set(each)) == len(each) for each in stems) else names
+        return [[each[image] for image in head.scores.images] for each, head in zip(names, heads, strict=True)]
 
     def on_images(
         self, results: list[Result], dataset: Dataset, splits: list[str]

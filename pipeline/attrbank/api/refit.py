@@ -1,7 +1,6 @@
 """`refit` and `sweep`."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -17,8 +16,8 @@ from attrbank.heads.refit.losses import Loss
 from attrbank.resolve.request import Request
 from attrbank.resolve.resolver import parse_request
 from attrbank.settings.schema import Settings
-from attrbank.settings.values import PARAMETERS, Flat
-from attrbank.store.files import json_digest
+from attrbank.settings.values import Flat
+from attrbank.store.files import json_digest, replacing
 from attrbank.store.keys import draft_manifest
 from attrbank.store.records import METRICS, TABLE
 from attrbank.store.result import Inputs, Result
@@ -29,7 +28,7 @@ from attrbank.workflow.refit import (
     ranked,
     refit_many,
     refit_one,
-    settings_at,
+    sweep_points,
     warn_single_class,
 )
 
@@ -61,6 +60,7 @@ def refit_answer(request: Request, bank: Result, settings: Settings, losses: Los
 
 class SweepAnswer(StageAnswer):
     csv: str
+    plot: str | None
     rank_by: str
     table: list[dict[str, Any]]
     runs: list[dict[str, Any]]
@@ -68,51 +68,78 @@ class SweepAnswer(StageAnswer):
 
 @takes_options
 def run_sweep(
-    grid: Mapping[str, Iterable[Any]],
+    grid: Mapping[str, Iterable[Any]] | None = None,
     *,
+    seeds: int | None = None,
     rank_by: str = "mA",
     out: PathLike | None = None,
+    plot: PathLike | None = None,
+    plot_metric: str | None = None,
     overwrite: bool = False,
     losses: Losses = None,
     heads: Heads = None,
     **options: Unpack[Options],
 ) -> SweepAnswer:
-    """Refit at every point of `grid`, such as {"refit.lr": [1e-4, 1e-3], "refit.seed": range(3)}.
+    """Refit at every point of `grid`, such as {"refit.lr": [1e-4, 1e-3]}, with so many `seeds` from refit.seed on.
 
     Returns `runs`, each a refit's JSON with its `settings` and `diverged`, and `table`, a row for each point
     with the `mean` and `std` over its seeds, best first by the validation metric `rank_by`. `out` gets it as CSV.
-    `losses` and `heads` are as in `run_refit`.
+    `plot`, a PDF or SVG file, gets that metric along the grid's first axis of numbers, or else `plot_metric`, such as
+    "test_mA". `losses` and `heads` are as in `run_refit`.
     """
-    points = grid_points(grid)
+    points = grid_points(grid or {}, seeds)
     if rank_by not in METRICS:
         raise AttrbankError(f"Cannot rank by {rank_by}: expected one of {', '.join(METRICS)}.")
+    plotted = _plotted(plot, plot_metric, rank_by, points[0])
     request = parse_request(options)
-    first = {name: value for name, value in points[0].items() if not name.startswith(PARAMETERS)}
-    choice = choose_bank(replace(request, assigned=request.assigned | first))
-    if out:
-        check_output_beside(out, request, [choice.result])
+    choice = choose_bank(request)
+    for file in filter(None, (out, plot)):
+        check_output_beside(file, request, [choice.result])
     output = Output.claim(out, "sweep", (".csv",), overwrite) if out else None
+    figure = Output.claim(plot, "sweep", (".pdf", ".svg"), overwrite) if plot else None
+    if seeds:
+        points = [point | {"refit.seed": choice.settings.refit.seed + point["refit.seed"]} for point in points]
     bank, methods = BankReader(choice.result), Methods.including(losses, heads)
-    settled = settings_at(points, choice.settings, methods)
-    points = [point for point, _ in settled]
-    runs = refit_many(request, bank, [settings for _, settings in settled], methods)
+    points, wanted = sweep_points(points, choice.settings, methods)
+    runs = refit_many(request, bank, wanted, methods)
     answers = [_run_answer(run, point, choice.result) for run, point in zip(runs, points, strict=True)]
     warn_single_class(sorted({name for answer in answers for name in answer.get("kept_stage1", [])}))
-    sweep = ranked(runs, points, rank_by, bank.can_choose(choice.settings.refit.least_labels))
+    sweep = ranked(runs, points, rank_by, bank.can_choose(wanted[0].refit.least_labels))
     table = msgspec.to_builtins(sweep.table)
-    draft = draft_manifest("sweep", choice.settings, Inputs(table=json_digest([rank_by, table])))
+    draft = draft_manifest("sweep", wanted[0], Inputs(table=json_digest([rank_by, table])))
     draft = msgspec.structs.replace(draft, upstream=choice.result.key)
     result, _ = request.cache.produce(draft, lambda output, _: sweep.write(output), request.force)
     if output:
         output.write_text(result.read(TABLE).decode())
+    if figure:
+        from attrbank.report.sweep_plot import write_plot  # Matplotlib takes longer to import than a refit to run
+
+        with replacing(figure.path) as temporary:
+            write_plot(temporary, figure.suffix, sweep, points, *plotted)
+        figure.record()
     return {
         **stage_answer(result, all(run.reused for run in runs)),
         "csv": str(out or Path(result.where) / TABLE),
+        "plot": str(plot) if plot else None,
         "rank_by": rank_by,
         "table": table,
         "runs": answers,
         "resolved": choice.resolved,
     }
+
+
+def _plotted(plot: PathLike | None, asked: str | None, rank_by: str, point: Flat) -> tuple[str, str]:
+    """Return the split and the metric to plot, which are named as in the sweep's CSV."""
+    if asked and not plot:
+        raise AttrbankError("--plot-metric has no effect without --plot FILE.pdf.")
+    if plot and point.keys() == {"refit.seed"}:
+        raise AttrbankError("--plot needs an axis other than the seeds, such as --grid refit.lr=1e-4,1e-3.")
+    split, _, metric = (asked or rank_by).rpartition("_")
+    if split not in ("", "val", "test", "test_seen", "test_unseen") or metric not in METRICS:
+        raise AttrbankError(
+            f"Cannot plot {asked}: expected one of {', '.join(METRICS)}, after val_, test_, test_seen_ or test_unseen_."
+        )
+    return split or "val", metric
 
 
 def _run_answer(run: Run, point: Flat, bank: Result) -> dict[str, Any]:

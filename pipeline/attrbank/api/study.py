@@ -10,7 +10,8 @@ from attrbank.api.refit import Heads, Losses
 from attrbank.core.messages import AttrbankError, log
 from attrbank.heads.refit.fit import Methods
 from attrbank.report.study_tables import table_files, write_tables
-from attrbank.workflow.study import StudyRunner, read_study
+from attrbank.workflow.study import StudyRunner
+from attrbank.workflow.study_file import read_study
 
 
 @takes_options
@@ -27,7 +28,8 @@ def run_study(
     """Run a study, a preset or a TOML file, and write Markdown, CSV and LaTeX into the folder `out`.
 
     With `bank` or `from_key` every row refits that bank. `losses` and `heads` are as in `run_refit`.
-    Returns the `plan`, and unless `plan_only`, the `rows` with `mean`, `std`, `published` and any `error`.
+    Returns the `plan`, and unless `plan_only`, the `rows` with `mean`, `std`, `difference` from the reference row,
+    `published` and any `error`. The first three are by column, with validation's as `val_mA` and so on.
     """
     if options.get("force"):
         raise AttrbankError("A study's rows share results, so it has no --force. Run the stage in question with it.")
@@ -41,7 +43,7 @@ def run_study(
     for file in files.values():
         check_output(file, [path, *(label for dataset in runner.datasets.values() for label in dataset.label_files)])
         if runner.bank:
-            check_output_beside(file, jobs[0].seeds[0][0], [runner.bank.result])
+            check_output_beside(file, jobs[0].request, [runner.bank.result])
     result: dict[str, Any] = {"title": definition.title, "note": definition.note, "plan": [job.plan() for job in jobs]}
     for job in jobs:
         work = ", ".join(f"{count} × {stage}" for stage, count in job.to_compute.items())
@@ -50,7 +52,7 @@ def run_study(
         return result
     outputs = [Output.claim(file, "study", (file.suffix,), overwrite) for file in files.values()]
     result |= runner.run()
-    result["files"] = write_tables(result, files)
+    result["files"] = write_tables(result, files, path.stem)
     for output in outputs:
         output.record()
     return result

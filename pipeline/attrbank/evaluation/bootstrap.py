@@ -1,29 +1,78 @@
-"""The headline metrics on bootstrap resamples of people, all resamples at once."""
+"""The headline metrics on bootstrap resamples of people, all resamples at once, and intervals of differences."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from attrbank.evaluation.metrics import instance_ratios
+from attrbank.evaluation.metrics import headline_fractions, is_pooled
 from attrbank.execution.progress import Progress
-from attrbank.store.records import METRICS
+from attrbank.execution.workers import threaded_map, usable_cores
 
+RESAMPLES = 1000
 WEIGHTS_AT_ONCE = 2**26  # in memory
 WEIGHTS_IN_CACHE, LEAST_WIDTH = 2**20, 32
 RUN = 32  # rows of a running total. Weights are small, so their sum fits 16 bits.
+MOST_THREADS = 8
 
 Outcome = tuple[np.ndarray, np.ndarray]  # logits and decisions, both (images, attributes)
+Name = TypeVar("Name", bound=Hashable)
 
 
 def resampled_metrics(
-    heads: Mapping[str, Outcome], labels: np.ndarray, identities: np.ndarray | None, resamples: int
-) -> dict[str, dict[str, np.ndarray]]:
-    """Compute each head's metrics on the same resamples, so that their differences are paired."""
+    heads: Mapping[Name, Outcome],
+    labels: np.ndarray,
+    identities: np.ndarray | None,
+    resamples: int,
+    pooled: bool | None = None,
+    with_map: bool = True,
+) -> dict[Name, dict[str, np.ndarray]]:
+    """Compute each head's metrics on the same resamples, so that their differences are paired.
+
+    The resamples depend on the people alone, so those of separate calls pair too. mAP takes most of the time.
+    """
     person = np.arange(len(labels)) if identities is None else np.unique(identities, return_inverse=True)[1]
+    labels, pooled = np.asfortranarray(labels), is_pooled(labels) if pooled is None else pooled
+    blocks = []
     with Progress("Resampling", resamples * labels.shape[1], "rankings") as bar:
-        draws = _draws(person.max() + 1, resamples)
-        blocks = [_weighted_metrics(heads, labels, person, weights, bar) for weights in draws]
-    return {name: {metric: np.concatenate([b[name][metric] for b in blocks]) for metric in METRICS} for name in heads}
+        for weights in _draws(person.max() + 1, resamples):
+            resampled = _Resamples(labels, person, weights)
+            found = {name: resampled.of_decisions(decisions, pooled) for name, (_, decisions) in heads.items()}
+            if with_map:
+                precisions = resampled.mean_average_precision([logits for logits, _ in heads.values()], bar)
+                found = {name: found[name] | {"mAP": each} for name, each in zip(heads, precisions, strict=True)}
+            blocks.append(found)
+    return {
+        name: {metric: np.concatenate([block[name][metric] for block in blocks]) for metric in metrics}
+        for name, metrics in blocks[0].items()
+    }
+
+
+class Paired(NamedTuple):
+    """One run less another that was scored on the same images."""
+
+    value: float
+    samples: np.ndarray  # on resamples of the people
+    partition: int = 0  # runs of one partition have the same images
+
+
+def paired_difference(runs: Sequence[Paired]) -> dict[str, Any]:
+    """Return the mean difference over independent runs, and its 95% interval.
+
+    The people's error is the bootstrap's, and the runs' is Student's; the two add in quadrature. Partitions share
+    people, so having several is not taken to lessen the people's error.
+    """
+    values = np.array([run.value for run in runs])
+    partitions = [[run for run in runs if run.partition == each] for each in {run.partition for run in runs}]
+    errors = [np.mean([run.samples - run.value for run in partition], axis=0) for partition in partitions]
+    bounds = interval(values.mean() + np.concatenate(errors))
+    if bounds and len(runs) > 1:
+        from scipy.special import stdtrit
+
+        of_runs = stdtrit(len(runs) - 1, 0.975) * values.std(ddof=1) / len(runs) ** 0.5
+        middle, half = float(np.mean(bounds)), float(np.hypot((bounds[1] - bounds[0]) / 2, of_runs))
+        bounds = [middle - half, middle + half]
+    return {"value": float(values.mean()), "interval": bounds}
 
 
 def interval(samples: np.ndarray) -> list[float] | None:
@@ -42,46 +91,56 @@ def _draws(people: int, resamples: int) -> Iterator[np.ndarray]:
         yield weights
 
 
-def _weighted_metrics(
-    heads: Mapping[str, Outcome], labels: np.ndarray, person: np.ndarray, weights: np.ndarray, bar: Progress
-) -> dict[str, dict[str, np.ndarray]]:
-    """Compute the headline metrics with each image's `person` counted `weights` (resamples, people) times."""
-    width = max(LEAST_WIDTH, WEIGHTS_IN_CACHE // len(labels))
-    slabs = [np.ascontiguousarray(weights[start : start + width].T) for start in range(0, len(weights), width)]
+class _Resamples:
+    """Labelled images, with each one's `person` counted `weights` (resamples, people) times."""
 
-    def count(values: np.ndarray) -> np.ndarray:
-        """Sum values (images, columns) in each resample, to shape (resamples, columns)."""
-        sums = np.array([np.bincount(person, column, weights.shape[1]) for column in values.T], np.float32)
-        return np.hstack([sums @ slab.astype(np.float32) for slab in slabs]).T.astype(np.float64)
+    def __init__(self, labels: np.ndarray, person: np.ndarray, weights: np.ndarray) -> None:
+        self.labels, self.person, (self.resamples, self.people) = labels, person, weights.shape
+        width = max(LEAST_WIDTH, WEIGHTS_IN_CACHE // len(labels))
+        self.slabs = [np.ascontiguousarray(weights[start : start + width].T) for start in range(0, len(weights), width)]
+        self.positives, self.negatives = self._sums(labels == 1, labels == 0)
+        self.scored = (self.positives > 0) & (self.negatives > 0)
 
-    labels = np.asfortranarray(labels)
-    positive, negative = labels == 1, labels == 0
-    positives, negatives = count(positive), count(negative)
-    labelled = count(np.count_nonzero(labels >= 0, axis=1, keepdims=True) > 0)
-    scored = (positives > 0) & (negatives > 0)
-    precisions = {name: np.zeros_like(positives) for name in heads}
-    for column in range(labels.shape[1]):
-        last = None
-        for name, (logits, _) in heads.items():
-            ranking = _Ranking(logits[:, column], labels[:, column], person)
-            if not (last and ranking.equals(last)):  # as the prior shift's does stage 1's
-                last, summed = ranking, np.concatenate([ranking.summed_precision(slab) for slab in slabs])
-            precisions[name][:, column] = summed
-        bar.update(len(weights))
-    found = {}
-    for name, (_, decisions) in heads.items():
+    def _sums(self, *arrays: np.ndarray) -> list[np.ndarray]:
+        """Sum each array (images, columns) in each resample, to shape (resamples, columns)."""
+        by_person = [np.bincount(self.person, column, self.people) for values in arrays for column in values.T]
+        sums = np.array(by_person, np.float32)
+        totals = np.hstack([sums @ slab.astype(np.float32) for slab in self.slabs]).T.astype(np.float64)
+        return np.split(totals, np.cumsum([values.shape[1] for values in arrays[:-1]]), axis=1)
+
+    def _over_attributes(self, shares: np.ndarray) -> np.ndarray:
+        return 100 * shares.sum(axis=1, where=self.scored) / self.scored.sum(axis=1)
+
+    def of_decisions(self, decisions: np.ndarray, pooled: bool) -> dict[str, np.ndarray]:
+        """Compute every headline metric but mAP."""
+        decisions = np.asfortranarray(decisions)
+        right = decisions & (self.labels == 1), ~decisions & (self.labels == 0)
+        fractions = (each.T for each in headline_fractions(decisions, self.labels, pooled))
+        hits, rejections, parts, wholes = self._sums(*right, *fractions)
+        accuracy, precision, recall = (100 * parts / np.maximum(wholes, 1)).T
         with np.errstate(invalid="ignore", divide="ignore"):
-            balanced = (count(decisions & positive) / positives + count(~decisions & negative) / negatives) / 2
-            accuracy, precision, recall = (count(instance_ratios(decisions, labels).T) / labelled).T
-            found[name] = {
-                "mA": 100 * balanced.sum(axis=1, where=scored) / scored.sum(axis=1),
-                "accuracy": 100 * accuracy,
-                "precision": 100 * precision,
-                "recall": 100 * recall,
-                "F1": 200 * precision * recall / np.maximum(precision + recall, 1e-12),
-                "mAP": 100 * (precisions[name] / positives).sum(axis=1, where=scored) / scored.sum(axis=1),
-            }
-    return found
+            balanced = self._over_attributes((hits / self.positives + rejections / self.negatives) / 2)
+        f1 = 2 * precision * recall / np.maximum(precision + recall, 1e-12)
+        return {"mA": balanced, "accuracy": accuracy, "precision": precision, "recall": recall, "F1": f1}
+
+    def mean_average_precision(self, heads: Sequence[np.ndarray], bar: Progress) -> list[np.ndarray]:
+        """Compute the mAP of each head's logits."""
+
+        def summed_precisions(column: int) -> list[np.ndarray]:
+            last, found = None, []
+            for logits in heads:
+                ranking = _Ranking(logits[:, column], self.labels[:, column], self.person)
+                if not (last and ranking.equals(last)):  # as the prior shift's does stage 1's
+                    last, summed = ranking, np.concatenate([ranking.summed_precision(slab) for slab in self.slabs])
+                found.append(summed)
+            return found
+
+        columns = []
+        for found in threaded_map(summed_precisions, range(self.labels.shape[1]), min(usable_cores(), MOST_THREADS)):
+            columns.append(found)
+            bar.update(self.resamples)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return [self._over_attributes(summed / self.positives) for summed in np.transpose(columns, (1, 2, 0))]
 
 
 class _Ranking:

@@ -1,7 +1,7 @@
 """The metrics of `evaluate`: heads beside their baselines with bootstrap intervals, in all and by slice."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from attrbank.core.messages import AttrbankError, log
-from attrbank.evaluation.bootstrap import interval, resampled_metrics
+from attrbank.evaluation.bootstrap import Paired, interval, paired_difference, resampled_metrics
 from attrbank.evaluation.metrics import Summary, decide, mean_of_scored, sigmoid
 from attrbank.evaluation.operating import OperatingPoint, calibration_error, parse_point
 from attrbank.evaluation.scores import Scored, Scores, score
@@ -17,6 +17,7 @@ from attrbank.evaluation.verdicts import AttributeScores, attribute_scores
 from attrbank.store.records import METRICS
 
 AGAINST = "against"
+LEAST_AGREEMENT = 0.8  # on the labels that either calls positive; some may have been corrected
 
 MAX_SLICES = 100
 SMALL_SLICE = 100  # images
@@ -48,20 +49,55 @@ class Contender:
 
 
 def on_common_images(first: Contender, second: Contender) -> list[Contender]:
-    """Narrow two heads to the images that both have: a derived bank may have more, or other labels."""
+    """Narrow two heads of one data set to the images that both have: a derived bank may have more, or other labels."""
     ours, theirs = first.scores, second.scores
     count = min(len(ours.images), len(theirs.images))  # added images come last
-    shared = [name for name in first.attributes if name in second.attributes]
-    is_same = (ours.images[:count] == theirs.images[:count]) & (ours.split[:count] == theirs.split[:count])
+    is_same = ours.images[:count] == theirs.images[:count]
     if ours.digests is not None and theirs.digests is not None:
         is_same &= ours.digests[:count] == theirs.digests[:count]
-    kept = np.flatnonzero(is_same)
-    if len(kept) < max(len(ours.images), len(theirs.images)):
-        log.info(f"Comparing on the {len(kept):,} validation and test images that both have.")
-    differing = (ours.labels[kept][:, first.columns(shared)] != theirs.labels[kept][:, second.columns(shared)]).sum()
-    if differing:
+    return _paired(first, second, np.flatnonzero(is_same), np.flatnonzero(is_same))
+
+
+def on_images_of_one_name(
+    first: Contender, second: Contender, names: Sequence[Sequence[str]] | None
+) -> list[Contender]:
+    """Pair heads of separate data by the `names` of each one's scored images, or else by their order.
+
+    Neither proves that two images are the same, so their labels must bear it out.
+    """
+    if names is None:
+        ours = theirs = np.arange(len(first.scores.images) * (len(first.scores.images) == len(second.scores.images)))
+    else:
+        _, ours, theirs = np.intersect1d(names[0], names[1], return_indices=True)
+        ours, theirs = np.sort(ours), theirs[np.argsort(ours)]
+    labels, others = _shared_labels(first, second, ours, theirs)
+    is_positive = ((labels == 1) | (others == 1)) & (labels >= 0) & (others >= 0)
+    agreement = (labels == others)[is_positive].mean() if is_positive.any() else 0.0
+    if agreement < LEAST_AGREEMENT or not (first.scores.split[ours] == second.scores.split[theirs]).any():
+        raise AttrbankError(
+            "These two were not scored on the same images, splits and attributes. Give the import those of the other "
+            "head: `attrbank bank import --features FILE --images NAMES --dataset DATASET`."
+        )
+    return _paired(first, second, ours, theirs)
+
+
+def _shared_labels(first: Contender, second: Contender, ours: np.ndarray, theirs: np.ndarray) -> list[np.ndarray]:
+    shared = [name for name in first.attributes if name in second.attributes]
+    return [each.scores.labels[rows][:, each.columns(shared)] for each, rows in ((first, ours), (second, theirs))]
+
+
+def _paired(first: Contender, second: Contender, ours: np.ndarray, theirs: np.ndarray) -> list[Contender]:
+    """Narrow two heads to those of these pairs of rows that lie in the same split."""
+    is_same = first.scores.split[ours] == second.scores.split[theirs]
+    ours, theirs = ours[is_same], theirs[is_same]
+    if len(ours) < max(len(first.scores.images), len(second.scores.images)):
+        log.info(f"Comparing on the {len(ours):,} validation and test images that both have.")
+    if differing := np.not_equal(*_shared_labels(first, second, ours, theirs)).sum():
         log.info(f"The two differ in {differing:,} of those labels. Both are scored on the first one's.")
-    return [replace(contender, scores=contender.scores.rows(kept)) for contender in (first, second)]
+    scores = [first.scores.rows(ours), second.scores.rows(theirs)]
+    if scores[0].identities is None:  # an import may not know the people, whom the intervals should resample
+        scores[0] = replace(scores[0], identities=scores[1].identities, unseen=scores[1].unseen)
+    return [replace(first, scores=scores[0]), replace(second, scores=scores[1])]
 
 
 class Comparison(msgspec.Struct, kw_only=True):
@@ -109,17 +145,16 @@ def compare(contenders: list[Contender], splits: dict[str, np.ndarray], resample
         samples = {head: {metric: np.empty(0) for metric in METRICS} for head in here}
         if resamples and (labels >= 0).any():
             identities = None if scores.identities is None else scores.identities[rows]
-            samples = resampled_metrics(here, labels, identities, resamples)
+            samples = resampled_metrics(here, labels, identities, resamples, scores.is_pooled(labels))
         for head in here:
             result.intervals[head][split] = {metric: interval(values) for metric, values in samples[head].items()}
         if AGAINST in here:
-            result.difference[split] = {
-                metric: {
-                    "value": None if value is None else value - (result.metrics[AGAINST][split][metric] or 0.0),
-                    "interval": interval(samples[first.name][metric] - samples[AGAINST][metric]),
-                }
-                for metric, value in result.metrics[first.name][split].items()
-            }
+            result.difference[split] = {metric: {"value": None, "interval": None} for metric in METRICS}
+            for metric, value in result.metrics[first.name][split].items():
+                if value is not None:
+                    gain = value - (result.metrics[AGAINST][split][metric] or 0.0)
+                    paired = Paired(gain, samples[first.name][metric] - samples[AGAINST][metric])
+                    result.difference[split][metric] = paired_difference([paired])
         result.calibration_error[split] = {
             "uncalibrated": calibration_error(sigmoid(here[first.name][0]), labels),
             "calibrated": calibration_error(probabilities[rows], labels) if first.point.calibrated else None,

@@ -95,17 +95,18 @@ def _expectation(kind: Any) -> str | None:
     return None
 
 
-def flatten(tables: Mapping[str, Any], source: str = "") -> Flat:
+def flatten(tables: Mapping[str, Any], source: str = "", joined: bool = True) -> Flat:
     """Check `{section: {key: value}}` or `{"section.key": value}`, and return the second form.
 
-    `source` names the file that they were stored in, if any.
+    `source` names the file that they were stored in, if any. Single parameters are `joined` into their table.
     """
     flat = {}
     for name, entry in tables.items():
         nested = isinstance(entry, Mapping) and "." not in name
         flat.update({f"{name}.{key}": value for key, value in entry.items()} if nested else {name: entry})
     flat = without_removed(flat) if source else flat
-    return _with_parameters_joined({name: checked(name, value, source) for name, value in flat.items()})
+    flat = {name: checked(name, value, source) for name, value in flat.items()}
+    return _with_parameters_joined(flat) if joined else flat
 
 
 def _with_parameters_joined(flat: Flat) -> Flat:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice, product
+from numbers import Integral
 from typing import Any
 
 from attrbank.bank.reader import BankReader
@@ -31,6 +32,7 @@ from attrbank.store.result import Inputs, Manifest, Result
 
 HEADS_AT_ONCE = 128  # bounds the logits held; fixed, since another number of heads would round differently
 MAX_RUNS = 1024
+DIVERGED = "The refit diverged: its loss grew or is not finite. Lower refit.lr."
 
 
 @dataclass
@@ -74,7 +76,7 @@ def refit_one(request: Request, bank: BankReader, settings: Settings, methods: M
     """Fit a head, or return the cached one. Also return whether it was reused."""
     (run,) = refit_many(request, bank, [settings], methods)
     if run.result is None:
-        raise AttrbankError("The refit diverged: its loss grew or is not finite. Lower refit.lr.")
+        raise AttrbankError(DIVERGED)
     return run.result, run.reused
 
 
@@ -167,8 +169,14 @@ def warn_single_class(attributes: list[str]) -> None:
         )
 
 
-def grid_points(grid: Mapping[str, Iterable[Any]]) -> list[Flat]:
-    """Return the checked settings of every point of a grid."""
+def grid_points(grid: Mapping[str, Iterable[Any]], seeds: int | None = None) -> list[Flat]:
+    """Return the checked settings of every point of a grid. `seeds` adds an axis of that many from 0."""
+    if seeds is not None:
+        if not isinstance(seeds, Integral) or seeds < 1:
+            raise AttrbankError(f"--seeds is {seeds!r}, expected a number from 1.")
+        if "refit.seed" in grid:
+            raise AttrbankError("Give either --seeds or --grid refit.seed, not both.")
+        grid = {**grid, "refit.seed": range(seeds)}
     if not grid:
         raise AttrbankError("The grid is empty. Give an axis, such as --grid refit.lr=1e-4,1e-3.")
     axes = {}
@@ -190,23 +198,32 @@ def grid_points(grid: Mapping[str, Iterable[Any]]) -> list[Flat]:
     return [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
 
 
-def settings_at(points: list[Flat], base: Settings, methods: Methods) -> list[tuple[Flat, Settings]]:
-    """Return the distinct points of a grid, each with its settings.
+def settings_at(changes: list[Flat], bases: list[Settings], methods: Methods) -> list[tuple[Settings, set[str]]]:
+    """Return the settings of runs that stand side by side, each with the names that were left out of it.
 
-    A setting that only some points read, such as one loss's gamma, is left out of the others, where its axis is None.
-    One that no point reads stays, to be refused.
+    A setting that only some runs read, such as one loss's gamma, is left out of the others. One that no run reads
+    stays, to be refused.
     """
-    flat = to_flat(base)
-    flat |= {f"{PARAMETERS}.{name}": value for name, value in flat.pop(PARAMETERS).items()}
-    unread = [methods.unread_settings(to_settings(flat | point).refit).keys() for point in points]
-    never_read = set.intersection(*map(set, unread))
+    wanted = [to_settings(to_flat(base) | own) for base, own in zip(bases, changes, strict=True)]
+    flats = [to_flat(settings) for settings in wanted]
+    for flat in flats:
+        flat |= {f"{PARAMETERS}.{name}": value for name, value in flat.pop(PARAMETERS).items()}
+    unread = [methods.unread_settings(settings.refit).keys() for settings in wanted]
+    read = {name for flat, names in zip(flats, unread, strict=True) for name in flat.keys() - names}
+    left_out = [read & set(names) for names in unread]
+    return [
+        (to_settings({name: value for name, value in flat.items() if name not in names}), names)
+        for flat, names in zip(flats, left_out, strict=True)
+    ]
+
+
+def sweep_points(points: list[Flat], base: Settings, methods: Methods) -> tuple[list[Flat], list[Settings]]:
+    """Return the distinct points of a grid and their settings. An axis is None where a point does not read it."""
     distinct = {}
-    for point, names in zip(points, unread, strict=True):
-        left_out = names - never_read
+    for point, (settings, left_out) in zip(points, settings_at(points, [base] * len(points), methods), strict=True):
         shown = {name: None if name in left_out else value for name, value in point.items()}
-        kept = {name: value for name, value in (flat | point).items() if name not in left_out}
-        distinct[repr(shown)] = shown, to_settings(kept)
-    return list(distinct.values())
+        distinct[repr(shown)] = shown, settings
+    return [point for point, _ in distinct.values()], [settings for _, settings in distinct.values()]
 
 
 def ranked(runs: list[Run], points: list[Flat], rank_by: str, can_choose: bool) -> Sweep:

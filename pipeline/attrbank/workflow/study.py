@@ -1,100 +1,68 @@
-"""A study: the rows of a table as settings, planned and run across all stages."""
+"""A study's rows, planned and run across all stages."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from statistics import median
-from typing import Annotated, Any, Literal
-
-import msgspec
-import numpy as np
+from typing import Any
 
 from attrbank.bank.reader import BankReader
 from attrbank.core.messages import AttrbankError, log
 from attrbank.data.dataset import Dataset
 from attrbank.data.load import load_dataset
-from attrbank.evaluation.metrics import over_seeds
-from attrbank.evaluation.scores import accuracy_at, sliding_curve
-from attrbank.heads.head import Head
 from attrbank.heads.refit.fit import Methods, check_choices, check_refit
 from attrbank.resolve.request import Request
 from attrbank.resolve.resolver import find_cached, latest_bank, parse_request
 from attrbank.settings.schema import Settings, check_conflicts
-from attrbank.settings.values import Flat, find_toml, flatten, read_toml, to_flat, to_settings, within
-from attrbank.store.kinds import sections_of
-from attrbank.store.records import read_metrics
-from attrbank.store.result import Result
+from attrbank.settings.values import flatten, to_flat, to_settings, within
+from attrbank.store.kinds import BANK_SECTIONS, sections_of
 from attrbank.workflow.methods.method import Job
-from attrbank.workflow.refit import choose_bank, refit_draft, refit_one
+from attrbank.workflow.refit import DIVERGED, choose_bank, refit_draft, refit_many, settings_at
 from attrbank.workflow.stages import bank_draft, cached_model, obtain_bank, obtain_model
+from attrbank.workflow.study_file import Backbone, Row, Study
+from attrbank.workflow.study_scores import RunScores, common_f1, differences, mean_and_spread, score_runs
 
-Seeds = Annotated[int, msgspec.Meta(ge=1, le=100)]
 STUDY_STAGES = ("stage1", "stage2", "refit")
 
 
-class Row(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    name: str
-    head: Literal["refit", "stage1", "prior_shift"] = "refit"
-    settings: dict[str, Any] = {}
-    published: dict[str, dict[Literal["mA", "F1"], float]] = {}  # by data set
-
-
-class Study(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    title: str
-    rows: Annotated[list[Row], msgspec.Meta(min_length=1)]
-    note: str = ""
-    datasets: list[str] = []
-    seeds: Seeds = 3  # of a refit, on one bank
-    stage1_seeds: Seeds = 1  # of a row that shows stage 1 or its prior shift
-    common_f1: float | None = None
-
-    def seeded(self, row: Row) -> list[Flat]:
-        """Return the row's settings for each of its seeds."""
-        name, count = ("refit.seed", self.seeds) if row.head == "refit" else ("stage1.seed", self.stage1_seeds)
-        settings = flatten(row.settings, f"In the row {row.name!r}: ")
-        return [settings] if name in settings or count == 1 else [settings | {name: seed} for seed in range(count)]
-
-
-def read_study(name: str) -> tuple[Study, Path]:
-    """Read a preset or a TOML file, and return the study and its path."""
-    path, _ = find_toml(name, "studies")
-    try:
-        return msgspec.convert(read_toml(path), Study), path
-    except msgspec.ValidationError as error:
-        raise AttrbankError(f"{path} is not a valid study: {error}.") from error
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """One seed of one row."""
-
-    key: str
-    split: str
-    metrics: dict[str, float | None]
-    curve: np.ndarray
-
-
 @dataclass
-class RowRun:
+class RowJob:
     """One row on one data set."""
 
     row: Row
     dataset: str
-    seeds: list[tuple[Request, Settings]]
+    request: Request
+    runs: list[tuple[Backbone, Settings]]
     to_compute: dict[str, int] = field(default_factory=dict)  # by stage, leaving out what an earlier row computes
     error: str | None = None
-    outcomes: list[Outcome] = field(default_factory=list)
+    scores: list[RunScores] = field(default_factory=list)
 
     def plan(self) -> dict[str, Any]:
         return {"name": self.row.name, "dataset": self.dataset, "to_compute": self.to_compute, "error": self.error}
 
-    def result(self, common_f1: float | None) -> dict[str, Any]:
-        runs = [seed.metrics | {"mA_at_common_F1": accuracy_at(seed.curve, common_f1 or 0)} for seed in self.outcomes]
-        mean, std = over_seeds(runs)
-        keys, published = [seed.key for seed in self.outcomes], self.row.published.get(self.dataset, {})
-        row = {"name": self.row.name, "dataset": self.dataset, "head": self.row.head, "keys": keys}
-        return row | {"mean": mean, "std": std, "published": published, "error": self.error}
+    def fail(self, reason: str) -> None:
+        if not self.error:
+            log.warning(f"The row {self.row.name!r} failed: {reason}")
+        self.error, self.scores = self.error or reason, []
+
+    def result(self, f1: float | None, reference: "RowJob") -> dict[str, Any]:
+        mean, std = mean_and_spread(self.scores, f1)
+        return {
+            "name": self.row.name,
+            "latex": self.row.latex,
+            "dataset": self.dataset,
+            "head": self.row.head,
+            "keys": [run.key for run in self.scores],
+            "mean": mean,
+            "std": std,
+            "difference": {} if reference is self else differences(self.scores, reference.scores),
+            "published": self.row.published.get(self.dataset, {}),
+            "error": self.error,
+        }
+
+
+RowRun = tuple[RowJob, Backbone, Settings]
 
 
 class StudyRunner:
@@ -104,54 +72,70 @@ class StudyRunner:
         self.study, self.methods = study, methods
         self.bank: BankReader | None = None
         self.datasets: dict[str, Dataset] = {}  # each is read and hashed once, however many rows use it
+        self.changes = [flatten(row.settings, f"In the row {row.name!r}: ", joined=False) for row in study.rows]
+        stated = flatten(study.settings, "In the study's settings: ", joined=False)
+        stated |= flatten(options.get("settings") or {}, joined=False)
+        if study.partitions and any("data.partition" in each for each in [stated, *self.changes]):
+            raise AttrbankError("This study lists its partitions, so data.partition cannot be set as well.")
+        options = options | {"settings": stated}
         names_bank = options.get("bank") or options.get("from_key")
         self.jobs = list(self._jobs_on_bank(options) if names_bank else self._jobs_on_datasets(options))
         self._plan()
 
-    def _jobs_on_bank(self, options: dict[str, Any]) -> Iterator[RowRun]:
-        request = parse_request(options)
+    def _jobs(self, requests: list[Request], bases: list[Settings]) -> Iterator[RowJob]:
+        """Yield each row's job, given its request and the settings that it changes."""
+        rows = zip(self.study.rows, requests, settings_at(self.changes, bases, self.methods), self.changes, strict=True)
+        for row, request, (first, left_out), changes in rows:
+            flat = to_flat(first) | {name: changes[name] for name in left_out & changes.keys()}  # to be refused
+            runs = [(backbone, to_settings(flat | seeds)) for backbone, seeds in self.study.runs(row, first)]
+            yield RowJob(row, first.data.name, request, runs)
+
+    def _jobs_on_bank(self, options: dict[str, Any]) -> Iterator[RowJob]:
+        request, count = parse_request(options), len(self.study.rows)
         choice = choose_bank(request)
         self.bank, flat = BankReader(choice.result), to_flat(choice.settings)
-        for row in self.study.rows:
-            seeded = self.study.seeded(row)
-            changed = {name for own in seeded for name in own if own[name] != flat[name]}
-            with _blaming(row):
+        for job in self._jobs([request] * count, [choice.settings] * count):
+            changed = {name for _, run in job.runs for name, value in to_flat(run).items() if value != flat[name]}
+            with _blaming(job.row):
                 if others := sorted(name for name in changed if not name.startswith("refit.")):
                     raise AttrbankError(
                         f"with --from or --bank, a row may change only refit settings, not {', '.join(others)}. "
                         "Name the data set with --dataset instead, and the study runs every stage."
                     )
-                wanted = [to_settings(flat | own) for own in seeded]
-                check_refit(wanted[0].refit, self.bank, self.methods)
-            yield RowRun(row, choice.settings.data.name, [(request, settings) for settings in wanted])
+                check_refit(job.runs[0][1].refit, self.bank, self.methods)
+            yield job
 
-    def _jobs_on_datasets(self, options: dict[str, Any]) -> Iterator[RowRun]:
+    def _jobs_on_datasets(self, options: dict[str, Any]) -> Iterator[RowJob]:
         """With no data set given, `data` holds a folder for each of the study's."""
         if not (options.get("dataset") or self.study.datasets):
             raise AttrbankError("This study lists no datasets. Name one with --dataset.")
-        stated, root = flatten(options.get("settings") or {}), Path(options.get("data") or "data")
-        listed = [options | {"dataset": name, "data": root / name} for name in self.study.datasets]
+        root = Path(options.get("data") or "data")
+        listed: list[dict[str, Any]] = [
+            options | {"dataset": name, "data": root / name} for name in self.study.datasets
+        ]
         for given in [options] if options.get("dataset") else listed:
-            for row in self.study.rows:
-                requests = [parse_request(given | {"settings": stated | own}) for own in self.study.seeded(row)]
-                settings = requests[0].settings()
-                with _blaming(row):
-                    check_conflicts(settings)
-                    check_choices(settings.refit, self.methods.losses, self.methods.heads)
-                yield RowRun(row, settings.data.name, [(request, request.settings()) for request in requests])
+            requests = [parse_request(given | {"settings": given["settings"] | own}) for own in self.changes]
+            for job in self._jobs(requests, [request.settings() for request in requests]):
+                with _blaming(job.row):
+                    check_conflicts(job.runs[0][1])
+                    check_choices(job.runs[0][1].refit, self.methods.losses, self.methods.heads)
+                yield job
 
-    def _dataset(self, request: Request, settings: Settings) -> Dataset:
+    def _stage_job(self, request: Request, settings: Settings) -> Job:
         root = request.root(settings)
         if (key := repr((settings.data, root))) not in self.datasets:
             self.datasets[key] = load_dataset(settings.data, root)
-        return self.datasets[key]
+        # The members of a joined model take their seeds and partition from the request.
+        usual = to_flat(request.settings())
+        own = {name: value for name, value in to_flat(settings).items() if value != usual[name]}
+        return Job(replace(request, assigned=request.assigned | own), settings, self.datasets[key])
 
     def _plan(self) -> None:
         planned: set[str] = set()
         for job in self.jobs:
             try:
-                for request, settings in job.seeds:
-                    for stage in self._missing_stages(request, settings):
+                for _, settings in job.runs:
+                    for stage in self._missing_stages(job.request, settings):
                         if (work := repr(within(to_flat(settings), *sections_of(stage)))) not in planned:
                             planned.add(work)
                             job.to_compute[stage] = job.to_compute.get(stage, 0) + 1
@@ -161,38 +145,71 @@ class StudyRunner:
     def _missing_stages(self, request: Request, settings: Settings) -> list[str]:
         if self.bank:
             return [] if request.cache.finished(refit_draft(self.bank, settings)) else ["refit"]
-        model = cached_model(Job(request, settings, self._dataset(request, settings)))
+        model = cached_model(self._stage_job(request, settings))
         bank = model and find_cached(request.cache, bank_draft(model.manifest, settings))
         head = bank and request.cache.finished(refit_draft(BankReader(bank), settings))
         return [stage for stage, result in zip(STUDY_STAGES, (model, bank, head), strict=True) if result is None]
 
     def run(self) -> dict[str, Any]:
         """Run every job and return the table. A row that fails is noted, and the others go on."""
-        by_dataset: dict[str, list[Outcome]] = {job.dataset: [] for job in self.jobs}
-        for job in [job for job in self.jobs if not job.error]:
-            if job.to_compute:
-                log.info(f"Running {job.dataset}, {job.row.name}.")
-            try:
-                job.outcomes = [_outcome(self._refit(*seed), job.row.head) for seed in job.seeds]
-            except AttrbankError as error:
-                job.error = str(error)
-                log.warning(f"The row {job.row.name!r} failed: {error}")
-            by_dataset[job.dataset] += job.outcomes
-        common_f1 = {name: self.study.common_f1 or _common_f1(outcomes) for name, outcomes in by_dataset.items()}
+        by_bank: dict[str, list[RowRun]] = defaultdict(list)
+        for job in self.jobs:
+            for backbone, settings in job.runs:
+                by_bank[repr(within(to_flat(settings), *BANK_SECTIONS))].append((job, backbone, settings))
+        for runs in by_bank.values():
+            if wanted := [run for run in runs if not run[0].error]:
+                self._run_on_one_bank(wanted)
+        by_dataset = {job.dataset: [each for each in self.jobs if each.dataset == job.dataset] for job in self.jobs}
+        scores = {name: [run for job in jobs for run in job.scores] for name, jobs in by_dataset.items()}
+        f1 = {name: common_f1(self.study, runs) for name, runs in scores.items()}
+        references = {job.dataset: job for job in self.jobs if job.row.name == self.study.reference_name}
         return {
-            "splits": {name: outcomes[0].split if outcomes else "test" for name, outcomes in by_dataset.items()},
-            "common_F1": common_f1,
-            "rows": [job.result(common_f1[job.dataset]) for job in self.jobs],
+            "splits": {name: runs[0].split if runs else "test" for name, runs in scores.items()},
+            "common_F1": f1,
+            "columns": self.study.shown_columns,
+            "compare": self.study.compare,
+            "reference": self.study.reference_name,
+            "spread": self.study.spread(),
+            "rows": [job.result(f1[job.dataset], references[job.dataset]) for job in self.jobs],
             "failed": sum(bool(job.error) for job in self.jobs),
         }
 
-    def _refit(self, request: Request, settings: Settings) -> Result:
-        if self.bank:
-            return refit_one(request, self.bank, settings, self.methods)[0]
-        job = Job(request, settings, self._dataset(request, settings))
+    def _run_on_one_bank(self, runs: list[RowRun]) -> None:
+        jobs = list({id(job): job for job, *_ in runs}.values())
+        if names := [job.row.name for job in jobs if job.to_compute]:
+            log.info(f"Running {jobs[0].dataset}: {'; '.join(names)}.")
+        try:
+            bank = self.bank or self._obtain_bank(jobs[0].request, runs[0][2])
+        except AttrbankError as error:
+            for job in jobs:
+                job.fail(str(error))
+            return
+        with suppress(AttrbankError):
+            return self._refit(bank, runs)
+        for job in jobs:  # each apart, to find those at fault
+            try:
+                self._refit(bank, [run for run in runs if run[0] is job])
+            except AttrbankError as error:
+                job.fail(str(error))
+
+    def _refit(self, bank: BankReader, runs: list[RowRun]) -> None:
+        """Fit and score these runs, on one read of their bank."""
+        fitted = refit_many(runs[0][0].request, bank, [settings for *_, settings in runs], self.methods)
+        finished = []
+        for (job, backbone, _), run in zip(runs, fitted, strict=True):
+            if run.result:
+                finished.append((job, (run.result, job.row.head, backbone)))
+            else:
+                job.fail(DIVERGED)
+        for (job, _), scores in zip(finished, score_runs(self.study, [run for _, run in finished]), strict=True):
+            if not job.error:
+                job.scores.append(scores)
+
+    def _obtain_bank(self, request: Request, settings: Settings) -> BankReader:
+        job = self._stage_job(request, settings)
         model, _ = obtain_model(job)
         bank, _ = obtain_bank(job, model, request.preset | request.recipe)
-        return refit_one(request, BankReader(latest_bank(request, bank)), settings, self.methods)[0]
+        return BankReader(latest_bank(request, bank))
 
 
 @contextmanager
@@ -201,23 +218,3 @@ def _blaming(row: Row) -> Iterator[None]:
         yield
     except AttrbankError as error:
         raise AttrbankError(f"In the row {row.name!r}: {error}") from error
-
-
-def _outcome(refit: Result, head: str) -> Outcome:
-    scores, stored = Head.read(refit).scores, read_metrics(refit).metrics
-    split = scores.headline_split()
-    if split is None:
-        raise AttrbankError("There are no test or validation images to score.")
-    metrics = {name: stored[head][split][name] for name in ("mA", "F1", "mAP")}
-    metrics |= {"mA_unseen": stored[head].get("test_unseen", {}).get("mA")}
-    metrics |= {f"prior_shift_{name}": stored["prior_shift"][split][name] for name in ("mA", "F1")}
-    logits = scores.logits if head == "refit" else scores.stage1
-    return Outcome(refit.key, split, metrics, sliding_curve(scores, logits, scores.splits()[split]))
-
-
-def _common_f1(outcomes: list[Outcome]) -> float | None:
-    """Return the rows' median F1 as a whole number, lowered until every curve reaches it."""
-    if not outcomes:
-        return None
-    peak = min(outcome.curve[:, 1].max() for outcome in outcomes)
-    return float(min(round(median(outcome.metrics["F1"] or 0 for outcome in outcomes)), int(peak)))

@@ -20,12 +20,13 @@ from attrbank.heads.logistic import Standardiser, class_weights
 from attrbank.heads.refit import solver
 from attrbank.heads.refit.losses import AttributeLoss, Loss, parameters_of
 from attrbank.heads.refit.solver import Objective, Rows, Term, curve_steps, descend
-from attrbank.settings.schema import LOSS_SETTINGS, MAX_CENTROID, RefitSettings
+from attrbank.settings.schema import MAX_CENTROID, RefitSettings
 
 SCORED_AT_ONCE = 256  # rows widened together, few enough to stay in the processor's cache
 COVARIANCE_ROWS = 2048  # of each class
 DEFAULT_STRENGTHS = {"isda": 0.5, "isda-random": 0.5, "metasaug": 0.5, "translate": 1.0}
 DIVERGED_LOSS_RATIO = 10
+SHIFTING_LOSSES = ("asl", "logit-adjusted")  # whose logits overstate rare attributes, even under natural sampling
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class LinearBatch:
         is_natural = (settings.sampling, settings.reweight) == (
             "natural",
             "none",
-        ) and settings.loss not in LOSS_SETTINGS
+        ) and settings.loss not in SHIFTING_LOSSES
         return Fit(
             classifier=Linear.of(reader.meta.feature, parameters),
             logits=logits.T,
