@@ -201,6 +201,14 @@ def test_things_inside_a_persons_box_are_that_persons_attributes(worn, missing, 
     assert "class::cone" in labels_of("set/a.csv", box_classes=["all"])
 
 
+def test_a_class_that_is_spelt_in_two_ways_is_one():
+    def boxes(n):
+        hat = ("Hat." if n == 1 else "hat") if n % 2 else "no hat"
+        return [["Person." if n == 2 else "person", 2, 2, 12, 38], [hat, 4, 3, 9, 8]]
+
+    assert labels_of(gear(boxes)) == labels_of("set/a.csv", box_classes=["person"]) == {"hat": ODD}
+
+
 def test_a_thing_inside_two_people_is_neithers_for_sure():
     def boxes(n):
         return [["person", 2, 2, 12, 38], ["person", 6, 2, 20, 38], ["hat", *((7, 3, 11, 8), (14, 3, 19, 8))[n % 2]]]

@@ -6,7 +6,7 @@ import numpy as np
 
 from attrbank.core.messages import AttrbankError, log
 from attrbank.data.tables.boxes import cell_numbers
-from attrbank.data.tables.columns import canonical_key
+from attrbank.data.tables.columns import category_key
 from attrbank.data.tables.sheets import Column, Sheet, plain_name
 from attrbank.settings.schema import DataSettings
 from attrbank.settings.values import set_options
@@ -20,7 +20,7 @@ _PERSON = re.compile(r"(person|people|pedestrian|human|(construction)?worker|wal
 
 def is_person(name: str) -> bool:
     """Return whether a class of this name is that of whole people."""
-    return bool(_PERSON.fullmatch(plain_name(name)))
+    return bool(_PERSON.fullmatch(plain_name(category_key(name))))
 
 
 def confidence_column(sheet: Sheet) -> Column | None:
@@ -47,11 +47,11 @@ def wanted_boxes(sheet: Sheet, settings: DataSettings, needs_choice: bool = True
 
 
 def _has_wanted_class(sheet: Sheet, settings: DataSettings, needs_choice: bool) -> np.ndarray:
-    wanted = set(map(canonical_key, settings.box_classes))
+    wanted = set(map(category_key, settings.box_classes))
     if wanted == {"all"} or not (wanted or needs_choice):
         return np.ones(len(sheet), bool)
     column = _class_column(sheet, settings, wanted)
-    keys = list(map(canonical_key, column.values)) if column else []
+    keys = list(map(category_key, column.values)) if column else []
     classes = sorted(set(keys) - {""}, key=lambda key: (not is_person(key), key == "-1", key))
     shown = ", ".join(sorted(classes[:20])) or "none"
     if wanted:
@@ -70,7 +70,7 @@ def _class_column(sheet: Sheet, settings: DataSettings, wanted: set[str]) -> Col
     """Find the column of classes. Where there is one of names and one of numbers, that with a `wanted` class wins."""
 
     def has_wanted(column: Column) -> bool:
-        return not wanted.isdisjoint(map(canonical_key, column.values))
+        return not wanted.isdisjoint(map(category_key, column.values))
 
     named = {plain_name(column.name): column for column in sheet.columns}
     columns = [column for column in sheet.columns if column.role == "class" or column.name == settings.class_column]

@@ -1,7 +1,8 @@
 """Sets that box each person and, inside that box, each thing that is worn or missing, as those of safety gear do."""
 
 import re
-from collections import defaultdict
+import unicodedata
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from attrbank.core.messages import log
 from attrbank.data.tables.boxes import find_box_columns
 from attrbank.data.tables.classes import confidence_column, is_person
-from attrbank.data.tables.columns import canonical_key, frame_column
+from attrbank.data.tables.columns import category_key, frame_column
 from attrbank.data.tables.roles import Roles, assign_roles
 from attrbank.data.tables.sheets import Column, Sheet, plain_name
 from attrbank.settings.schema import DataSettings
@@ -92,8 +93,8 @@ def _things(label: Column, owners: Owners, settings: DataSettings) -> dict[str, 
     A thing counts as worn if most of its boxes lie inside people, which cones and vehicles do not.
     """
     classes = [name for name in label.values if name and not is_person(name)]
-    if chosen := {canonical_key(name) for name in settings.box_classes if not is_person(name)}:
-        classes = [name for name in classes if canonical_key(name) in chosen]
+    if chosen := {category_key(name) for name in settings.box_classes if not is_person(name)}:
+        classes = [name for name in classes if category_key(name) in chosen]
     worn_keys = {_key(_without(_WORN, name)) for name in classes}
     pairs = defaultdict[str, tuple[set[str], set[str]]](lambda: (set(), set()))
     for name in classes:
@@ -101,21 +102,22 @@ def _things(label: Column, owners: Owners, settings: DataSettings) -> dict[str, 
         is_missing = thing != name and _key(thing) in worn_keys
         pairs[_key(thing if is_missing else _without(_WORN, name))][is_missing].add(name)
     texts = np.array(label.values, object)[label.codes]
+    counts = Counter(texts.tolist())  # an attribute is named by its commonest spelling
     is_owned = np.isin(np.arange(len(texts)), list(owners))
     return {
-        _without(_WORN, min(worn)): (worn, missing)
+        _without(_WORN, max(sorted(worn), key=counts.__getitem__)): (worn, missing)
         for worn, missing in pairs.values()
         if worn and is_owned[np.isin(texts, list(worn | missing))].mean() >= 0.5
     }
 
 
 def _without(affix: re.Pattern[str], name: str) -> str:
-    return (match[1] or match[2]) if (match := affix.fullmatch(name)) else name
+    return (match[1] or match[2]) if (match := affix.fullmatch(unicodedata.normalize("NFKC", name))) else name
 
 
 def _key(thing: str) -> str:
     """Sets spell one thing in several ways, such as `goggles` beside `no_goggle`."""
-    return plain_name(thing).removesuffix("s")
+    return plain_name(category_key(thing)).removesuffix("s")
 
 
 def _answers(label: Column, owners: Owners, worn: set[str], missing: set[str]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Label Studio's exports: the full JSON, with choices on images or on boxes, and the flat CSV and JSON-MIN."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from attrbank.core.messages import log
+from attrbank.data.tables.columns import category_key
 from attrbank.data.tables.formats.registry import (
     BOX_ROLES,
     CORNERS,
@@ -41,6 +43,7 @@ def _read(file: LabelFile) -> Sheet:
     ]
     if len(answered) < len(every):
         log.info(f"Leaving out {len(every) - len(answered):,} skipped or rejected annotations of {file.path.name}.")
+    _unify_questions([result for _, results in answered for result in results if result["type"] == "choices"])
     has_boxes = any(result["type"] in RECTANGLES for _, results in answered for result in results)
     roles = REGION_ROLES if has_boxes else {}
     taken = {result.get("from_name") for _, results in answered for result in results} | roles.keys()
@@ -51,6 +54,14 @@ def _read(file: LabelFile) -> Sheet:
     else:
         records = (data | _choices(results) for data, results in answered)
     return replace(sheet_of_records(file.path, records, "box" if has_boxes else "annotation", roles), is_ticked=True)
+
+
+def _unify_questions(results: list[Record]) -> None:
+    """Spell each question in its commonest way, or another spelling would count as unticked in most tasks."""
+    spellings = Counter(result["from_name"] for result in results)
+    commonest = {category_key(name): name for name, _ in reversed(spellings.most_common())}
+    for result in results:
+        result["from_name"] = commonest[category_key(result["from_name"])]
 
 
 def _is_rejected(annotation: Record) -> bool:

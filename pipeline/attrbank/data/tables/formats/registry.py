@@ -2,6 +2,7 @@
 
 import json
 import math
+import unicodedata
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -146,7 +147,8 @@ def sheet_of_records(
         every = np.zeros(count, np.min_scalar_type(len(texts)))
         every[np.frombuffer(rows, np.intc)] = np.frombuffer(codes, np.intc)
         role, tags = (roles or {}).get(name, ""), tuple((declared_tags or {}).get(name, ()))
-        column = Column(cleaned(name), position, list(map(cleaned, texts)), every, role, tags)
+        title = unicodedata.normalize("NFC", cleaned(name))
+        column = Column(title, position, list(map(cleaned, texts)), every, role, tags)
         columns.append(column.take(np.arange(count)))
     return Sheet(file, columns, np.arange(1, count + 1), unit)
 
