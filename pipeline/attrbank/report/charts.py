@@ -109,9 +109,9 @@ def sliding(axes: Axes, heads: list[tuple[str, Head]], baselines: dict[str, Scor
 
 @_chart("Gain over stage 1, by attribute", "In mA, the most imbalanced attribute first, as in the paper's Figure 3.")
 def gains(axes: Axes, names: list[str], rates: np.ndarray, accuracy: dict[str, np.ndarray]) -> None:
-    stage1, shifted, own = accuracy.values()
+    stage1, shifted, refitted = accuracy.values()
     order, places = np.argsort(-np.abs(rates - 0.5), kind="stable"), np.arange(len(names))
-    axes.barh(places, (own - stage1)[order], color=BLUE, label=list(accuracy)[2])
+    axes.barh(places, (refitted - stage1)[order], color=BLUE, label=list(accuracy)[2])
     axes.plot((shifted - stage1)[order], places, "D", color=ORANGE, markersize=3.5, label="prior shift")
     labelled = len(names) <= NAMED_ATTRIBUTES
     axes.set_yticks(places if labelled else [], [names[index][:26] for index in order] if labelled else [], fontsize=8)
@@ -229,10 +229,10 @@ def diagnose(bank: BankReader) -> Diagnostics | None:
     )
 
 
-def _nearest(points: np.ndarray, train: np.ndarray, own: np.ndarray | None) -> np.ndarray:
+def _nearest(points: np.ndarray, train: np.ndarray, left_out: np.ndarray | None) -> np.ndarray:
     squared = (points**2).sum(axis=1)[:, None] - 2 * points @ train.T + (train**2).sum(axis=1)
-    if own is not None:
-        squared[np.arange(len(points)), own] = np.inf
+    if left_out is not None:
+        squared[np.arange(len(points)), left_out] = np.inf
     return np.sqrt(squared.min(axis=1).clip(0))
 
 

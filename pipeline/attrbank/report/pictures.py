@@ -54,8 +54,8 @@ def saving(file: str, command: str, questions: Any) -> dict[str, str]:
     Key and file are of these very questions, so that the next round starts afresh and saves under another name.
     """
     digest = json_digest(questions)
-    own = f"{Path(file).stem}-{digest[:6]}.csv"
-    return {"key": f"attrbank-{digest}", "file": own, "command": command.replace(file, own, 1)}
+    name = f"{Path(file).stem}-{digest[:6]}.csv"
+    return {"key": f"attrbank-{digest}", "file": name, "command": command.replace(file, name, 1)}
 
 
 def render_page(template: str, **content: Any) -> str:
