@@ -93,16 +93,18 @@ def test_an_exclusive_group_has_exactly_one_answer():
     assert decide(logits, 0.0, np.array([0, 0, 0, -1])).tolist() == [[1, 0, 0, 1], [0, 1, 0, 0]]
 
 
-@pytest.mark.parametrize("at_once", [2**26, 200])
-def test_resampled_metrics_equal_those_of_repeated_images(at_once, monkeypatch):
+@pytest.mark.parametrize(("at_once", "pooled"), [(2**26, False), (200, False), (200, True)])
+def test_resampled_metrics_equal_those_of_repeated_images(at_once, pooled, monkeypatch):
     monkeypatch.setattr(bootstrap, "WEIGHTS_AT_ONCE", at_once)
     monkeypatch.setattr(bootstrap, "LEAST_WIDTH", 2)
     monkeypatch.setattr(bootstrap, "WEIGHTS_IN_CACHE", 1)
     logits, labels = noisy()
     labels[::7, 2], labels[:, 0] = -1, 0
+    if pooled:
+        labels[::2, 3:] = -1
     heads = {"plain": logits, "shifted": logits + 1, "tied": logits.round(), "reversed": -logits}
     person, rng = np.arange(len(labels)) % 70, np.random.default_rng(0)
-    found = resampled_metrics({name: (own, own > 0) for name, own in heads.items()}, labels, person, 5)
+    found = resampled_metrics({name: (own, own > 0) for name, own in heads.items()}, labels, person, 5, pooled)
     for resample in range(5):
         counts = np.bincount(rng.integers(70, size=70), minlength=70)[person]
         for name, own in heads.items():

@@ -23,6 +23,18 @@ def test_a_heads_batches_are_drawn_by_its_settings_unless_it_says_otherwise(trai
         np.testing.assert_equal(list(found), list(expected))
 
 
+def test_a_sweep_over_seeds_and_sampling_gives_a_users_head_other_batches(trained):
+    drawn = set()
+
+    def fit(bank, settings):
+        drawn.add(next(bank.rows.batches(bank.attributes[0]))[1].tobytes())
+        return bank.linear()
+
+    grid = {"refit.seed": [0, 1], "refit.sampling": ["balanced", "natural"]}
+    attrbank.run_sweep(grid, bank=trained.bank, heads={"mine": fit}, settings={"refit.head": "mine"}, workers=1)
+    assert len(drawn) == 4
+
+
 def test_a_failed_line_search_is_no_convergence():
     class Uphill(LogisticLoss):
         def gradient(self, logits):
@@ -62,6 +74,7 @@ def test_the_card_and_the_report_give_the_rate_of_the_held_out_labels_and_its_ow
     positives, rate = hats[is_test].sum(), 100 * hats[is_test].mean()
     card, page = (Path(name).read_text("utf-8") for name in ("model/README.md", "report.html"))
     assert f"| cap | {positives} | {rate:.2f} |" in card and f"<td>{positives}</td><td>{rate:.2f}</td>" in page
-    own = attrbank.evaluate(head["key"], resamples=0)["attributes"]["cap"]
-    assert head["metrics"]["extended"]["test"]["recall"] == pytest.approx(own["recall"])
+    found = attrbank.evaluate(head["key"], resamples=200)
+    recall, (low, high) = found["attributes"]["cap"]["recall"], found["intervals"]["extended"]["test"]["recall"]
+    assert head["metrics"]["extended"]["test"]["recall"] == pytest.approx(recall) and low <= recall <= high
     assert all("count all known labels together" in text for text in (card, page, "".join(head["remarks"])))

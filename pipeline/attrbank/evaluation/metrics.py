@@ -85,7 +85,7 @@ def is_pooled(labels: np.ndarray, is_described: bool = False) -> bool:
 def headline_fractions(decisions: np.ndarray, labels: np.ndarray, pooled: bool) -> tuple[np.ndarray, np.ndarray]:
     """Return each image's part in the numerators and denominators of accuracy, precision and recall; both (3, images).
 
-    Accuracy is intersection over union.
+    Accuracy is intersection over union. `pooled` counts all known labels together; see `is_pooled`.
     """
     positive, known = labels == 1, labels >= 0
     hits, predicted, true = (part.sum(axis=1) for part in (decisions & positive, decisions & known, positive))
@@ -93,11 +93,6 @@ def headline_fractions(decisions: np.ndarray, labels: np.ndarray, pooled: bool) 
     if pooled:
         return np.broadcast_to(hits, wholes.shape), wholes
     return ratio(hits, wholes), np.broadcast_to(known.any(axis=1), wholes.shape)
-
-
-def instance_ratios(decisions: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Compute each image's accuracy, precision and recall; shape (3, images). They are NaN if the labels are pooled."""
-    return np.where(is_pooled(labels), np.nan, headline_fractions(decisions, labels, pooled=False)[0])
 
 
 def summary(labels: np.ndarray, decisions: np.ndarray, per_attribute: dict[str, np.ndarray], pooled: bool) -> Summary:
