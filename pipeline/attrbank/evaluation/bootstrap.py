@@ -1,19 +1,19 @@
 """The headline metrics on bootstrap resamples of people, all resamples at once, and intervals of differences."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from attrbank.evaluation.metrics import headline_fractions, is_pooled
-from attrbank.execution.progress import Progress
-from attrbank.execution.workers import threaded_map, usable_cores
+from attrbank.execution.workers import Workers, usable_cores
 
 RESAMPLES = 1000
 WEIGHTS_AT_ONCE = 2**26  # in memory
 WEIGHTS_IN_CACHE, LEAST_WIDTH = 2**20, 32
-RUN = 32  # rows of a running total. Weights are small, so their sum fits 16 bits.
-MOST_THREADS = 8
+RUN = 16  # rows of a running total. Weights are small, so their sum nearly always fits 8 bits.
+WEIGHTS_A_WORKER = 10**8  # fewer are summed in less time than it takes to start one
 
 Outcome = tuple[np.ndarray, np.ndarray]  # logits and decisions, both (images, attributes)
 Name = TypeVar("Name", bound=Hashable)
@@ -34,14 +34,13 @@ def resampled_metrics(
     person = np.arange(len(labels)) if identities is None else np.unique(identities, return_inverse=True)[1]
     labels, pooled = np.asfortranarray(labels), is_pooled(labels) if pooled is None else pooled
     blocks = []
-    with Progress("Resampling", resamples * labels.shape[1], "rankings") as bar:
-        for weights in _draws(person.max() + 1, resamples):
-            resampled = _Resamples(labels, person, weights)
-            found = {name: resampled.of_decisions(decisions, pooled) for name, (_, decisions) in heads.items()}
-            if with_map:
-                precisions = resampled.mean_average_precision([logits for logits, _ in heads.values()], bar)
-                found = {name: found[name] | {"mAP": each} for name, each in zip(heads, precisions, strict=True)}
-            blocks.append(found)
+    for weights in _draws(person.max() + 1, resamples):
+        resampled = _Resamples(labels, person, weights)
+        found = {name: resampled.of_decisions(decisions, pooled) for name, (_, decisions) in heads.items()}
+        if with_map:
+            precisions = resampled.mean_average_precision([logits for logits, _ in heads.values()])
+            found = {name: found[name] | {"mAP": each} for name, each in zip(heads, precisions, strict=True)}
+        blocks.append(found)
     return {
         name: {metric: np.concatenate([block[name][metric] for block in blocks]) for metric in metrics}
         for name, metrics in blocks[0].items()
@@ -97,6 +96,9 @@ class _Resamples:
     def __init__(self, labels: np.ndarray, person: np.ndarray, weights: np.ndarray) -> None:
         self.labels, self.person, (self.resamples, self.people) = labels, person, weights.shape
         width = max(LEAST_WIDTH, WEIGHTS_IN_CACHE // len(labels))
+        # Narrow integers are added several times as fast.
+        self.total_type = np.min_scalar_type(int((weights @ np.bincount(person).astype(np.float32)).max()) + 1)
+        weights = weights.astype(np.min_scalar_type(RUN * int(weights.max())))
         self.slabs = [np.ascontiguousarray(weights[start : start + width].T) for start in range(0, len(weights), width)]
         self.positives, self.negatives = self._sums(labels == 1, labels == 0)
         self.scored = (self.positives > 0) & (self.negatives > 0)
@@ -123,24 +125,25 @@ class _Resamples:
         f1 = 2 * precision * recall / np.maximum(precision + recall, 1e-12)
         return {"mA": balanced, "accuracy": accuracy, "precision": precision, "recall": recall, "F1": f1}
 
-    def mean_average_precision(self, heads: Sequence[np.ndarray], bar: Progress) -> list[np.ndarray]:
+    def mean_average_precision(self, heads: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Compute the mAP of each head's logits."""
-
-        def summed_precisions(column: int) -> list[np.ndarray]:
-            last, found = None, []
-            for logits in heads:
-                ranking = _Ranking(logits[:, column], self.labels[:, column], self.person)
-                if not (last and ranking.equals(last)):  # as the prior shift's does stage 1's
-                    last, summed = ranking, np.concatenate([ranking.summed_precision(slab) for slab in self.slabs])
-                found.append(summed)
-            return found
-
-        columns = []
-        for found in threaded_map(summed_precisions, range(self.labels.shape[1]), min(usable_cores(), MOST_THREADS)):
-            columns.append(found)
-            bar.update(self.resamples)
+        tasks = [partial(self._summed_precisions, heads, column) for column in range(self.labels.shape[1])]
+        count = min(usable_cores(), 1 + self.labels.size * self.resamples * len(heads) // WEIGHTS_A_WORKER)
+        columns = Workers(count).run(tasks, "Resampling", "attributes")
         with np.errstate(invalid="ignore", divide="ignore"):
             return [self._over_attributes(summed / self.positives) for summed in np.transpose(columns, (1, 2, 0))]
+
+    def _summed_precisions(self, heads: Sequence[np.ndarray], column: int) -> list[np.ndarray]:
+        last, found = None, []
+        for logits in heads:
+            ranking = _Ranking(logits[:, column], self.labels[:, column], self.person)
+            if not (last and ranking.equals(last)):  # as the prior shift's does stage 1's
+                last, summed = (
+                    ranking,
+                    np.concatenate([ranking.summed_precision(slab, self.total_type) for slab in self.slabs]),
+                )
+            found.append(summed)
+        return found
 
 
 class _Ranking:
@@ -161,13 +164,13 @@ class _Ranking:
     def _arrays(self) -> list[np.ndarray]:
         return [self.people, *vars(self.hits).values(), *vars(self.false_alarms).values()]
 
-    def summed_precision(self, weights: np.ndarray) -> np.ndarray:
+    def summed_precision(self, weights: np.ndarray, total_type: np.dtype) -> np.ndarray:
         """Sum the precision at each positive, for `weights` (people, resamples)."""
-        hits, predicted = self.hits.of(weights), self.false_alarms.of(weights)
+        hits, predicted = self.hits.of(weights, total_type), self.false_alarms.of(weights, total_type)
         predicted += hits
-        predicted += np.float32(1e-20)  # where nobody is drawn, the positive's weight is 0 too
-        hits /= predicted
-        return np.einsum("ij,ij->j", hits, weights.take(self.people, axis=0).astype(np.float32))
+        predicted += predicted == 0  # where nobody is drawn, the positive's weight is 0 too
+        precisions = np.divide(hits, predicted, dtype=np.float32)
+        return np.einsum("ij,ij->j", precisions, weights.take(self.people, axis=0).astype(np.float32))
 
 
 class _RunningTotal:
@@ -184,12 +187,12 @@ class _RunningTotal:
         self.runs = counts // RUN
         self.places = counts % RUN * runs + self.runs
 
-    def of(self, weights: np.ndarray) -> np.ndarray:
+    def of(self, weights: np.ndarray, total_type: np.dtype) -> np.ndarray:
         within = weights.take(self.people, axis=0)
         within[0, 0] = 0
         for step in range(1, RUN):
             within[step] += within[step - 1]
-        before = within[-1].cumsum(axis=0, dtype=np.uint32) - within[-1]
-        totals = before.astype(np.float32).take(self.runs, axis=0)
+        before = within[-1].cumsum(axis=0, dtype=total_type) - within[-1]
+        totals = before.take(self.runs, axis=0)
         totals += within.reshape(-1, weights.shape[1]).take(self.places, axis=0)
         return totals
