@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import subprocess
 import sys
 import time
@@ -16,10 +17,21 @@ import psutil
 COMMAND = [sys.executable, "-m", "attrbank_cli"]
 
 
-def attrbank(*arguments: object) -> Any:
-    return json.loads(
-        subprocess.run([*COMMAND, *map(str, arguments), "--json"], capture_output=True, check=True).stdout
+def importing_from(tree: Path | None) -> dict[str, str] | None:
+    """The environment in which attrbank is that of another checkout."""
+    return (
+        os.environ | {"PYTHONPATH": os.pathsep.join(str(tree / root) for root in ("pipeline", "cli"))} if tree else None
     )
+
+
+def attrbank(*arguments: object, tree: Path | None = None) -> Any:
+    command = [*COMMAND, *map(str, arguments), "--json"]
+    return json.loads(subprocess.run(command, capture_output=True, check=True, env=importing_from(tree)).stdout)
+
+
+def core_seconds() -> float:
+    """The processor time of this process and of all that it has waited for."""
+    return sum(os.times()[:4])
 
 
 def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
@@ -32,13 +44,17 @@ def timed(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
     return median(times), result
 
 
-def peak_megabytes(*arguments: object) -> float:
-    """The most resident memory of a command and its workers together. Pages that they share count once for each."""
-    process = psutil.Popen([*COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    peak = 0
+def peak_megabytes(*arguments: object, tree: Path | None = None, private: bool = False) -> float:
+    """The most resident memory of a command and its workers together.
+
+    Pages that they share count once for each, or not at all if only `private` memory is wanted.
+    """
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    process, peak = psutil.Popen([*COMMAND, *map(str, arguments)], env=importing_from(tree), **quiet), 0
     while process.poll() is None:
         with suppress(psutil.Error):
-            peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
+            family = [process, *process.children(recursive=True)]
+            peak = max(peak, sum(each.memory_full_info().uss if private else each.memory_info().rss for each in family))
         time.sleep(0.02)
     if process.returncode:
         raise SystemExit(f"attrbank {arguments} failed")

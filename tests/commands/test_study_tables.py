@@ -11,9 +11,9 @@ import pytest
 from scipy import stats
 
 import attrbank
+import layouts
 from attrbank.evaluation.bootstrap import Paired, paired_difference
-from attrbank.settings.schema import Settings
-from attrbank.workflow.study_file import read_study
+from attrbank.store.result import Result
 from attrbank_cli.main import main
 from helpers import SMALL_NETWORK, cli, commands, refusal, separable
 
@@ -56,13 +56,20 @@ def test_every_row_has_the_mean_and_spread_of_separate_runs_on_the_same_backbone
 
 
 def test_rows_span_the_partitions_and_a_data_set_without_any_is_refused():
+    layouts.peta(Path("synthetic"))
+    options = {"dataset": "peta", "data": "synthetic", "settings": SMALL_NETWORK | {"data.attributes": "all"}}
+    result = study(f"partitions = [0, 3]{ROWS}", **options)
+    for row in result["rows"]:
+        settings = [Result.open(f"cache/refit/{key}").manifest.settings for key in row["keys"]]
+        assert [each["data.partition"] for each in settings] == [0, 3]
+    gains = [
+        metrics["refit"]["test"]["mA"] - metrics["stage1"]["test"]["mA"]
+        for metrics in (attrbank.evaluate(key, resamples=0)["metrics"] for key in result["rows"][1]["keys"])
+    ]
+    assert result["rows"][1]["difference"]["mA"]["value"] == pytest.approx(np.mean(gains))
+    assert result["spread"] == "2 partitions"
     with pytest.raises(attrbank.AttrbankError, match="only one partition"):
-        study(f"partitions = [0, 3]\nstage1_seeds = 2{ROWS}", dataset="demo", settings=SMALL_DEMO)
-    definition = read_study("mine.toml")[0]
-    for row in definition.rows:
-        runs = [(run["data.partition"], run["stage1.seed"]) for _, run in definition.runs(row, Settings())]
-        assert runs == [(0, 0), (0, 1), (3, 0), (3, 1)]
-    assert definition.spread() == "2 partitions × 2 seeds of the backbone"
+        study(f"partitions = [0, 3]{ROWS}", dataset="demo", settings=SMALL_DEMO)
 
 
 def test_with_one_run_a_row_the_difference_is_that_of_evaluate(trained):

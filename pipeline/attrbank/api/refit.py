@@ -97,6 +97,8 @@ def run_sweep(
         check_output_beside(file, request, [choice.result])
     output = Output.claim(out, "sweep", (".csv",), overwrite) if out else None
     figure = Output.claim(plot, "sweep", (".pdf", ".svg"), overwrite) if plot else None
+    for name in grid or ():  # whose inherited value is not used
+        choice.resolved["settings"].pop(name, None)
     if seeds:
         points = [point | {"refit.seed": choice.settings.refit.seed + point["refit.seed"]} for point in points]
     bank, methods = BankReader(choice.result), Methods.including(losses, heads)

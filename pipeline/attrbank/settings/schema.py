@@ -305,10 +305,13 @@ def unread_settings(refit: RefitSettings) -> dict[str, str]:
 
 def refuse_unread(refit: RefitSettings, unread: dict[str, str]) -> None:
     """Refuse those of the `unread` settings that do not have their defaults."""
-    defaults = RefitSettings()
-    unchanged = [f"refit.{name}" for name in refit.__struct_fields__ if getattr(refit, name) == getattr(defaults, name)]
-    message = "{} has no effect without {}. Set that, or leave it out."
-    _refuse({message.format(name, need): name not in unchanged for name, need in unread.items()})
+    messages = {}
+    for name, need in unread.items():
+        key = name.removeprefix("refit.").partition(".")[0]
+        default = getattr(RefitSettings(), key)
+        usual = f"refit.{key}={'none' if default is None else default}"
+        messages[f"{name} has no effect without {need}. Use that, or {usual}."] = getattr(refit, key) != default
+    _refuse(messages)
 
 
 def uses_centroid(loss: str, augment: str) -> bool:
