@@ -173,6 +173,15 @@ def test_a_loss_is_told_what_it_names(bank):
     assert weight_of(own) == pytest.approx(weight_of(built_in), abs=1e-4)
 
 
+def test_on_centred_features_the_bias_starts_where_its_loss_wants_it(bank):
+    """The rates are 0.4 to 0.1, so a start at BCE's bias would leave logit adjustment correcting nothing."""
+    adjusted = attrbank.run_refit(bank=bank, settings=NATURAL | {"refit.loss": "logit-adjusted", "refit.lr": 1e-9})
+    assert head_of(adjusted).scores.logits == pytest.approx(0, abs=1e-4)
+    own = refit(bank, Bce(), **NATURAL, **{"refit.lr": 1e-9})
+    rates = head_of(own).scores.rates
+    assert head_of(own).scores.logits[0] == pytest.approx(np.log(rates / (1 - rates)), abs=1e-4)
+
+
 class MissingTerm(OwnFocal):
     def gradient(self, logits, labels, centroid):
         error = Bce().gradient(logits, labels, centroid)

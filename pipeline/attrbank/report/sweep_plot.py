@@ -63,7 +63,7 @@ def _draw_line(
     for row in rows:
         value, mean, std = row.settings[axis], row.mean["refit"][split][metric], row.std["refit"][split][metric]
         if names is None and value is None:
-            axes.axhline(mean, color=colour, linestyle=":", label=f"{label}, no {_short(axis)}".lstrip(", "))
+            axes.axhline(mean, color=colour, linestyle=":", label=label or f"no {_short(axis)}")
         else:
             points.append((value if names is None else names.index(value), mean, std or 0.0))
     if points:

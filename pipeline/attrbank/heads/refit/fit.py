@@ -19,7 +19,7 @@ from attrbank.execution.workers import Workers
 from attrbank.heads.classifiers import Classifier
 from attrbank.heads.embedding import pooled_of
 from attrbank.heads.head import Diverged, FitFunction, Head, TrainingBank, make_head
-from attrbank.heads.refit.losses import BUILT_IN, Loss, check_arguments, check_gradient, takes
+from attrbank.heads.refit.losses import BUILT_IN, OF_BCE, Loss, check_arguments, check_gradient, takes
 from attrbank.heads.refit.task import LinearBatch, attribute_loss, objective_of
 from attrbank.heads.registry import CLASSIFIERS, HEADS
 from attrbank.settings.schema import (
@@ -107,7 +107,7 @@ def check_refit(settings: RefitSettings, bank: BankReader, methods: Methods) -> 
         )
     if "pooled" in CLASSIFIERS.get(settings.head, Classifier).ALSO_READS:
         pooled_of(bank, f"refit.head={settings.head}")
-    if settings.augment == "metasaug" and settings.loss not in ("bce", "eq4"):
+    if settings.augment == "metasaug" and settings.loss not in OF_BCE:
         raise AttrbankError("refit.augment=metasaug needs a second derivative, which only bce and eq4 have.")
     if settings.augment == "metasaug" and not bank.has_validation:
         raise AttrbankError(

@@ -18,6 +18,9 @@ from attrbank.settings.schema import LOSS_SETTINGS, RefitSettings
 CONTEXT = ("attribute", "rate", "step", "steps")
 DIFFERENCE_STEP = 1e-3  # long enough for a loss that rounds to float32
 GRADIENT_TOLERANCE = 5e-3  # as a share of the steepest slope
+HALVINGS, SAMPLE_ROWS = 30, 1000
+PAST_LOG_ODDS = 2.0  # how far a first bias may lie; a loss that levels off would run to where it has no slope
+OF_BCE = ("bce", "eq4")  # whose best constant and second derivative are known
 PROBE_LOGITS = np.linspace(-5.9, 6.1, 16)
 
 
@@ -156,6 +159,21 @@ class AttributeLoss:
     def of(cls, loss: Loss, settings: RefitSettings, attribute: str, rate: float, centroid: float) -> "AttributeLoss":
         context = {"attribute": attribute, "rate": rate, "steps": settings.steps}
         return cls(loss, centroid, context | parameters_of(settings))
+
+    def best_constant(self, negative: float, positive: float, share: float) -> float:
+        """Return the best logit to give every row, where the two labels weigh so much and `share` are positive."""
+        # A loss may look at the batch as a whole, so it is shown a likely one.
+        labels = (np.arange(SAMPLE_ROWS) < np.clip(share * SAMPLE_ROWS, 1, SAMPLE_ROWS - 1)).astype(np.float32)
+        weights = np.where(labels == 1, positive / labels.sum(), negative / (1 - labels).sum())
+        high = abs(math.log(positive / negative)) + PAST_LOG_ODDS
+        low = -high
+        for _ in range(HALVINGS):
+            middle = (low + high) / 2
+            slope = self.gradient(np.full((1, SAMPLE_ROWS), middle), labels, 0)[0] @ weights
+            if not abs(slope) > 0:  # the loss is flat here, or not finite
+                break
+            low, high = (low, middle) if slope > 0 else (middle, high)
+        return middle
 
     def _bound(self, method: Callable[..., np.ndarray]) -> Callable[[np.ndarray, np.ndarray, int], np.ndarray]:
         keywords = {name: value for name, value in self.offered.items() if takes(method, name)}

@@ -18,7 +18,7 @@ from attrbank.heads.embedding import blocks
 from attrbank.heads.head import Diverged, Fit, TrainingBank
 from attrbank.heads.logistic import Standardiser, class_weights
 from attrbank.heads.refit import solver
-from attrbank.heads.refit.losses import AttributeLoss, Loss, parameters_of
+from attrbank.heads.refit.losses import OF_BCE, AttributeLoss, Loss, parameters_of
 from attrbank.heads.refit.solver import Objective, Rows, Term, curve_steps, descend
 from attrbank.settings.schema import MAX_CENTROID, RefitSettings
 
@@ -144,13 +144,6 @@ class _Problem:
     def solve(self, heads: Sequence[RefitSettings], losses: Mapping[str, Loss]) -> tuple[list[np.ndarray], np.ndarray]:
         """Return the parameters of each run of heads with one objective, and the losses (points, heads)."""
         parameters = np.zeros((len(heads), self.bank.meta.feature_dim + 1), np.float32)
-        for row, head in zip(parameters, heads, strict=True):
-            if head.init == "stage1":
-                row[:] = self.stage1
-            elif self.bank.centre is not None:
-                # Centred features cannot stand in for the bias, which alone would move too slowly to get there.
-                negative, positive = self._class_weights(head) * (1 - self.sampler.share, self.sampler.share)
-                row[-1] = np.log(positive / negative)
         lr, decay = np.array([(head.lr or usual_lr(self.bank.meta.feature_dim), head.weight_decay) for head in heads]).T
         terms: list[Term] = []
         for (name, _, reweight, _, kind, strength), run in groupby(heads, key=objective_of):
@@ -158,11 +151,25 @@ class _Problem:
             span = slice(start, start + len(members))
             weights = None if reweight == "none" else self._class_weights(members[0])
             loss = attribute_loss(self.bank, self.attribute, losses[name], members[0])
+            parameters[span] = [self._start(head, loss) for head in members]
             terms.append(Term(span, loss, weights, self._augment(kind, strength, lr[span], loss.centroid)))
         draws = self.sampler.draws
         objective = Objective(self.quantiser, terms, draws.batch_size)
         curve = descend(objective, parameters, self.sampler.batches(), draws.steps, lr, decay)
         return [self.units.to_original(parameters[term.heads]) for term in terms], curve
+
+    def _start(self, head: RefitSettings, loss: AttributeLoss) -> np.ndarray:
+        if head.init == "stage1":
+            return self.stage1
+        start = np.zeros(self.bank.meta.feature_dim + 1, np.float32)
+        if self.bank.centre is not None:
+            # Centred features cannot stand in for the bias, which alone would move too slowly to get there.
+            negative, positive = self._class_weights(head) * (1 - self.sampler.share, self.sampler.share)
+            if head.loss in OF_BCE:
+                start[-1] = np.log(positive / negative)
+            else:
+                start[-1] = loss.best_constant(negative, positive, self.sampler.share)
+        return start
 
     @cached_property
     def stage1(self) -> np.ndarray:
