@@ -98,7 +98,7 @@ def test_a_study_plans_resumes_and_outlives_a_failed_row(tiny, monkeypatch):
     assert float(control["F1"]) == pytest.approx(sum(seed["metrics"]["refit"]["test"]["F1"] for seed in seeds) / 2)
     assert "<b>" not in Path("studies/mine-demo.md").read_text("utf-8")
     latex = Path("studies/mine-demo.tex").read_text()
-    assert r"=Baseline\_1 & " in latex and rf"{{\scriptsize $\pm$ {float(control['F1_std']):.2f}}}" in latex
+    assert r"=Baseline\_1 & " in latex and rf"{{\tiny\,$\pm${float(control['F1_std']):.2f}}}" in latex
 
 
 @pytest.mark.parametrize(

@@ -41,16 +41,17 @@ def figure(cell: str, is_best: bool) -> str:
     """Set a number with any spread or interval after it in smaller type, and with true minus signs."""
     parts = [re.sub(r"(?<!\S)-(?!\d)", "--", escaped(part)) for part in re.split(r" (?=[±(])", cell, maxsplit=1)]
     number, *rest = (re.sub(r"[+-](?=\d)", r"$\g<0>$", part) for part in parts)
-    return (rf"\textbf{{{number}}}" if is_best else number) + "".join(rf"\,{{\scriptsize {each}}}" for each in rest)
+    small = "".join(rf"{{\tiny\,{part.replace(' ', '')}}}" for part in rest)
+    return (rf"\textbf{{{number}}}" if is_best else number) + small
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]], caption: str, label: str) -> str:
     """Format a float of cells and a caption that are LaTeX already."""
     lines = [
         r"\begin{table*}[htbp]",
-        r"\centering\footnotesize\setlength{\tabcolsep}{4pt}",
+        r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
         rf"\caption{{{caption}}}",
-        rf"\label{{tab:{re.sub(r'[^A-Za-z0-9]+', '-', label)}}}",
+        rf"\label{{tab:{re.sub(r'[^A-Za-z0-9]+', '-', label)}}}\smallskip",
         rf"\begin{{tabular}}{{l{'c' * (len(header) - 1)}}}",
         r"\toprule",
         " & ".join(header) + r" \\",

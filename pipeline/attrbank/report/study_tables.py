@@ -91,7 +91,7 @@ def _difference(found: Mapping[str, Any] | None) -> str:
 
 def _caption(result: Mapping[str, Any], dataset: str, split: str, has_differences: bool) -> str:
     spread = result["spread"]
-    sentences = [f"{dataset}{' (synthetic)' * (dataset == 'demo')}, {SPLIT_NAMES[split]} split, in percent."]
+    sentences = [f"The {SPLIT_NAMES[split]} split of {dataset}{' (synthetic)' * (dataset == 'demo')}, in percent."]
     sentences.append(f"Mean ± standard deviation over {spread}." if spread else "One run a row.")
     if has_differences:
         over = "people and runs" if spread else "people"
