@@ -45,6 +45,7 @@ lint: $(VENV)/.dev
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports" --no-logo
+	"$(BIN)/python" tests/import_cycles.py
 
 $(VENV)/.pip:
 	$(PYTHON) -m venv "$(VENV)"

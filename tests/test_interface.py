@@ -97,6 +97,7 @@ def json_lines(tiny):
         "decorrelate": [*demo, "--set", "decorrelate.path_length=1"],
         "distill": [*demo, *sets(SMALL_STUDENT)],
         "extend": ["new.csv", *demo],
+        "describe": ["--dataset", "demo", "--cache", "described", "hat"],
         "audit": [*demo, "--top", 5],
         "suggest": ["few.csv", *demo],
         "relabel": ["fix.csv", "--bank", tiny.bank, "--cache", "children"],

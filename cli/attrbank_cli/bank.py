@@ -9,7 +9,7 @@ import click
 import attrbank
 from attrbank.core.messages import AttrbankError, listing, readable_size
 from attrbank_cli.options import BANK, DATASET, example, shared, show
-from attrbank_cli.text import cell, child_text, joined, result_line, table
+from attrbank_cli.text import cell, joined, result_line, snapshot_text, table
 
 IMAGE_FINDINGS = {
     "missing": "images are missing",
@@ -77,12 +77,12 @@ def verify(as_json: bool, **options: Any) -> None:
 @click.argument("source", metavar="TABLE|FOLDER", type=click.Path(exists=True))
 @shared(*BANK, "force")
 def add(as_json: bool, **options: Any) -> None:
-    """Make a new bank that has these images too, labelled or not."""
+    """Add these images to the data set, labelled or not."""
 
     def as_text(result: Mapping[str, Any]) -> str:
         counts = ", ".join(f"{count:,} to {split}" for split, count in result["splits"].items())
         skipped = f" {result['skipped']:,} were there already." if result["skipped"] else ""
-        return f"Images added: {counts}.{skipped}\n{child_text(result, options['cache'])}"
+        return f"Images added: {counts}.{skipped}\n{snapshot_text(result, options)}"
 
     show(attrbank.add_to_bank(**options), as_json, as_text)
 
@@ -91,7 +91,7 @@ def add(as_json: bool, **options: Any) -> None:
 @click.option("--out", required=True, metavar="FILE.csv", help="The table to write.")
 @shared(*BANK, "overwrite")
 def labels(as_json: bool, **options: Any) -> None:
-    """Write a bank's labels, with their corrections, as a table that --dataset reads."""
+    """Write a bank's labels, with all answers, as a table that --dataset reads."""
     line = "Labels of {images:,} images, {corrected:,} of them corrected: {path}"
     show(attrbank.bank_labels(**options), as_json, line.format_map)
 

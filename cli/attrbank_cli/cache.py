@@ -1,6 +1,5 @@
 """status, show, name and clean."""
 
-import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -46,7 +45,7 @@ def name(as_json: bool, **options: Any) -> None:
 @click.option("--dependents", is_flag=True, help="Also what is built on these results.")
 @click.option("--dry-run", is_flag=True, help="Only show what would go.")
 @click.option("--yes", is_flag=True, help="Do not ask.")
-@shared("cache")
+@shared("cache", "answers")
 def clean(as_json: bool, dry_run: bool, yes: bool, **options: Any) -> None:
     """Free space: remove these results, or else unfinished work and decoded images."""
 
@@ -63,10 +62,6 @@ def _clean_text(plan: Mapping[str, Any]) -> str:
     rows = [[row["kind"], row["path"], readable_size(row["bytes"])] for row in plan["remove"]]
     lines = [table(["kind", "path", "size"], rows, left=2)] if rows else []
     lines += [f"Keeping the {row['kind']} {row['key']}: {row['reason']}." for row in plan["kept"]]
-    for key in plan["corrections"]:
-        save = ["attrbank", "bank", "labels", "--from", key, "--out", "corrected.csv", "--cache", plan["cache"]]
-        advice = "" if plan["removed"] else f" Save them first: {shlex.join(save)}"
-        lines.append(f"With the bank {key} go corrections or added images that no other bank has.{advice}")
     freed = f"{'Freed' if plan['removed'] else 'This would free'} {readable_size(plan['bytes'])}."
     return "\n".join([*lines, freed if rows else "Nothing to remove."])
 

@@ -1,4 +1,4 @@
-"""audit, relabel, suggest and extend."""
+"""describe, audit, relabel, suggest and extend."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,10 +6,30 @@ from typing import Any
 import click
 
 import attrbank
-from attrbank_cli.options import BANK, example, shared, show
-from attrbank_cli.text import cell, child_text, head_text, table
+from attrbank_cli.options import BANK, DATASET, example, shared, show
+from attrbank_cli.text import cell, head_text, snapshot_text, table
 
 PRINTED = 20  # rows; --json and --out have all
+
+
+@click.command(
+    epilog=example('describe --dataset crops/ "hat=a person wearing a hat"', "describe --dataset crops/ --remove hat")
+)
+@click.argument("phrases", nargs=-1, metavar="[NAME[=PHRASE]]...")
+@click.option(
+    "--remove", multiple=True, metavar="NAME", help="Take this phrase away. Its answers are kept. Repeatable."
+)
+@shared(*DATASET)
+def describe(as_json: bool, **options: Any) -> None:
+    """List, add, reword or remove a data set's phrases."""
+
+    def as_text(result: Mapping[str, Any]) -> str:
+        if not result["phrases"]:
+            return "This data set has no phrases."
+        exclusive = [f"Exactly one holds of: {cell(group)}" for group in result["exclusive"]]
+        return "\n".join([table(["attribute", "phrase"], result["phrases"].items(), 1, last_left=True), *exclusive])
+
+    show(attrbank.describe_dataset(**options), as_json, as_text)
 
 
 @click.command(epilog=example("audit --dataset demo --top 200 --out review.html"))
@@ -41,11 +61,11 @@ def _audit_text(result: Mapping[str, Any]) -> str:
 @click.argument("table", type=click.Path(exists=True))
 @shared(*BANK, "force")
 def relabel(as_json: bool, **options: Any) -> None:
-    """Make a new bank with the labels in TABLE. An empty cell changes nothing."""
+    """Record the labels in TABLE as answers. An empty cell changes nothing."""
 
     def as_text(result: Mapping[str, Any]) -> str:
         counts = ", ".join(f"{count:,} in {split}" for split, count in result["changed"].items())
-        return f"Labels changed: {counts}.\n{child_text(result, options['cache'])}"
+        return f"Answers recorded: {result['recorded']:,}. Labels changed: {counts}.\n{snapshot_text(result, options)}"
 
     show(attrbank.relabel_bank(**options), as_json, as_text)
 
@@ -83,4 +103,4 @@ def _written(result: Mapping[str, Any]) -> list[str]:
     return [f"Written to {cell(result['path'])}"] if result["path"] else []
 
 
-COMMANDS = (audit, relabel, suggest, extend)
+COMMANDS = (describe, audit, relabel, suggest, extend)

@@ -61,6 +61,8 @@ class _Commands(click.Group):
             raise  # click ends quietly
         except OSError as error:
             raise click.ClickException(_system_message(error)) from error
+        except UnicodeEncodeError as error:
+            raise click.ClickException(f"{error.object[:200]!a} is not UTF-8. Rename that file or folder.") from error
         except MemoryError as error:
             raise click.ClickException("Out of memory. Lower run.memory_mb, the batch size or --workers.") from error
         except KeyboardInterrupt:

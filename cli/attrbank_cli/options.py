@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from attrbank.api.options import BankOptions, DataOptions, Option, Options, declared
 from attrbank.core.messages import log
 from attrbank.execution.progress import is_follower
 
@@ -27,39 +28,36 @@ def _set_verbose(_context: click.Context, _parameter: click.Parameter, verbose: 
         log.setLevel(logging.DEBUG)
 
 
+def _option(keyword: str, kind: Any, option: Option) -> Decorator:
+    """Turn a keyword of the Python functions into the option of the same meaning."""
+    return click.option(
+        option.flag,
+        keyword,
+        is_flag=kind is bool,
+        type=int if kind == int | None else None,
+        multiple=option.is_repeatable,
+        metavar=option.metavar,
+        callback=_assignments if keyword == "settings" else None,
+        help=option.meaning + " Repeatable." * option.is_repeatable,
+    )
+
+
+def _names(options: type) -> tuple[str, ...]:
+    return tuple(option.flag.removeprefix("--") for _, option in declared(options).values())
+
+
 OPTIONS: dict[str, Decorator] = {
-    "dataset": click.option("--dataset", metavar="NAME|FILE|FOLDER", help="A preset, label file, folder or video."),
-    "describe": click.option(
-        "--describe", multiple=True, metavar="NAME[=PHRASE]", help="An attribute by its words. Repeatable."
-    ),
-    "boxes": click.option("--boxes", metavar="PATH", help="A tracker's boxes, where --dataset is a video."),
-    "first-frame": click.option(
-        "--first-frame", type=click.IntRange(0, 1), metavar="0|1", help="What the boxes call the first frame."
-    ),
-    "data": click.option("--data", metavar="DIR", help="The folder of its files.  [default: data/NAME]"),
-    "config": click.option("--config", multiple=True, metavar="NAME|FILE", help="A recipe, such as cpu. Repeatable."),
-    "set": click.option(
-        "--set",
-        "settings",
-        multiple=True,
-        metavar="SECTION.KEY=VALUE",
-        callback=_assignments,
-        help="One setting. Repeatable.",
-    ),
-    "cache": click.option("--cache", metavar="DIR", help="Where results go.  [default: cache]"),
-    "bank": click.option("--bank", metavar="PATH|URL", help="Use this bank, with the settings that it was made with."),
-    "from": click.option("--from", "from_key", metavar="KEY", help="Build on this cached result."),
-    "workers": click.option("--workers", type=int, metavar="N", help="Local parallelism."),
-    "scheduler": click.option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster."),
-    "force": click.option("--force", is_flag=True, help="Compute again though the result is cached."),
+    **{
+        option.flag.removeprefix("--"): _option(name, kind, option)
+        for name, (kind, option) in declared(Options).items()
+    },
     "overwrite": click.option(
         "--overwrite", is_flag=True, help="Let --out replace what is not this command's own unedited output."
     ),
     "verbose": click.option("--verbose", is_flag=True, expose_value=False, callback=_set_verbose, help="Log details."),
     "json": click.option("--json", "as_json", is_flag=True, help="Print one JSON object."),
 }
-DATASET = ("dataset", "describe", "boxes", "first-frame", "data", "config", "set", "cache")
-BANK = (*DATASET, "bank", "from")
+DATASET, BANK = _names(DataOptions), _names(BankOptions)
 WORK = ("workers", "scheduler", "force")
 
 

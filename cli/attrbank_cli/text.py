@@ -65,12 +65,12 @@ def result_line(what: str, result: Mapping[str, Any]) -> str:
     return f"{what} {result['key']} ({'reused' if result['reused'] else 'new'}): {result['path']}"
 
 
-def child_text(result: Mapping[str, Any], cache: str | None) -> str:
-    """Name the bank that `relabel` or `bank add` made, and the next command."""
+def snapshot_text(result: Mapping[str, Any], options: Mapping[str, Any]) -> str:
+    """Name the bank that `relabel` or `bank add` returned, and the command that refits it."""
     if result["key"] == result["parent"]:
         return f"The bank {result['key']} stays as it is."
-    command = shlex.join(["attrbank", "refit", "--from", result["key"], *(["--cache", cache] if cache else [])])
-    return f"{result_line('Bank', result)}\nNext: {command}"
+    words = [word for name in ("cache", "answers") if options[name] for word in (f"--{name}", options[name])]
+    return f"{result_line('Bank', result)}\nNext: {shlex.join(['attrbank', 'refit', '--from', result['key'], *words])}"
 
 
 def head_text(result: Mapping[str, Any]) -> str:

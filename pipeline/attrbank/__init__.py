@@ -10,9 +10,10 @@ from attrbank.core.telemetry import switch_off_telemetry
 from attrbank.core.version import VERSION
 
 if TYPE_CHECKING:  # what editors and type checkers see
+    from attrbank.api.audit import audit_labels as audit_labels
+    from attrbank.api.bank_labels import bank_labels as bank_labels
     from attrbank.api.banks import add_to_bank as add_to_bank
     from attrbank.api.banks import bank_info as bank_info
-    from attrbank.api.banks import bank_labels as bank_labels
     from attrbank.api.banks import import_bank as import_bank
     from attrbank.api.banks import verify_bank as verify_bank
     from attrbank.api.cache import cache_status as cache_status
@@ -21,15 +22,15 @@ if TYPE_CHECKING:  # what editors and type checkers see
     from attrbank.api.cache import show_result as show_result
     from attrbank.api.data import check_data as check_data
     from attrbank.api.decorrelate import run_decorrelate as run_decorrelate
+    from attrbank.api.describe import describe_dataset as describe_dataset
     from attrbank.api.distill import run_distill as run_distill
     from attrbank.api.evaluate import evaluate as evaluate
     from attrbank.api.export import export_model as export_model
-    from attrbank.api.labels import audit_labels as audit_labels
-    from attrbank.api.labels import relabel_bank as relabel_bank
-    from attrbank.api.labels import run_extend as run_extend
+    from attrbank.api.extend import run_extend as run_extend
     from attrbank.api.predict import predict_files as predict_files
     from attrbank.api.refit import run_refit as run_refit
     from attrbank.api.refit import run_sweep as run_sweep
+    from attrbank.api.relabel import relabel_bank as relabel_bank
     from attrbank.api.report import write_report as write_report
     from attrbank.api.search import search_predictions as search_predictions
     from attrbank.api.stages import run_all as run_all
@@ -49,14 +50,18 @@ __version__ = VERSION
 switch_off_telemetry()  # here, since every module of ours is imported after this one
 
 _PUBLIC = {
-    "api.banks": ["add_to_bank", "bank_info", "bank_labels", "import_bank", "verify_bank"],
+    "api.banks": ["add_to_bank", "bank_info", "import_bank", "verify_bank"],
     "api.cache": ["cache_status", "clean_cache", "name_result", "show_result"],
     "api.data": ["check_data"],
     "api.decorrelate": ["run_decorrelate"],
     "api.distill": ["run_distill"],
     "api.evaluate": ["evaluate"],
     "api.export": ["export_model"],
-    "api.labels": ["audit_labels", "relabel_bank", "run_extend"],
+    "api.audit": ["audit_labels"],
+    "api.bank_labels": ["bank_labels"],
+    "api.describe": ["describe_dataset"],
+    "api.extend": ["run_extend"],
+    "api.relabel": ["relabel_bank"],
     "api.suggest": ["suggest_labels"],
     "api.predict": ["predict_files"],
     "api.search": ["search_predictions"],

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import xxhash
 import zarr
+from attrbank.bank.child import ChildBank
 
 import attrbank
 from attrbank import AttrbankError
 from attrbank.bank import builder
 from attrbank.bank import format as arrays
-from attrbank.bank.child import ChildBank
 from attrbank.store.keys import current_key
 from attrbank.store.result import Result
 from helpers import SPECIMENS, reader_of, separable

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 import attrbank
-from attrbank.bank.child import ChildBank
-from attrbank.extraction import addition
-from helpers import SMALL_NETWORK, SMALL_QUICK, SPECIMENS, cli, draw_images, reader_of, refusal, write_rows
+from attrbank.bank.snapshot import SnapshotWriter
+from attrbank.network.tower import Tower
+from helpers import SMALL_NETWORK, SMALL_QUICK, SPECIMENS, cli, draw_images, reader_of, refusal, run_quick, write_rows
 
 
 @pytest.mark.parametrize(("config", "settings"), [(None, SMALL_NETWORK), ("quick", SMALL_QUICK)])
@@ -18,10 +18,10 @@ def test_only_new_images_pass_through_the_model_and_known_people_keep_their_spli
     table[:500].to_csv(root / "first.csv", index=False)
     table[450:].to_csv(root / "more.csv", index=False)
     run = attrbank.run_all(dataset=root / "first.csv", config=config, settings=settings)
-    passed, pooled = [], addition._encoded
-    monkeypatch.setattr(addition, "_encoded", lambda *given: passed.extend(given[-1].images) or pooled(*given))
+    passed, pooled = [], Tower.pooled
+    monkeypatch.setattr(Tower, "pooled", lambda tower, pixels: passed.append(len(pixels)) or pooled(tower, pixels))
     added = attrbank.add_to_bank(root / "more.csv", from_key=run["stage2"]["key"])
-    assert (added["added"], added["skipped"], passed) == (100, 50, table.image[500:].tolist())
+    assert (added["added"], added["skipped"], sum(passed)) == (100, 50, 100)
     old, new = reader_of(run["stage2"]["path"]), reader_of(added["path"])
     assert attrbank.verify_bank(bank=added["path"])["ok"] and np.array_equal(new.split[:500], old.split)
     by_name = table.set_index("image").loc[new.names].assign(split=new.split, number=new.identities)
@@ -66,7 +66,7 @@ def test_a_failure_half_way_leaves_the_parent_whole(tiny, monkeypatch):
     assert "nothing was added" in refusal("bank", "add", "new", "--bank", tiny.bank)
     Path("new/c.png").unlink()
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(ChildBank, "finish", lambda *_: 1 / 0)
+        patch.setattr(SnapshotWriter, "finish", lambda *_: 1 / 0)
         attrbank.add_to_bank("new", bank=tiny.bank)
     assert attrbank.verify_bank(bank=tiny.bank)["ok"] and attrbank.add_to_bank("new", bank=tiny.bank)["added"] == 2
 
@@ -78,3 +78,11 @@ def test_a_bank_of_format_1_takes_images():
     draw_images(Path("new"), ["a.png", "b.png"])
     child = attrbank.add_to_bank("new", bank="cache/bank")
     assert child["added"] == 2 and attrbank.verify_bank(bank=child["path"])["ok"]
+
+
+def test_a_folder_for_each_class_is_added_with_its_classes():
+    for folder, count in (("first", 15), ("more", 2)):
+        draw_images(Path(folder), [f"{kind}/{number}.png" for kind in ("cap", "helmet") for number in range(count)])
+    run_quick("first")
+    bank = reader_of(attrbank.add_to_bank("more", dataset="first")["path"])
+    assert bank.labels[30:].tolist() == [[1, 0], [1, 0], [0, 1], [0, 1]]

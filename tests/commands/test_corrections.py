@@ -47,55 +47,25 @@ def add_a_stranger():
     return attrbank.add_to_bank("new", dataset=TABLE)
 
 
-def test_commands_that_name_the_data_set_take_its_latest_bank(first):
+def test_commands_that_name_the_data_set_use_its_answers_and_added_images(first):
     fix(["images/000.png", 1])
     add_a_stranger()
     latest = fix(["images/002.png", 1])
     assert [hats()[name] for name in ("images/000.png", "images/002.png", "new/a.png")] == [1, 1, -1]
     assert "has no head" in refusal("export", "--dataset", TABLE, "--out", "model")
-    assert f"latest bank, {latest['key']}" in cli("refit", "--dataset", TABLE).stderr
+    assert "Using 2 answers" in cli("refit", "--dataset", TABLE).stderr
     head = attrbank.run_refit(dataset=TABLE, settings=LINEAR)
     assert head["bank"] == latest["key"] == run_quick(TABLE, settings=LINEAR)["bank"]
     assert attrbank.export_model("model", dataset=TABLE, settings=LINEAR)["heads"] == [head["key"]]
     assert attrbank.run_refit(dataset=TABLE, from_key=first["bank"])["bank"] == first["bank"]
 
 
-def test_the_latest_bank_is_found_though_earlier_ones_are_gone(first):
+def test_a_snapshot_is_found_though_its_base_and_the_earlier_ones_are_gone(first):
     keys = [fix([f"images/00{number}.png", 1])["key"] for number in (0, 2, 4)]
-    shutil.rmtree(f"cache/relabel/{keys[1]}")
+    shutil.rmtree(f"cache/snapshots/{keys[1]}")
     assert attrbank.bank_info(dataset=TABLE)["key"] == keys[2]
     shutil.rmtree(first["stage2"]["path"])
     assert attrbank.bank_info(dataset=TABLE)["key"] == keys[2]
-
-
-def test_forked_corrections_are_listed_and_refused(first):
-    ends = [fix([f"images/00{number}.png", 1], from_key=first["bank"])["key"] for number in (0, 2)]
-    message = refusal("refit", "--dataset", TABLE)
-    assert "forked" in message and all(key in message for key in ends) and first["bank"] not in message
-
-
-def test_another_recipe_does_not_go_on_without_the_corrections(first):
-    other = {"model.feature_dim": 8}
-    run_quick(TABLE, settings=other)
-    key = fix(["images/000.png", 1], from_key=first["bank"])["key"]
-    with pytest.raises(AttrbankError, match=f"1 corrected labels(.|\n)*bank labels --from {key}"):
-        run_quick(TABLE, settings={"model.feature_dim": 4})
-    for command in (run_quick, lambda dataset, settings: attrbank.run_refit(dataset=dataset, settings=settings)):
-        with pytest.raises(AttrbankError, match="1 corrected labels"):
-            command(TABLE, settings=other)
-    fix(["images/000.png", 1], dataset=TABLE, settings=other)
-    assert run_quick(TABLE, settings=other)["metrics"]
-
-
-def test_an_edited_label_file_undoes_no_correction(first):
-    fix(["images/000.png", 1])
-    Path(TABLE).write_text(Path(TABLE).read_text().replace("002.png,0", "002.png,1"))
-    assert "undo 1 earlier corrections" in refusal("relabel", TABLE, "--dataset", TABLE)
-    with pytest.raises(AttrbankError, match="1 corrected labels"):
-        run_quick(TABLE, settings=LINEAR)
-    Path(TABLE).write_text(Path(TABLE).read_text().replace("000.png,0", "000.png,1"))
-    attrbank.relabel_bank(TABLE, dataset=TABLE)
-    assert hats()["images/002.png"] == 1
 
 
 def test_bank_labels_writes_a_table_that_reads_as_the_bank():
@@ -117,13 +87,6 @@ def test_bank_labels_writes_a_table_that_reads_as_the_bank():
     assert (again.attributes, again.exclusive) == (bank.meta.attributes, ["bag"])
     assert np.array_equal(again.labels, bank.labels[order]) and np.array_equal(again.split, bank.split[order])
     assert set(dataset_of(TABLE).row_digests()) < set(again.row_digests()) and "p7" in again.people
-
-
-def test_clean_says_when_corrections_would_go(first):
-    earlier, latest = (fix([f"images/00{number}.png", 1])["key"] for number in (0, 2))
-    assert f"bank labels --from {latest}" in cli("clean", "--all", "--dry-run").stdout
-    assert attrbank.clean_cache(everything=True)["corrections"] == [latest]
-    assert attrbank.clean_cache(earlier)["corrections"] == []
 
 
 @pytest.mark.parametrize(
@@ -157,7 +120,7 @@ def test_a_damaged_bank_gets_no_child(first, change):
     chunk.write_bytes(chunk.read_bytes()[::-1])
     with pytest.raises(AttrbankError, match="damaged"):
         change()
-    assert not [row for row in attrbank.cache_status()["results"] if row["stage"] in ("relabel", "bank add")]
+    assert not [row for row in attrbank.cache_status()["results"] if row["stage"] == "snapshot"]
 
 
 def test_decorrelate_says_that_test_labels_were_changed(tiny):

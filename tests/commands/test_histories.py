@@ -44,7 +44,7 @@ CORRECTIONS = {
 
 
 class Expected(NamedTuple):
-    cache: Path
+    base: str
     model: str
     bank: str
     head: str
@@ -52,45 +52,40 @@ class Expected(NamedTuple):
 
 
 class Oracle:
-    """What `run`, and then some corrections and a refit, return on a cache of their own."""
+    """What `run` returns with a copy of the answers file, on a cache that has nothing else."""
 
     def __init__(self):
-        self.known = {}
+        self.known, self.untouched = {}, {}
 
-    def answer(self, table, flat, corrections=()):
+    def answer(self, table, flat):
         flat = without(flat, "run", "decorrelate") | {"data.name": "labels"}
         del flat["data.file"]
-        return self._answer(table, flat, corrections)
-
-    def _answer(self, table, flat, corrections):
-        question = table, Path(table).read_text(), repr(sorted(flat.items())), corrections
-        if question not in self.known:
-            before = self._answer(table, flat, corrections[:-1]) if corrections else None
-            cache = Path(f"alone/{len(self.known)}")
-            if before:
-                shutil.copytree(before.cache, cache)
-                bank = CORRECTIONS[corrections[-1]](corrections[-1], from_key=before.bank, cache=cache)["key"]
-                refit = {name: value for name, value in flat.items() if name.startswith("refit.")}
-                head = attrbank.run_refit(from_key=bank, settings=refit, cache=cache, workers=1)
-                model = before.model
-            else:
-                head = attrbank.run_all(dataset=table, settings=flat, cache=cache, workers=1)
-                model = head["stage1"]["key"]
-            self.known[question] = Expected(cache, model, head["bank"], head["key"], head["metrics"])
-        return self.known[question]
+        answers = Path("cache.answers.sqlite").read_bytes()
+        stages = table, Path(table).read_text(), repr(sorted(flat.items()))
+        if (stages, answers) not in self.known:
+            cache = Path(f"alone-{len(self.known)}")
+            Path(f"{cache}.answers.sqlite").write_bytes(answers)
+            for stage in ("features", "stage1", "stage2") if stages in self.untouched else ():  # only to save time
+                if (self.untouched[stages] / stage).exists():
+                    shutil.copytree(self.untouched[stages] / stage, cache / stage)
+            head = attrbank.run_all(dataset=table, settings=flat, cache=cache, workers=1)
+            self.untouched.setdefault(stages, cache)
+            keys = head["stage2"]["key"], head["stage1"]["key"], head["bank"], head["key"]
+            self.known[stages, answers] = Expected(*keys, head["metrics"])
+        return self.known[stages, answers]
 
 
 class History:
     def __init__(self, seed, oracle, answered):
         self.random, self.oracle, self.answered = random.Random(seed), oracle, answered
         shutil.rmtree("cache", ignore_errors=True)
+        Path("cache.answers.sqlite").unlink(missing_ok=True)
         self.original = Path("labels.csv").read_text()
         self.edited = self.original.replace(",0\n", ",1\n", 1)
         Path(TABLES[0]).write_text(self.original)
         Path(TABLES[1]).write_text(self.edited)
         self.edited_tables = set()
         self.finished = []  # the questions that `run` has answered, which no later command may refuse
-        self.corrected = {}  # by a corrected bank's key: that of its first bank, and the corrections since
         self.last_run = TABLES[0], list(RECIPES)[seed % len(RECIPES)], self.random.choice(ABLATIONS)
 
     def play(self):
@@ -118,7 +113,7 @@ class History:
             answer = command(**options, **{"force": True} if is_forced else {})
         except AttrbankError as error:
             assert not is_finished and ("`attrbank " in str(error) or "--from" in str(error)), error
-            assert self.corrected or name not in ("run", "stage1"), error
+            assert name not in ("run", "stage1"), error
             return None, flat
         taken = answer.get("resolved", {}).get("settings", {})
         assert not taken.keys() & (RECIPES.get(recipe, {}) | ablation).keys() and not (is_finished and taken)
@@ -127,13 +122,10 @@ class History:
         self.answered.update([name, flat["stage1.method"], flat["refit.head"], *["force"] * is_forced])
         return answer, flat
 
-    def corrections_of(self, first_bank):
-        return max((made for first, made in self.corrected.values() if first == first_bank), key=len, default=())
-
     def expected(self, table, flat):
-        corrections = self.corrections_of(self.oracle.answer(table, flat).bank)
-        self.answered.update(["corrected bank"] * bool(corrections))
-        return self.oracle.answer(table, flat, corrections)
+        expected = self.oracle.answer(table, flat)
+        self.answered.update(["corrected bank"] * (expected.bank != expected.base))
+        return expected
 
     def run(self, table, recipe, ablation):
         answer, flat = self.ask("run", partial(attrbank.run_all, workers=1), table, recipe, ablation)
@@ -151,7 +143,7 @@ class History:
 
     def stage2(self, table, *question):
         answer, flat = self.ask("stage2", partial(attrbank.run_stage2, workers=1), table, *question)
-        assert answer is None or answer["key"] == self.oracle.answer(table, flat).bank
+        assert answer is None or answer["key"] == self.oracle.answer(table, flat).base
 
     def refit(self, table, recipe, ablation):
         refit = partial(attrbank.run_refit, workers=1)
@@ -176,16 +168,10 @@ class History:
 
     def correct(self, name, source, table, *question):
         answer, flat = self.ask(name, partial(CORRECTIONS[source], source), table, *question)
-        if answer is None:
-            return
-        first, made = self.corrected.get(answer["parent"], (answer["parent"], ()))
-        assert made == self.corrections_of(first), "the latest bank was passed over"
-        self.corrected[answer["key"]] = first, (*made, source)
-        self.finished.clear()
-        if first == self.oracle.answer(table, flat).bank:
-            assert answer["key"] == self.expected(table, flat).bank
-        else:  # the labels of the data set's own file may be the very ones to correct
-            assert table in self.edited_tables
+        if answer:
+            self.finished.clear()  # the answers have changed, so the heads are to be fitted again
+            # With an edited label file, the bank to correct is one that `run` would no longer give.
+            assert table in self.edited_tables or answer["key"] == self.expected(table, flat).bank
 
     def clean(self, *_):
         keys = [result["key"] for result in attrbank.cache_status()["results"]]
@@ -193,7 +179,6 @@ class History:
         plan = attrbank.clean_cache(**self.random.choice([{}, one, one, {"everything": True}]), confirm=True)
         removed = {result["key"] for result in plan["remove"]} & set(keys)
         assert {result["key"] for result in attrbank.cache_status()["results"]} == set(keys) - removed
-        self.corrected = {key: made for key, made in self.corrected.items() if key not in removed}
         if removed:
             self.answered.update(["clean"])
             self.finished.clear()

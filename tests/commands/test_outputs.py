@@ -132,7 +132,8 @@ def test_git_ignores_the_cache_and_nothing_else(cache):
     subprocess.run(["git", "init", "-q"], check=True)
     run_quick(people_table("shop", 12), cache=cache)
     listed = subprocess.run(["git", "status", "--porcelain"], capture_output=True, text=True, check=True).stdout
-    assert [line for line in listed.splitlines() if not line.startswith("?? .heads-of")] == ["?? shop/"]
+    answers = ["?? cache.answers.sqlite"] * (cache == "cache")  # which holds no picture, and is worth keeping
+    assert [line for line in listed.splitlines() if not line.startswith("?? .heads-of")] == [*answers, "?? shop/"]
 
 
 def test_no_page_shows_another_picture_under_an_images_name():

@@ -135,11 +135,11 @@ def test_a_bank_of_format_1_is_a_parent_without_torch_and_may_then_be_cleaned():
 
 KILLED = """
 import os, sys
-from attrbank.bank.child import ChildBank
+from attrbank.bank.snapshot import SnapshotWriter
 from attrbank_cli.main import main
 
-path, calls = ChildBank.path, iter(range(int(sys.argv.pop(1)), -1, -1))
-ChildBank.path = lambda *given: path(*given) if next(calls) else os._exit(9)
+path, calls = SnapshotWriter.path, iter(range(int(sys.argv.pop(1)), -1, -1))
+SnapshotWriter.path = lambda *given: path(*given) if next(calls) else os._exit(9)
 main()
 """
 
@@ -175,17 +175,3 @@ def test_a_table_of_tags_is_corrected_by_tags(tiny):
     child = reader_of(attrbank.relabel_bank("fix.csv", bank=bank)["path"])
     labels = dict(zip(child.names, child.labels.tolist(), strict=True))
     assert [labels[name] for name in names[:3]] == [[1, 0, 1], [1, 0, 0], [0, 1, 1]]
-
-
-def test_a_few_labels_stated_again_are_confirmed_and_a_whole_column_is_not(tiny):
-    first, column = tiny.reader, tiny.reader.index("hat")
-    rows = list(zip(first.names.tolist(), first.labels[:, column].tolist(), strict=True))
-
-    def relabelled(bank, rows):
-        return reader_of(attrbank.relabel_bank(write_rows("a.csv", ["image", "hat"], rows), bank=bank)["path"])
-
-    assert relabelled(tiny.bank, rows).result.key == first.result.key
-    child = relabelled(tiny.bank, [*rows[:2], [rows[2][0], "unknown"]])
-    assert child.confirmed.tolist() == [[0, column], [1, column]] and child.untold.tolist() == [[2, column]]
-    later = relabelled(child.result.location, [[rows[0][0], 1 - rows[0][1]], rows[2]])
-    assert later.confirmed.tolist() == [[1, column]] and later.untold is None

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import attrbank
-from attrbank.api import stages as run
 from attrbank.core.labels import TEST, TRAIN, VAL
+from attrbank.resolve import datasets
 from attrbank.training import fit
 from helpers import SMALL_QUICK, TINY, cli, head_of, reader_of, refusal, separable, sets, without_torch
 
@@ -55,8 +55,8 @@ def test_no_test_label_reaches_the_head(monkeypatch):
         dataset = load_dataset(*given)
         return replace(dataset, labels=np.where(dataset.split[:, None] == TEST, 1 - dataset.labels, dataset.labels))
 
-    plain, load_dataset = tensors(), run.load_dataset
-    monkeypatch.setattr(run, "load_dataset", with_other_test_labels)
+    plain, load_dataset = tensors(), datasets.load_dataset
+    monkeypatch.setattr(datasets, "load_dataset", with_other_test_labels)
     other = tensors()
     assert len(list(Path("cache/refit").glob("*/manifest.json"))) == 2
     assert all(np.array_equal(plain[name], other[name]) for name in plain)

@@ -140,13 +140,11 @@ def test_test_labels_change_nothing_in_the_head(first, truth):
 
 
 def test_answers_carry_over_to_more_phrases_and_more_images(first, truth):
-    run(force=True)  # so that the bank knows the crops at this place
     answer_all(truth)
     draw_images(Path("more"), ["a.png", "b.png"])
     assert attrbank.verify_bank(bank=attrbank.add_to_bank("more", dataset="crops")["path"])["ok"]
     assert attrbank.suggest_labels(dataset="crops", count=2)["reasons"] == ["backpack"] * 2 + ["red_top"] * 2
-    with pytest.raises(AttrbankError, match="bank labels"):
-        run(describe=[*PHRASES, "hat"])
+    assert run(describe=[*PHRASES, "hat"])["unchecked"] == ["hat"]
     attrbank.bank_labels("kept.csv", dataset="crops")
     assert run("kept.csv", [*PHRASES, "hat"])["unchecked"] == ["hat"]
 
@@ -239,7 +237,7 @@ def test_the_loop_goes_on_when_the_folder_grows_and_holds_its_outputs(first, tru
     assert counting["metrics"] == head["metrics"]
     draw_images(Path("crops"), [f"new{number}.png" for number in range(30)])
     added = attrbank.add_to_bank("crops", dataset="crops")
-    assert added["added"] == 30 and 0 < added["splits"]["test"] < 15
+    assert added["added"] == sum(added["splits"].values()) == 30
     assert attrbank.suggest_labels(dataset="crops")["bank"] == added["key"]
 
 

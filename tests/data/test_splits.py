@@ -11,6 +11,8 @@ from scipy.sparse.csgraph import connected_components
 
 import attrbank
 from attrbank.data import copies
+from attrbank.resolve.resolver import parse_request
+from attrbank.workflow.datasets import answered_dataset
 from helpers import dataset_of, head_of, look_of, people_table, read_csv, reader_of, run_quick, separable, write_rows
 
 PEOPLE, VIEWS = 100, 6
@@ -47,7 +49,12 @@ def splits_of(table, **options):
     return dict(zip(dataset.images, dataset.split.tolist(), strict=True))
 
 
-@pytest.mark.parametrize("kind", ["videos", "copies", "row numbers", "near-duplicates", "one video"])
+def recorded_splits(table):
+    dataset = answered_dataset(parse_request({"dataset": table}))
+    return dict(zip(dataset.images, dataset.split.tolist(), strict=True))
+
+
+@pytest.mark.parametrize("kind", ["flat", "videos", "copies", "row numbers", "near-duplicates", "one video"])
 def test_coin_flips_score_as_chance(kind):
     result = run_quick(leaking_table(kind))
     scores = head_of(result).scores
@@ -94,7 +101,12 @@ def test_sorting_and_new_rows_move_no_image(kind):
     table = people_table(".", 400) if kind == "plain" else leaking_table(kind)
     rows, whole = read_csv(table), splits_of(table)
     assert splits_of(write_rows("sorted.csv", rows[0], [row.values() for row in rows[::-1]])) == whole
-    fewer = splits_of(write_rows("fewer.csv", rows[0], [row.values() for row in rows[:300]]))
+    if kind == "plain":  # look-alikes depend on the other pictures, so these splits stay because they are recorded
+        run_quick(table)
+        whole = recorded_splits(table)
+    fewer = (recorded_splits if kind == "plain" else splits_of)(
+        write_rows("fewer.csv", rows[0], [row.values() for row in rows[:300]])
+    )
     assert fewer == {name: whole[name] for name in fewer} and set(fewer.values()) >= {0, 1, 2}
     assert kind == "one video" or splits_of(table, settings={"data.seed": 1}) != whole
 

@@ -11,9 +11,10 @@ from typing import Any, TypedDict
 
 from msgspec.structs import replace as with_fields
 
+from attrbank.answers.file import TakenIn
 from attrbank.api.options import Metrics, PathLike
 from attrbank.core.messages import AttrbankError, log, nearest
-from attrbank.resolve.request import cache_at
+from attrbank.resolve.request import answers_at, cache_at
 from attrbank.resolve.resolver import all_folders, all_results, by_key
 from attrbank.settings.schema import Settings
 from attrbank.settings.values import Flat, checked, to_flat, within
@@ -21,7 +22,6 @@ from attrbank.store.cache import UNFINISHED, forget_absent, read_names, write_na
 from attrbank.store.clean import (
     Entry,
     Plan,
-    last_corrections,
     list_entries,
     plan_removal,
     remove_entry,
@@ -157,13 +157,13 @@ def cache_status(cache: PathLike | None = None, *, sort: str | None = None, wher
         for result, differs in zip(results, _distinguishing(results), strict=True)
     ]
     chosen = [pair for pair in zip(rows, results, strict=True) if all(holds(*pair) for holds in conditions)]
-    built_on = {result.manifest.inputs.upstream for result in results}
+    built_on = {digest for each in results for digest in (each.manifest.inputs.upstream, each.manifest.inputs.base)}
     commands = [
         ["attrbank", NEXT_STAGE[result.manifest.kind], "--from", result.key]
         for result in results
         if result.manifest.kind in NEXT_STAGE
         and result.manifest.digest not in built_on
-        and not lineage.outdated(result)
+        and not (lineage.outdated(result) or result.manifest.base)
     ]
     if not unfinished and all(result.manifest.kind in ("pixels", "features") for result in results):
         commands = [["attrbank", "run", "--dataset", "demo"]]
@@ -244,16 +244,16 @@ def show_result(key: PathLike, *, cache: PathLike | None = None) -> Shown:
 
 
 def _ancestors(manifest: Manifest, cached: dict[str, Result]) -> Iterator[dict[str, Any]]:
-    has_parent = manifest.kind == "bank" and manifest.parent
-    key, kind = (manifest.parent, "bank") if has_parent else (manifest.upstream, KINDS[manifest.kind].upstream)
+    is_snapshot = manifest.kind == "bank" and manifest.base
+    key, kind = (manifest.base, "bank") if is_snapshot else (manifest.upstream, KINDS[manifest.kind].upstream)
     if key is None:
         return
     found = cached.pop(key, None)
     yield {"kind": kind, "key": key, "stage": found and found.manifest.stage, "path": found and found.where}
     if found:
         yield from _ancestors(found.manifest, cached)
-    elif has_parent:
-        yield from _ancestors(with_fields(manifest, parent=None), cached)
+    elif is_snapshot:
+        yield from _ancestors(with_fields(manifest, base=None), cached)
 
 
 def _metrics(result: Result) -> Metrics | None:
@@ -292,6 +292,7 @@ def clean_cache(
     keys: str | Sequence[str] = (),
     *,
     cache: PathLike | None = None,
+    answers: PathLike | None = None,
     everything: bool = False,
     dependents: bool = False,
     confirm: bool | Callable[[Removal], bool] = False,
@@ -299,21 +300,22 @@ def clean_cache(
     """Remove these results, or `everything`, or else unfinished work and decoded images.
 
     `dependents` also takes what is built on them. Returns `remove` with its `bytes`, `kept` with each one's `reason`,
-    the keys of banks whose `corrections` would go with them, and `removed`.
+    and `removed`. `corrections` lists the kept banks in which an earlier release has answers that `answers` lacks.
     Nothing goes unless `confirm` is true, or is a function that accepts that plan.
     """
     root = cache_at(cache).path.resolve()
     keys = [keys] if isinstance(keys, str) else list(keys)
     if keys and everything:
         raise AttrbankError("Name keys or give --all, not both.")
-    entries, names = list_entries(root, all_folders(root)), read_names(root)
+    taken_in = {row.bank for row in answers_at(cache, answers, False).rows(TakenIn)}
+    entries, names = list_entries(root, all_folders(root), taken_in), read_names(root)
     plan = plan_removal(root, entries, [names.get(key, key) for key in keys], everything, dependents)
-    answer = _removal(root, entries, plan)
+    answer = _removal(root, plan)
     if not plan.going or not (confirm(answer) if callable(confirm) else confirm):
         return answer
     # A stage may have started while the user was deciding.
-    now = spare_needed(root, list_entries(root, all_folders(root)), plan.going)
-    answer = _removal(root, entries, Plan(now.going, plan.kept | now.kept))
+    now = spare_needed(root, list_entries(root, all_folders(root), taken_in), plan.going)
+    answer = _removal(root, Plan(now.going, plan.kept | now.kept))
     for entry in now.going:
         remove_entry(entry)
     remove_free_locks(root)
@@ -321,7 +323,7 @@ def clean_cache(
     return answer | {"removed": True}
 
 
-def _removal(root: Path, entries: list[Entry], plan: Plan) -> Removal:
+def _removal(root: Path, plan: Plan) -> Removal:
     def row(entry: Entry) -> dict[str, Any]:
         return {
             "kind": entry.kind,
@@ -334,7 +336,7 @@ def _removal(root: Path, entries: list[Entry], plan: Plan) -> Removal:
     return {
         "cache": str(root),
         "remove": rows,
-        "corrections": sorted(entry.key for entry in last_corrections(entries, plan.going)),
+        "corrections": sorted(entry.key for entry in plan.kept if entry.holds_answers),
         "bytes": sum(row["bytes"] for row in rows),
         "kept": [row(entry) | {"reason": reason} for entry, reason in plan.kept.items()],
         "removed": False,

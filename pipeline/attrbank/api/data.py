@@ -9,12 +9,12 @@ from attrbank.bank.plan import planned_bytes
 from attrbank.core.messages import AttrbankError, log
 from attrbank.data.check import Findings, check_patches, examine
 from attrbank.data.dataset import Dataset
-from attrbank.data.load import load_dataset
 from attrbank.data.windows import window_boxes
 from attrbank.resolve.resolver import parse_request
 from attrbank.settings.schema import ModelSettings, Settings, Stage1Settings, check_conflicts
 from attrbank.settings.values import to_settings
 from attrbank.store.keys import first_weights
+from attrbank.workflow.datasets import answered_dataset
 from attrbank.workflow.methods.method import Job
 from attrbank.workflow.stages import METHODS
 
@@ -51,7 +51,7 @@ def check_data(**options: Unpack[DataOptions]) -> dict[str, Any]:
     """
     request = parse_request(options)
     settings = request.settings()
-    dataset = load_dataset(settings.data, request.root(settings))
+    dataset = answered_dataset(request)
     findings = examine(dataset)
     blockers, towers = _data_blockers(findings), [_Widths(settings.model, ASSUMED_WIDTH, ASSUMED_WIDTH, 0)]
     try:

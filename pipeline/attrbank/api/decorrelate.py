@@ -6,21 +6,22 @@ from typing import Any, Unpack, cast
 import numpy as np
 from msgspec.structs import replace as with_fields
 
-from attrbank.api.options import FitOptions, HeadAnswer, head_answer, takes_options
+from attrbank.api.options import FitOptions, HeadJson, head_json, takes_options
 from attrbank.bank.reader import BankReader
 from attrbank.core.messages import AttrbankError, log
 from attrbank.heads.decorrelation import choose_groups, feature_kind, fit_decorrelated, groups_digest
 from attrbank.report.tracking import track
-from attrbank.resolve.resolver import choose_upstream, parse_request
+from attrbank.resolve.resolver import parse_request
 from attrbank.settings.schema import DecorrelateSettings
 from attrbank.store.files import write_csv
 from attrbank.store.keys import head_draft
 from attrbank.store.result import Inputs
+from attrbank.workflow.banks import choose_bank
 
 LOCALISATION = "localisation.csv"
 
 
-class DecorrelateAnswer(HeadAnswer):
+class DecorrelateJson(HeadJson):
     lambdas: list[dict[str, Any]]
     selected_on: str
     selected: dict[str, Any]
@@ -32,13 +33,13 @@ class DecorrelateAnswer(HeadAnswer):
 
 
 @takes_options
-def run_decorrelate(**options: Unpack[FitOptions]) -> DecorrelateAnswer:
+def run_decorrelate(**options: Unpack[FitOptions]) -> DecorrelateJson:
     """Fit classifiers whose groups compete for feature dimensions, with lambda chosen on validation.
 
     Returns a refit's JSON with the head `decorrelated`, and the metrics at each lambda under `lambdas`.
     """
     request = parse_request(options)
-    choice = choose_upstream(request, "bank", uses=("decorrelate.",))
+    choice = choose_bank(request, uses=("decorrelate.",))
     bank, wanted = BankReader(choice.result), choice.settings.decorrelate
     kind, groups = feature_kind(wanted, bank), choose_groups(wanted.groups, bank.meta)
     if not bank.can_choose(choice.settings.refit.least_labels) and len(wanted.lambdas or range(wanted.path_length)) > 1:
@@ -58,12 +59,12 @@ def run_decorrelate(**options: Unpack[FitOptions]) -> DecorrelateAnswer:
 
     result, reused = request.cache.produce(draft, build, request.force)
     track([result], choice.settings.run.log, request.cache.path)
-    answer = cast(DecorrelateAnswer, head_answer(result, reused, choice.result))
+    answer = cast(DecorrelateJson, head_json(result, reused, choice.result))
     _warn(answer, wanted)
     return answer | {"resolved": choice.resolved}
 
 
-def _warn(result: DecorrelateAnswer, settings: DecorrelateSettings) -> None:
+def _warn(result: DecorrelateJson, settings: DecorrelateSettings) -> None:
     if unconverged := [f"{point['lambda']:.3g}" for point in result["lambdas"] if not point["converged"]]:
         log.warning(f"The solver has not converged at lambda {', '.join(unconverged)}. Raise decorrelate.iterations.")
     if settings.select == "hard-seen" and result["selected_on"] != "hard_seen":

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack, cast
 
-from attrbank.api.options import FitOptions, HeadAnswer, PathLike, head_answer, takes_options
+from attrbank.api.options import FitOptions, HeadJson, PathLike, head_json, takes_options
 from attrbank.core.messages import AttrbankError
 from attrbank.data.further import read_further
 from attrbank.report.tracking import track
-from attrbank.resolve.resolver import bank_behind, choose_head, parse_request
+from attrbank.resolve.resolver import bank_behind, parse_request
+from attrbank.workflow.banks import choose_head
 from attrbank.workflow.distill import obtain_student
 
 
-class StudentAnswer(HeadAnswer):
+class StudentAnswer(HeadJson):
     teacher: str
     images: dict[str, int]
 
@@ -33,5 +34,5 @@ def run_distill(*, images: PathLike | Sequence[PathLike] = (), **options: Unpack
     folders = [Path(folder).expanduser() for folder in ([images] if isinstance(images, str | os.PathLike) else images)]
     result, reused = obtain_student(request, choice, bank, read_further(folders) if folders else None)
     track([result], choice.settings.run.log, request.cache.path)
-    answer = head_answer(result, reused, bank)
+    answer = head_json(result, reused, bank)
     return cast(StudentAnswer, {**answer, "teacher": choice.result.key, "resolved": choice.resolved})

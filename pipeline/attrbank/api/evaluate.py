@@ -11,7 +11,6 @@ from attrbank.api.options import BankOptions, Metrics, PathLike, takes_options
 from attrbank.bank.reader import BankReader, distinct_names
 from attrbank.core.messages import AttrbankError
 from attrbank.data.dataset import Dataset
-from attrbank.data.load import load_dataset
 from attrbank.data.paths import without_extension
 from attrbank.evaluation.comparison import Contender, compare, on_common_images, on_images_of_one_name, sliced
 from attrbank.evaluation.operating import OperatingPoint, parse_point
@@ -22,9 +21,11 @@ from attrbank.inference.predict import Runner
 from attrbank.inference.scoring import UNFILTERED, picked_splits, rows_to_score, run_on_images
 from attrbank.resolve.data_match import DataMatcher
 from attrbank.resolve.request import Request
-from attrbank.resolve.resolver import Choice, Resolved, bank_behind, by_key, choose_head, named_model, parse_request
+from attrbank.resolve.resolver import Choice, Resolved, bank_behind, by_key, named_model, parse_request
 from attrbank.store.known_images import KnownImages
 from attrbank.store.result import Result
+from attrbank.workflow.banks import choose_head, has_current_scores
+from attrbank.workflow.datasets import answered_dataset
 from attrbank.workflow.images import bundle_of, dataset_columns, head_columns, known_images, values_by
 
 MAX_RESAMPLES = 100_000
@@ -121,16 +122,13 @@ def _dataset_to_run_on(
     if not request.dataset or (choice and not has_export and not needs_train):
         return None
     if choice:
-        return choice.data.dataset_for(choice.result.manifest)
-    if not (has_export or needs_train) and all(_is_described_from(request, head) for head in results):
+        return choice.data.current_for(choice.result.manifest).answered()
+    if not (has_export or needs_train) and all(has_current_scores(request, head) for head in results):
         return None
     if not (has_export or needs_train) and _is_import_beside_own(request, results):
         return None
-    settings = request.settings()
-    dataset = load_dataset(settings.data, request.root(settings))
-    is_own = all(
-        result.manifest.inputs.data == dataset.fingerprint and not result.manifest.parent for result in results
-    )
+    dataset = answered_dataset(request)
+    is_own = all(result.manifest.inputs.data == dataset.fingerprint and not result.manifest.base for result in results)
     return None if is_own and not needs_train else dataset
 
 
@@ -140,12 +138,6 @@ def _is_import_beside_own(request: Request, heads: list[Result]) -> bool:
     if (len(heads), len(native)) != (2, 1):
         return False
     return bool(DataMatcher(request).match(bank_behind(request, native[0].manifest) or native[0]))
-
-
-def _is_described_from(request: Request, head: Result) -> bool:
-    """Whether a head has phrases and is of the named data set, whose answers only its bank then holds."""
-    bank = bank_behind(request, head.manifest) if head.manifest.settings.get("data.phrases") else None
-    return bool(bank and DataMatcher(request).match(bank))
 
 
 def _is_imported(result: Result) -> bool:

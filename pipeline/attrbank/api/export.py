@@ -16,14 +16,15 @@ from attrbank.evaluation.verdicts import no_better_than_chance
 from attrbank.heads.head import Head, point_of
 from attrbank.inference.bundle import ONNX, joined_scores
 from attrbank.inference.export import write_export
-from attrbank.resolve.resolver import Resolved, bank_behind, by_key, choose_head, parse_request
+from attrbank.resolve.resolver import Resolved, bank_behind, by_key, parse_request
 from attrbank.store.result import MANIFEST, Damaged, Inputs, Manifest, Result, result_key
+from attrbank.workflow.banks import choose_head
 from attrbank.workflow.images import bundle_of, head_columns, known_images, own_images, usual_slices
 
 WAY_OUT = "Name another folder, or add --overwrite."
 
 
-class ExportAnswer(TypedDict):
+class ExportJson(TypedDict):
     key: str
     path: str
     heads: list[str]
@@ -48,7 +49,7 @@ def export_model(
     with_memory: bool = False,
     overwrite: bool = False,
     **options: Unpack[BankOptions],
-) -> ExportAnswer:
+) -> ExportJson:
     """Write a head, the heads whose keys are in `add`, and their backbone to the folder `out`.
 
     `operating_point` and `calibrate` are fitted on validation; the default point is the head's own.

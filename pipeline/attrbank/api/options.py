@@ -4,7 +4,18 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, NotRequired, ParamSpec, TypedDict, TypeVar, cast, get_args, get_type_hints
+from typing import (
+    Annotated,
+    Any,
+    NamedTuple,
+    NotRequired,
+    ParamSpec,
+    TypedDict,
+    TypeVar,
+    cast,
+    get_args,
+    get_type_hints,
+)
 
 from attrbank.core.messages import nearest
 from attrbank.resolve.request import PathLike
@@ -18,29 +29,58 @@ R = TypeVar("R")
 Metrics = dict[str, dict[str, dict[str, float | None]]]  # by head, split and metric, in percent
 
 
+class Option(NamedTuple):
+    """What `help()` and `--help` say of an option that commands share."""
+
+    flag: str
+    metavar: str | None  # None for a switch
+    meaning: str
+    is_repeatable: bool = False
+
+
 class DataOptions(TypedDict, total=False):
-    dataset: Annotated[PathLike | None, "a preset such as rap or demo, a TOML file, a label file, a folder or a video"]
-    describe: Annotated[str | Sequence[str] | Mapping[str, str] | None, 'attributes by their words: "NAME=PHRASE"']
-    boxes: Annotated[PathLike | None, "a tracker's boxes, where the data set is a video"]
-    first_frame: Annotated[int | None, "what those boxes call the video's first frame: 0 or 1"]
-    data: Annotated[PathLike | None, "the folder of its files; data/NAME, or the label file's own folder, if None"]
-    config: Annotated[PathLike | Sequence[PathLike] | None, "recipes laid over the data set's: presets or TOML files"]
-    settings: Annotated[Mapping[str, Any] | None, 'single settings, as --set gives them: {"refit.lr": 0.01}']
-    cache: Annotated[PathLike | None, "the folder of results; ./cache if None"]
+    dataset: Annotated[
+        PathLike | None, Option("--dataset", "NAME|FILE|FOLDER", "A preset, label file, folder or video.")
+    ]
+    describe: Annotated[
+        str | Sequence[str] | Mapping[str, str] | None,
+        Option("--describe", "NAME[=PHRASE]", "An attribute by its words.", True),
+    ]
+    boxes: Annotated[PathLike | None, Option("--boxes", "PATH", "A tracker's boxes, where the data set is a video.")]
+    first_frame: Annotated[int | None, Option("--first-frame", "0|1", "What the boxes call the first frame.")]
+    data: Annotated[
+        PathLike | None, Option("--data", "DIR", "The folder of its files: data/NAME, or the label file's own.")
+    ]
+    config: Annotated[
+        PathLike | Sequence[PathLike] | None,
+        Option("--config", "NAME|FILE", "A recipe, such as cpu, or a TOML file.", True),
+    ]
+    settings: Annotated[
+        Mapping[str, Any] | None, Option("--set", "SECTION.KEY=VALUE", "One setting, such as refit.lr.", True)
+    ]
+    cache: Annotated[PathLike | None, Option("--cache", "DIR", "Where results go: ./cache by default.")]
+    answers: Annotated[
+        PathLike | None, Option("--answers", "FILE", "The answers file: CACHE.answers.sqlite by default.")
+    ]
+    no_answers: Annotated[bool, Option("--no-answers", None, "Neither read nor write an answers file.")]
 
 
 class Stage1Options(DataOptions, total=False):
-    force: Annotated[bool, "compute again though the result is cached"]
+    force: Annotated[bool, Option("--force", None, "Compute again though the result is cached.")]
 
 
 class RunOptions(Stage1Options, total=False):
-    workers: Annotated[int | None, "how many local workers; None gives a refit one a core, and stage 2 one"]
-    scheduler: Annotated[str | None, "the address of a Dask cluster to work on"]
+    workers: Annotated[
+        int | None, Option("--workers", "N", "Local workers: one a core for a refit, and one for a pass.")
+    ]
+    scheduler: Annotated[str | None, Option("--scheduler", "ADDRESS", "Work on this Dask cluster.")]
 
 
 class BankOptions(DataOptions, total=False):
-    bank: Annotated[PathLike | None, "the folder or URL of the bank to use"]
-    from_key: Annotated[str | None, "the cached result to build on: its key, the start of its key or its folder"]
+    bank: Annotated[
+        PathLike | None, Option("--bank", "PATH|URL", "Use this bank, with the settings that it was made with.")
+    ]
+    from_key: Annotated[str | None, Option("--from", "KEY", "Build on this cached result: its key, name or folder.")]
 
 
 class FitOptions(BankOptions, Stage1Options, total=False):
@@ -51,17 +91,21 @@ class Options(BankOptions, RunOptions, total=False):
     """All of them."""
 
 
+def declared(options: type) -> dict[str, tuple[Any, Option]]:
+    """Return the type and description of each keyword in a class of options."""
+    return {name: get_args(hint) for name, hint in get_type_hints(options, include_extras=True).items()}
+
+
 def takes_options(function: Callable[P, R]) -> Callable[P, R]:
     """Make each key of `**options: Unpack[...]` a keyword of its own: listed in `help()`, and no other accepted."""
     signature = inspect.signature(function)
     *own, rest = signature.parameters.values()
     (used,) = get_args(rest.annotation)
     keywords, lines = [], []
-    for name, hint in get_type_hints(used, include_extras=True).items():
-        kind, meaning = get_args(hint)
+    for name, (kind, option) in declared(used).items():
         default = False if kind is bool else None
         keywords.append(inspect.Parameter(name, rest.KEYWORD_ONLY, default=default, annotation=kind))
-        lines.append(f"    {name}: {meaning}")
+        lines.append(f"    {name}: {option.meaning}")
     signature = signature.replace(parameters=[*own, *keywords])
 
     @functools.wraps(function)
@@ -76,18 +120,18 @@ def takes_options(function: Callable[P, R]) -> Callable[P, R]:
     return checked
 
 
-class StageAnswer(TypedDict):
+class StageJson(TypedDict):
     key: str
     path: str
     reused: bool
     resolved: NotRequired[Resolved]
 
 
-class ChildAnswer(StageAnswer):
+class SnapshotJson(StageJson):
     parent: str
 
 
-class HeadAnswer(StageAnswer):
+class HeadJson(StageJson):
     bank: str
     metrics: Metrics
     left_out: dict[str, list[str]]
@@ -100,23 +144,23 @@ class HeadAnswer(StageAnswer):
     chosen: NotRequired[dict[str, Any]]
 
 
-def stage_answer(result: Result, reused: bool) -> StageAnswer:
+def stage_json(result: Result, reused: bool) -> StageJson:
     """Return the JSON that every stored result has."""
     return {"key": result.key, "path": result.where, "reused": reused}
 
 
-def child_answer(result: Result, reused: bool, parent: Result, resolved: Resolved) -> ChildAnswer:
-    """Return the JSON of a bank that was derived from `parent`."""
-    return {**stage_answer(result, reused), "parent": parent.key, "resolved": resolved}
+def snapshot_json(result: Result, reused: bool, parent: Result, resolved: Resolved) -> SnapshotJson:
+    """Return the JSON of a snapshot, and of the bank that stood before it."""
+    return {**stage_json(result, reused), "parent": parent.key, "resolved": resolved}
 
 
-def head_answer(result: Result, reused: bool, bank: Result) -> HeadAnswer:
+def head_json(result: Result, reused: bool, bank: Result) -> HeadJson:
     """Return the JSON of a stored head."""
     from attrbank.heads.head import TABLE, read_meta
 
     meta, stored = read_meta(result), read_metrics(result)
-    answer: HeadAnswer = {
-        **stage_answer(result, reused),
+    answer: HeadJson = {
+        **stage_json(result, reused),
         "bank": bank.key,
         "metrics": stored.metrics,
         "left_out": stored.left_out,
@@ -125,4 +169,4 @@ def head_answer(result: Result, reused: bool, bank: Result) -> HeadAnswer:
         "unchecked": meta.unchecked,
         "csv": str(Path(result.where) / TABLE),
     }
-    return cast(HeadAnswer, answer | meta.details)
+    return cast(HeadJson, answer | meta.details)

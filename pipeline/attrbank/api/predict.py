@@ -34,7 +34,7 @@ DIGEST_LENGTH = 16
 MOST_HEAT_MAPS = 200
 
 
-class PredictAnswer(TypedDict):
+class PredictJson(TypedDict):
     path: str | None
     predicted: int
     failed: int
@@ -63,7 +63,7 @@ def predict_files(
     device: str = "auto",
     precision: str = "auto",
     on_record: Callable[[Record], None] | None = None,
-) -> PredictAnswer:
+) -> PredictJson:
     """Predict for images, folders, list files, tables and videos. What cannot be read is logged and skipped.
 
     `boxes` is a table, or a tool's file or folder of boxes; `first_frame` is what it calls a video's first frame.
@@ -108,7 +108,7 @@ def predict_files(
             (on_record or kept.append)(record)
     if page:
         page.write_text(render_heat_maps(_with_findings(stream), stream.predicted))
-    answer: PredictAnswer = {
+    answer: PredictJson = {
         "path": str(Path(out)) if out else None,
         "predicted": stream.predicted,
         "failed": stream.failed,

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 import msgspec
 
-from attrbank.api.options import HeadAnswer, Options, PathLike, StageAnswer, head_answer, stage_answer, takes_options
+from attrbank.api.options import HeadJson, Options, PathLike, StageJson, head_json, stage_json, takes_options
 from attrbank.api.outputs import Output, check_output_beside
 from attrbank.bank.reader import BankReader
 from attrbank.core.messages import AttrbankError
@@ -23,7 +23,7 @@ from attrbank.store.records import METRICS, TABLE
 from attrbank.store.result import Inputs, Result
 from attrbank.workflow.refit import (
     Run,
-    choose_bank,
+    choose_bank_to_refit,
     grid_points,
     ranked,
     refit_many,
@@ -37,7 +37,7 @@ Heads = Mapping[str, FitFunction] | None
 
 
 @takes_options
-def run_refit(*, losses: Losses = None, heads: Heads = None, **options: Unpack[Options]) -> HeadAnswer:
+def run_refit(*, losses: Losses = None, heads: Heads = None, **options: Unpack[Options]) -> HeadJson:
     """Train a fresh classifier per attribute from label-balanced draws, or find the head in the cache.
 
     `losses` and `heads` add names that `refit.loss` and `refit.head` may take; a head is a function
@@ -45,20 +45,20 @@ def run_refit(*, losses: Losses = None, heads: Heads = None, **options: Unpack[O
     `metrics[head][split][metric]` in percent.
     """
     request = parse_request(options)
-    choice = choose_bank(request)
-    return refit_answer(request, choice.result, choice.settings, losses, heads) | {"resolved": choice.resolved}
+    choice = choose_bank_to_refit(request)
+    return refit_json(request, choice.result, choice.settings, losses, heads) | {"resolved": choice.resolved}
 
 
-def refit_answer(request: Request, bank: Result, settings: Settings, losses: Losses, heads: Heads = None) -> HeadAnswer:
+def refit_json(request: Request, bank: Result, settings: Settings, losses: Losses, heads: Heads = None) -> HeadJson:
     """Fit a head or take the cached one, log its warnings and return its JSON."""
     reader = BankReader(bank)
-    answer = head_answer(*refit_one(request, reader, settings, Methods.including(losses, heads)), bank)
+    answer = head_json(*refit_one(request, reader, settings, Methods.including(losses, heads)), bank)
     warn_if_memorised(reader, settings.refit)
     warn_single_class(answer["kept_stage1"])
     return answer
 
 
-class SweepAnswer(StageAnswer):
+class SweepJson(StageJson):
     csv: str
     plot: str | None
     rank_by: str
@@ -79,7 +79,7 @@ def run_sweep(
     losses: Losses = None,
     heads: Heads = None,
     **options: Unpack[Options],
-) -> SweepAnswer:
+) -> SweepJson:
     """Refit at every point of `grid`, such as {"refit.lr": [1e-4, 1e-3]}, with so many `seeds` from refit.seed on.
 
     Returns `runs`, each a refit's JSON with its `settings` and `diverged`, and `table`, a row for each point
@@ -92,7 +92,7 @@ def run_sweep(
         raise AttrbankError(f"Cannot rank by {rank_by}: expected one of {', '.join(METRICS)}.")
     plotted = _plotted(plot, plot_metric, rank_by, points[0])
     request = parse_request(options)
-    choice = choose_bank(request)
+    choice = choose_bank_to_refit(request)
     for file in filter(None, (out, plot)):
         check_output_beside(file, request, [choice.result])
     output = Output.claim(out, "sweep", (".csv",), overwrite) if out else None
@@ -104,7 +104,7 @@ def run_sweep(
     bank, methods = BankReader(choice.result), Methods.including(losses, heads)
     points, wanted = sweep_points(points, choice.settings, methods)
     runs = refit_many(request, bank, wanted, methods)
-    answers = [_run_answer(run, point, choice.result) for run, point in zip(runs, points, strict=True)]
+    answers = [_run_json(run, point, choice.result) for run, point in zip(runs, points, strict=True)]
     warn_single_class(sorted({name for answer in answers for name in answer.get("kept_stage1", [])}))
     sweep = ranked(runs, points, rank_by, bank.can_choose(wanted[0].refit.least_labels))
     table = msgspec.to_builtins(sweep.table)
@@ -120,7 +120,7 @@ def run_sweep(
             write_plot(temporary, figure.suffix, sweep, points, *plotted)
         figure.record()
     return {
-        **stage_answer(result, all(run.reused for run in runs)),
+        **stage_json(result, all(run.reused for run in runs)),
         "csv": str(out or Path(result.where) / TABLE),
         "plot": str(plot) if plot else None,
         "rank_by": rank_by,
@@ -144,7 +144,7 @@ def _plotted(plot: PathLike | None, asked: str | None, rank_by: str, point: Flat
     return split or "val", metric
 
 
-def _run_answer(run: Run, point: Flat, bank: Result) -> dict[str, Any]:
+def _run_json(run: Run, point: Flat, bank: Result) -> dict[str, Any]:
     diverged = {"key": run.draft.key, "path": None, "reused": False, "metrics": None}
-    answer: Mapping[str, Any] = head_answer(run.result, run.reused, bank) if run.result else diverged
+    answer: Mapping[str, Any] = head_json(run.result, run.reused, bank) if run.result else diverged
     return {**answer, "settings": point, "diverged": not run.result}

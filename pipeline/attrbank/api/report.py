@@ -9,7 +9,6 @@ import numpy as np
 from attrbank.api.options import BankOptions, PathLike, takes_options
 from attrbank.api.outputs import Output, check_output, check_output_beside
 from attrbank.core.messages import AttrbankError
-from attrbank.data.load import load_dataset
 from attrbank.evaluation.comparison import Contender
 from attrbank.heads.head import Head, HeadMeta, point_of, read_meta
 from attrbank.inference.bundle import Bundle
@@ -25,7 +24,6 @@ from attrbank.resolve.resolver import (
     bank_behind,
     by_digest,
     by_key,
-    choose_head,
     named_model,
     parse_request,
 )
@@ -33,12 +31,14 @@ from attrbank.settings.values import Flat, backbone_name, to_flat
 from attrbank.store.known_images import KnownImages
 from attrbank.store.records import SUMMARY, Sweep
 from attrbank.store.result import Result
+from attrbank.workflow.banks import choose_head
+from attrbank.workflow.datasets import answered_dataset
 from attrbank.workflow.images import dataset_columns, head_columns, headline_slices, load_pictures, usual_slices
 
 DRAWN_HEADS = 32
 
 
-class ReportAnswer(TypedDict):
+class ReportJson(TypedDict):
     path: str
     key: str
     resolved: Resolved
@@ -52,7 +52,7 @@ def write_report(
     by: str | Sequence[str] = (),
     overwrite: bool = False,
     **options: Unpack[BankOptions],
-) -> ReportAnswer:
+) -> ReportJson:
     """Write the report of the head or sweep that `from_key` names, or of the refit that the usual options describe.
 
     With an export's folder as `model`, it reports how that does on the labelled images of `dataset`.
@@ -89,13 +89,13 @@ def write_report(
     return {"path": str(out), "key": key, "resolved": resolved}
 
 
-def _report_export(request: Request, export: Result, by: list[str], out: PathLike, overwrite: bool) -> ReportAnswer:
+def _report_export(request: Request, export: Result, by: list[str], out: PathLike, overwrite: bool) -> ReportJson:
     if export.manifest.kind != "export" or not request.dataset:
         raise AttrbankError("Name an export's folder and a table in --dataset. For a head, use --from.")
     if (known := KnownImages.read(export)) is None:
         raise AttrbankError("This export does not know its training images, which would be scored. Export it again.")
     settings, bundle = request.settings(), Bundle.of_export(export)
-    dataset = load_dataset(settings.data, request.root(settings))
+    dataset = answered_dataset(request)
     check_output_beside(out, request)
     check_output(out, dataset.label_files)
     output = Output.claim(out, "report", (".html", ".htm"), overwrite)

@@ -9,12 +9,13 @@ from attrbank.api.reading import reading_settings
 from attrbank.core.messages import AttrbankError, log
 from attrbank.inference.columns import csv_cells
 from attrbank.inference.search import Ranking, rank_file
-from attrbank.resolve.resolver import choose_upstream, parse_request
+from attrbank.resolve.resolver import parse_request
+from attrbank.workflow.banks import choose_bank
 
 MOST_PICTURES = 2000
 
 
-class SearchAnswer(TypedDict):
+class SearchJson(TypedDict):
     query: dict[str, bool]
     searched: int
     matches: list[dict[str, Any]]
@@ -34,7 +35,7 @@ def search_predictions(
     images: PathLike | None = None,
     allow_cut_short: bool = False,
     **options: Unpack[BankOptions],
-) -> SearchAnswer:
+) -> SearchJson:
     """Rank the rows that `predict` wrote by the likelihood of `where`, such as "hat or cap, not backpack".
 
     Or rank the images of the bank that the options name by how well they fit the phrase `text`.
@@ -62,7 +63,7 @@ def search_predictions(
         ranking = _by_text(str(text), top, output, options)
     if output and not gallery:
         output.write_csv(list(ranking.matches[0]), (csv_cells(match.values()) for match in ranking.matches))
-    answer: SearchAnswer = {
+    answer: SearchJson = {
         "query": ranking.query.wanted,
         "searched": ranking.searched,
         "matches": ranking.matches,
@@ -88,7 +89,7 @@ def _by_text(text: str, top: int, output: Output | None, options: BankOptions) -
     from attrbank.workflow.text_search import rank_by_text
 
     request = parse_request(options)
-    choice = choose_upstream(request, "bank")
+    choice = choose_bank(request)
     if output:
         check_output_beside(output.path, request, [choice.result])
     ranking, rows = rank_by_text(choice.result, text, top)

@@ -2,57 +2,57 @@
 
 from typing import Annotated, Unpack
 
-from attrbank.api.options import HeadAnswer, RunOptions, StageAnswer, stage_answer, takes_options
-from attrbank.api.refit import refit_answer
-from attrbank.data.load import load_dataset
+from attrbank.api.options import HeadJson, Option, RunOptions, StageJson, stage_json, takes_options
+from attrbank.api.refit import refit_json
 from attrbank.execution.progress import under_torchrun
 from attrbank.heads.refit.fit import check_choices
 from attrbank.heads.refit.solver import BUILT_IN
 from attrbank.resolve import refusals
-from attrbank.resolve.resolver import choose_upstream, latest_bank, parse_request
+from attrbank.resolve.resolver import announce, choose_result, parse_request
 from attrbank.settings.schema import check_conflicts
 from attrbank.settings.values import to_flat, to_settings
+from attrbank.workflow.banks import run_stages
+from attrbank.workflow.datasets import prepare_dataset
 from attrbank.workflow.methods.method import Job
 from attrbank.workflow.stages import obtain_bank, obtain_distributed, obtain_model
 
 
 @takes_options
-def run_stage1(**options: Unpack[RunOptions]) -> StageAnswer:
+def run_stage1(**options: Unpack[RunOptions]) -> StageJson:
     """Train backbone, projection and classifiers, or find them in the cache. Returns `key`, `path` and `reused`."""
     request = parse_request(options)
-    settings = request.settings()
-    check_conflicts(settings)
-    dataset = load_dataset(settings.data, request.root(settings))
+    current = prepare_dataset(request, request.settings())
     obtain = obtain_distributed if under_torchrun() else obtain_model
-    return stage_answer(*obtain(Job(request, settings, dataset)))
+    return stage_json(*obtain(Job(request, current.settings, current.core)))
 
 
 class Stage2Options(RunOptions, total=False):
-    from_key: Annotated[str | None, "the model to build on: its key, the start of its key or its folder"]
+    from_key: Annotated[str | None, Option("--from", "KEY", "Build on this model: its key, name or folder.")]
 
 
 @takes_options
-def run_stage2(**options: Unpack[Stage2Options]) -> StageAnswer:
+def run_stage2(**options: Unpack[Stage2Options]) -> StageJson:
     """Extract a bank with GOAT, or find it in the cache. Returns `key`, `path` and `reused`."""
     request = parse_request(options)
-    choice = choose_upstream(request, "model", uses=("stage2.",))
+    choice = choose_result(request, "model")
+    announce(request, choice, uses=("stage2.",))
     model = choice.result
     # The bank is keyed by its model's own settings, whatever the data set is called today.
     settings = to_settings(to_flat(choice.settings) | {"data.name": model.manifest.settings["data.name"]})
     check_conflicts(settings)
-    if not choice.data.is_unchanged(model.manifest):
+    if not choice.data.is_unchanged(model):
         raise refusals.other_data(request, model)
     bank = obtain_bank(Job(request, settings, choice.data.dataset_for(model.manifest)), model, choice.recipe)
-    return stage_answer(*bank) | {"resolved": choice.resolved}
+    return stage_json(*bank) | {"resolved": choice.resolved}
 
 
-class RunAnswer(HeadAnswer):
-    stage1: StageAnswer
-    stage2: StageAnswer
+class RunJson(HeadJson):
+    stage1: StageJson
+    stage2: StageJson
 
 
 @takes_options
-def run_all(**options: Unpack[RunOptions]) -> RunAnswer:
+def run_all(**options: Unpack[RunOptions]) -> RunJson:
     """Stage 1, stage 2 and refit, each on the result of the one before.
 
     Returns the refit's JSON, with that of the earlier stages under `stage1` and `stage2`.
@@ -60,9 +60,6 @@ def run_all(**options: Unpack[RunOptions]) -> RunAnswer:
     request = parse_request(options)
     settings = request.settings()
     check_choices(settings.refit, BUILT_IN)
-    check_conflicts(settings)
-    job = Job(request, settings, load_dataset(settings.data, request.root(settings)))
-    model, model_reused = obtain_model(job)
-    bank, bank_reused = obtain_bank(job, model, request.preset | request.recipe)
-    head = refit_answer(request, latest_bank(request, bank), settings, {})
-    return {**head, "stage1": stage_answer(model, model_reused), "stage2": stage_answer(bank, bank_reused)}
+    stages = run_stages(request, prepare_dataset(request, settings), request.preset | request.recipe)
+    head = refit_json(request, stages.snapshot.result, settings, {})
+    return {**head, "stage1": stage_json(*stages.model), "stage2": stage_json(*stages.bank)}

@@ -8,7 +8,8 @@ from typing import TypedDict, Unpack
 
 import numpy as np
 
-from attrbank.api.labels import claim_list, command_on, pictures_for_page, read_new_labels, refuse_known_attributes
+from attrbank.api.audit import claim_list, command_on, ids_by_name, pictures_for_page
+from attrbank.api.extend import read_new_labels, refuse_known_attributes
 from attrbank.api.options import (
     BankOptions,
     PathLike,
@@ -28,13 +29,14 @@ from attrbank.heads.refit.fit import Methods
 from attrbank.report.grid import ANSWERS, render_grids
 from attrbank.report.review import Review, render_review, suggestion_cards
 from attrbank.resolve.request import Request
-from attrbank.resolve.resolver import Choice, Resolved, choose_upstream, parse_request
+from attrbank.resolve.resolver import Choice, Resolved, parse_request
 from attrbank.settings.values import Flat, assignment
 from attrbank.store.result import Result
+from attrbank.workflow.banks import choose_bank
 from attrbank.workflow.refit import refit_one
 
 
-class SuggestAnswer(TypedDict):
+class SuggestJson(TypedDict):
     bank: str
     images: list[str]
     reasons: list[str]
@@ -51,7 +53,7 @@ def suggest_labels(
     out: PathLike | None = None,
     overwrite: bool = False,
     **options: Unpack[BankOptions],
-) -> SuggestAnswer:
+) -> SuggestJson:
     """Pick images to label next. Returns their names as `images`, and in `reasons` the attribute of each.
 
     With no `table`, a bank with phrases gets `count` questions an attribute. A quarter are drawn at random from
@@ -62,13 +64,15 @@ def suggest_labels(
     if count < 1:
         raise AttrbankError("--count must be 1 or more.")
     request, reading = parse_request(options).apart_from_table() if table else (parse_request(options), {})
-    choice = choose_upstream(request, "bank")
+    choice = choose_bank(request)
     output = claim_list(out, "suggest", overwrite, request, choice.result, table)
     bank = BankReader(choice.result)
     if table:
         rows, reasons = _for_table(bank, choice, table, reading, count, output)
     else:
         rows, reasons = _for_phrases(request, bank, choice, count, output)
+    if output:
+        output.record(ids_by_name(choice, rows))
     names = distinct_names(bank)
     return {
         "bank": choice.result.key,
@@ -149,4 +153,4 @@ def _with_the_banks_labels(bank: BankReader, given: NewLabels) -> tuple[NewLabel
         return given, "extend"
     columns = [bank.index(name) for name in given.attributes]
     labels = np.where(given.is_open(), bank.labels[:, columns], given.labels)
-    return replace(given, labels=labels, is_untold=given.is_untold | bank.is_untold()[:, columns]), "relabel"
+    return replace(given, labels=labels, is_untold=given.is_untold | bank.cannot_tell()[:, columns]), "relabel"

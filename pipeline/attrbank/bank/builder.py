@@ -36,15 +36,15 @@ from attrbank.settings.schema import Stage2Settings
 
 
 @dataclass(frozen=True)
-class Rows:
+class FeatureRows:
     """Quantised features, with each one's image and GOAT step."""
 
     codes: np.ndarray
     images: np.ndarray
     steps: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "Rows":
-        return Rows(self.codes[rows], self.images[rows], self.steps[rows])
+    def take(self, rows: np.ndarray) -> "FeatureRows":
+        return FeatureRows(self.codes[rows], self.images[rows], self.steps[rows])
 
 
 class FeatureSource(ABC):
@@ -73,7 +73,7 @@ class FeatureSource(ABC):
         """The features under the attribute's `quantiser`, and how many values were clipped."""
         return quantiser.encode(self.features(attribute, images))
 
-    def augmented(self, attribute: int) -> Rows | None:
+    def augmented(self, attribute: int) -> FeatureRows | None:
         """Further rows of training images, in order of step."""
         return None
 
@@ -144,7 +144,7 @@ class _AttributeWriter:
         """Write the rows of the `plain` images and the augmented ones, and return how many values were clipped."""
         writer, group = ArrayWriter(self.folder, self.compress), f"attributes/{self.attribute}"
         writer.group(group)
-        nothing = Rows(np.empty((0, self.source.dim), self.quantiser.dtype), np.empty(0, int), np.empty(0, int))
+        nothing = FeatureRows(np.empty((0, self.source.dim), self.quantiser.dtype), np.empty(0, int), np.empty(0, int))
         augmented = self.source.augmented(self.attribute)
         for name, images in plain.items():
             extra = (

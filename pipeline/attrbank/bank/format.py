@@ -12,6 +12,7 @@ from typing import Annotated, Literal
 import msgspec
 import numpy as np
 
+from attrbank.core.labels import exclusive_columns
 from attrbank.store.result import Result
 
 META_KEY = "attrbank"
@@ -73,13 +74,17 @@ class BankMeta(msgspec.Struct, frozen=True, kw_only=True):
         False  # every attribute reads images/shared, or else images/pooled, so there is no held_out array
     )
     windows: WindowMeta | None = None
-    first_added: int | None = None  # the row of the first image that `bank add` brought
+    first_added: int | None = None  # the row of the first image that joined its base bank
     members: list[Member] = []  # of a joined model, or the one model that has queries
 
     @property
     def is_frozen(self) -> bool:
         """Whether no label had a part in the pooled features."""
         return self.shared_features or (bool(self.members) and all(member.is_frozen for member in self.members))
+
+    @property
+    def exclusive_columns(self) -> list[list[int]]:
+        return exclusive_columns(self.attributes, self.groups, self.exclusive)
 
     @property
     def has_augmented(self) -> bool:

@@ -56,8 +56,6 @@ class BankReader:
     identities = _IfPresent("images/identity")
     classes = _IfPresent("images/class")
     changes = _IfPresent("changes")
-    untold = _IfPresent("untold")
-    confirmed = _IfPresent("confirmed")
     metadata = _IfPresent("images/metadata")
     stage1_logits = _Whole("stage1/logits")
     stage1_weight = _IfPresent("stage1/weight")
@@ -148,33 +146,29 @@ class BankReader:
 
     @property
     def first_added(self) -> int:
-        """The row of the first image that `bank add` brought, or the number of images if it brought none."""
-        if self.meta.first_added is not None:
-            return self.meta.first_added
-        # Stage 2 orders its images by split, so in a bank that does not say, a step back marks an addition.
-        steps_back = np.flatnonzero(self.has_added_images & (np.diff(self.split) < 0))
-        return int(steps_back[0]) + 1 if len(steps_back) else len(self.split)
+        """The row of the first image that joined its base bank, or the number of images if none did."""
+        return len(self.split) if self.meta.first_added is None else self.meta.first_added
 
     @property
     def first_labels(self) -> np.ndarray:
-        """The labels before any `relabel`."""
+        """The labels that its images came with, before any answer."""
         first = self.labels.copy()
         if self.changes is not None:
             first[self.changes[:, 0], self.changes[:, 1]] = self.changes[:, 2]
         return first
 
-    def is_untold(self) -> np.ndarray:
+    def cannot_tell(self) -> np.ndarray:
         """Whether each label was asked for, and the picture could not tell."""
-        return self._marked(self.untold)
+        return self._marked("untold")
 
     def is_confirmed(self) -> np.ndarray:
         """Whether each label was reviewed, and found to be right."""
-        return self._marked(self.confirmed)
+        return self._marked("confirmed")
 
-    def _marked(self, places: np.ndarray | None) -> np.ndarray:
+    def _marked(self, name: str) -> np.ndarray:
         marks = np.zeros(self.labels.shape, bool)
-        if places is not None:
-            marks[*places.T] = True
+        if self.has(name):
+            marks[*self.read(name).T] = True
         return marks
 
     @property
@@ -229,11 +223,11 @@ def distinct_names(bank: BankReader) -> list[str]:
     if bank.names is None:
         return [str(row) for row in range(len(bank.split))]
     names = bank.names.tolist()
-    counts, met = Counter(names), Counter[str]()
+    counts, met = Counter(map(str.strip, names)), Counter[str]()  # a table's cells lose their outer spaces
     distinct = []
     for name in names:
-        met[name] += 1
-        distinct.append(name if counts[name] == 1 else f"{name}#{met[name]}")
+        met[name.strip()] += 1
+        distinct.append(name if counts[name.strip()] == 1 else f"{name}#{met[name.strip()]}")
     return distinct
 
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace as replace_settings
 
 from attrbank.bank.format import BankMeta
 from attrbank.bank.reader import BankReader, distinct_names
-from attrbank.core.labels import UNKNOWN
+from attrbank.core.labels import NOT_GIVEN, UNKNOWN, WITHDRAWN
 from attrbank.core.messages import AttrbankError, listing, log, nearest
 from attrbank.data.dataset import Dataset, people_digests, row_digests
 from attrbank.data.load import shaped
@@ -22,22 +22,21 @@ from attrbank.data.paths import PathIndex, locate_images, path_steps, without_ex
 from attrbank.data.tables.attributes import FoundLabels, LabelColumns
 from attrbank.data.tables.codings import UNKNOWN_WORDS, as_number, cell_label, coding_advice
 from attrbank.data.tables.columns import GROUP_MARK, ROLE_NAMES, category_key
-from attrbank.data.tables.formats.reading import read_rows
 from attrbank.data.tables.reader import to_dataset
+from attrbank.data.tables.reading import read_rows
 from attrbank.data.tables.sheets import Column, Sheet
 from attrbank.settings.schema import DataSettings
 from attrbank.settings.values import Flat, to_settings
 from attrbank.store.files import file_digest
 from attrbank.store.known_images import KnownImages
 
-NOT_GIVEN = -2  # an empty cell, as against one that says unknown
 BLANKS = UNKNOWN_WORDS - {"unknown", "?"}  # R and pandas write an empty cell as NA or nan
 YES_NO_BLANKS = BLANKS | {"none"}  # among categories and tags, none is an answer
 LONG_FORM = ("attribute", "label")  # the columns of a table with a row for each label, as `audit` writes it
+ID_COLUMN = "attrbank_id"  # in which the pages name each picture by its digest
 
 KEY_COLUMNS = tuple(f"{role}_column" for role in ROLE_NAMES)
 COLUMN_LISTS = ("ignore_columns", "categorical", "metadata", "attribute_columns", "tags", "box_columns")
-OF_THE_FILE = ("coding", "empty", "encoding", "sheet", "tag_separator", "box_format", "attributes")
 
 Known = Callable[[], KnownImages | None]  # called only where names do not do, as it may read all images
 OUTSIDERS = "Images from outside join a bank with `attrbank bank add`."
@@ -50,7 +49,6 @@ class _BankColumns:
     meta: BankMeta
     sheet: Sheet
     settings: DataSettings
-    is_own: bool  # the data set's own file, in which an empty cell of tags says that there are none
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -94,6 +92,7 @@ class _BankColumns:
     def _answers(self, column: Column) -> np.ndarray:
         coding = self.settings.coding
         blanks: dict[str, int | None] = dict.fromkeys(YES_NO_BLANKS, NOT_GIVEN)
+        blanks["withdrawn"] = WITHDRAWN
         blanks[""] = 0 if self.settings.empty == "no" else NOT_GIVEN
         labels = [blanks.get(value.casefold(), cell_label(value, coding)) for value in column.values]
         wrong = [label is None for label in labels]
@@ -124,8 +123,7 @@ class _BankColumns:
                 if number is None:
                     raise self._unknown_attribute(name)
                 numbers.append(number)
-            is_empty_no = self.is_own and found.labels.min() >= 0
-            self._set(column, numbers, found.labels, BLANKS - {""} if is_empty_no else BLANKS)
+            self._set(column, numbers, found.labels, BLANKS - {""} if self.settings.empty == "no" else BLANKS)
         if unnamed := np.array(self.meta.attributes)[(self.labels == NOT_GIVEN).all(axis=0)].tolist():
             log.info(f"{self.sheet.file.name} never names these, and so gives no label for them: {', '.join(unnamed)}.")
 
@@ -141,50 +139,17 @@ class _BankColumns:
         )
 
 
-def corrected(labels: np.ndarray, given: np.ndarray, meta: BankMeta, names: list[str]) -> np.ndarray:
-    """Apply the `given` labels, and those that follow from them in exclusive groups."""
-    stated = np.where(given == NOT_GIVEN, labels, given)
-    new = stated.copy()
-    for group in meta.exclusive:
-        members = np.array([meta.attributes.index(name) for name in meta.groups[group]])
-        rows = np.flatnonzero((stated != labels)[:, members].any(axis=1))
-        cells = np.ix_(rows, members)
-        if len(twice := rows[(given[cells] == 1).sum(axis=1) > 1]):
-            problem = f"The table gives these images more than one {group}, which is exclusive:"
-            raise AttrbankError(listing(problem, [names[row] for row in twice]))
-        new[cells] = _with_one_positive(labels[cells], stated[cells], given[cells] != NOT_GIVEN, given[cells] == 1)
-    if implied := np.count_nonzero(new != stated):
-        log.info(f"{implied:,} more labels follow from the table's, as exactly one of an exclusive group holds.")
-    return new
-
-
-def _with_one_positive(old: np.ndarray, new: np.ndarray, is_given: np.ndarray, is_chosen: np.ndarray) -> np.ndarray:
-    """A yes makes the others no. Taking the yes away opens the others, and a lone other is then the one."""
-    new = np.where(is_chosen.any(axis=1, keepdims=True) & ~is_given, 0, new)
-    has_lost = ((old == 1).any(axis=1) & ~(new == 1).any(axis=1))[:, None]
-    new = np.where(has_lost & ~is_given, UNKNOWN, new)
-    is_last = has_lost & ~is_given & ((new == UNKNOWN).sum(axis=1, keepdims=True) == 1)
-    return np.where(is_last, 1, new)
-
-
-def is_own_file(bank: BankReader, file: Path) -> bool:
-    """Return whether `file` has the name of one of the bank's label files."""
-    return file.name in {Path(name).name for name in bank.result.manifest.label_files}
-
-
 def read_known_attributes(bank: BankReader, file: Path, root: Path, stated: Flat, needs_images: bool) -> Dataset:
     """Read labels of the bank's attributes, which are NOT_GIVEN where a cell is empty or a column is absent."""
     made, own = to_settings(bank.result.manifest.settings).data, to_settings(stated).data
     told = {name.removeprefix("data."): getattr(own, name.removeprefix("data.")) for name in stated}
-    if is_own_file(bank, file):
-        told = {name: getattr(made, name) for name in OF_THE_FILE} | told
     sheet = read_rows(file, replace_settings(own, **told))
     settings = DataSettings(**_inherited(made, sheet, KEY_COLUMNS + COLUMN_LISTS) | told)
     learnt = _present(sheet, [*bank.meta.attributes, *bank.meta.exclusive])
     if made.coding != own.coding and "coding" not in told:
         _check_codings_agree(sheet, learnt, made.coding, own.coding)
-    settings = replace_settings(settings, attribute_columns=[*settings.attribute_columns, *learnt])
-    columns = _BankColumns(bank.meta, sheet, settings, is_own_file(bank, file))
+    settings = _with_ids(replace_settings(settings, attribute_columns=[*settings.attribute_columns, *learnt]), sheet)
+    columns = _BankColumns(bank.meta, sheet, settings)
     return to_dataset(sheet, root, settings, needs_images, columns.gather)
 
 
@@ -207,23 +172,37 @@ def read_new_attributes(bank: BankReader, file: Path, stated: Flat) -> Dataset:
     sheet = read_rows(file, settings)
     named = _inherited(to_settings(bank.result.manifest.settings).data, sheet, ("identity_column",))
     settings = replace_settings(settings, identity_column=named.get("identity_column"))
+    settings = _with_ids(settings, sheet)
     return shaped(to_dataset(sheet, file.parent, settings, needs_images=False), settings)
 
 
-def untold_by_image(bank: BankReader, table: Dataset, stated: Flat, known: Known) -> np.ndarray:
-    """Return where a table of new labels has the answer "unknown", which unlike an empty cell was looked at.
-
-    In a column that is mostly that word, it only stands for no label yet.
-    """
+def with_empty_cells_marked(table: Dataset, stated: Flat) -> Dataset:
+    """Make a table's unknown labels NOT_GIVEN, but for the word unknown, which says that somebody looked."""
     columns = {column.name: column for column in read_rows(table.label_files[0], to_settings(stated).data).columns}
-    marks = np.full(table.labels.shape, UNKNOWN, np.int8)
+    labels = np.where(table.labels == UNKNOWN, NOT_GIVEN, table.labels)
     for number, name in enumerate(table.attributes):
-        if column := columns.get(name) or columns.get(name.partition(GROUP_MARK)[0]):
+        column = columns.get(name) or columns.get(name.partition(GROUP_MARK)[0])
+        if column and len(column.codes) == len(table):
             is_word = np.array([value.casefold() == "unknown" for value in column.values])[column.codes]
-            marks[is_word & (is_word.mean() < 0.5), number] = 1
-    if (marks == UNKNOWN).all():
-        return np.zeros((len(bank.split), len(table.attributes)), bool)
-    return labels_by_image(bank, replace(table, labels=marks), known, UNKNOWN) == 1
+            labels[is_word & (labels[:, number] == NOT_GIVEN), number] = UNKNOWN
+    return replace(table, labels=labels)
+
+
+def picture_id(digest: np.uint64) -> str:
+    """Spell a picture's digest with a letter in front, so that no spreadsheet takes it for a number."""
+    return f"p{int(digest):016x}"
+
+
+def picture_ids(table: Dataset, by_name: dict[str, str]) -> np.ndarray | None:
+    """Return the digest of each row's picture, from its own column or `by_name`. None unless every row has one."""
+    ids = table.metadata[ID_COLUMN] if ID_COLUMN in table.metadata else [by_name.get(name, "") for name in table.images]
+    if not len(ids) or not all(re.fullmatch("p[0-9a-f]{16}", each) for each in ids):
+        return None
+    return np.array([int(each[1:], 16) for each in ids], np.uint64)
+
+
+def _with_ids(settings: DataSettings, sheet: Sheet) -> DataSettings:
+    return replace_settings(settings, metadata=[*settings.metadata, *_present(sheet, [ID_COLUMN])])
 
 
 def _inherited(made: DataSettings, sheet: Sheet, names: tuple[str, ...]) -> dict[str, Any]:
@@ -252,6 +231,11 @@ def labels_by_image(bank: BankReader, table: Dataset, known: Known, absent: int)
     else:
         matches = _by_name(bank, table)
         _check_same_files(bank, table, matches, known)
+    return labels_at(bank, table, matches, absent)
+
+
+def labels_at(bank: BankReader, table: Dataset, matches: list[list[int]], absent: int) -> np.ndarray:
+    """As `labels_by_image`, given the bank's images that each row of the table speaks of."""
     images = np.concatenate(matches).astype(np.intp)
     given = np.repeat(np.where(table.labels == absent, NOT_GIVEN, table.labels), list(map(len, matches)), axis=0)
     labels = np.full((len(bank.split), given.shape[1]), NOT_GIVEN, np.int8)
@@ -267,13 +251,13 @@ def labels_by_image(bank: BankReader, table: Dataset, known: Known, absent: int)
 def _by_name(bank: BankReader, table: Dataset) -> list[list[int]]:
     names = distinct_names(bank)
     plain = names if bank.names is None else bank.names.tolist()
-    indices: list[PathIndex] = [PathIndex(names)]
+    exact, indices = {name.strip(): [row] for row, name in enumerate(names)}, list[PathIndex]()
     matches, problems = [], []
     for name in table.images:
-        found = indices[0].find(name)
-        if not found:  # a name that the bank has several times, or one without its extension
-            indices[1:] = indices[1:] or [PathIndex(plain), PathIndex(list(map(without_extension, plain)))]
-            found = indices[1].find(name) or indices[2].find(name)
+        found = exact.get(name, [])
+        if not found:  # another spelling, a name that the bank has several times, or one without its extension
+            indices = indices or list(map(PathIndex, [names, plain, list(map(without_extension, plain))]))
+            found = next(filter(None, (index.find(name) for index in indices)), [])
         if not found:
             problems.append(f"{name} is not there")
         elif len(found) > 1:
@@ -294,10 +278,11 @@ def _check_same_files(bank: BankReader, table: Dataset, matches: list[list[int]]
     images, problems = cache(known), []
     for name, (row,) in zip(table.images, matches, strict=True):
         own, written = bank.names[row], re.sub(r"#\d+$", "", name)
+        written = own if written == own.strip() else written  # a table's cells lose their outer spaces
         extra = path_steps(written)[: -len(path_steps(own))]
         path = next(filter(isfile, (folder / written for folder in (folders if extra else [file.parent]))), None)
         if path is None:
-            is_same = not extra or is_own_file(bank, file) or extra[-1:] == path_steps(home or "")[-1:]
+            is_same = not extra or extra[-1:] == path_steps(home or "")[-1:]
         else:
             is_same = bool(home and isfile(Path(home, own)) and path.samefile(Path(home, own)))  # noqa: PTH113
             is_same = is_same or _has_digest(path, row, images(), otherwise=not extra)

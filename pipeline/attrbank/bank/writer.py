@@ -11,13 +11,11 @@ from numcodecs import VLenUTF8, Zstd
 from attrbank.bank.format import COMPRESSION, FLOAT16_MAX, chunk_length, chunk_name
 from attrbank.store.result import FileEntry
 
-Rows = Callable[[slice], np.ndarray]
+ReadRows = Callable[[slice], np.ndarray]
 
 
 class ArrayWriter:
     """Writes arrays in chunks of whole rows. Several writers may share a folder, but not an array."""
-
-    parent: Any = None  # the reader of a bank that this one is made from, whose layout it keeps
 
     def __init__(self, folder: Path, compress: bool = True) -> None:
         self.folder, self.compress = folder, compress
@@ -29,15 +27,15 @@ class ArrayWriter:
     def array(self, name: str, values: np.ndarray) -> None:
         self.rows(name, values.shape, values.dtype, values.__getitem__)
 
-    def float16(self, name: str, shape: tuple[int, ...], rows: Rows) -> None:
+    def float16(self, name: str, shape: tuple[int, ...], rows: ReadRows) -> None:
         self.rows(name, shape, np.dtype("float16"), lambda part: rows(part).clip(-FLOAT16_MAX, FLOAT16_MAX))
 
     def rows(
-        self, name: str, shape: tuple[int, ...], dtype: np.dtype, rows: Rows, length: int = 0, first: int = 0
+        self, name: str, shape: tuple[int, ...], dtype: np.dtype, rows: ReadRows, length: int = 0, first: int = 0
     ) -> None:
         """Ask `rows` for each chunk of `length` rows in turn, from chunk number `first` on."""
         length, is_text = length or chunk_length(shape, dtype), dtype.kind == "O"
-        is_compressed = is_text or self._compresses(name)
+        is_compressed = is_text or self.compresses(name)
         self._json(name, _metadata(shape, dtype, length, is_compressed))
         for start in range(first * length, shape[0], length):
             chunk = np.full((length, *shape[1:]), "" if is_text else 0, dtype)
@@ -46,11 +44,8 @@ class ArrayWriter:
             stored = Zstd(COMPRESSION, checksum=True).encode(raw) if is_compressed else chunk.tobytes()
             self.file(chunk_name(name, start // length, len(shape)), stored)
 
-    def _compresses(self, name: str) -> bool:
-        if self.parent is None:
-            return self.compress
-        # An array that grows shares its first chunks with the parent's, so the two must be stored alike.
-        return self.parent.array(name if self.parent.has(name) else "images/labels").is_compressed
+    def compresses(self, name: str) -> bool:
+        return self.compress
 
     def file(self, name: str, content: bytes) -> None:
         self.path(name).write_bytes(content)

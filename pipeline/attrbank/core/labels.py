@@ -7,6 +7,8 @@ import numpy as np
 from attrbank.core.messages import SHOWN_PROBLEMS, AttrbankError, listing, nearest
 
 UNKNOWN = -1
+WITHDRAWN = -2  # an answer that was taken back, so that the label file's own stands
+NOT_GIVEN = -3  # a table's empty cell, as against one that says unknown
 SIDES = ("negative", "positive")  # indexed by label
 
 SPLITS = ("train", "val", "test")
@@ -92,6 +94,11 @@ def check_groups(groups: Mapping[str, Sequence[str]], attributes: Sequence[str],
             if name in owner:
                 raise AttrbankError(f"In {where}, {name!r} is in both {owner[name]} and {group}. Keep it in one.")
             owner[name] = group
+
+
+def exclusive_columns(attributes: list[str], groups: Mapping[str, list[str]], exclusive: list[str]) -> list[list[int]]:
+    """Return the columns of each exclusive group's members."""
+    return [[attributes.index(name) for name in groups[group]] for group in exclusive]
 
 
 def restricted(

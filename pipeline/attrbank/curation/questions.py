@@ -32,7 +32,7 @@ def ask(bank: BankReader, head: Head, count: int) -> list[Questions]:
     logits = head.logits_in(bank, np.arange(len(bank.split)))
     slopes, intercepts = np.transpose(head.meta.calibration)
     calibrated, columns = slopes * logits + intercepts, [bank.index(name) for name in head.meta.attributes]
-    is_open = ((bank.labels < 0) & ~bank.is_untold())[:, columns]
+    is_open = ((bank.labels < 0) & ~bank.cannot_tell())[:, columns]
     is_open_in_train = is_open & (bank.split == TRAIN)[:, None]
     embed = partial(_embeddings, bank, head.tensors["phrases"].shape[1])
     suggester = Suggester(calibrated, is_open_in_train, CANDIDATES_PER_PICK * count, embed)

@@ -10,6 +10,7 @@ from PIL import Image
 
 from attrbank.data.dataset import Dataset, row_digests
 from attrbank.data.images import UnreadableImage, resized
+from attrbank.data.look_alikes import COLOUR_BINS, colour_histogram
 from attrbank.execution.workers import usable_cores
 from attrbank.store.known_images import KnownImages
 
@@ -22,23 +23,35 @@ NEIGHBOURS = 8
 MOST_COPIES, MOST_COPIES_SHARE = 30, 0.1
 
 
-def with_hashes(dataset: Dataset, known: KnownImages | None = None) -> tuple[Dataset, list[bytes]]:
+def with_hashes(
+    dataset: Dataset, known: KnownImages | None = None, with_colours: bool = False
+) -> tuple[Dataset, list[bytes]]:
     """Add the perceptual hashes, and return too a digest for each row's file: of its name if it cannot be read.
 
     Images that are `known` are not decoded again.
     """
-    digests, _ = dataset.read_files(usable_cores())
+    digests = dataset.digests or dataset.read_files(usable_cores())[0]
     stand_ins = [digest or name_digest(name) for digest, name in zip(digests, dataset.images, strict=True)]
-    hashes, is_new = np.zeros((len(dataset), 2, HASH_BYTES), np.uint8), np.array(list(map(bool, digests)), bool)
-    if known is not None and known.hashes is not None:
+    measures = {"hashes": perceptual_hash} | ({"colours": colour_histogram} if with_colours else {})
+    shapes = {"hashes": (2, HASH_BYTES), "colours": (COLOUR_BINS,)}
+    arrays = {name: np.zeros((len(dataset), *shapes[name]), np.uint8) for name in measures}
+    is_new = np.array(list(map(bool, digests)), bool)
+    if known is not None and all(getattr(known, name) is not None for name in arrays):
         places = first_places(known.digests, row_digests(stand_ins, dataset.boxes))
-        hashes[places >= 0] = known.hashes[places[places >= 0]]
+        for name, values in arrays.items():
+            values[places >= 0] = getattr(known, name)[places[places >= 0]]
         is_new &= places < 0
     rows = sorted(np.flatnonzero(is_new).tolist(), key=dataset.images.__getitem__)
-    for row, found in dataset.map_images(perceptual_hash, rows, "Looking for copies"):
-        if not isinstance(found, UnreadableImage):  # which is reported by whoever needs its pixels
-            hashes[row] = found
-    return replace(dataset, hashes=hashes, digests=digests if all(digests) else []), stand_ins
+
+    def measured(image: Image.Image) -> dict[str, np.ndarray]:
+        return {name: measure(image) for name, measure in measures.items()}
+
+    for row, found in dataset.map_images(measured, rows, "Looking for copies"):
+        if not isinstance(found, UnreadableImage):  # whoever needs its pixels reports that
+            for name, values in found.items():
+                arrays[name][row] = values
+    digests = digests if all(digests) else []
+    return replace(dataset, hashes=arrays["hashes"], colours=arrays.get("colours"), digests=digests), stand_ins
 
 
 def name_digest(name: str) -> bytes:
@@ -48,10 +61,16 @@ def name_digest(name: str) -> bytes:
 
 def copy_groups(digests: np.ndarray, hashes: np.ndarray) -> np.ndarray:
     """Return a number for each image, equal for copies of one picture."""
-    return linked(numbered(digests.tolist()), without_look_alikes(_near_groups(hashes)))
+    return linked(numbered(digests.tolist()), without_styles(_near_groups(hashes)))
 
 
-def without_look_alikes(groups: np.ndarray) -> np.ndarray:
+def originals(names: Iterable[str]) -> np.ndarray:
+    """Number the pictures of which Roboflow made turned or tinted copies, which it names NAME.rf.HASH.jpg."""
+    files = (name.rpartition("/")[2].partition(".rf.") for name in names)
+    return numbered(stem if is_copy else "" for stem, is_copy, _ in files)
+
+
+def without_styles(groups: np.ndarray) -> np.ndarray:
     """Return these groups of near-copies, with -1 for the rows of a group that is too large to be one."""
     sizes = np.bincount(groups)[groups]
     return np.where(sizes > max(MOST_COPIES, MOST_COPIES_SHARE * len(groups)), -1, groups)
@@ -65,6 +84,8 @@ def numbered(keys: Iterable[Hashable]) -> np.ndarray:
 
 def first_places(known: np.ndarray, sought: np.ndarray) -> np.ndarray:
     """Return the first index in `known` of each of `sought`, or -1."""
+    if not len(known):
+        return np.full(len(sought), -1)
     values, first = np.unique(known, return_index=True)
     places = np.searchsorted(values, sought).clip(max=len(values) - 1)
     return np.where(values[places] == sought, first[places], -1)

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image
 
-from attrbank.core.labels import SPLITS, TRAIN, VAL, frame_weights, restricted
+from attrbank.core.cuts import Cut
+from attrbank.core.labels import SPLITS, TRAIN, UNKNOWN, VAL, frame_weights, numbered_identities, restricted
 from attrbank.core.messages import AttrbankError, listing
 from attrbank.data.images import UnreadableImage, cropped, open_rgb
 from attrbank.execution.progress import Progress
@@ -21,6 +22,7 @@ from attrbank.store.known_images import KnownImages
 
 R = TypeVar("R")
 BLOCK = 128  # rows that one thread reads at a time
+DERIVED = ("hashes", "colours", "drawn")  # arrays that follow from the images and splits
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,9 @@ class Dataset:
     frames: list[int] = field(default_factory=list)  # and its frame there
     digests: list[bytes] = field(default_factory=list)  # of each image's file, once they have been read
     hashes: np.ndarray | None = None  # uint8 (N, 2, HASH_BYTES): perceptual, of each image and its mirror image
+    colours: np.ndarray | None = None  # uint8 (N, COLOUR_BINS), where look-alikes must stand in for people
+    drawn: np.ndarray | None = None  # int8 (N,): the split that attrbank drew for each image and must keep, or UNUSED
+    cuts: list[Cut] = field(default_factory=list)  # where each crop of a video was cut
 
     def __len__(self) -> int:
         return len(self.images)
@@ -126,10 +131,40 @@ class Dataset:
         metadata = {name: texts[indices] for name, texts in self.metadata.items()}
         texts = {
             name: [values[index] for index in indices.tolist()]
-            for name in ("images", "people", "sources", "tracks", "videos", "frames", "digests")
+            for name in ("images", "people", "sources", "tracks", "videos", "frames", "digests", "cuts")
             if (values := getattr(self, name))
         }
         return replace(self, metadata=metadata, **arrays, **texts)  # type: ignore[arg-type]
+
+    def with_unlabelled(self, images: list[str]) -> "Dataset":
+        """Return it with a row for each of these images, of which nothing else is known. Any split is train."""
+        count = len(images)
+
+        def padded(values: np.ndarray | None, blank: object) -> Any:
+            return (
+                None
+                if values is None
+                else np.concatenate([values, np.full((count, *values.shape[1:]), blank, values.dtype)])
+            )
+
+        texts = {
+            name: values + [""] * count
+            for name in ("people", "sources", "tracks", "videos")
+            if (values := getattr(self, name))
+        }
+        return replace(
+            self,
+            images=self.images + images,
+            labels=padded(self.labels, UNKNOWN),
+            split=padded(self.split, TRAIN),
+            identities=None if self.identities is None else padded(numbered_identities(self.identities), -1),
+            classes=padded(self.classes, -1),
+            boxes=padded(self.boxes, np.nan),
+            metadata={name: padded(values, "") for name, values in self.metadata.items()},
+            frames=self.frames and self.frames + [0] * count,
+            digests=[],
+            **texts,
+        )
 
     def take_attributes(self, names: list[str]) -> "Dataset":
         """Return a data set of these attributes, in this order."""
@@ -185,7 +220,7 @@ class Dataset:
         arrays = {
             name: hashlib.sha256(value.tobytes()).hexdigest()
             for name, value in vars(self).items()
-            if isinstance(value, np.ndarray) and name != "hashes"  # which follow from the images
+            if isinstance(value, np.ndarray) and name not in DERIVED
         }
         arrays |= {f"metadata/{name}": json_digest(texts.tolist()) for name, texts in self.metadata.items()}
         return json_digest([content_digest, self.attributes, self.groups, self.exclusive, arrays])
@@ -220,6 +255,7 @@ def digest_images(dataset: Dataset) -> KnownImages:
         videos=people_digests(dataset.videos) if dataset.videos else None,
         files=None if dataset.boxes is None else row_digests(dataset.file_digests, None),
         hashes=dataset.hashes,
+        colours=dataset.colours,
         boxes=dataset.boxes,
     )
 

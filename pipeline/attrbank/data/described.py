@@ -18,16 +18,20 @@ def phrases_of(attributes: list[str], phrases: Mapping[str, str]) -> list[str]:
     return [phrases.get(name) or folded.get(name.casefold(), "") for name in attributes]
 
 
-def with_described(dataset: Dataset, phrases: Mapping[str, str]) -> Dataset:
-    """Add the described attributes that the data set lacks, with no labels."""
+def check_phrases(phrases: Mapping[str, str]) -> None:
+    """Refuse phrases that a text encoder would misread, or whose names cannot be told apart."""
     for name, phrase in phrases.items():
         if not name.strip():
             raise AttrbankError(f"The phrase {phrase!r} has no name. Write NAME=PHRASE.")
         check_phrase(phrase, f"The phrase of {name}")
     if len({name.casefold() for name in phrases}) < len(phrases):
         raise AttrbankError("Two phrases' names differ in letter case alone. Keep one.")
+
+
+def with_described(dataset: Dataset, names: list[str]) -> Dataset:
+    """Add the described attributes that the data set lacks, with no labels."""
     own = {name.casefold() for name in dataset.attributes}
-    new = [name for name in phrases if name.casefold() not in own]
+    new = [name for name in names if name.casefold() not in own]
     if not new:
         return dataset
     labels = np.hstack([dataset.labels, np.full((len(dataset), len(new)), UNKNOWN, np.int8)])

@@ -3,9 +3,11 @@
 import io
 import math
 import os
+import re
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -22,6 +24,7 @@ UNREAD_SUFFIXES = (
 )
 # Named so that a file's content cannot reach decoders that start other programs, as EPS does.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
+_MAY_BE_TURNED = re.compile(rb"eXIf|Raw profile type|XML:com.adobe.xmp")
 
 ImageSource = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO | Image.Image | np.ndarray
 
@@ -61,11 +64,14 @@ def open_first_frame(source: ImageSource) -> tuple[Image.Image, bool]:
 
 
 def upright_size(path: os.PathLike[str]) -> tuple[int, int]:
-    """Return the width and height that `open_rgb` would give. A JPEG's header is enough for that."""
+    """Return the width and height that `open_rgb` would give. The header of a JPEG or PNG is enough for that."""
     with _reading(path), Image.open(os.fspath(path), formats=_FORMATS) as image:
         if image.format in ("JPEG", "MPO"):
             is_turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
             return (image.height, image.width) if is_turned else image.size
+        # A PNG's orientation may follow its pixels, and Pillow would decode those to find it.
+        if image.format == "PNG" and not _MAY_BE_TURNED.search(Path(path).read_bytes()):
+            return image.size
     return open_rgb(path).size
 
 

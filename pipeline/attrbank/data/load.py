@@ -1,23 +1,23 @@
 """From settings to a checked Dataset: choose the reader, keep the attributes asked for and complete the splits."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace as replace_settings
 
+from attrbank.core.cuts import Cut
 from attrbank.core.labels import LEAST_LABELS, check_groups, check_names, label_counts, numbered_identities
 from attrbank.core.messages import AttrbankError, nearest
 from attrbank.core.text import is_video_name
-from attrbank.data import unlabelled
-from attrbank.data.copies import copy_groups, with_hashes
-from attrbank.data.dataset import Dataset, row_digests
-from attrbank.data.described import check_groups_described, phrases_of, renamed, with_described
+from attrbank.data.dataset import Dataset
+from attrbank.data.described import check_groups_described, check_phrases, phrases_of, renamed, with_described
 from attrbank.data.paths import MissingData, check_storable, find_file
 from attrbank.data.published import demo, objects, pedestrians, pickles
 from attrbank.data.published.common import read_matlab
+from attrbank.data.remembered import Remembered
 from attrbank.data.splits import Content, complete_splits
 from attrbank.data.tables import reader
 from attrbank.data.tables.columns import canonical_key
@@ -27,8 +27,9 @@ from attrbank.data.tables.formats.per_image import per_image_format
 from attrbank.data.tables.formats.registry import LabelFile, find_format
 from attrbank.data.tables.formats.unread import refuse_unread
 from attrbank.data.text import check_size, stream_lines
+from attrbank.data.unlabelled import read_folder, without_divided_folders
+from attrbank.data.video_crops import read_video
 from attrbank.settings.schema import OWN_FORMATS, DataSettings
-from attrbank.store.known_images import KnownImages
 
 
 @dataclass(frozen=True)
@@ -139,24 +140,26 @@ def _format_of(file: Path, settings: DataSettings) -> str:
     return "pickle" if suffix in (".pkl", ".pickle") else "table"
 
 
-def load_dataset(settings: DataSettings, root: Path, known: KnownImages | None = None) -> Dataset:
-    """Read, check and split a data set. Images `known` from an earlier result are not decoded again."""
+def load_dataset(settings: DataSettings, root: Path, remembered: Remembered = Remembered()) -> Dataset:  # noqa: B008
+    """Read, check and split a data set. Its labels are those of its files."""
     check_storable([root.absolute(), settings.file or ""])
-    dataset, layout = _read(settings, root)
+    described = dict.fromkeys(remembered.attributes, "") | settings.phrases
+    dataset, layout = read_dataset(replace_settings(settings, phrases=described), root, remembered.cuts)
     if settings.metadata and not dataset.metadata:
         raise AttrbankError(f"data.metadata names columns of a table, and {settings.name} is not read from one.")
     if settings.unseen and dataset.classes is None and settings.format != "peta":
         raise AttrbankError("data.unseen needs labels with a class column, or the source sets of --dataset peta.")
     dataset = renamed(dataset, settings.rename) if settings.rename else dataset
-    dataset = shaped(with_described(dataset, settings.phrases), settings)
+    check_phrases(settings.phrases)
+    dataset = shaped(with_described(dataset, list(described)), settings)
     check_groups_described(dataset, settings.phrases)
     if settings.protocol == "published" or (settings.protocol == "auto" and layout.has_protocol):
-        return finish_dataset(dataset, settings, None)
-    check_labels(dataset, settings)
-    dataset, files = with_hashes(dataset, known)
-    assert dataset.hashes is not None
-    copies = copy_groups(row_digests(files, dataset.boxes), dataset.hashes)
-    return finish_dataset(dataset, settings, Content(files, copies))
+        return finish_dataset(dataset, settings, None, bool(settings.phrases))
+    if not (described and dataset.is_bare):
+        check_labels(dataset, settings)
+    dataset, content = remembered.content_of(dataset)
+    dataset = without_divided_folders(dataset, content.recorded)
+    return finish_dataset(dataset, settings, content, bool(described))
 
 
 def check_labels(dataset: Dataset, settings: DataSettings) -> None:
@@ -175,12 +178,19 @@ def check_labels(dataset: Dataset, settings: DataSettings) -> None:
         )
 
 
-def finish_dataset(dataset: Dataset, settings: DataSettings, content: Content | None) -> Dataset:
+def finish_dataset(
+    dataset: Dataset, settings: DataSettings, content: Content | None, is_described: bool = False
+) -> Dataset:
     """Complete the splits, and number the identities and classes."""
-    dataset = complete_splits(dataset, settings, content)
-    identities = None if dataset.identities is None else numbered_identities(dataset.identities)
-    dataset = replace(dataset, identities=identities, people=_people(dataset), classes=_numbered(dataset.classes))
+    dataset = complete_splits(dataset, settings, content, is_described)
+    dataset = renumbered(replace(dataset, people=_people(dataset)))
     return dataset.with_validation_in_train() if settings.train_on == "train+val" else dataset
+
+
+def renumbered(dataset: Dataset) -> Dataset:
+    """Number the identities and classes from 0."""
+    identities = None if dataset.identities is None else numbered_identities(dataset.identities)
+    return replace(dataset, identities=identities, classes=_numbered(dataset.classes))
 
 
 def shaped(dataset: Dataset, settings: DataSettings) -> Dataset:
@@ -205,17 +215,18 @@ def _source(dataset: Dataset) -> Path:
     return dataset.label_files[0] if dataset.label_files else dataset.root
 
 
-def _read(settings: DataSettings, root: Path) -> tuple[Dataset, Layout]:
+def read_dataset(settings: DataSettings, root: Path, cuts: Sequence[Cut]) -> tuple[Dataset, Layout]:
+    """Read the files as they are. Pictures with no label file are a data set only where there are phrases."""
     if is_video_name(settings.file or ""):
         if not settings.phrases:
             raise AttrbankError(f"{settings.file} is a video, which has no labels. {BY_WORDS}")
-        return unlabelled.read_video(root, settings), LAYOUTS["table"]
+        return read_video(root, settings, cuts), LAYOUTS["table"]
     if settings.boxes:
         raise AttrbankError("--boxes goes with a video in --dataset. A table has its boxes in its own columns.")
     if folder := named_folder(root, settings.file):
         is_own = settings.format in OWN_FORMATS  # other readers know their files by name
         if is_own and settings.phrases and not has_label_file(folder, settings):
-            return unlabelled.read_folder(folder, settings), LAYOUTS["table"]
+            return read_folder(folder, settings), LAYOUTS["table"]
         if (labels := label_file_in(folder, settings) if is_own else None) == folder:
             return reader.read_at(folder, root, settings), LAYOUTS["table"]
         settings = replace_settings(settings, file=labels and str(labels.absolute()))

@@ -1,20 +1,23 @@
 """Splits: reading the user's, and drawing them by seed or by content.
 
 What belongs together is one unit: copies of a picture, the boxes of a frame, a person or track, and a video. A unit's
-split comes from a hash of its name or bytes, so other rows do not affect it.
+split comes from a hash of its name, so other rows do not affect it. Units of no known person are first gathered into
+clusters of look-alikes. A picture whose split has been recorded keeps it, and those that belong with it follow.
 """
 
 import hashlib
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from attrbank.core.labels import EXCLUDED, TEST, TRAIN, UNUSED, VAL, check_names, has_label, numbered_identities
-from attrbank.core.messages import AttrbankError, listing, log
+from attrbank.core.labels import EXCLUDED, SPLITS, TEST, TRAIN, UNUSED, VAL, check_names, has_label, numbered_identities
+from attrbank.core.messages import SHOWN_PROBLEMS, AttrbankError, listing, log
 from attrbank.data.copies import linked, numbered
 from attrbank.data.dataset import Dataset
+from attrbank.data.look_alikes import clusters_beside, group_means
 from attrbank.settings.schema import DataSettings
 
 FIRST_PERIOD = 256  # frames; each later period is as long as all before it, so a video can grow and keep its cuts
@@ -28,15 +31,22 @@ SPLIT_NAMES = {
 }
 
 
+Appearances = Callable[[np.ndarray], np.ndarray]  # gives a unit vector for each of these rows
+
+
 @dataclass(frozen=True)
 class Content:
     """What is known of each row's image."""
 
     files: list[bytes]  # the digest of its file
     copies: np.ndarray  # equal for copies of one picture
+    recorded: np.ndarray  # the split that was drawn for it earlier, or UNUSED
+    appearances: Appearances | None = None
 
     def take(self, rows: np.ndarray) -> "Content":
-        return Content([self.files[row] for row in rows.tolist()], self.copies[rows])
+        whole = self.appearances
+        appearances = whole and (lambda some: whole(rows[some]))
+        return Content([self.files[row] for row in rows.tolist()], self.copies[rows], self.recorded[rows], appearances)
 
 
 def split_by_content(
@@ -66,18 +76,72 @@ def split_by_content(
         own[rows] = _stretches(times, edges, with_gaps=bool((people[rows] < 0).all()))
         ranks[rows], order[rows], places[rows] = 2, times, times / (times.max() + 1)
 
+    settled = content.recorded
+    for grouping in (by_person, units):
+        settled = np.where(settled >= 0, settled, _earliest_of_each(grouping, content.recorded))
+    is_nobodys = ~np.isin(units, units[(people >= 0) | (video_numbers >= 0)]) & np.isin(units, units[is_labelled])
+    if content.appearances and (is_nobodys & (settled < 0)).any():
+        rows = np.flatnonzero(is_nobodys)
+        rows = rows[np.lexsort((places[rows], order[rows]))]  # by hash, so that the table's order has no part
+        alike = _LookAlikes.of(content.appearances(rows), numbered(units[rows].tolist()), settled[rows])
+        units[rows], settled[rows] = units.max() + 1 + alike.clusters, alike.settled
+        own[rows], places[rows] = alike.fill(edges)
+
     by_rank = np.lexsort((order, ranks))
     leaders = _first_of_each(units, by_rank)
     labelled_leaders = np.unique(leaders[is_labelled])
-    wanted = [code for code, share in ((TEST, test_share), (VAL, val_share)) if share]
     of_leaders = np.full(len(dataset), TRAIN, np.int8)
-    of_leaders[labelled_leaders] = _rebalance(own[labelled_leaders], places[labelled_leaders], wanted)
-    split = of_leaders[leaders]
+    of_leaders[labelled_leaders] = own[labelled_leaders]
+    if (settled < 0).all():
+        wanted = [code for code, share in ((TEST, test_share), (VAL, val_share)) if share]
+        of_leaders[labelled_leaders] = _rebalance(own[labelled_leaders], places[labelled_leaders], wanted)
+    split = np.where(settled >= 0, settled, of_leaders[leaders]).astype(np.int8)
     if is_chained.any():  # a track that runs on into the next stretch shares its frames with the people there
         of_the_frame = np.where(is_timed, own, split[_first_of_each(files, by_rank)])
         straddling = files[split != split[_first_of_each(files, np.arange(len(files)))]]
         split[np.isin(files, straddling) & (split != of_the_frame)] = EXCLUDED
-    return split
+    return without_copies(split, by_person)  # recorded pictures may since have turned out to be of one person
+
+
+@dataclass(frozen=True)
+class _LookAlikes:
+    clusters: np.ndarray  # of each row; a settled unit is one by itself
+    settled: np.ndarray  # the split of each row, where it or a look-alike has one
+
+    @classmethod
+    def of(cls, appearances: np.ndarray, units: np.ndarray, settled: np.ndarray) -> "_LookAlikes":
+        of_units = np.full(units.max() + 1, UNUSED, np.int8)
+        of_units[units] = settled
+        is_new = of_units < 0
+        numbers = np.arange(len(of_units))
+        clusters, closest = clusters_beside(group_means(appearances, units), ~is_new)
+        numbers[is_new] = len(numbers) + clusters
+        of_units[is_new] = np.where(closest >= 0, of_units[closest], UNUSED)
+        return cls(numbers[units], np.where(settled >= 0, settled, of_units[units]))
+
+    def fill(self, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Give the open clusters to the splits that are short of their shares. Return each row's split and place.
+
+        Clusters are large and few, so a hash of each would often miss the shares by far.
+        """
+        is_open = self.settled < 0
+        counts = np.bincount(self.settled[~is_open], minlength=len(SPLITS))
+        room = np.maximum(np.diff([0, *edges, 1]) * len(is_open) - counts, 0)
+        numbers = numbered(self.clusters[is_open].tolist())
+        sizes = np.bincount(numbers)
+        turns = np.random.default_rng(0).permutation(len(sizes))  # large clusters appear first, and must not lead
+        middles = np.empty(len(sizes))
+        middles[turns] = (np.cumsum(sizes[turns]) - sizes[turns] / 2) / max(sizes.sum(), 1)
+        places = np.zeros(len(is_open))
+        places[is_open] = middles[numbers]
+        return np.searchsorted(np.cumsum(room)[:-1], places * room.sum(), side="right"), places
+
+
+def _earliest_of_each(groups: np.ndarray, split: np.ndarray) -> np.ndarray:
+    """Return for each row the first of train, val and test that its group has, or UNUSED."""
+    earliest = np.full(groups.max() + 1, EXCLUDED, np.int8)
+    np.minimum.at(earliest, groups[split >= 0], split[split >= 0])
+    return np.where(earliest == EXCLUDED, UNUSED, earliest)[groups]
 
 
 def without_copies(split: np.ndarray, copies: np.ndarray) -> np.ndarray:
@@ -170,23 +234,24 @@ def parse_splits(values: list[Any], source: str) -> np.ndarray:
     return np.array(codes, np.int8)
 
 
-def complete_splits(dataset: Dataset, settings: DataSettings, content: Content | None) -> Dataset:
+def complete_splits(
+    dataset: Dataset, settings: DataSettings, content: Content | None, is_described: bool = False
+) -> Dataset:
     """Draw the splits, or just validation, where they are missing, and order the images train, val, test.
 
     Without `content` the protocol is that of published data: splits are drawn by seed, and copies stay in them.
     """
-
-    # A head from phrases chooses by cross-validation, so every answer that is not for scores can be learnt from.
-    val_share = 0.0 if settings.phrases else settings.val_share
+    # Heads for described data choose by cross-validation, so every answer that is not for scores can be learnt from.
+    val_share = 0.0 if is_described else settings.val_share
 
     def drawn(rows: np.ndarray, test_share: float) -> np.ndarray:
         if test_share + val_share >= 1:
             raise AttrbankError("data.val_share and data.test_share leave nothing to train on.")
         if content is not None:
-            some = dataset.take_images(rows)
-            return split_by_content(
-                some, content.take(rows), val_share, test_share, settings.seed, bool(settings.phrases)
-            )
+            part = content.take(rows)
+            if not test_share:  # the file's own test split wins over a recorded one
+                part = replace(part, recorded=np.where(part.recorded == TEST, TRAIN, part.recorded))
+            return split_by_content(dataset.take_images(rows), part, val_share, test_share, settings.seed, is_described)
         # Test comes before validation when there are too few positives for both.
         held_out = {code: share for code, share in ((TEST, test_share), (VAL, val_share)) if share}
         shares = [1 - sum(held_out.values()), *held_out.values()]
@@ -195,16 +260,26 @@ def complete_splits(dataset: Dataset, settings: DataSettings, content: Content |
 
     if settings.unseen and dataset.classes is not None:
         dataset = hold_out(dataset, dataset.classes, settings.unseen)
+    is_drawn = np.full(len(dataset), dataset.split is None)
     split = drawn(np.arange(len(dataset)), settings.test_share) if dataset.split is None else dataset.split.copy()
     lacks_val = dataset.split is not None and not (split == VAL).any() and bool((split == TRAIN).any())
+    if lacks_val and val_share and settings.train_on != "train+val-once":
+        is_drawn = split == TRAIN
+        split[is_drawn] = drawn(np.flatnonzero(is_drawn), 0)
+    if content is not None:
+        # An unlabelled row that lies in train is not learnt from, so a label may still move it.
+        is_kept = is_drawn & (split != EXCLUDED) & (has_label(dataset.labels) | is_described | (split != TRAIN))
+        dataset = replace(dataset, drawn=np.where(is_kept, split, UNUSED).astype(np.int8))
     if settings.train_on == "train+val-once":
         split[split == VAL] = TRAIN
-    elif lacks_val and val_share:
-        split[split == TRAIN] = drawn(np.flatnonzero(split == TRAIN), 0)
     if content is not None:
         split = without_copies(split, content.copies)
-    if excluded := np.count_nonzero(split == EXCLUDED):
-        log.info(f"Excluding {excluded:,} images that are copies of another split's, or next to those in a video.")
+    if excluded := np.flatnonzero(split == EXCLUDED).tolist():
+        heading = (
+            f"Excluding {len(excluded):,} held-out images that show what an earlier split does, as its copy, "
+            "its person or the next frames of its video. To keep them, add --set data.protocol=published."
+        )
+        log.info(listing(heading, [dataset.images[row] for row in excluded[:SHOWN_PROBLEMS]], len(excluded)))
     order = np.argsort(split, kind="stable")
     dataset = replace(dataset, split=split, split_is_drawn=dataset.split is None, val_is_drawn=lacks_val)
     return dataset.take_images(order[split[order] >= 0])

@@ -1,37 +1,19 @@
-"""Data sets with no labels: a folder of crops, or a few unlike crops of each track in a video."""
+"""A folder of crops with no labels."""
 
-import shutil
-from collections import defaultdict
-from dataclasses import dataclass, replace
-from itertools import combinations
+from dataclasses import replace
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
+from attrbank.core.labels import TRAIN
 from attrbank.core.messages import AttrbankError, log
-from attrbank.data.copies import THUMBNAIL, numbered
+from attrbank.data.copies import numbered
 from attrbank.data.dataset import Dataset
-from attrbank.data.images import UnreadableImage, cropped, resized
 from attrbank.data.paths import images_under, relative
-from attrbank.data.sources.clips import owner_of, track_column
-from attrbank.data.sources.inputs import open_inputs
-from attrbank.data.sources.video import VideoFrame
 from attrbank.data.tables.discovery import with_folder_splits
-from attrbank.execution.progress import Progress
 from attrbank.settings.schema import DataSettings
-from attrbank.store.cache import GIT_IGNORE, VIDEO_CROPS, locked
-from attrbank.store.files import replace_folder, write_json
 
-CROPS_A_TRACK = 4
 LEAST_FOLDERS = 10  # fewer are more likely cameras or days
-INDEX = "crops.json"
-
-
-class _Crop(msgspec.Struct, frozen=True):
-    name: str
-    track: str
-    frame: int
 
 
 def read_folder(root: Path, settings: DataSettings) -> Dataset:
@@ -53,90 +35,14 @@ def with_folders_as_people(dataset: Dataset) -> Dataset:
     return replace(dataset, identities=numbered(folders).astype(np.int32), people=folders)
 
 
-def read_video(root: Path, settings: DataSettings) -> Dataset:
-    """Return the crops of the video `data.file`, and cut them into the cache's folder `root` if they are not there."""
-    if not settings.boxes:
-        raise AttrbankError(f"{settings.file} is a video, and attrbank finds no people. Give a tracker's --boxes.")
-    if root.parent.name != VIDEO_CROPS:
-        absent = settings.boxes if Path(str(settings.file)).is_file() else settings.file
-        raise AttrbankError(f"There is no file {absent}. Name the video with --dataset, and its boxes with --boxes.")
-    if not (root / INDEX).is_file():
-        with locked(root.absolute()):
-            (root.parent / GIT_IGNORE).write_text("*\n", "utf-8")
-            if not (root / INDEX).is_file():
-                _cut_crops(root.absolute(), settings)
-    crops = msgspec.json.decode((root / INDEX).read_bytes(), type=list[_Crop])
-    tracks = [f"{settings.name}/{crop.track}" for crop in crops]
-    return Dataset(
-        root=root,
-        images=[crop.name for crop in crops],
-        labels=np.empty((len(crops), 0), np.int8),
-        attributes=[],
-        identities=numbered(tracks).astype(np.int32),
-        people=tracks,
-        tracks=tracks,
-        videos=[settings.name] * len(crops),
-        frames=[crop.frame for crop in crops],
-    )
+def without_divided_folders(dataset: Dataset, recorded: np.ndarray) -> Dataset:
+    """Take no folder for a person if its crops were drawn into different splits while the folders were few."""
+    if dataset.identities is None or not dataset.is_bare or dataset.tracks:
+        return dataset
+    is_divided = np.isin(dataset.identities, np.intersect1d(*(dataset.identities[side] for side in _sides(recorded))))
+    people = ["" if divided else person for divided, person in zip(is_divided.tolist(), dataset.people, strict=True)]
+    return replace(dataset, identities=np.where(is_divided, -1, dataset.identities), people=people)
 
 
-@dataclass(frozen=True, eq=False)
-class _Kept:
-    crop: _Crop
-    look: np.ndarray
-    area: int
-
-
-def _cut_crops(root: Path, settings: DataSettings) -> None:
-    video, boxes = Path(str(settings.file)), Path(str(settings.boxes))
-    inputs = open_inputs([video], boxes, settings, settings.first_frame)
-    if (column := track_column(inputs.columns)) is None:
-        raise AttrbankError(f"{boxes} has no column of tracks, which keep a person in one split. Run a tracker.")
-    unfinished = root.with_name(f".{root.name}.cutting")
-    shutil.rmtree(unfinished, ignore_errors=True)
-    unfinished.mkdir()
-    kept, count = defaultdict[str, list[_Kept]](list), 0
-    with Progress("Cutting crops", None, "frames") as bar:
-        for frame in inputs.frames:
-            if not isinstance(frame.source, VideoFrame):
-                raise AttrbankError(
-                    f"{frame.name} cannot be read whole: {getattr(frame.source, 'reason', 'no video')}."
-                )
-            picture = frame.source.image()
-            for crop in frame.crops:
-                if not (track := owner_of(crop.columns[column])) or crop.box is None or crop.frame is None:
-                    continue
-                try:
-                    image = cropped(picture, crop.box)
-                except UnreadableImage:  # a tracker's guess outside the frame
-                    continue
-                count += 1
-                name = f"frame{crop.frame:06d}-{count}.png"
-                new = _Kept(
-                    _Crop(name, track, crop.frame), resized(image, *THUMBNAIL).astype(float), image.width * image.height
-                )
-                dropped = _add(kept[track], new)
-                if dropped is not new:
-                    image.save(unfinished / name)
-                    if dropped:
-                        (unfinished / dropped.crop.name).unlink()
-            bar.update()
-    if not kept:
-        raise AttrbankError(f"No box in {boxes} has a track and lies within the frame. Run a tracker.")
-    crops = [each.crop for track in kept.values() for each in track]
-    log.info(
-        f"Keeping {len(crops):,} of {count:,} boxes: up to {CROPS_A_TRACK} unlike ones of each of {len(kept):,} tracks."
-    )
-    write_json(unfinished / INDEX, crops)
-    replace_folder(unfinished, root)
-
-
-def _add(kept: list[_Kept], new: _Kept) -> _Kept | None:
-    """Add a crop to a track's. If they are then too many, drop and return the smaller of the two most alike."""
-    kept.append(new)
-    if len(kept) <= CROPS_A_TRACK:
-        return None
-    earlier, later = min(combinations(kept, 2), key=lambda pair: np.square(pair[0].look - pair[1].look).sum())
-    dropped = earlier if earlier.area < later.area else later
-    kept.remove(dropped)
-    return dropped
+def _sides(split: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return split == TRAIN, split > TRAIN

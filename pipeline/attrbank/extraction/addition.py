@@ -1,124 +1,71 @@
-"""A bank with more images. Only those pass through its model, and only the ends of its arrays are written again."""
+"""A bank with more images. Only the ends of its arrays are written again."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-import torch
 from msgspec.structs import replace as with_fields
 
-from attrbank.bank.child import ChildBank, append_rows
-from attrbank.bank.format import FLOAT16_MAX, Quantiser, SideRows
+from attrbank.bank.format import Quantiser, SideRows
 from attrbank.bank.reader import BankReader
-from attrbank.core.labels import TRAIN
-from attrbank.core.messages import AttrbankError
-from attrbank.data.dataset import Dataset
-from attrbank.data.images import UnreadableImage, side_by_side
-from attrbank.data.windows import CHANNELS, window_histograms
-from attrbank.execution.progress import Progress
-from attrbank.execution.workers import batched, threaded_map, usable_cores
-from attrbank.extraction.features import stored_form
-from attrbank.heads.queries import heat_codes
-from attrbank.network.batches import upload
-from attrbank.network.device import accelerated, choose_device, device_advice, log_device
-from attrbank.network.factory import load_network
-from attrbank.network.joined import AnyNetwork
-from attrbank.network.network import pooled_windows
-from attrbank.network.tower import Encoded
-from attrbank.settings.schema import RunSettings
+from attrbank.bank.snapshot import SnapshotWriter, append_rows
+from attrbank.core.labels import TRAIN, has_label
+from attrbank.data.dataset import Dataset, digest_images
+from attrbank.execution.workers import usable_cores
+from attrbank.extraction.relabel import probe_again
 from attrbank.store.known_images import KnownImages
-from attrbank.store.result import FileEntry, Result
+from attrbank.store.result import FileEntry
 
-BATCH_SIZE = 32
-CODES = "codes"
+CODES, LOGITS = "codes", "stage1/logits"
+
+
+class NewRows(NamedTuple):
+    """What a model gives for a batch of images that join its bank."""
+
+    features: np.ndarray  # (images, attributes, M), or (images, 1, M) if all attributes share them
+    arrays: dict[str, np.ndarray]  # the batch's part of the bank's other arrays, by name
 
 
 def write_with_added(
-    folder: Path, bank: BankReader, model: Result, new: Dataset, known: KnownImages, run: RunSettings
+    folder: Path, bank: BankReader, known: KnownImages, new: Dataset, batches: Iterable[NewRows]
 ) -> dict[str, FileEntry]:
-    """`new` has the bank's attributes and its numbers for identities, and `known` has all images, old and new."""
+    """Write `bank` with the images of `new`, which has its attributes and its numbers for identities."""
     assert new.split is not None
-    network = _network(model, run)
-    child, numbers, is_train = ChildBank(bank, folder), len(bank.split) + np.arange(len(new)), new.split == TRAIN
-    parts = list(_encoded(bank, network, new))
+    writer, numbers, is_train = SnapshotWriter(bank, folder), len(bank.split) + np.arange(len(new)), new.split == TRAIN
+    parts = [_coded(bank, batch) for batch in batches]
     arrays = {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
-    codes, logits = arrays.pop(CODES), arrays["stage1/logits"]
+    codes = arrays.pop(CODES)
 
     def append(attribute: int) -> tuple[SideRows, SideRows]:
         own = codes[:, attribute]
         if not bank.meta.shared_features:
-            child.append(f"attributes/{attribute}/held_out", own[~is_train])
-        return append_rows(child, attribute, own[is_train], numbers[is_train], new.labels[is_train, attribute])
+            writer.append(f"attributes/{attribute}/held_out", own[~is_train])
+        return append_rows(writer, attribute, own[is_train], numbers[is_train], new.labels[is_train, attribute])
 
     with ThreadPoolExecutor(usable_cores()) as pool:
         rows = list(pool.map(append, range(len(bank.meta.attributes))))
+    labels, split = np.concatenate([bank.labels, new.labels]), np.concatenate([bank.split, new.split])
+    logits = np.concatenate([bank.stage1_logits, arrays[LOGITS]])
+    if bank.meta.shared_features and has_label(new.labels[is_train]).any():
+        del arrays[LOGITS]
+        features = np.concatenate([bank.common_features().read(), arrays["images/shared"]])
+        logits = probe_again(writer, features, labels, split)
     for name, values in (_per_image(bank, new) | arrays).items():
         if bank.has(name):
-            child.append(name, values)
-    old_and_new = zip((bank.labels, bank.split, bank.stage1_logits), (new.labels, new.split, logits), strict=True)
-    child.restate_stage1(*map(np.concatenate, old_and_new))
-    return child.finish(with_fields(bank.meta, rows=rows, first_added=bank.first_added), known)
+            writer.append(name, values)
+    writer.restate_stage1(labels, split, logits)
+    known.joined(digest_images(new), np.arange(len(new))).write(folder)
+    return writer.finish(with_fields(bank.meta, rows=rows, first_added=bank.first_added))
 
 
-def _network(model: Result, run: RunSettings) -> AnyNetwork:
-    """A frozen tower computes in the precision of the bank's other rows, whatever this machine would choose."""
-    network, device = load_network(model), choose_device(run.device)
-    for tower in network.towers:
-        log_device(accelerated(tower, device, with_fields(run, precision=tower.spec.precision or run.precision)))
-    return network
-
-
-def _encoded(bank: BankReader, network: AnyNetwork, new: Dataset) -> Iterator[dict[str, np.ndarray]]:
-    """Yield each batch's part of the bank's arrays, and its codes. Memory never holds all the images."""
-
-    def decode(index: int) -> np.ndarray:
-        try:
-            return side_by_side(new.image(index), network.spec.sizes)
-        except UnreadableImage as error:
-            raise AttrbankError(f"{new.path(index)}: {error}. Replace or remove it; nothing was added.") from error
-
-    with Progress("Adding", len(new), "images") as bar, device_advice("Use a smaller backbone or smaller images."):
-        for batch in batched(threaded_map(decode, range(len(new)), usable_cores()), BATCH_SIZE):
-            yield _arrays(bank, network, np.stack(batch))
-            bar.update(len(batch))
-
-
-@torch.inference_mode()
-def _arrays(bank: BankReader, network: AnyNetwork, pixels: np.ndarray) -> dict[str, np.ndarray]:
-    windows = bank.meta.windows
-    layers = [windows.layer] if windows and windows.source == "backbone" else []
-    encoded = network.encode(upload(pixels, network.device), layers)
-    features = encoded.features.cpu().numpy()
+def _coded(bank: BankReader, batch: NewRows) -> dict[str, np.ndarray]:
+    """The logits are by the bank's own classifiers, which answers may have changed."""
     quantiser = Quantiser(bank.read("quantisation/scale"), bank.read("quantisation/offset"), bank.meta.dtype)
-    arrays = {
-        CODES: quantiser.encode(features)[0],
-        "images/pooled": stored_form(encoded.pooled.cpu().numpy())["pooled"],
-        "images/shared": features[:, 0].copy(),
-        # By the bank's own classifiers, which `relabel` may have fitted again.
-        "stage1/logits": (features * bank.read("stage1/weight")).sum(axis=2) + bank.read("stage1/bias"),
-    }
-    if encoded.heat_maps is not None:
-        arrays["images/heat_maps"] = heat_codes(encoded.heat_maps.cpu().numpy())
-    if bank.has("images/patches") and encoded.patches is not None:
-        stored = stored_form(arrays["images/pooled"], encoded.patches.cpu().numpy())
-        arrays |= {f"images/{name}": values for name, values in stored.items()}
-    return arrays | ({"images/windows": _windows(bank, encoded, pixels)} if windows else {})
-
-
-def _windows(bank: BankReader, encoded: Encoded, pixels: np.ndarray) -> np.ndarray:
-    """Through the bank's own codebooks and principal axes."""
-    meta = bank.meta.windows
-    assert meta is not None
-    boxes = np.array(meta.boxes, np.float32)
-    if meta.source == "histograms":
-        codebooks = {channel: bank.codebook(channel) for channel in CHANNELS}
-        values = np.stack([window_histograms(image, boxes, codebooks) for image in pixels])
-    else:
-        values = pooled_windows(encoded.maps[meta.layer], boxes).cpu().numpy()
-    if bank.pca_axes is not None:
-        values = np.einsum("nwd,wkd->nwk", values - bank.pca_mean, bank.pca_axes, optimize=True)
-    return values.reshape(len(values), -1).clip(-FLOAT16_MAX, FLOAT16_MAX)
+    logits = (batch.features * bank.read("stage1/weight")).sum(axis=2) + bank.read("stage1/bias")
+    arrays = {CODES: quantiser.encode(batch.features)[0], LOGITS: logits, "images/shared": batch.features[:, 0].copy()}
+    return arrays | batch.arrays
 
 
 def _per_image(bank: BankReader, new: Dataset) -> dict[str, np.ndarray]:

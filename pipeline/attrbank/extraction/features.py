@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace as with_fields
 
 from attrbank.bank.features import CHUNK_IMAGES
 from attrbank.bank.format import FLOAT16_MAX, LEVELS
@@ -16,7 +17,7 @@ from attrbank.data.dataset import Dataset
 from attrbank.execution.workers import Workers, batched
 from attrbank.extraction.staging import Arrays, Staging
 from attrbank.settings.schema import Settings
-from attrbank.store.keys import draft_manifest
+from attrbank.store.keys import current_key, draft_manifest
 from attrbank.store.result import Inputs, Manifest
 
 SHARD_IMAGES = 4 * CHUNK_IMAGES
@@ -29,14 +30,19 @@ class Engine(msgspec.Struct, frozen=True):
     batch_a_core: bool = False
 
 
-def features_draft(dataset: Dataset, settings: Settings, start: Inputs, keeps_patches: bool) -> Manifest:
-    """The manifest of the features of these images, in any order. `start` has the digests of the backbone's files."""
+def features_draft(settings: Settings, start: Inputs, keeps_patches: bool) -> Manifest:
+    """Describe a backbone's features, of no images yet. `start` has the digests of the backbone's files."""
     weights = start.weights
     if not (settings.model.pretrained or start.weights or start.init):
         weights = f"random, from seed {settings.stage1.seed}"
+    return draft_manifest("features", settings, Inputs(weights=weights, init=start.init, patches=keeps_patches))
+
+
+def of_images(draft: Manifest, dataset: Dataset) -> Manifest:
+    """Return the manifest of such features of these images, in any order."""
     images = hashlib.sha256(np.unique(dataset.row_digests()).tobytes()).hexdigest()
-    inputs = Inputs(images=images, weights=weights, init=start.init, patches=keeps_patches)
-    return draft_manifest("features", settings, inputs)
+    draft = with_fields(draft, inputs=with_fields(draft.inputs, images=images))
+    return with_fields(draft, key=current_key(draft))
 
 
 def stored_form(pooled: np.ndarray, patches: np.ndarray | None = None) -> Arrays:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from attrbank.bank.builder import FeatureSource, Rows, build_bank
+from attrbank.bank.builder import FeatureRows, FeatureSource, build_bank
 from attrbank.bank.format import Quantiser, WindowMeta
 from attrbank.bank.plan import at_most, planned_bytes
 from attrbank.bank.writer import ArrayWriter
@@ -121,7 +121,7 @@ class FineTunedSource(FeatureSource):
         high = reduce(np.maximum, (self.staging.read(name, "high") for name in self.shards))
         return Quantiser.spanning(low, high, dtype)
 
-    def augmented(self, attribute: int) -> Rows | None:
+    def augmented(self, attribute: int) -> FeatureRows | None:
         return self.trajectories.rows(attribute)
 
     def write_images(self, writer: ArrayWriter, count: int) -> None:

@@ -11,9 +11,9 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 from attrbank.bank.format import FLOAT16_MAX, Quantiser
-from attrbank.core.labels import SPLITS, TEST, TRAIN, VAL, check_names
+from attrbank.core.labels import SPLITS, TEST, TRAIN, UNUSED, VAL, check_names
 from attrbank.core.messages import AttrbankError, listing, log
-from attrbank.data.copies import linked, name_digest, numbered, without_look_alikes
+from attrbank.data.copies import linked, name_digest, numbered, without_styles
 from attrbank.data.dataset import Dataset
 from attrbank.data.images import is_image_name
 from attrbank.data.load import check_labels, finish_dataset, load_dataset, shaped
@@ -318,7 +318,7 @@ def _content(names: list[str], features: np.ndarray, rows: np.ndarray) -> Conten
     stems = [without_extension(PureWindowsPath(name).name) for name in names]
     files = list(map(name_digest, stems if len(set(stems)) == len(set(names)) else names))
     digests = [hashlib.sha256(row.tobytes()).digest() for part in pieces(features) for row in features[part]]
-    return Content(files, linked(without_look_alikes(numbered(digests)[rows])))
+    return Content(files, linked(without_styles(numbered(digests)[rows])), np.full(len(rows), UNUSED, np.int8))
 
 
 def _from_table(given: Given, settings: DataSettings) -> tuple[Dataset, np.ndarray]:

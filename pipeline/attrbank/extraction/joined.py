@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from attrbank.bank.builder import FeatureSource, Rows
+from attrbank.bank.builder import FeatureRows, FeatureSource
 from attrbank.bank.format import SPARE, Member, Quantiser, StoredArray
 from attrbank.bank.reader import BankReader
 from attrbank.bank.writer import ArrayWriter
@@ -49,7 +49,7 @@ class JoinedSource(FeatureSource):
     def quantiser(self, dataset: Dataset, dtype: str) -> Quantiser:
         return self._quantiser()
 
-    def augmented(self, attribute: int) -> Rows | None:
+    def augmented(self, attribute: int) -> FeatureRows | None:
         first = self.banks[0]
         if not first.meta.has_augmented:
             return None
@@ -59,7 +59,7 @@ class JoinedSource(FeatureSource):
         images, steps = (
             np.concatenate([read(attribute, 0), read(attribute, 1)]) for read in (first.row_images, first.row_steps)
         )
-        return Rows(codes, images, steps).take(steps >= 0)
+        return FeatureRows(codes, images, steps).take(steps >= 0)
 
     def write_images(self, writer: ArrayWriter, count: int) -> None:
         rows = np.arange(count)

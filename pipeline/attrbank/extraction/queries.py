@@ -1,24 +1,27 @@
 """A model with queries as a feature source, and GOAT on its queries. Both read stored patches, without torch."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import load
 
-from attrbank.bank.builder import FeatureSource, Rows, build_bank
+from attrbank.bank.builder import FeatureRows, FeatureSource, build_bank
 from attrbank.bank.features import Features
 from attrbank.bank.format import Member, Quantiser
 from attrbank.bank.plan import planned_bytes
 from attrbank.bank.writer import ArrayWriter
 from attrbank.data.dataset import Dataset
 from attrbank.execution.workers import Workers, batched
+from attrbank.extraction.addition import NewRows
 from attrbank.extraction.staging import Arrays, Staging
 from attrbank.extraction.trajectories import Trajectories, Trajectory
 from attrbank.heads.logistic import Standardiser
 from attrbank.heads.patches import PatchFile, map_chunks
 from attrbank.heads.queries import (
     AdamW,
+    Attended,
     Tensors,
     attend,
     bce_and_slopes,
@@ -34,6 +37,7 @@ from attrbank.store.result import Result
 
 RANGE_CHUNKS = 32  # whose training images give the features' range, so that the others are passed only once
 RANGE_MARGIN = 0.1  # of that range, on each side
+NEW_AT_ONCE = 512
 STEPPED = ("queries", "place_bias")  # they are the projection, and the classifier stays frozen
 
 
@@ -70,9 +74,7 @@ class QuerySource(FeatureSource):
             patches = decoded_patches(codes, ranges, self.units)
             attended = attend(self.tensors, patches)
             self.logits[rows] = attended.logits
-            self.heat_maps[rows] = heat_codes(
-                attended.weights.transpose(0, 2, 1).reshape(-1, *self.heat_maps.shape[1:])
-            )
+            self.heat_maps[rows] = _heat_maps(attended, self.stored.spec.grid)
             return self.spanning.encode(attended.features(patches))
 
         count = 0
@@ -100,7 +102,7 @@ class QuerySource(FeatureSource):
     def quantiser(self, dataset: Dataset, dtype: str) -> Quantiser:
         return self.spanning
 
-    def augmented(self, attribute: int) -> Rows | None:
+    def augmented(self, attribute: int) -> FeatureRows | None:
         return self.trajectories.rows(attribute)
 
     def write_images(self, writer: ArrayWriter, count: int) -> None:
@@ -121,6 +123,27 @@ class QuerySource(FeatureSource):
         }.items():
             first = rows(slice(1))
             writer.rows(name, (len(images), *first.shape[1:]), first.dtype, rows)
+
+
+def queried_rows(model: Result, stored: Features) -> Iterator[NewRows]:
+    """Yield the rows of images that join the bank of a model with queries."""
+    tensors = load(model.read(QUERIES))
+    units = Standardiser(tensors["patch_mean"], tensors["patch_std"])
+    for images in batched(np.arange(len(stored.places)), NEW_AT_ONCE):
+        codes, ranges = stored.patch_codes(images)
+        patches = decoded_patches(codes, ranges, units)
+        attended = attend(tensors, patches)
+        arrays = {
+            "images/pooled": stored.pooled(images),
+            "images/heat_maps": _heat_maps(attended, stored.spec.grid),
+            "images/patches": codes,
+            "images/patch_ranges": standardised_ranges(ranges, units),
+        }
+        yield NewRows(attended.features(patches), arrays)
+
+
+def _heat_maps(attended: Attended, grid: tuple[int, int]) -> np.ndarray:
+    return heat_codes(attended.weights.transpose(0, 2, 1).reshape(len(attended.logits), -1, *grid))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from attrbank.bank.builder import FeatureSource, Rows
+from attrbank.bank.builder import FeatureRows, FeatureSource
 from attrbank.bank.format import Quantiser
 from attrbank.bank.plan import TRAJECTORY, loss_centroids, plan_views
 from attrbank.data.dataset import Dataset
@@ -68,11 +68,11 @@ class Trajectories:
     def clipped(self) -> int:
         return sum(int(self.staging.read(name, CLIPPED)) for name in self.names)
 
-    def rows(self, attribute: int) -> Rows | None:
+    def rows(self, attribute: int) -> FeatureRows | None:
         """Return an attribute's rows in order of step."""
         if not self.names:
             return None
         codes = np.concatenate([self.staging.read(name, str(attribute)) for name in self.names])
         images, steps = self.staging.read(PLAN, str(attribute))
         assert len(codes) == len(images), "the staged rows differ from the plan"
-        return Rows(codes, images, steps).take(np.argsort(steps, kind="stable"))
+        return FeatureRows(codes, images, steps).take(np.argsort(steps, kind="stable"))

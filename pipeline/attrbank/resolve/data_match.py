@@ -9,18 +9,21 @@ from attrbank.core.messages import AttrbankError
 from attrbank.resolve.request import Request
 from attrbank.settings.schema import LABEL_FILE_SETTINGS, Settings
 from attrbank.store.keys import settings_of
-from attrbank.store.result import IMAGE_DIGESTS, Manifest, Result
+from attrbank.store.result import Manifest, Result
 
 if TYPE_CHECKING:  # `status` loads this module, and must not load NumPy
     from attrbank.data.dataset import Dataset
+    from attrbank.resolve.datasets import Current
     from attrbank.store.known_images import KnownImages
 
 
 class Match(StrEnum):
-    """How a result was found to be of the data set."""
+    """How a result was found to be of the data set, from the closest match to the loosest."""
 
     CONTENT = "content"
     LABELS = "labels"  # the images are not here, or the bank was not made from their pixels
+    ANSWERS = "answers"  # its labels have been edited, and `relabel` has recorded each edit
+    PICTURES = "pictures"  # it has most of the bank's pictures, and may differ in all else
     NAME = "name"  # the data is not on this machine
 
 
@@ -29,7 +32,7 @@ class DataMatcher:
 
     def __init__(self, request: Request) -> None:
         self.request = request
-        self._loaded: dict[str, Dataset] = {}
+        self._loaded: dict[str, Current] = {}
 
     @property
     def names_files(self) -> bool:
@@ -39,79 +42,113 @@ class DataMatcher:
     def names_data(self) -> bool:
         return self.names_files or "data.name" in self.request.stated
 
-    def is_namesake(self, manifest: Manifest) -> bool:
+    def has_its_name(self, manifest: Manifest) -> bool:
         """Whether the result has the data set's name and format, so that its way of reading the files may stand."""
         own, made = self.request.preset | self.request.stated, settings_of(manifest)
         if "data.name" not in own:
             return True
         return (own["data.name"], own.get("data.format", "auto")) == (made["data.name"], made["data.format"])
 
-    def dataset_for(self, manifest: Manifest, known: "KnownImages | None" = None) -> "Dataset":
-        """The data set that the request names, or else the one that the result was made from, as it is now."""
-        from attrbank.data.load import load_dataset
+    def current_for(self, manifest: Manifest, known: "KnownImages | None" = None) -> "Current":
+        """Return the data set that the request names, or else the one that the result was made from, as it is now."""
+        from attrbank.resolve.datasets import Current
 
         settings, root = self._place(manifest)
-        place = repr((settings.data, root))
+        place = repr((settings.data, settings.stage1.method, root))
         if place not in self._loaded:
-            self._loaded[place] = load_dataset(settings.data, root, known)
+            self._loaded[place] = Current.read(self.request, settings, root, known, may_follow_known=True)
         return self._loaded[place]
 
-    def available(self, manifest: Manifest) -> "Dataset | None":
-        """The result's own data set, if it can be found and is what it was."""
+    def dataset_for(self, manifest: Manifest) -> "Dataset":
+        """Return the part of that data set on which the stages run."""
+        return self.current_for(manifest).core
+
+    def available(self, result: Result) -> "Dataset | None":
+        """Return the result's own data set, if it can be found and is what it was."""
         with suppress(AttrbankError):
-            if self.is_here(manifest) and self.is_unchanged(manifest):
-                return self.dataset_for(manifest)
+            if self.is_here(result.manifest) and self.is_unchanged(result):
+                return self.dataset_for(result.manifest)
         return None
 
-    def is_here(self, manifest: Manifest) -> bool:
-        return self._place(manifest)[1].is_dir()
+    def images_of(self, result: Result) -> "KnownImages | None":
+        """Return a result's images by digest. Those that it did not store are computed, if its data is available."""
+        from attrbank.data.dataset import digest_images
+        from attrbank.store.known_images import KnownImages
 
-    def is_unchanged(self, manifest: Manifest) -> bool:
-        return self.dataset_for(manifest).fingerprint == manifest.inputs.data
+        if known := KnownImages.read(result):
+            return known
+        dataset = self.available(result) if result.manifest.upstream else None
+        return digest_images(dataset) if dataset else None
+
+    def root_of(self, manifest: Manifest) -> Path:
+        return self._place(manifest)[1]
+
+    def is_here(self, manifest: Manifest) -> bool:
+        return self.root_of(manifest).is_dir()
+
+    def is_unchanged(self, result: Result) -> bool:
+        from attrbank.store.known_images import KnownImages
+
+        return (
+            self.current_for(result.manifest, KnownImages.read(result)).core.fingerprint == result.manifest.inputs.data
+        )
 
     def match(self, result: Result) -> Match | None:
-        """None if the result is of other data. Raises where a file that is named cannot be read."""
-        from attrbank.bank.matching import has_labels_of
-        from attrbank.bank.reader import BankReader
+        """Return None if the result is of other data. Raise where a file that is named cannot be read."""
         from attrbank.data.paths import MissingData
         from attrbank.store.known_images import KnownImages
 
         manifest = result.manifest
-        by_name = Match.NAME if self.is_namesake(manifest) else None
+        by_name = Match.NAME if self.has_its_name(manifest) else None
         if not (self.names_files or self.is_here(manifest)):
             return by_name
         try:
-            dataset = self.dataset_for(manifest, KnownImages.read(result))
+            dataset = self.current_for(manifest, KnownImages.read(result)).core
         except MissingData:
             if self.names_files:
                 raise
             return by_name
-        has_images = dataset.has_any_image()
-        if (has_images or manifest.kind != "bank") and manifest.stage != "bank import":
-            if self.is_unchanged(manifest):  # of a corrected bank, this is the data that it started from
-                return Match.CONTENT
-            if manifest.kind != "bank" or manifest.stage == "stage2":
-                return None
-            if dataset.is_bare and (known := KnownImages.read(result)):  # as after `bank add` of the folder's new crops
-                return Match.CONTENT if set(known.digests) == set(dataset.row_digests()) else None
-        if not has_labels_of(BankReader(result), dataset, by_digest=has_images):
-            return None
-        return Match.CONTENT if has_images and IMAGE_DIGESTS in manifest.files else Match.LABELS
+        if manifest.kind != "bank":
+            return Match.CONTENT if dataset.fingerprint == manifest.inputs.data else None
+        is_comparable = dataset.has_any_image() and manifest.upstream is not None  # an import has no model
+        if is_comparable and dataset.fingerprint == manifest.inputs.data:
+            return Match.CONTENT
+        return self._by_labels(result, dataset, is_comparable) or self._by_pictures(result)
 
-    def has_images_of(self, bank: Result) -> bool:
-        """Whether the data set's images are the bank's, whatever their labels. Absent ones go by their names."""
+    def _by_labels(self, result: Result, dataset: "Dataset", is_known_to_differ: bool) -> Match | None:
+        from attrbank.answers.file import Answer
+        from attrbank.bank.answered import labels_of
+        from attrbank.bank.matching import edited_labels
+        from attrbank.bank.reader import BankReader
+
+        bank, file = BankReader(result), self.request.answers
+        is_edited = edited_labels(bank, dataset, by_digest=dataset.has_any_image())
+        if is_edited is None:
+            return None
+        if not is_edited.any():  # a table from `bank labels` differs from its snapshot only in having the added images
+            return None if is_known_to_differ and len(dataset) <= bank.first_added else Match.LABELS
+        latest = labels_of(bank, file, self.images_of(result)).latest(file.rows(Answer))
+        return Match.ANSWERS if latest.exists[is_edited].all() else None
+
+    def _by_pictures(self, result: Result) -> Match | None:
+        """Where the images are absent, all their names must be the bank's."""
+        import numpy as np
+
         from attrbank.bank.reader import BankReader
         from attrbank.store.known_images import KnownImages
 
-        dataset, known = self.dataset_for(bank.manifest), KnownImages.read(bank)
+        dataset, known = self.current_for(result.manifest).whole, KnownImages.read(result)
         if known and dataset.has_any_image():
-            named, banked = set(dataset.row_digests().tolist()), set(known.digests.tolist())
-            return named <= banked or (dataset.is_bare and banked <= named)  # a folder of crops may have grown
-        names = BankReader(bank).names
-        return names is not None and set(dataset.images) <= set(names.tolist())
+            named, banked = np.unique(dataset.row_digests()), np.unique(known.digests)
+            is_alike = 2 * len(np.intersect1d(named, banked, assume_unique=True)) > min(len(named), len(banked))
+        else:
+            names = BankReader(result).names
+            is_alike = self.has_its_name(result.manifest) and names is not None and set(dataset.images) <= set(names)
+        return Match.PICTURES if is_alike else None
 
     def _place(self, manifest: Manifest) -> tuple[Settings, Path]:
-        if not self.is_namesake(manifest):
-            return self.request.settings(), self.request.root(self.request.settings())
-        settings = self.request.settings_over(manifest)
-        return settings, self.request.root(settings, manifest.locations.get("data"))
+        request = self.request
+        if self.has_its_name(manifest) or (manifest.settings["data.phrases"] and request.file_folder):
+            settings = request.settings_over(manifest)
+            return settings, request.root(settings, manifest.locations.get("data"))
+        return request.settings(), request.root(request.settings())

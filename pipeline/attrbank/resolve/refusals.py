@@ -29,23 +29,30 @@ def conflict(result: Result, conflicts: Flat) -> AttrbankError:
     )
 
 
-class OtherData(AttrbankError):
-    result: Result
-
-
 def other_data(request: Request, result: Result) -> AttrbankError:
     """For a result that was not made from the data set as it is now."""
     kind = result.manifest.kind
     table = request.stated.get("data.file") or "TABLE"
     relabel = shlex.join(["attrbank", "relabel", table, "--from", result.key, "--cache", str(request.cache.path)])
     quickly = f" To change its labels without training, run `{relabel}`." if kind != "model" else ""
-    refusal = OtherData(
-        f"The images or labels have changed since the {kind} {result.key} was made, or it is of another data set. "
-        f"Start again with `{request.command('run')}`, or restore them.{quickly} "
+    return AttrbankError(
+        f"The images, labels or splits have changed since the {kind} {result.key} was made, "
+        "or it is of another data set. "
+        f"Start again with `{request.command('run')}`, which keeps all answers, or restore them.{quickly} "
         f"To use that {kind} as it is, give --from {result.key} and no data set."
     )
-    refusal.result = result
-    return refusal
+
+
+def answers_missing(request: Request, snapshot: Result, count: int) -> AttrbankError:
+    """For a snapshot with answers that the answers file does not have."""
+    save = shlex.join(
+        ["attrbank", "bank", "labels", "--from", snapshot.key, "--out", "kept.csv", "--cache", str(request.cache.path)]
+    )
+    return AttrbankError(
+        f"The bank {snapshot.key} has {count:,} answers about this data set that {request.answers.path} lacks. "
+        f"If the cache was copied or moved, bring that file along. If it is lost, run `{save}`, and give that table to "
+        f"`relabel` with --from {snapshot.key}. To go on without them, add --no-answers, or `clean` that bank."
+    )
 
 
 def outdated(request: Request, result: Result, reason: str, command: str = "run") -> AttrbankError:
@@ -67,10 +74,6 @@ def several(request: Request, results: list[Result]) -> AttrbankError:
         detail = assignments({name: flat[name] for name in varying}) or result.manifest.locations.get("data", "")
         lines.append(f"{name}  {result.manifest.created}  {result.manifest.stage}  {detail}".rstrip())
     kind = results[0].manifest.kind
-    if kind == "bank" and not varying and all(result.manifest.parent for result in results):
-        heading = "The data set's corrections have forked, and end in these banks. Pick one with --from KEY:"
-        advice = "To join them, `relabel` one with the tables that the others took, and `clean` those."
-        return AttrbankError(f"{listing(heading, lines)}\n{advice}")
     return AttrbankError(listing(f"Several {kind}s in {request.cache.path} fit. Pick one with --from KEY:", lines))
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from attrbank.answers.file import AnswersFile, default_path
 from attrbank.core.messages import AttrbankError
 from attrbank.core.phrases import parse_descriptions
 from attrbank.core.text import redacted
@@ -29,6 +30,7 @@ from attrbank.store.files import file_digest, json_digest
 from attrbank.store.result import KEY_LENGTH, Manifest, without_paths
 
 if TYPE_CHECKING:
+    from attrbank.answers.datasets import DatasetRecord
     from attrbank.execution.workers import Workers
 
 PathLike = str | os.PathLike[str]
@@ -53,6 +55,8 @@ class Request:
     workers: int | None = None
     scheduler: str | None = None
     force: bool = False
+    answers: AnswersFile = field(default_factory=lambda: AnswersFile(None))
+    record: "DatasetRecord | None" = None  # what the answers file has of the data set
 
     @classmethod
     def parse(cls, options: Mapping[str, Any]) -> "Request":
@@ -66,8 +70,8 @@ class Request:
         if described:
             layer = assigned if "data.phrases" in assigned else recipe
             layer["data.phrases"] = layer.get("data.phrases", {}) | checked("data.phrases", described)
-        if (recipe | assigned).get("data.phrases") and not within(recipe, "model", "stage1"):
-            recipe = read_settings(find_toml(RECIPE_FOR_WORDS, "recipes")[0]) | recipe
+        if (recipe | assigned).get("data.phrases"):
+            recipe = _recipe_for_words(recipe) | recipe
         return cls(
             preset=preset,
             recipe=recipe,
@@ -83,11 +87,32 @@ class Request:
             workers=options.get("workers"),
             scheduler=options.get("scheduler"),
             force=options.get("force", False),
+            answers=answers_at(options.get("cache"), options.get("answers"), options.get("no_answers", False)),
         )
 
     @property
     def stated(self) -> Flat:
         return self.recipe | self.assigned
+
+    @property
+    def dataset_path(self) -> Path | None:
+        """The file or folder that `--dataset` names, or None for a preset."""
+        return Path(self.dataset).expanduser().absolute() if self.dataset and self.file_folder else None
+
+    @property
+    def has_usual_answers(self) -> bool:
+        return self.answers.path == default_path(self.cache.path)
+
+    def with_record(self, record: "DatasetRecord") -> "Request":
+        """Suggest the data set's recorded phrases, unless others are stated or the recipe cannot read any."""
+        suggested = self.preset | _recipe_for_words(self.recipe)
+        reads_phrases = (suggested | self.stated).get("stage1.method") == "queries"
+        if not (record.phrases and reads_phrases) or "data.phrases" in self.stated:
+            return replace(self, record=record)
+        exclusive = list(dict.fromkeys(self.preset.get("data.exclusive", []) + record.exclusive))
+        return replace(
+            self, record=record, preset=suggested | {"data.phrases": record.phrases, "data.exclusive": exclusive}
+        )
 
     def settings(self) -> Settings:
         """Those that follow from the options alone."""
@@ -137,18 +162,34 @@ class Request:
         """The command `name` with this request's data set and settings, ready to paste."""
         cache = None if self.cache.path == Path("cache") else self.cache.path
         options = [("--dataset", self.dataset), ("--data", self.data_folder), ("--cache", cache)]
+        options += [("--answers", None if self.has_usual_answers else self.answers.path)]
         if name == "refit":
             options += [("--bank", self.bank), ("--from", self.from_key)]
         options += [("--config", config) for config in self.configs]
         options += [("--describe", f"{name}={phrase}") for name, phrase in self.described.items()]
         options += [("--set", assignment(*setting)) for setting in self.assigned.items()]
         words = [word for option, value in options if value for word in (option, redacted(str(value)))]
-        return shlex.join(["attrbank", *name.split(), *words])
+        return shlex.join(["attrbank", *name.split(), *words, *["--no-answers"] * (self.answers.path is None)])
 
 
 def cache_at(path: PathLike | None) -> Cache:
     """Return the cache in this folder, or else in ./cache."""
     return Cache(Path(path or "cache").expanduser())
+
+
+def answers_at(cache: PathLike | None, path: PathLike | None, is_off: bool) -> AnswersFile:
+    """Return the answers file at `path`, or else the one beside the cache."""
+    if path and is_off:
+        raise AttrbankError("Give --answers or --no-answers, not both.")
+    folder = cache_at(cache).path
+    if path and Path(path).expanduser().resolve().is_relative_to(folder.resolve()):
+        raise AttrbankError(f"The answers file {path} lies in the cache, which may be deleted. Name one outside it.")
+    return AnswersFile(None if is_off else Path(path).expanduser() if path else default_path(folder))
+
+
+def _recipe_for_words(recipe: Flat) -> Flat:
+    """Phrases imply a recipe, unless one has been named."""
+    return {} if within(recipe, "model", "stage1") else read_settings(find_toml(RECIPE_FOR_WORDS, "recipes")[0])
 
 
 def _boxes(options: Mapping[str, Any]) -> Flat:

@@ -4,30 +4,38 @@ The rule: a command gives what it would give on a cache holding only what it nam
 spells that out. Whatever is taken without being told is printed, and recorded in `Choice.resolved`.
 """
 
+import os
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain, groupby
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
+from msgspec.structs import replace as with_fields
+
+from attrbank.answers.file import Location, TakenIn
 from attrbank.core.messages import AttrbankError, listing, log
 from attrbank.core.text import is_url
 from attrbank.resolve import refusals
 from attrbank.resolve.data_match import DataMatcher, Match
 from attrbank.resolve.request import Request
-from attrbank.settings.schema import Settings
+from attrbank.settings.schema import LABEL_FILE_SETTINGS, Settings
 from attrbank.settings.values import Flat, assignments, to_flat, to_settings, within, without
 from attrbank.store.cache import Builder, Cache, read_names
-from attrbank.store.keys import Lineage, current_key, differences, is_of_same_data, latest_of, settings_of
+from attrbank.store.files import replacing
+from attrbank.store.keys import Lineage, base_digest, current_key, differences, settings_of
 from attrbank.store.kinds import KINDS, STAGES, sections_of
-from attrbank.store.result import MANIFEST, Manifest, Result
+from attrbank.store.records import SPEC, NetworkSpec
+from attrbank.store.result import IMAGE_DIGESTS, MANIFEST, Manifest, Result
 from attrbank.store.search import finished_results, result_folders
 
 if TYPE_CHECKING:
-    from attrbank.data.dataset import Dataset
+    from attrbank.store.known_images import KnownImages
+
+LEAST_SHARED_BYTES = 2**18
+OF_THE_PICTURES = ("data.name", "data.phrases", "data.exclusive", *LABEL_FILE_SETTINGS)  # and not of the recipe
 
 
 class Resolved(TypedDict):
@@ -37,7 +45,8 @@ class Resolved(TypedDict):
     model: NotRequired[str]
     bank: NotRequired[str]
     head: NotRequired[str]
-    data: NotRequired[str]  # how the data set was matched: by content, labels or name
+    data: NotRequired[str]  # how the data set was matched: a `Match`
+    answers: NotRequired[int]  # how many are in use
 
 
 @dataclass(frozen=True)
@@ -50,12 +59,28 @@ class Choice:
 
 
 def parse_request(options: Mapping[str, Any]) -> Request:
-    """The request, with a key or name in `stage1.init` turned into its folder."""
+    """Parse the options, with what the answers file has of the data set. A key in `stage1.init` becomes its folder."""
     request = Request.parse(options)
+    if request.answers.path and (request.dataset or request.bank or request.from_key):
+        _take_in_earlier_answers(request)
+    if request.dataset and request.answers.rows(Location):
+        from attrbank.resolve.datasets import record_of
+
+        request = request.with_record(record_of(request, request.settings()))
     start = request.stated.get("stage1.init")
     if not start or Path(start).exists() or not (_is_key(start) or start in read_names(request.cache.path)):
         return request
     return replace(request, assigned=request.assigned | {"stage1.init": by_key(request.cache, start).location})
+
+
+def _take_in_earlier_answers(request: Request) -> None:
+    banks = finished_results(request.cache.path, "bank", is_quiet=True)
+    if chained := [bank for bank in banks if bank.manifest.inputs.parent]:
+        taken_in = {row.bank for row in request.answers.rows(TakenIn)}
+        if new := [bank for bank in chained if bank.manifest.digest not in taken_in]:
+            from attrbank.resolve.earlier_answers import take_in
+
+            take_in(request, banks, new)
 
 
 def all_results(cache: Cache, kind: str | None = None) -> list[Result]:
@@ -84,10 +109,15 @@ def by_key(cache: Cache, key: str, kind: str | None = None) -> Result:
     return cache.hold(_of_kind(matches[0], kind) if kind else matches[0])
 
 
-def by_digest(cache: Cache, kind: str, digest: str | None) -> Result | None:
-    """The cached result of this kind and content, if any."""
-    matches = (cache.hold(result) for result in all_results(cache, kind) if result.manifest.digest == digest)
-    return next(matches, None)
+def by_digest(cache: Cache, kind: str, digest: str | None, behind: Manifest | None = None) -> Result | None:
+    """Return the cached result of this kind and content, if any.
+
+    Models with other phrases may have equal content, so one with the data settings of `behind` is preferred.
+    """
+    matches = [result for result in all_results(cache, kind) if result.manifest.digest == digest]
+    if behind:
+        matches.sort(key=lambda result: within(result.manifest.settings, "data") != within(behind.settings, "data"))
+    return cache.hold(matches[0]) if matches else None
 
 
 def find_cached(cache: Cache, draft: Manifest) -> Result | None:
@@ -107,6 +137,8 @@ def obtain(request: Request, draft: Manifest, build: Builder) -> tuple[Result, b
     if not request.force and (result := find_cached(cache, draft)):
         return cache.hold(result), True
     result, reused = cache.produce(draft, build, request.force)
+    if not (reused or draft.base):
+        _share_equal_files(cache, result)
     if request.force:
         results = all_results(cache)
         lineage = Lineage(results)
@@ -129,121 +161,76 @@ def bank_behind(request: Request, head: Manifest) -> Result | None:
     return None
 
 
-def latest_bank(request: Request, bank: Result) -> Result:
-    """The bank with all its corrections, for a command that has just found or built it."""
-    latest = _only(request, latest_of([bank], all_results(request.cache, "bank")))
-    _check_bank_has_corrections(request, latest)
-    _log_corrections(latest)
-    return request.cache.hold(latest)
+def _share_equal_files(cache: Cache, result: Result) -> None:
+    """Replace large files by hard links to equal ones, such as the patches of a bank that had other phrases."""
+    wanted = {entry: name for name, entry in result.manifest.files.items() if entry.size >= LEAST_SHARED_BYTES}
+    for other in all_results(cache, result.manifest.kind) if wanted else ():
+        for name, entry in other.manifest.files.items() if other.location != result.location else ():
+            if entry in wanted and not Path(other.location, name).samefile(own := Path(result.location, wanted[entry])):
+                with suppress(OSError, AttrbankError), replacing(own, cache.path) as temporary:
+                    os.link(other.checked_path(name), temporary)
+                    del wanted[entry]
 
 
-def check_dataset_has_corrections(request: Request, draft: Manifest, dataset: "Dataset") -> None:
-    """Refuse to build a model or bank from labels that have been corrected since, but for making one again."""
-    others = [
-        bank
-        for bank in _corrected_banks(request, draft)
-        if draft.key != bank.manifest.upstream and draft.key not in bank.manifest.ancestors
-    ]
-    if others and not request.from_key:
-        from attrbank.resolve.corrections import Labelled, check_corrections_kept
-
-        check_corrections_kept(request, Labelled.of_dataset(dataset), others)
+def snapshots_of(cache: Cache, bank: Result) -> list[Result]:
+    """Return the cached snapshots that have a bank's features, oldest first."""
+    alike = [each for each in all_results(cache, "bank") if each.manifest.inputs.base == base_digest(bank.manifest)]
+    return sorted(alike, key=_written_at)
 
 
-def _check_bank_has_corrections(request: Request, bank: Result) -> None:
-    if others := [each for each in _corrected_banks(request, bank.manifest) if each.key != bank.key]:
-        from attrbank.resolve.corrections import Labelled, check_corrections_kept
-
-        check_corrections_kept(request, Labelled.of_bank(bank), others)
+def _written_at(result: Result) -> tuple[str, int]:
+    return result.manifest.created, Path(result.location, MANIFEST).stat().st_mtime_ns
 
 
-def _corrected_banks(request: Request, like: Manifest) -> list[Result]:
-    """The latest banks that `relabel` and `bank add` have made of the same data set, under any recipe."""
-    corrected = [bank for bank in all_results(request.cache, "bank") if bank.manifest.parent]
-    return latest_of([bank for bank in corrected if is_of_same_data(bank.manifest, like)], corrected)
+def features_like(cache: Cache, draft: Manifest) -> list[Result]:
+    """Return the cached features of a draft's backbone, of any images, in the precision of the latest."""
+
+    def is_alike(manifest: Manifest) -> bool:
+        return current_key(with_fields(manifest, inputs=with_fields(manifest.inputs, images=None))) == draft.key
+
+    parts = sorted((each for each in all_results(cache, "features") if is_alike(each.manifest)), key=_written_at)[::-1]
+    precisions = [part.read_json(SPEC, NetworkSpec).precision for part in parts]
+    return [cache.hold(part) for part, precision in zip(parts, precisions, strict=True) if precision == precisions[0]]
 
 
-def _only(request: Request, results: list[Result]) -> Result:
-    if len(results) > 1:
-        raise refusals.several(request, results)
-    return results[0]
+def images_of_last_result(cache: Cache, name: str) -> "KnownImages | None":
+    """Return the images of the latest bank of a data set with this name, which saves decoding them again."""
+    from attrbank.store.known_images import KnownImages
+
+    banks = [bank for bank in all_results(cache, "bank") if bank.manifest.settings["data.name"] == name]
+    banks = [bank for bank in banks if IMAGE_DIGESTS in bank.manifest.files]
+    with suppress(AttrbankError):
+        return KnownImages.read(max(banks, key=_written_at)) if banks else None
+    return None
 
 
-def _log_corrections(bank: Result) -> None:
-    if bank.manifest.parent:
-        log.info(f"Taking the data set's latest bank, {bank.key}, with its corrections. --from names an earlier one.")
-
-
-def choose_upstream(request: Request, kind: str, uses: tuple[str, ...] = (), corrects: bool = False) -> Choice:
-    """The model or bank to build on. The command goes on with the settings whose names start as in `uses`.
-
-    A command that `corrects` the bank may take one that lacks the corrections of another recipe's.
-    """
-    choice = _choose(request, kind, corrects)
-    used = {name: value for name, value in to_flat(choice.settings).items() if name.startswith(uses)}
-    choice.resolved["settings"] |= _not_stated(request, used)
-    _announce(choice.resolved)
-    return choice
-
-
-def choose_bank_to_correct(request: Request) -> Choice:
-    """As `choose_upstream`. But the data set's labels may be the very ones that were edited, so its name may do."""
-    try:
-        return choose_upstream(request, "bank", corrects=True)
-    except refusals.OtherData as refusal:
-        data, stated = DataMatcher(request), _describing(request.stated, "bank")
-        namesakes = [
-            bank
-            for bank in all_results(request.cache, "bank")
-            if data.is_namesake(bank.manifest) and not differences(bank.manifest, stated)
-        ]
-        bank = refusal.result
-        if not (request.bank or request.from_key):
-            lineage = Lineage(all_results(request.cache, "model") + namesakes)
-            current = [each for each in namesakes if not lineage.outdated(each)]
-            bank = _only(request, latest_of(current or namesakes, namesakes))
-        if not data.has_images_of(bank):
-            raise
-        resolved: Resolved = {"bank": bank.key, "data": "images", "settings": {}}
-        _announce(resolved)
-        return _inheriting(request, request.cache.hold(bank), data, resolved)
-
-
-def choose_head(request: Request) -> Choice:
-    """The head that `--from` names, or else the refit that the usual options describe."""
+def choose_result(request: Request, kind: str, to_correct: bool = False) -> Choice:
+    """Return the model or bank to build on. A bank `to_correct` needs only the data set's pictures."""
     named = by_key(request.cache, request.from_key) if request.from_key else None
-    if named and named.manifest.kind != "bank":
-        if request.bank:
-            _named_bank(request, named)
-        choice = _named(request, _of_kind(named, "head"))
-    else:
-        choice = _refit_of(request, _choose(request, "bank"))
-    _announce(choice.resolved)
-    return choice
-
-
-def _choose(request: Request, kind: str, corrects: bool = False) -> Choice:
     if kind == "bank" and request.bank:
-        return _named(
-            request, _named_bank(request, by_key(request.cache, request.from_key) if request.from_key else None)
-        )
-    if not request.from_key:
-        choice = _described(request, kind)
-        if kind == "bank" and not corrects:
-            _check_bank_has_corrections(request, choice.result)
-        _log_corrections(choice.result)
-        return choice
-    named = by_key(request.cache, request.from_key)
+        return _named(request, _named_bank(request, named), to_correct)
+    if named is None:
+        return _described(request, kind, to_correct)
     if (kind, named.manifest.kind) != ("bank", "head"):
-        return _named(request, _of_kind(named, kind))
+        return _named(request, _of_kind(named, kind), to_correct)
     bank = bank_behind(request, named.manifest)
     if bank is None:
         raise AttrbankError(
             f"The bank {named.manifest.upstream} behind the head {named.key} is not here. Name it with --bank."
         )
-    choice = _named(request, bank)
+    choice = _named(request, bank, to_correct)
     choice.resolved["bank"] = bank.key
     return choice
+
+
+def named_head(request: Request) -> Choice | None:
+    """Return the head that `--from` names, or None if it names none."""
+    named = by_key(request.cache, request.from_key) if request.from_key else None
+    if named is None or named.manifest.kind == "bank":
+        return None
+    if request.bank:
+        _named_bank(request, named)
+    return _named(request, _of_kind(named, "head"))
 
 
 def _named_bank(request: Request, beside: Result | None) -> Result:
@@ -276,7 +263,7 @@ def _of_kind(result: Result, kind: str) -> Result:
     return result
 
 
-def _named(request: Request, result: Result) -> Choice:
+def _named(request: Request, result: Result, to_correct: bool = False) -> Choice:
     """A result that was named stands, provided that all else that was stated is true of it."""
     manifest, data = result.manifest, DataMatcher(request)
     conflicts = differences(manifest, _describing(request.stated, manifest.stage))
@@ -288,7 +275,7 @@ def _named(request: Request, result: Result) -> Choice:
     if data.names_data:
         bank = bank_behind(request, manifest) if manifest.kind == "head" else None
         match = data.match(bank or result)
-        if match is None:
+        if match is None or (match == Match.PICTURES and not to_correct):
             raise refusals.other_data(request, result)
         resolved["data"] = match.value
     upstream = [each for kind in ("model", "bank") for each in all_results(request.cache, kind)]
@@ -311,7 +298,7 @@ def _has_groups(request: Request, head: Result) -> bool:
     )
 
 
-def _described(request: Request, kind: str) -> Choice:
+def _described(request: Request, kind: str, to_correct: bool) -> Choice:
     """The result that matches exactly, or else the only one that agrees with all that was stated."""
     own = to_flat(request.settings())
     cached, data = all_results(request.cache, kind), DataMatcher(request)
@@ -320,20 +307,19 @@ def _described(request: Request, kind: str) -> Choice:
     agreeing = [result for result in cached if not differences(result.manifest, _describing(request.stated, kind))]
 
     def distance(result: Result) -> tuple[bool, bool]:
-        return bool(differences(result.manifest, _describing(own, kind))), not data.is_namesake(result.manifest)
+        return bool(differences(result.manifest, _describing(own, kind))), not data.has_its_name(result.manifest)
 
     passed_over = []
     for (is_inexact, _), tier in groupby(sorted(agreeing, key=distance), key=distance):
-        fitting: dict[Match, list[Result]] = defaultdict(list)
+        fitting: list[tuple[Match, Result]] = []
         for result in tier:
-            verdict = _verdict(request, result, data, lineage)
+            verdict = _verdict(request, result, data, lineage, to_correct)
             if isinstance(verdict, Match):
-                fitting[verdict].append(result)
+                fitting.append((verdict, result))
             elif verdict:
                 passed_over.append(verdict)
         if fitting:
-            result = _only(request, latest_of(chain.from_iterable(fitting.values()), cached))
-            match = next(iter(fitting))
+            match, result = _closest(request, fitting, to_correct)
             request.cache.hold(result)
             resolved: Resolved = {"data": match.value, "settings": _not_stated(request, {}, result.manifest)}
             resolved["model" if kind == "model" else "bank"] = result.key
@@ -343,28 +329,63 @@ def _described(request: Request, kind: str) -> Choice:
     if passed_over:
         raise passed_over[0]
     has_model = any(
-        data.is_namesake(model.manifest) and not differences(model.manifest, _describing(request.stated, "model"))
+        data.has_its_name(model.manifest) and not differences(model.manifest, _describing(request.stated, "model"))
         for model in models
     )
-    near = [result for result in cached if data.is_namesake(result.manifest)]
+    near = [result for result in cached if data.has_its_name(result.manifest)]
     lines = [f"{r.key} has {assignments(differences(r.manifest, _describing(request.stated, kind)))}" for r in near]
     raise refusals.nothing_cached(request, kind, has_model, lines)
 
 
-def _verdict(request: Request, result: Result, data: DataMatcher, lineage: Lineage) -> Match | AttrbankError | None:
-    """How a result with agreeing settings fits, or why it does not. None if it is simply of another data set."""
-    is_namesake = data.is_namesake(result.manifest)
+def _closest(request: Request, fitting: list[tuple[Match, Result]], to_correct: bool) -> tuple[Match, Result]:
+    """Of the banks of one recipe, take the one that is nearest to the data set as it stands.
+
+    Several recipes are refused, but not `to_correct` one, since answers belong to the pictures under any recipe.
+    """
+    phrases = request.preset.get("data.phrases")
+
+    def distance(pair: tuple[Match, Result]) -> tuple[int, bool, bool]:
+        match, made = pair[0], pair[1].manifest
+        return list(Match).index(match), phrases not in (None, made.settings["data.phrases"]), bool(made.base)
+
+    by_recipe: dict[str, tuple[Match, Result]] = {}
+    latest_first = fitting[::-1]
+    for match, result in sorted(latest_first, key=distance):
+        by_recipe.setdefault(_recipe_of(result.manifest, match), (match, result))
+    if len(by_recipe) > 1 and not to_correct:
+        raise refusals.several(request, [result for _, result in by_recipe.values()])
+    return next(iter(by_recipe.values()))
+
+
+def _recipe_of(made: Manifest, match: Match) -> str:
+    """Return a text that is equal for results that differ only by the state of their data set."""
+    settings = within(settings_of(made), *KINDS[made.kind].sections)
+    recipe = {name: value for name, value in settings.items() if name not in OF_THE_PICTURES}
+    is_told_by_data = made.kind != "bank" or made.upstream is None or match in (Match.NAME, Match.LABELS)
+    phrases = made.settings["data.phrases"] if made.kind != "bank" else None
+    return repr([recipe, made.inputs.weights, made.inputs.init, is_told_by_data and made.inputs.data, phrases])
+
+
+def _verdict(
+    request: Request, result: Result, data: DataMatcher, lineage: Lineage, to_correct: bool
+) -> Match | AttrbankError | None:
+    """Return how a result with agreeing settings fits, or why it does not. None if it is of another data set."""
+    has_its_name = data.has_its_name(result.manifest)
     try:
         match = data.match(result)
     except AttrbankError as error:
-        return error if is_namesake or data.names_files else None
+        return error if has_its_name or data.names_files else None
+    # A bank with phrases is soon made again for pictures that have changed, since no backbone is trained.
+    if match == Match.PICTURES and not (to_correct or result.manifest.settings["data.phrases"]):
+        match = None
     if match is None:
-        return refusals.other_data(request, result) if is_namesake else None
+        return refusals.other_data(request, result) if has_its_name else None
     reason = lineage.outdated(result)
     return refusals.outdated(request, result, reason) if reason else match
 
 
-def _refit_of(request: Request, bank: Choice) -> Choice:
+def refit_of(request: Request, bank: Choice) -> Choice:
+    """Return the refit of a bank that the usual options describe."""
     refits = [
         head
         for head in all_results(request.cache, "head")
@@ -405,7 +426,11 @@ def _not_stated(request: Request, used: Flat, manifest: Manifest | None = None) 
     return taken | {name: value for name, value in used.items() if value != own[name]}
 
 
-def _announce(resolved: Resolved) -> None:
+def announce(request: Request, choice: Choice, uses: tuple[str, ...]) -> None:
+    """Record and log what was taken. The command goes on with the settings whose names start as in `uses`."""
+    used = {name: value for name, value in to_flat(choice.settings).items() if name.startswith(uses)}
+    resolved = choice.resolved
+    resolved["settings"] |= _not_stated(request, used)
     found = [f"the {kind} {resolved.get(kind)}" for kind in KINDS if kind in resolved]
     if found or resolved["settings"]:
         inherited = f", with {len(resolved['settings'])} of its settings" if resolved["settings"] else ""

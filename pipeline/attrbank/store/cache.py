@@ -116,7 +116,7 @@ class Cache:
     def hold(self, result: Result) -> Result:
         """Keep `clean` away from a result for as long as this object lives, which is one command."""
         folder = Path(result.location)
-        in_a_cache = folder.is_relative_to(self.path.absolute()) or lock_path(folder).exists()
+        in_a_cache = folder.is_relative_to(self.path.absolute()) or _lies_in_a_cache(folder)
         if in_a_cache and folder not in self._leases:
             self._leases[folder] = Lease(folder)
         return result
@@ -184,6 +184,11 @@ class Cache:
             replace_folder(output, folder)
             shutil.rmtree(work, ignore_errors=True)
         return Result.open(folder), False
+
+
+def _lies_in_a_cache(folder: Path) -> bool:
+    """Whether another cache holds this result, so that its `clean` could remove it."""
+    return folder.parent.name in {stage.folder for stage in STAGES.values()}
 
 
 def heads_marker(root: Path, bank_digest: str) -> Path:

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,7 +45,7 @@ class Entry:
     names: frozenset[str] = frozenset()  # the kind, key and digest by which others need it
     needs: frozenset[str] = frozenset()
     whole: bool = False
-    corrected_from: frozenset[str] = frozenset()  # the keys of the banks that `relabel` or `bank add` made it from
+    holds_answers: bool = False  # an earlier release kept them in it, and the answers file lacks them
     foreign: str | None = None  # a file in it that is not attrbank's
 
     @property
@@ -67,13 +67,16 @@ def plan_removal(root: Path, entries: list[Entry], keys: Sequence[str], everythi
     return spare_needed(root, entries, _with_dependents(entries, wanted) if dependents else wanted)
 
 
-def list_entries(root: Path, results: Iterable[Path]) -> list[Entry]:
-    """These folders of results, and the unfinished work, leftovers and pictures beside them."""
+def list_entries(root: Path, results: Iterable[Path], taken_in: Collection[str]) -> list[Entry]:
+    """These folders of results, and the unfinished work, leftovers and pictures beside them.
+
+    `taken_in` are the digests of the banks whose answers the answers file has.
+    """
 
     def folders(*patterns: str) -> list[Path]:
         return sorted(path for pattern in patterns for path in root.glob(pattern) if path.is_dir())
 
-    entries = [entry for entry in map(_of_result, results) if entry.kind != "export"]
+    entries = [entry for folder in results if (entry := _of_result(folder, taken_in)).kind != "export"]
     for path in folders(f"*/{KEY}{UNFINISHED}"):
         needs = (path / NEEDS).read_text("utf-8").split() if (path / NEEDS).is_file() else []
         entries.append(Entry("unfinished", path.stem, path, needs=frozenset(needs)))
@@ -85,7 +88,7 @@ def list_entries(root: Path, results: Iterable[Path]) -> list[Entry]:
     return entries + [Entry("demo images", path.name, path) for path in drawn]
 
 
-def _of_result(folder: Path) -> Entry:
+def _of_result(folder: Path, taken_in: Collection[str]) -> Entry:
     try:
         result = Result.open(folder)
     except AttrbankError:
@@ -109,7 +112,7 @@ def _of_result(folder: Path) -> Entry:
         names=frozenset({manifest.kind, manifest.key, manifest.digest}),
         needs=frozenset(filter(None, needs)),
         whole=all(sizes.get(name) == file.size for name, file in manifest.files.items()),
-        corrected_from=frozenset(manifest.ancestors),
+        holds_answers=bool(manifest.inputs.parent) and manifest.digest not in taken_in,
         foreign=min(foreign, default=None),
     )
 
@@ -153,6 +156,10 @@ def spare_needed(root: Path, entries: list[Entry], wanted: list[Entry]) -> Plan:
             kept[entry] = "it is reached through a link, or is the cache itself"
         elif entry.kind == UNREADABLE or entry.foreign:
             kept[entry] = f"{entry.path / (entry.foreign or MANIFEST)} may be yours, so delete its folder yourself"
+        elif entry.holds_answers:
+            kept[entry] = (
+                "it has answers that the answers file lacks, until a command such as `bank info` takes them in"
+            )
         elif entry.path in busy or (entry.kind in ("demo images", "video crops") and busy):
             kept[entry] = "a running command uses it"
     going = [entry for entry in wanted if entry not in kept]
@@ -165,13 +172,6 @@ def spare_needed(root: Path, entries: list[Entry], wanted: list[Entry]) -> Plan:
             return Plan(going, kept)
         kept |= {entry: f"the {user.kind} {user.key} needs it" for entry, user in needed.items()}
         going = [entry for entry in going if entry not in needed]
-
-
-def last_corrections(entries: list[Entry], going: list[Entry]) -> set[Entry]:
-    """The banks in `going` whose corrections or added images no later bank or copy has."""
-    staying = set(entries) - set(going)
-    carried_on = {key for entry in entries for key in entry.corrected_from} | {entry.key for entry in staying}
-    return {entry for entry in going if entry.corrected_from and entry.key not in carried_on}
 
 
 def remove_entry(entry: Entry) -> None:

@@ -1,7 +1,7 @@
-"""What each result depends on, and so its key, its ancestors and whether it is outdated."""
+"""What each result depends on, and so its key and whether it is outdated."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from attrbank.core.text import is_url
 from attrbank.settings.schema import LABEL_FILE_SETTINGS, WEIGHT_FILE_SETTINGS, Settings, uses_centroid
 from attrbank.settings.values import Flat, to_flat, to_settings, within, without
 from attrbank.store.files import file_digest
-from attrbank.store.kinds import BANK_SECTIONS, KINDS, STAGES, sections_of
+from attrbank.store.kinds import KINDS, STAGES, sections_of
 from attrbank.store.migration import ADDED_SINCE_0_2, had_unbounded_centroid
 from attrbank.store.result import MANIFEST, PATH_SETTINGS, Inputs, Manifest, Result, result_key, without_paths
 
@@ -45,27 +45,32 @@ def head_draft(stage: str, bank: Result, settings: Settings, own: Inputs) -> Man
     made = bank.manifest
     inputs = replace(own, upstream=made.digest, data=made.inputs.data, images=made.inputs.images)
     draft = draft_manifest(stage, settings, inputs)
-    return replace(draft, parent=made.parent, upstream=bank.key, locations=made.locations | {"bank": bank.where})
+    return replace(draft, base=made.base, upstream=bank.key, locations=made.locations | {"bank": bank.where})
 
 
-def child_draft(stage: str, parent: Result, change: str, locations: dict[str, str] | None = None) -> Manifest:
-    """The manifest of a bank that is `parent` with the change of this digest.
+def snapshot_draft(start: Result, added: str | None, change: str, is_experiment: bool) -> Manifest:
+    """The manifest of a snapshot of the same features as `start`, with the images and labels of these digests.
 
-    It keeps the parent's model and the digest of its first data, by which the heads of the two are known to compare.
+    It keeps the digests of its base's model and data, by which the heads of the two are known to compare.
     """
-    made = parent.manifest
-    inputs = replace(made.inputs, added=change) if stage == "bank add" else replace(made.inputs, change=change)
+    made = start.manifest
+    inputs = replace(made.inputs, parent=None, base=base_digest(made), added=added, change=change)
     draft = replace(
-        draft_manifest(stage, to_settings(made.settings), replace(inputs, parent=made.digest), made.settings),
+        draft_manifest("snapshot", to_settings(made.settings), inputs, made.settings),
         label_files=made.label_files,
         upstream=made.upstream,
-        parent=parent.key,
-        ancestors=[*made.ancestors, parent.key],
-        locations=made.locations | (locations or {}),
+        base=made.base or start.key,
+        is_experiment=is_experiment,
+        locations=made.locations,
     )
-    if made.revision < STAGES[made.stage].revision:  # it inherits whatever made its parent outdated
+    if made.revision < STAGES[made.stage].revision:  # it inherits whatever made `start` outdated
         return replace(draft, revision=draft.revision - 1)
     return draft
+
+
+def base_digest(bank: Manifest) -> str:
+    """The digest that a bank and all its snapshots share."""
+    return bank.inputs.base or bank.digest
 
 
 def first_weights(settings: Settings) -> Inputs:
@@ -165,32 +170,3 @@ def _has_large_centroid(folder: str) -> bool:
         old_files = [name for name, entry in bank.manifest.files.items() if not entry.is_fast]
         return had_unbounded_centroid(old_files, bank.read)
     return False
-
-
-def descends_from(bank: Manifest, earlier: Manifest) -> bool:
-    """Whether `relabel` or `bank add` led from one to the other, though the banks between them may be gone."""
-    if earlier.parent or not bank.parent:
-        return earlier.key in bank.ancestors
-    has_same_inputs = replace(bank.inputs, parent=None, change=None, added=None) == earlier.inputs
-    return has_same_inputs and within(bank.settings, *BANK_SECTIONS) == within(earlier.settings, *BANK_SECTIONS)
-
-
-def latest_of(banks: Iterable[Result], cached: Sequence[Result]) -> list[Result]:
-    """Where the corrections of these banks end, or a bank itself if it has none. Equal ones count once."""
-    ends: dict[str, Result] = {}
-    waiting = {bank.location: bank for bank in banks}
-    visited = set()
-    while waiting:
-        location, bank = waiting.popitem()
-        visited.add(location)
-        later = [each for each in cached if descends_from(each.manifest, bank.manifest)]
-        waiting |= {each.location: each for each in later if each.location not in visited}
-        if not later:
-            ends.setdefault(bank.manifest.digest, bank)
-    return sorted(ends.values(), key=lambda bank: (bank.manifest.created, bank.key))
-
-
-def is_of_same_data(one: Manifest, other: Manifest) -> bool:
-    """By content, or else as a file in one place that may have been edited since."""
-    places = [(each.settings["data.name"], each.locations.get("data")) for each in (one, other)]
-    return one.inputs.data == other.inputs.data or (places[0] == places[1] and places[0][1] is not None)

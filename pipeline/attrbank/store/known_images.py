@@ -18,6 +18,7 @@ class KnownImages:
     videos: np.ndarray | None = None  # the same of their videos' names
     files: np.ndarray | None = None  # and of their whole files, where they are boxes
     hashes: np.ndarray | None = None  # perceptual, as `Dataset.hashes`
+    colours: np.ndarray | None = None  # as `Dataset.colours`
     boxes: np.ndarray | None = None  # as `Dataset.boxes`
 
     def holds(self, digests: np.ndarray, split: int) -> np.ndarray:
@@ -29,7 +30,9 @@ class KnownImages:
         arrays = {}
         for name, old in vars(self).items():
             added = getattr(new, name)
-            if old is None and (added is None or name in ("people", "hashes")):  # which would pass for complete
+            if old is None and (
+                added is None or name in ("people", "hashes", "colours")
+            ):  # which would pass for complete
                 continue
             like, blank = added if old is None else old, np.nan if name == "boxes" else 0
             old = np.full((len(self.split), *like.shape[1:]), blank, like.dtype) if old is None else old
@@ -47,10 +50,14 @@ class KnownImages:
             save({name: array for name, array in vars(self).items() if array is not None})
         )
 
+    @staticmethod
+    def is_in(result: Result) -> bool:
+        return IMAGE_DIGESTS in result.manifest.files
+
     @classmethod
     def read(cls, result: Result) -> "KnownImages | None":
-        """None for an imported bank, and for a result of the first release, which kept no digests."""
-        if IMAGE_DIGESTS not in result.manifest.files:
+        """None for a bank that was imported without its images, and for a result of the first release."""
+        if not cls.is_in(result):
             return None
         try:
             return cls(**load(result.read(IMAGE_DIGESTS)))

@@ -53,6 +53,7 @@ BEFORE_THEY_EXISTED: dict[str, Any] = ADDED_SINCE_0_2 | {
 
 def migrated(manifest: dict[str, Any]) -> dict[str, Any]:
     """The content of a manifest of any release, in today's terms."""
+    manifest = _without_chain(manifest)
     stored, kind, stage = manifest.get("settings"), manifest.get("kind"), str(manifest.get("stage"))
     if kind == "export" and isinstance(inputs := manifest.get("inputs"), dict) and "head0" in inputs:
         return manifest | {"inputs": {"heads": list(inputs.values())}}
@@ -63,14 +64,21 @@ def migrated(manifest: dict[str, Any]) -> dict[str, Any]:
     if "data.protocol" in stored or kind == "features":  # as it is since version 0.2
         return lifted
     lifted["settings"] = BEFORE_THEY_EXISTED | stored  # 0.1 stored the settings of later stages whole
-    if manifest.get("parent") and kind == "bank":
-        lifted["ancestors"] = [manifest["parent"]]
     if stored.get("data.format") in OWN_FORMATS:
         # Version 0.1 split users' data as it does published data, so the same images may lie in train and test.
         lifted["settings"] |= {"data.protocol": "published", "data.empty": "unknown"}
     elif kind in ("model", "bank") and not _has_faulty_backbone(stored):
         lifted["algorithm"] = 2  # nothing that revision 2 mended concerns it
     return lifted
+
+
+def _without_chain(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Up to 0.2, `relabel` and `bank add` made chains of banks. Each of those is a snapshot of the chain's first."""
+    if not manifest.get("parent"):
+        return manifest
+    ancestors = manifest.get("ancestors")
+    base = ancestors[0] if ancestors and isinstance(ancestors, list) else manifest["parent"]
+    return manifest | {"base": base} | ({"stage": "snapshot"} if manifest.get("kind") == "bank" else {})
 
 
 def had_unbounded_centroid(old_files: Iterable[str], read: Callable[[str], bytes]) -> bool:

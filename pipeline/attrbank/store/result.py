@@ -103,9 +103,10 @@ class Inputs(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     members: list[str] = []  # the models that a model joins
     weights: str | None = msgspec.field(default=None, name="model.weights")
     init: str | None = msgspec.field(default=None, name="stage1.init")
-    parent: str | None = None  # the bank that `relabel` or `bank add` started from
-    change: str | None = None  # the labels that `relabel` gave it
-    added: str | None = None  # or the images that `bank add` did
+    parent: str | None = None  # only in a bank in which an earlier release kept answers
+    base: str | None = None  # the bank whose features a snapshot has
+    change: str | None = None  # a snapshot's labels and names
+    added: str | None = None  # and the images that it has beyond its base's
     loss: str | None = None  # what a user's own loss fitted
     head: str | None = None  # or a user's own head
     max_centroid: float | None = None  # the bound on Eq. 4's centroid, in a refit that it changes
@@ -130,8 +131,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     inputs: Inputs = Inputs()
     label_files: dict[str, str] = {}  # digests by path within the data folder, or by name if outside it
     upstream: str | None = None
-    parent: str | None = None  # the key of the bank that this bank, or this head's, was derived from
-    ancestors: list[str] = []  # the keys of all the banks that a bank was derived from
+    base: str | None = None  # for a snapshot and its heads, the key of the bank whose features it has
+    is_experiment: bool = False  # for a snapshot, whether it was made with --answers or --no-answers
     locations: dict[str, str] = {}  # where inputs lay; kept beside the folder, by `write_hints`
     files: dict[str, FileEntry] = {}
 
@@ -303,7 +304,7 @@ class Result:
 
     @property
     def remedy(self) -> str:
-        if self.manifest.kind in ("pixels", "features"):
+        if self.manifest.kind in ("pixels", "features") or self.manifest.stage == "snapshot":
             return "Delete that folder, and it will be made again."
         if self.manifest.kind == "export":
             return "Copy it again, or run `attrbank export` with --overwrite."

@@ -1,5 +1,6 @@
 """Walking a cache for results. Only the resolver may import this, which `make lint` holds."""
 
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,19 +15,19 @@ SEARCH_DEPTH = 3
 def result_folders(root: Path, kind: str | None = None) -> Iterator[Path]:
     """The folders with a manifest, among which all results of this kind are. A copied one may have any name."""
     skipped = {DEMO_IMAGES, VIDEO_CROPS}
-    if kind in ("model", "bank"):  # there may be thousands of heads
+    if kind in ("features", "model", "bank"):  # there may be thousands of heads
         skipped |= {stage.folder for stage in STAGES.values() if KINDS[stage.kind].upstream == "bank"}
     return _walk(root, skipped, SEARCH_DEPTH)
 
 
-def finished_results(root: Path, kind: str | None = None) -> list[Result]:
+def finished_results(root: Path, kind: str | None = None, is_quiet: bool = False) -> list[Result]:
     """The readable results, oldest first. Of several copies, one is given."""
     found: dict[tuple[str, str], Result] = {}
     for folder in result_folders(root, kind):
         try:
             result = Result.open(folder)
         except AttrbankError as error:
-            log.warning(f"Passing over a result. {error}")
+            log.log(logging.DEBUG if is_quiet else logging.WARNING, f"Passing over a result. {error}")
             continue
         if kind in (None, result.manifest.kind):
             found.setdefault((result.key, result.manifest.digest), result)

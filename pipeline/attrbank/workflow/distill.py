@@ -33,7 +33,7 @@ from attrbank.store.keys import head_draft
 from attrbank.store.known_images import KnownImages
 from attrbank.store.records import WEIGHTS
 from attrbank.store.result import Inputs, Result
-from attrbank.workflow.images import bank_images, bundle_of, own_images
+from attrbank.workflow.images import bundle_of, own_images
 
 MATCHED_IMAGES = 2000  # of train, on which a student with no validation is matched to its teacher
 
@@ -78,7 +78,7 @@ class _Distillation:
 
     @cached_property
     def known(self) -> KnownImages | None:
-        return bank_images(self.choice.data, self.bank.result)
+        return self.choice.data.images_of(self.bank.result)
 
     @cached_property
     def further(self) -> Dataset | None:

@@ -4,15 +4,15 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from attrbank.bank.matching import read_new_images
+from attrbank.answers.additions import added_images
+from attrbank.answers.file import Arrival
 from attrbank.bank.reader import BankReader, distinct_names
 from attrbank.core.messages import AttrbankError, nearest
-from attrbank.data.dataset import Dataset, digest_images
+from attrbank.data.dataset import Dataset
 from attrbank.data.images import UnreadableImage
 from attrbank.evaluation.comparison import NO_VALUE, Contender, Slices, sliced
 from attrbank.evaluation.operating import OperatingPoint
@@ -27,8 +27,6 @@ from attrbank.resolve.resolver import bank_behind, by_digest
 from attrbank.store.known_images import KnownImages
 from attrbank.store.result import Result
 
-ADDED = "added "  # starts the names of the locations of tables and folders that `bank add` read
-
 GENDER = re.compile(r"(personal|gender::|sex::)?(fe)?male|gender|sex", re.IGNORECASE)
 HEIGHT_BANDS = 4
 PAGE_RESAMPLES = 200
@@ -39,7 +37,9 @@ Columns = dict[str, Callable[[], np.ndarray]]  # each is made only if it is aske
 
 def bundle_of(request: Request, first: Result, heads: list[Head], point: OperatingPoint) -> Bundle:
     """Join heads with their network: the `first` one's own if it is a student, or else the cached stage-1 model."""
-    model = first if heads[0].meta.taught_by else by_digest(request.cache, "model", heads[0].meta.backbone)
+    model = (
+        first if heads[0].meta.taught_by else by_digest(request.cache, "model", heads[0].meta.backbone, first.manifest)
+    )
     return Bundle.of_heads(heads, point, model)
 
 
@@ -47,22 +47,11 @@ def known_images(request: Request, head: Result, model: Result) -> KnownImages |
     """Return the digests and splits of the images that a head has seen, or None if they are not known."""
     if own := KnownImages.read(head):  # a student's
         return own
-    bank = bank_behind(request, head.manifest) if head.manifest.parent else None  # which may have more images
-    if head.manifest.parent and bank is None and Head.read(head).scores.digests is not None:
+    bank = bank_behind(request, head.manifest) if head.manifest.base else None  # a snapshot may have more images
+    if head.manifest.base and bank is None and Head.read(head).scores.digests is not None:
         raise AttrbankError("Images were added to this head's bank, and only it knows them. Name it with --bank.")
-    known = (bank and KnownImages.read(bank)) or KnownImages.read(model) or _from_data(DataMatcher(request), head)
+    known = (bank and KnownImages.read(bank)) or KnownImages.read(model) or DataMatcher(request).images_of(head)
     return known and known.anonymous()
-
-
-def bank_images(data: DataMatcher, bank: Result) -> KnownImages | None:
-    """Return a bank's images by digest."""
-    return KnownImages.read(bank) or _from_data(data, bank)
-
-
-def _from_data(data: DataMatcher, result: Result) -> KnownImages | None:
-    """Compute the digests that a result of the first release did not store, if its data is available."""
-    dataset = data.available(result.manifest)
-    return digest_images(dataset) if dataset else None
 
 
 def load_pictures(data: DataMatcher, result: Result) -> Pictures | None:
@@ -103,29 +92,24 @@ def own_images(data: DataMatcher, result: Result, scores: Scores, purpose: str) 
 
 def locate_rows(data: DataMatcher, result: Result) -> list[tuple[Dataset, int] | None]:
     """Return, for each image of a result, the data set and row that have the very same image today."""
-    known = KnownImages.read(result)
+    known, file = KnownImages.read(result), data.request.answers
     if known is None:
-        dataset = data.available(result.manifest)
+        dataset = data.available(result)
         return [(dataset, row) for row in range(len(dataset))] if dataset else []
     # By digest, so that they are found though the labels have been edited or the rows reordered.
+    datasets = [
+        added_images(file, arrival, []) for arrival in file.rows(Arrival) if arrival.addition and result.manifest.base
+    ]
+    datasets = [dataset for dataset in datasets if dataset.has_any_image()]
+    with suppress(AttrbankError):
+        if data.is_here(result.manifest) and (own := data.current_for(result.manifest, known).whole).file_digests:
+            datasets.append(own)
     places: dict[int | tuple[int, str], tuple[Dataset, int]] = {}
-    readers = [partial(data.dataset_for, result.manifest, known)] if data.is_here(result.manifest) else []
-    for name, location in result.manifest.locations.items():
-        if name.startswith(ADDED) and Path(location).exists():
-            readers.append(partial(read_new_images, BankReader(result), Path(location), {}))
-    for read in readers:
-        with suppress(AttrbankError):
-            dataset = read()
-            for row, digest in enumerate(dataset.row_digests().tolist()):
-                places[digest] = places[digest, dataset.images[row]] = dataset, row
+    for dataset in datasets:
+        for row, digest in enumerate(dataset.row_digests().tolist()):
+            places[digest] = places[digest, dataset.images[row]] = dataset, row
     named = zip(known.digests.tolist(), BankReader(result).read("images/name").tolist(), strict=True)
     return [places.get((digest, name)) or places.get(digest) for digest, name in named]
-
-
-def added_location(parent: Result, source: Path) -> dict[str, str]:
-    """Return the manifest's entry for the next table or folder that `bank add` reads."""
-    earlier = sum(name.startswith(ADDED) for name in parent.manifest.locations)
-    return {f"{ADDED}{earlier + 1}": str(source.resolve())}
 
 
 def _label_columns(
@@ -158,7 +142,7 @@ def head_columns(head: Head, result: Result, bank: Result | None, data: DataMatc
     rows, meta = head.scores.images, head.meta
 
     def of_the_data(name: str) -> np.ndarray:
-        dataset = data.available(result.manifest)
+        dataset = data.available(result)
         if dataset is None or rows.max() >= len(dataset):
             raise AttrbankError(
                 f"--by {name} needs the head's data set as it was, with its images. Name its folder with --data."

@@ -23,12 +23,13 @@ from attrbank.heads.refit.task import objective_of
 from attrbank.heads.registry import HEADS
 from attrbank.report.tracking import track
 from attrbank.resolve.request import Request
-from attrbank.resolve.resolver import Choice, by_key, choose_upstream
+from attrbank.resolve.resolver import Choice, by_key
 from attrbank.settings.schema import MAX_CENTROID, RefitSettings, Settings, uses_centroid, with_point_settled
 from attrbank.settings.values import PARAMETERS, Flat, checked, to_flat, to_settings
 from attrbank.store.keys import head_draft
 from attrbank.store.records import Sweep, SweepRow, read_metrics
 from attrbank.store.result import Inputs, Manifest, Result
+from attrbank.workflow.banks import choose_bank
 
 HEADS_AT_ONCE = 128  # bounds the logits held; fixed, since another number of heads would round differently
 MAX_RUNS = 1024
@@ -61,7 +62,7 @@ def refit_draft(bank: BankReader, settings: Settings, fitted: Head | None = None
     return head_draft("refit", bank.result, settings, inputs)
 
 
-def choose_bank(request: Request) -> Choice:
+def choose_bank_to_refit(request: Request) -> Choice:
     """Return the bank to refit, and the settings to refit it with."""
     named = by_key(request.cache, request.from_key) if request.from_key else None
     if named and named.manifest.stage == "extend":
@@ -69,7 +70,7 @@ def choose_bank(request: Request) -> Choice:
             f"{named.key} is a head from `extend`, and its bank has no rows for its attributes. To refit the bank's "
             f"own, give --from {named.manifest.upstream}. To fit these another way, run `attrbank extend` again."
         )
-    return choose_upstream(request, "bank", uses=("refit.",))
+    return choose_bank(request, uses=("refit.",))
 
 
 def refit_one(request: Request, bank: BankReader, settings: Settings, methods: Methods) -> tuple[Result, bool]:
@@ -126,7 +127,7 @@ def _fit_and_store(request: Request, bank: BankReader, runs: list[Run], methods:
 def _two_rounds(first: Refitter, second: Refitter, wanted: list[RefitSettings]) -> Iterator[Head | None]:
     """Choose on the bank that holds validation out, then fit with those choices on the one that trains on it."""
     remark = "It was trained on train and validation. Its choices come from a first round that held validation out"
-    is_changed = second.bank.reader.result.manifest.parent
+    is_changed = second.bank.reader.result.manifest.base
     remark += ", before this bank's labels or images were changed." if is_changed else "."
     refits = list(first.fit_and_choose(wanted))
     choices = [refit[1] if refit else Choices(weight_decay=0.0) for refit in refits]

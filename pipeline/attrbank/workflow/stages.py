@@ -14,13 +14,14 @@ from attrbank.data.dataset import Dataset, digest_images
 from attrbank.data.pixels import decoded_pixels
 from attrbank.report.tracking import track
 from attrbank.resolve.request import Request
-from attrbank.resolve.resolver import by_digest, check_dataset_has_corrections, find_cached, obtain
+from attrbank.resolve.resolver import by_digest, find_cached, obtain
 from attrbank.settings.schema import Settings, check_conflicts
 from attrbank.settings.values import Flat, to_flat, to_settings, within, without
 from attrbank.store.cache import Builder
 from attrbank.store.files import warn_if_disk_is_short
-from attrbank.store.keys import draft_manifest, first_weights
+from attrbank.store.keys import draft_manifest
 from attrbank.store.result import Inputs, Manifest, Result
+from attrbank.workflow.features import starting_weights
 from attrbank.workflow.methods.fine_tuning import FineTuning
 from attrbank.workflow.methods.frozen import Frozen
 from attrbank.workflow.methods.join import OF_A_MEMBER, Join
@@ -76,7 +77,6 @@ def _obtain(job: Job, members: list[Result], train: Builder) -> tuple[Result, bo
     request, draft = job.request, _model_draft(job, members)
 
     def build(output: Path, scratch: Path) -> None:
-        check_dataset_has_corrections(request, draft, job.dataset)
         known = digest_images(job.dataset)
         check_trainable(job.dataset, known, job.settings)
         train(output, scratch)
@@ -89,7 +89,7 @@ def _obtain(job: Job, members: list[Result], train: Builder) -> tuple[Result, bo
 
 def _model_draft(job: Job, members: list[Result]) -> Manifest:
     digests = [member.manifest.digest for member in members]
-    inputs = with_fields(first_weights(job.settings), data=job.dataset.fingerprint, members=digests)
+    inputs = with_fields(starting_weights(job.settings), data=job.dataset.fingerprint, members=digests)
     draft = draft_manifest("stage1", job.settings, inputs, job.request.preset | job.request.recipe)
     return _of_dataset(draft, job.dataset)
 
@@ -110,7 +110,6 @@ def obtain_bank(job: Job, model: Result, recipe: Flat) -> tuple[Result, bool]:
     draft = _of_dataset(bank_draft(model.manifest, job.settings, recipe), job.dataset)
 
     def build(output: Path, scratch: Path) -> None:
-        check_dataset_has_corrections(job.request, draft, job.dataset)
         if first_job := _first_round(job):
             keep_first_round(_first_bank(first_job, recipe), output)
         digest_images(job.dataset).write(output)
@@ -131,6 +130,8 @@ def obtain_bank_of(
         needed, _ = planned_bytes(dataset.labels, dataset.split, settings.stage2, source.dim, 0)
         warn_if_disk_is_short(output, needed, "The bank", "Lower stage2.max_plain_rows.")
         build_bank(output, dataset, source, settings.stage2)
+        if dataset.digests:  # answers then know its rows by their pictures
+            digest_images(dataset).write(output)
 
     return obtain(request, draft_manifest("bank import", settings, inputs, request.recipe), build)
 

@@ -10,16 +10,18 @@ from typing import Any
 from attrbank.bank.reader import BankReader
 from attrbank.core.messages import AttrbankError, log
 from attrbank.data.dataset import Dataset
-from attrbank.data.load import load_dataset
 from attrbank.heads.refit.fit import Methods, check_choices, check_refit
+from attrbank.resolve.datasets import Current
 from attrbank.resolve.request import Request
-from attrbank.resolve.resolver import find_cached, latest_bank, parse_request
+from attrbank.resolve.resolver import find_cached, parse_request
 from attrbank.settings.schema import Settings, check_conflicts
 from attrbank.settings.values import flatten, to_flat, to_settings, within
 from attrbank.store.kinds import BANK_SECTIONS, sections_of
+from attrbank.workflow.banks import run_stages
+from attrbank.workflow.datasets import prepare_dataset
 from attrbank.workflow.methods.method import Job
-from attrbank.workflow.refit import DIVERGED, choose_bank, refit_draft, refit_many, settings_at
-from attrbank.workflow.stages import bank_draft, cached_model, obtain_bank, obtain_model
+from attrbank.workflow.refit import DIVERGED, choose_bank_to_refit, refit_draft, refit_many, settings_at
+from attrbank.workflow.stages import bank_draft, cached_model
 from attrbank.workflow.study_file import Backbone, Row, Study
 from attrbank.workflow.study_scores import RunScores, common_f1, differences, mean_and_spread, score_runs
 
@@ -92,7 +94,7 @@ class StudyRunner:
 
     def _jobs_on_bank(self, options: dict[str, Any]) -> Iterator[RowJob]:
         request, count = parse_request(options), len(self.study.rows)
-        choice = choose_bank(request)
+        choice = choose_bank_to_refit(request)
         self.bank, flat = BankReader(choice.result), to_flat(choice.settings)
         for job in self._jobs([request] * count, [choice.settings] * count):
             changed = {name for _, run in job.runs for name, value in to_flat(run).items() if value != flat[name]}
@@ -124,7 +126,7 @@ class StudyRunner:
     def _stage_job(self, request: Request, settings: Settings) -> Job:
         root = request.root(settings)
         if (key := repr((settings.data, root))) not in self.datasets:
-            self.datasets[key] = load_dataset(settings.data, root)
+            self.datasets[key] = Current.read(request, settings, root).core
         # The members of a joined model take their seeds and partition from the request.
         usual = to_flat(request.settings())
         own = {name: value for name, value in to_flat(settings).items() if value != usual[name]}
@@ -206,10 +208,8 @@ class StudyRunner:
                 job.scores.append(scores)
 
     def _obtain_bank(self, request: Request, settings: Settings) -> BankReader:
-        job = self._stage_job(request, settings)
-        model, _ = obtain_model(job)
-        bank, _ = obtain_bank(job, model, request.preset | request.recipe)
-        return BankReader(latest_bank(request, bank))
+        stages = run_stages(request, prepare_dataset(request, settings), request.preset | request.recipe)
+        return BankReader(stages.snapshot.result)
 
 
 @contextmanager

@@ -12,7 +12,6 @@ from attrbank.heads.logistic import Standardiser
 from attrbank.heads.phrases import GUESSED_LINE
 from attrbank.inference.columns import IMAGE
 from attrbank.inference.search import SCORE, Query, Ranking
-from attrbank.settings.values import to_settings
 from attrbank.store.result import Result
 
 
@@ -20,9 +19,9 @@ def rank_by_text(result: Result, text: str, top: int) -> tuple[Ranking, list[int
     """Return the `top` images and their rows. A score only orders them, as a head with no labels would."""
     check_phrase(text, "--text")
     with needs_extra("Reading phrases"):
-        from attrbank.network.download import dual_encoder
+        from attrbank.network.download import dual_encoder_of
         from attrbank.network.text import phrase_vectors
-    bank, vector = BankReader(result), phrase_vectors(dual_encoder(to_settings(result.manifest.settings)), [text])
+    bank, vector = BankReader(result), phrase_vectors(dual_encoder_of(result.manifest), [text])
     found = np.concatenate([cosines(chunk.astype(np.float32), vector) for chunk in pooled_of(bank, "--text").chunks()])
     logits = np.polyval(GUESSED_LINE, Standardiser.of(found).apply(found)[:, 0])
     rows, names = np.argsort(-logits, kind="stable")[:top].tolist(), distinct_names(bank)

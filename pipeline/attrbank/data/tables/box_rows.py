@@ -9,8 +9,8 @@ from attrbank.core.messages import AttrbankError
 from attrbank.data.tables.boxes import find_box_columns
 from attrbank.data.tables.classes import wanted_boxes
 from attrbank.data.tables.columns import canonical_key, find_roles, frame_column, frame_numbers, image_names
-from attrbank.data.tables.formats.reading import read_as_written
 from attrbank.data.tables.geometry import Boxes
+from attrbank.data.tables.reading import read_as_written
 from attrbank.data.tables.sheets import plain_name
 from attrbank.settings.schema import DataSettings
 

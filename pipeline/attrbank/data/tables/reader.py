@@ -29,8 +29,8 @@ from attrbank.data.tables.columns import (
 )
 from attrbank.data.tables.discovery import split_files, split_of_column, with_found_splits
 from attrbank.data.tables.formats.lists import read_list
-from attrbank.data.tables.formats.reading import labelled_rows, read_labels, read_rows
 from attrbank.data.tables.geometry import SAMPLED_PICTURES, Boxes, Size
+from attrbank.data.tables.reading import labelled_rows, read_labels, read_rows
 from attrbank.data.tables.roles import CAMERA_NAME, Roles, assign_roles
 from attrbank.data.tables.sheets import Column, Sheet
 from attrbank.data.text import read_lines

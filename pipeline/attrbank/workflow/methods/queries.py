@@ -1,42 +1,63 @@
 """`stage1.method=queries`: a query for each attribute over a frozen backbone's stored patches."""
 
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from attrbank.answers.file import AnswersFile, Vector
+from attrbank.bank.reader import BankReader
 from attrbank.core.messages import needs_extra
 from attrbank.data.described import phrases_of
-from attrbank.extraction.queries import extract_query_bank
+from attrbank.extraction.addition import NewRows
+from attrbank.extraction.queries import extract_query_bank, queried_rows
 from attrbank.extraction.staging import Staging
-from attrbank.store.result import Result
+from attrbank.network.download import dual_encoder, dual_encoder_of
+from attrbank.settings.schema import Settings
+from attrbank.store.result import Manifest, Result
 from attrbank.training.queries import fit_queries
-from attrbank.workflow.features import features_for_stage1, features_of_model
+from attrbank.workflow.features import features_for_stage1, features_of_model, pooled_features
 from attrbank.workflow.methods.method import Job, Method, Start
 
 
 class Queries(Method):
+    frozen_features = staticmethod(partial(pooled_features, keeps_patches=True))
+
+    def check(self, settings: Settings) -> None:
+        if settings.data.phrases:
+            dual_encoder(settings)
+
     def train(self, job: Job, start: Start, output: Path, scratch: Path) -> None:
-        if job.settings.data.phrases:
-            with needs_extra("Reading phrases"):
-                from attrbank.network.download import dual_encoder
-            dual_encoder(job.settings)  # refused before the pass, and not after it
         fit_queries(features_for_stage1(job, keeps_patches=True), job.dataset, job.settings.stage1, output, scratch)
 
     def extract(self, job: Job, model: Result, member_banks: list[Result], output: Path, scratch: Path) -> None:
         features, staging, settings = features_of_model(job, model), Staging(scratch.absolute()), job.settings.stage2
         with job.request.open_workers(default=1) as workers:
-            extract_query_bank(output, job.dataset, model, features, settings, staging, workers, _phrases(job))
+            extract_query_bank(output, job.dataset, model, features, settings, staging, workers, _phrases(job, model))
+
+    def new_rows(self, job: Job, model: Result, bank: BankReader) -> Iterator[NewRows]:
+        return queried_rows(model, features_of_model(job, model))
 
 
-def _phrases(job: Job) -> tuple[list[str], np.ndarray] | None:
-    """Each attribute's phrase and its vector, which is zero for an attribute that has none."""
+def _phrases(job: Job, model: Result) -> tuple[list[str], np.ndarray] | None:
+    """Return each attribute's phrase and its vector, which is zero for an attribute that has none."""
     phrases = phrases_of(job.dataset.attributes, job.settings.data.phrases)
     if not any(phrases):
         return None
-    with needs_extra("Reading phrases"):
-        from attrbank.network.download import dual_encoder
-        from attrbank.network.text import phrase_vectors
-    found = phrase_vectors(dual_encoder(job.settings), list(filter(None, phrases)))
+    found = phrase_vectors_for(job.request.answers, model.manifest, list(filter(None, phrases)))
     vectors = np.zeros((len(phrases), found.shape[1]), np.float32)
     vectors[list(map(bool, phrases))] = found
     return phrases, vectors
+
+
+def phrase_vectors_for(file: AnswersFile, made: Manifest, phrases: list[str]) -> np.ndarray:
+    """Return phrases as vectors among the embeddings of a model or bank. The text encoder reads each only once."""
+    encoder = made.inputs.weights or made.settings["model.backbone"]
+    if new := sorted(set(phrases) - {row.phrase for row in file.rows(Vector) if row.encoder == encoder}):
+        with needs_extra("Reading phrases"):
+            from attrbank.network.text import phrase_vectors
+        vectors = phrase_vectors(dual_encoder_of(made), new).astype("<f4")
+        file.append(Vector(encoder, phrase, vector.tobytes()) for phrase, vector in zip(new, vectors, strict=True))
+    stored = {row.phrase: row.vector for row in file.rows(Vector) if row.encoder == encoder}
+    return np.array([np.frombuffer(stored[phrase], "<f4") for phrase in phrases])

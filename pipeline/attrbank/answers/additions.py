@@ -1,0 +1,62 @@
+"""The images that `bank add` was given, as the answers file keeps them. Their table is not read again."""
+
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from attrbank.answers.datasets import DatasetRecord, from_file
+from attrbank.answers.file import AnswersFile, Arrival
+from attrbank.core.labels import UNKNOWN
+from attrbank.data.copies import numbered
+from attrbank.data.dataset import Dataset
+
+
+class _Addition(msgspec.Struct, frozen=True):
+    folders: list[str]  # from the answers file, and absolute: either may have moved
+    images: list[str]
+    digests: list[bytes]
+    split: list[int]
+    labels: dict[str, list[int]]
+    boxes: list[list[float | None]] | None
+    people: list[str]
+    videos: list[str]
+    metadata: dict[str, list[str]]
+
+
+def addition_row(record: DatasetRecord, added: Dataset) -> Arrival:
+    """Return the row that records these images, which must have their splits."""
+    assert added.split is not None
+    addition = _Addition(
+        folders=[from_file(record.file, added.root), added.root.resolve().as_posix()],
+        images=added.images,
+        digests=added.file_digests,
+        split=added.split.tolist(),
+        labels=dict(zip(added.attributes, added.labels.T.tolist(), strict=True)),
+        boxes=None if added.boxes is None else added.boxes.tolist(),
+        people=added.people,
+        videos=added.videos,
+        metadata={name: texts.tolist() for name, texts in added.metadata.items()},
+    )
+    return Arrival(record.key, added.row_digests().tobytes(), msgspec.json.encode(addition).decode())
+
+
+def added_images(file: AnswersFile, arrival: Arrival, attributes: list[str]) -> Dataset:
+    """Return the images of such a row, with the labels that they came with for these attributes."""
+    addition = msgspec.json.decode(arrival.addition or "", type=_Addition)
+    folders, unknown = [file.folder / folder for folder in addition.folders], [UNKNOWN] * len(addition.images)
+    present = (folder for folder in folders if any(Path(folder, name).exists() for name in addition.images))
+    columns = [addition.labels.get(name, unknown) for name in attributes]
+    return Dataset(
+        root=next(present, folders[0]),
+        images=addition.images,
+        labels=np.array(columns, np.int8).reshape(len(attributes), len(unknown)).T,
+        attributes=attributes,
+        split=np.array(addition.split, np.int8),
+        identities=numbered(addition.people) if addition.people else None,
+        boxes=None if addition.boxes is None else np.array(addition.boxes, np.float32),
+        metadata={name: np.array(texts, object) for name, texts in addition.metadata.items()},
+        people=addition.people,
+        videos=addition.videos,
+        digests=addition.digests,
+    )
