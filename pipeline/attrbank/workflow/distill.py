@@ -25,9 +25,10 @@ from attrbank.heads.student import student_head
 from attrbank.inference.engines.choose import Needs
 from attrbank.inference.predict import Runner
 from attrbank.inference.scoring import run_on_rows
+from attrbank.network.download import weights_digest
 from attrbank.resolve.request import Request
 from attrbank.resolve.resolver import Choice
-from attrbank.settings.schema import Settings
+from attrbank.settings.schema import ModelSettings, Settings
 from attrbank.store.files import file_digest, replacing, warn_if_disk_is_short, writing_npy
 from attrbank.store.keys import head_draft
 from attrbank.store.known_images import KnownImages
@@ -42,7 +43,10 @@ def obtain_student(request: Request, choice: Choice, bank: Result, further: Data
     """Distil the head of `choice`, or return its cached student, and whether that was reused."""
     distillation = _Distillation(request, choice, BankReader(bank), further)
     taken = distillation.further  # the key needs these, since folders' names decide which offered images are left out
-    inputs = Inputs(teacher=choice.result.manifest.digest, unlabelled=taken.image_digest if taken else None)
+    weights = weights_digest(ModelSettings(choice.settings.distill.backbone, choice.settings.distill.pretrained))
+    inputs = Inputs(
+        teacher=choice.result.manifest.digest, unlabelled=taken.image_digest if taken else None, weights=weights
+    )
     draft = head_draft("distill", bank, choice.settings, inputs)
     return request.cache.produce(draft, distillation.build, request.force)
 

@@ -11,7 +11,8 @@ from attrbank.heads.classifiers.words import cosines
 from attrbank.heads.logistic import Standardiser
 from attrbank.heads.phrases import GUESSED_LINE
 from attrbank.inference.columns import IMAGE
-from attrbank.inference.search import SCORE, Query, Ranking
+from attrbank.inference.query import Query
+from attrbank.inference.search import SCORE, Ranking
 from attrbank.store.result import Result
 
 
