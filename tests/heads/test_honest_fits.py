@@ -1,5 +1,6 @@
 """A fit follows its settings or refuses them, and what is shown of it is so."""
 
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from attrbank.heads.extend import honoured_settings
 from attrbank.heads.head import TrainingBank
 from attrbank.heads.logistic import LogisticLoss, fit_ridge
 from attrbank.settings.schema import RefitSettings
-from helpers import separable, write_rows
+from helpers import SPECIMENS, head_of, separable, write_rows
 
 
 def test_a_heads_batches_are_drawn_by_its_settings_unless_it_says_otherwise(trained):
@@ -33,6 +34,14 @@ def test_a_sweep_over_seeds_and_sampling_gives_a_users_head_other_batches(traine
     grid = {"refit.seed": [0, 1], "refit.sampling": ["balanced", "natural"]}
     attrbank.run_sweep(grid, bank=trained.bank, heads={"mine": fit}, settings={"refit.head": "mine"}, workers=1)
     assert len(drawn) == 4
+
+
+def test_the_words_head_has_a_name_of_its_own(trained):
+    bank = shutil.copytree(SPECIMENS / "3/words-bank", "bank")
+    words, blend = (attrbank.run_refit(bank=bank, settings={"refit.head": name}) for name in ("words", "blend"))
+    assert head_of(words).meta.kind == "words" and words["metrics"] == blend["metrics"]
+    with pytest.raises(attrbank.AttrbankError, match="these attributes have none"):
+        attrbank.run_refit(bank=trained.bank, settings={"refit.head": "words"})
 
 
 def test_a_failed_line_search_is_no_convergence():

@@ -9,5 +9,6 @@ from attrbank.heads.words import fit_words
 HEADS: dict[str, FitFunction] = {
     "linear": lambda bank, _: bank.linear(),
     "memory": fit_memory,
-    "blend": lambda bank, settings: (fit_words if bank.is_described else fit_blend)(bank, settings),
+    "blend": fit_blend,
+    "words": fit_words,
 }

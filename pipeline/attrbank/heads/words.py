@@ -30,7 +30,7 @@ def fit_words(bank: TrainingBank, settings: RefitSettings) -> Fit:
     """Correct each phrase by its labels, calibrate on those, and set thresholds at which the counts come out right."""
     reader, weights = bank.reader, bank.reader.frame_weights(settings.frame_discount)
     if reader.phrase_vectors is None or not bank.is_described:
-        raise AttrbankError("This head reads phrases, and these attributes have none. Use refit.head=blend.")
+        raise AttrbankError("refit.head=words reads phrases, and these attributes have none. Use refit.head=blend.")
     labels = np.where((reader.split == TRAIN)[:, None], bank.labels, -1)
     sample = at_most(np.flatnonzero(reader.split == TRAIN), UNIT_IMAGES, [0])
     rows = np.union1d(sample, np.flatnonzero(has_label(labels)))

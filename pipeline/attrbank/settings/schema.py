@@ -270,10 +270,12 @@ WEIGHT_FILE_SETTINGS = ("model.weights", "stage1.init")
 
 
 def with_point_settled(settings: Settings) -> RefitSettings:
-    """Return the refit's settings with the operating point that `auto` means for this kind of data."""
+    """Return the refit's settings with the head and the operating point that they mean for this kind of data."""
     refit, data = settings.refit, settings.data
     asked = refit.operating_point.strip().lower()
-    if asked in ("auto", "count") and data.phrases and refit.head == "blend":  # whose own thresholds are for counting
+    if data.phrases and refit.head == "blend":  # one recipe serves data with phrases and without
+        refit = replace(refit, head="words")
+    if asked in ("auto", "count") and refit.head == "words":  # its thresholds are for counting already
         return replace(refit, operating_point="default")
     if asked != "auto":
         return refit

@@ -95,7 +95,7 @@ def check_refit(settings: RefitSettings, bank: BankReader, methods: Methods) -> 
     """Refuse settings that conflict, or that this bank cannot serve."""
     check_choices(settings, methods.losses, methods.heads)
     check_refit_conflicts(settings)
-    if settings.head == "blend" and bank.phrases is not None:
+    if settings.head in ("words", "blend") and bank.phrases is not None:
         need = "refit.head=linear, where attributes have phrases"
         refuse_unread(settings, {f"refit.{name}": need for name in OF_DRAWN_ROWS})
     Draws.of(settings).check(bank)
