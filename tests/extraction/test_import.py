@@ -195,7 +195,7 @@ def test_heads_of_two_imports_of_the_same_images_compare_and_a_probe_that_stalls
     assert "different data" in refusal(
         "evaluate", first, "--against", head("c", images=np.char.add("x", data["images"]))
     )
-    monkeypatch.setattr(probe, "fit_ridge", lambda *given, fit=probe.fit_ridge: (fit(*given)[0], False))
+    monkeypatch.setattr(probe, "fit_logistic", lambda *given, fit=probe.fit_logistic: (fit(*given)[0], False))
     assert "not converged" in cli("bank", "import", "--features", "a.npz", "--force").stderr
 
 

@@ -10,7 +10,7 @@ import pytest
 import attrbank
 from attrbank.heads.extend import honoured_settings
 from attrbank.heads.head import TrainingBank
-from attrbank.heads.logistic import LogisticLoss, fit_ridge
+from attrbank.heads.logistic import LogisticLoss, fit_logistic
 from attrbank.settings.schema import RefitSettings
 from helpers import SPECIMENS, head_of, separable, write_rows
 
@@ -50,8 +50,8 @@ def test_a_failed_line_search_is_no_convergence():
             return -super().gradient(logits)
 
     data = separable()
-    assert fit_ridge(LogisticLoss(data["features"], data["labels"], balanced=True), 0.01)[1]
-    assert not fit_ridge(Uphill(data["features"], data["labels"], balanced=True), 0.01)[1]
+    assert fit_logistic(LogisticLoss(data["features"], data["labels"], balanced=True), 0.01)[1]
+    assert not fit_logistic(Uphill(data["features"], data["labels"], balanced=True), 0.01)[1]
 
 
 @pytest.mark.parametrize(

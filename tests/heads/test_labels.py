@@ -66,8 +66,8 @@ def test_extend_does_not_score_a_handful_and_takes_a_heads_key(monkeypatch):
     head = attrbank.run_refit(bank=imported())
     answer = attrbank.run_extend(few(), from_key=head["key"])
     assert answer["metrics"]["extended"]["test"]["mA"] is None and "Too few test labels" in "".join(answer["remarks"])
-    fit = extend.fit_ridge
-    monkeypatch.setattr(extend, "fit_ridge", lambda *given: (fit(*given)[0], False))
+    fit = extend.fit_logistic
+    monkeypatch.setattr(extend, "fit_logistic", lambda *given: (fit(*given)[0], False))
     assert "not converged" in cli("extend", few(16), "--from", head["key"]).stdout
     write_rows("outside.csv", ["image", "rare"], [["0.jpg", 1], ["elsewhere.jpg", 0]])
     assert "bank add" in refusal("extend", "outside.csv", "--from", head["key"])

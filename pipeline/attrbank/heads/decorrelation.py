@@ -26,7 +26,7 @@ from attrbank.evaluation.scores import Scores
 from attrbank.execution.progress import Progress
 from attrbank.heads.classifiers import Linear
 from attrbank.heads.head import Fit, Head, TrainingBank, make_head
-from attrbank.heads.logistic import LogisticLoss, Standardiser, fit_ridge, linear
+from attrbank.heads.logistic import LogisticLoss, Standardiser, fit_logistic, linear
 from attrbank.settings.schema import DecorrelateSettings
 from attrbank.settings.values import read_toml
 from attrbank.store.files import json_digest
@@ -132,7 +132,7 @@ def solve_alternating(
         norms = smoothed_norms()
         delta = norms / norms.sum()
         # W need only improve in each round, since the rounds have their own test of convergence.
-        parameters = fit_ridge(loss, lam / delta[penalty.group_of], parameters, iterations=20)[0].astype(np.float64)
+        parameters = fit_logistic(loss, lam / delta[penalty.group_of], parameters, iterations=20)[0].astype(np.float64)
         objectives.append(loss.value(loss.logits(parameters)) + lam * float(smoothed_norms().sum()) ** 2)
         converged = smoothing == LEAST_SMOOTHING and objectives[-2] - objectives[-1] <= tolerance**4 * objectives[-1]
         smoothing = max(smoothing / 2, LEAST_SMOOTHING)
@@ -154,7 +154,7 @@ def solve_path(
     parameters = bias_only(loss)
     for lam in sorted(set(lambdas), reverse=True):
         if method == "l2":
-            solution = Solution(*fit_ridge(loss, lam, parameters, settings.iterations), lam)
+            solution = Solution(*fit_logistic(loss, lam, parameters, settings.iterations), lam)
         else:
             solve = solve_proximal if method == "proximal" else solve_alternating
             solution = solve(loss, penalty, lam, parameters, settings.tolerance, settings.iterations)
@@ -248,7 +248,7 @@ def _from_other_groups(train: np.ndarray, val: np.ndarray, group_of: np.ndarray)
             known, asked = (
                 np.where(part >= 0, part - rates, 0)[:, ~is_member].astype(np.float32) for part in (train, val)
             )
-            parameters, converged = fit_ridge(LogisticLoss(known, train[:, is_member], balanced=True), PENALTY)
+            parameters, converged = fit_logistic(LogisticLoss(known, train[:, is_member], balanced=True), PENALTY)
             if not converged:
                 log.warning("The fit that finds hard validation images has not converged, so it may pick others.")
             expected[:, is_member] = linear(parameters, asked) > 0

@@ -26,7 +26,7 @@ from attrbank.evaluation.metrics import attribute_metrics, exclusive_numbers
 from attrbank.heads.classifiers import Linear
 from attrbank.heads.embedding import Embedding
 from attrbank.heads.head import Fit, Head, TrainingBank, make_head, stage1_scores
-from attrbank.heads.logistic import LogisticLoss, Standardiser, fit_ridge, linear
+from attrbank.heads.logistic import LogisticLoss, Standardiser, fit_logistic, linear
 from attrbank.heads.registry import HEADS
 from attrbank.settings.schema import RefitSettings
 
@@ -140,7 +140,7 @@ def _best_on_validation(loss: LogisticLoss, features: np.ndarray, labels: np.nda
     path: list[np.ndarray] = []
     converged = []
     for penalty in PENALTIES:
-        parameters, has_converged = fit_ridge(loss, penalty, path[-1] if path else None)
+        parameters, has_converged = fit_logistic(loss, penalty, path[-1] if path else None)
         path.append(parameters)
         converged.append(has_converged)
     logits = [linear(parameters, features) for parameters in path]

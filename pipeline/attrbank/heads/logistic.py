@@ -83,7 +83,7 @@ def linear(parameters: np.ndarray, features: np.ndarray) -> np.ndarray:
     return (parameters[:, :-1] @ features.T + parameters[:, -1:]).T
 
 
-def fit_ridge(
+def fit_logistic(
     loss: LogisticLoss, penalty: float | np.ndarray, start: np.ndarray | None = None, iterations: int = 200
 ) -> tuple[np.ndarray, bool]:
     """Minimise loss + Σ penalty × weight² by L-BFGS. Return the parameters, and whether it converged.
@@ -174,7 +174,7 @@ def probe_sample(split: np.ndarray, seed: int = 0) -> np.ndarray:
 def fit_probe(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Fit a probe, and return its parameters (attributes, M + 1), the bias last."""
     units = Standardiser.of(features)
-    parameters, converged = fit_ridge(LogisticLoss(units.apply(features), labels, balanced=False), PROBE_PENALTY)
+    parameters, converged = fit_logistic(LogisticLoss(units.apply(features), labels, balanced=False), PROBE_PENALTY)
     if not converged:
         log.warning("The linear probe that stands as stage 1 has not converged, so its metrics may be too low.")
     return units.to_original(parameters)
