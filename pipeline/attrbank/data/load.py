@@ -27,7 +27,7 @@ from attrbank.data.tables.formats.per_image import per_image_format
 from attrbank.data.tables.formats.registry import LabelFile, find_format
 from attrbank.data.tables.formats.unread import refuse_unread
 from attrbank.data.text import check_size, stream_lines
-from attrbank.data.unlabelled import read_folder, without_divided_folders
+from attrbank.data.unlabelled import read_folder, with_unlisted, without_divided_folders
 from attrbank.data.video_crops import read_video
 from attrbank.settings.schema import OWN_FORMATS, DataSettings
 
@@ -145,6 +145,8 @@ def load_dataset(settings: DataSettings, root: Path, remembered: Remembered = Re
     check_storable([root.absolute(), settings.file or ""])
     described = dict.fromkeys(remembered.attributes, "") | settings.phrases
     dataset, layout = read_dataset(replace_settings(settings, phrases=described), root, remembered.cuts)
+    if settings.phrases and not layout.has_protocol:
+        dataset = with_unlisted(dataset, root, settings)
     if settings.metadata and not dataset.metadata:
         raise AttrbankError(f"data.metadata names columns of a table, and {settings.name} is not read from one.")
     if settings.unseen and dataset.classes is None and settings.format != "peta":
