@@ -64,9 +64,9 @@ $(VENV)/.refit: pyproject.toml | $(VENV)/.pip
 	@touch $@
 
 $(VENV)/.training: $(VENV)/.refit
-	$(INSTALL) --editable ".[train,parquet]"
+	$(INSTALL) --editable ".[train,onnx,video,parquet]"
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.training
-	$(INSTALL) --editable ".[train,predict,parquet,cluster,http,s3,onnx,video,histograms,tensorboard,mlflow]" --group dev
+	$(INSTALL) --editable ".[train,predict,parquet,cluster,http,s3,onnx,video,detect,histograms,tensorboard,mlflow]" --group dev
 	@touch $@

@@ -58,6 +58,10 @@ class DataOptions(TypedDict, total=False):
     settings: Annotated[
         Mapping[str, Any] | None, Option("--set", "SECTION.KEY=VALUE", "One setting, such as refit.lr.", True)
     ]
+    precision: Annotated[
+        str | None,
+        Option("--precision", "NAME", "What a backbone computes in: run.precision, such as int8 or float32."),
+    ]
     cache: Annotated[PathLike | None, Option("--cache", "DIR", "Where results go: ./cache by default.")]
     answers: Annotated[
         PathLike | None, Option("--answers", "FILE", "The answers file: CACHE.answers.sqlite by default.")

@@ -23,7 +23,7 @@ from attrbank.network.joined import AnyNetwork, JoinedNetwork
 from attrbank.network.network import Network
 from attrbank.network.queries import QueryNetwork
 from attrbank.network.tower import Tower, create_backbone, striped_features
-from attrbank.settings.schema import ModelSettings
+from attrbank.settings.schema import STRIPED_POOLINGS, ModelSettings
 from attrbank.store.files import write_json
 from attrbank.store.records import SPEC, WEIGHTS, NetworkSpec
 from attrbank.store.result import Result
@@ -51,7 +51,7 @@ def describe_network(settings: ModelSettings, attributes: list[str]) -> NetworkS
                 f"model.pooling=token+patches needs a class token, and {settings.backbone} pools by none."
             )
         pooled_dim = 2 * backbone.num_features
-    if settings.pooling == "stripes":
+    if settings.pooling in STRIPED_POOLINGS:
         pooled_dim = _striped_width(settings)
     return NetworkSpec(
         backbone=settings.backbone,
@@ -75,9 +75,12 @@ def _striped_width(settings: ModelSettings) -> int:
     with torch.random.fork_rng(devices=[]):
         backbone = create_backbone(settings.backbone, settings.height, settings.width).eval()
     if not hasattr(backbone, "forward_intermediates"):
+        if settings.pooling == "regions":
+            raise AttrbankError(f"timm has no feature maps for {settings.backbone}, so it has no regions to pool.")
         log.warning(f"timm has no feature maps for {settings.backbone}, so its pooled feature stands without stripes.")
     try:
-        return striped_features(backbone, torch.zeros(1, 3, settings.height, settings.width))[0].shape[1]
+        images = torch.zeros(1, 3, settings.height, settings.width)
+        return striped_features(backbone, images, settings.pooling)[0].shape[1]
     except (RuntimeError, AssertionError, ValueError) as error:
         raise AttrbankError(
             f"{settings.backbone} cannot take images of {settings.height} × {settings.width}: {error}. "

@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from attrbank.core.messages import AttrbankError, nearest
 from attrbank.data.windows import window_weights
 from attrbank.network.batches import upload
+from attrbank.network.regions import region_embeddings
+from attrbank.settings.schema import STRIPED_POOLINGS
 from attrbank.store.records import NetworkSpec
 
 STRIPES = 3
@@ -92,14 +94,21 @@ def _frozen_norms(backbone: nn.Module) -> list[nn.Module]:
     return [norm for norm in norms if [each.requires_grad for each in norm.parameters()][:1] == [False]]
 
 
-def striped_features(backbone: Any, images: Tensor) -> tuple[Tensor, Tensor | None]:
-    """Return the pooled feature followed by two feature maps' means over horizontal stripes, and the last map."""
+def striped_features(backbone: Any, images: Tensor, pooling: str) -> tuple[Tensor, Tensor | None]:
+    """Return the pooled feature followed by two feature maps' means over horizontal stripes, and the last map.
+
+    With `regions` pooling, the embeddings of the regions follow those.
+    """
     if not hasattr(backbone, "forward_intermediates"):
         return backbone(images).float(), None
     last, maps = backbone.forward_intermediates(images, norm=True, output_fmt="NCHW")
     # Stripes tell a hat from shoes, and the earlier map has colours and textures that the last one drops.
     earlier = maps[len(maps) // 2 - 1] if len(maps) > FEW_MAPS else maps[-min(2, len(maps))]
-    return torch.cat([backbone.forward_head(last).float(), _stripes(earlier), _stripes(maps[-1])], dim=1), maps[-1]
+    if pooling == "regions":
+        whole, *regions = region_embeddings(backbone, last, maps[-1].shape[2:]).float().unbind(1)
+    else:
+        whole, regions = backbone.forward_head(last).float(), []
+    return torch.cat([whole, _stripes(earlier), _stripes(maps[-1]), *regions], dim=1), maps[-1]
 
 
 def _stripes(feature_map: Tensor) -> Tensor:
@@ -150,14 +159,14 @@ class Tower(nn.Module):
     def pooled(self, pixels: Tensor) -> Tensor:
         """Return the pooled feature of each image as it is, which is what training sees."""
         with self._autocast():
-            if self.spec.pooling == "stripes":
-                return striped_features(self.backbone, self.normalised(pixels))[0]
+            if self.spec.pooling in STRIPED_POOLINGS:
+                return striped_features(self.backbone, self.normalised(pixels), self.spec.pooling)[0]
             return self._pool(self.backbone.forward_features(self.normalised(pixels))).float()
 
     def pooled_and_patches(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """Return the striped feature, and the cells of the last map, shape (B, h, w, D)."""
         with self._autocast():
-            pooled, last = striped_features(self.backbone, self.normalised(pixels))
+            pooled, last = striped_features(self.backbone, self.normalised(pixels), self.spec.pooling)
         if last is None:
             raise AttrbankError(f"timm has no feature maps for {self.spec.backbone}, so there are no patches to query.")
         return pooled, last.float().permute(0, 2, 3, 1)
@@ -179,7 +188,7 @@ class Tower(nn.Module):
             )
         with self._autocast():
             last, maps = backbone.forward_intermediates(self.normalised(pixels), output_fmt="NCHW")
-            pooled = self.pooled(pixels) if self.spec.pooling == "stripes" else self._pool(last).float()
+            pooled = self.pooled(pixels) if self.spec.pooling in STRIPED_POOLINGS else self._pool(last).float()
         if min(layers) < -len(maps):
             raise AttrbankError(
                 f"stage2.window_layer is {min(layers)}, but {self.spec.backbone} has {len(maps)} feature maps."

@@ -65,7 +65,7 @@ class Request:
         configs = _configs(options.get("config"))
         for config in configs:
             recipe |= read_settings(find_toml(config, "recipes")[0])
-        assigned = flatten(options.get("settings") or {}) | _boxes(options)
+        assigned = flatten(options.get("settings") or {}) | _boxes(options) | _precision(options)
         described = parse_descriptions(options.get("describe") or ())
         if described:
             layer = assigned if "data.phrases" in assigned else recipe
@@ -197,6 +197,11 @@ def _boxes(options: Mapping[str, Any]) -> Flat:
     boxes, first_frame = options.get("boxes"), options.get("first_frame")
     given = {"data.boxes": boxes and str(Path(boxes).expanduser().absolute()), "data.first_frame": first_frame}
     return flatten({name: value for name, value in given.items() if value is not None})
+
+
+def _precision(options: Mapping[str, Any]) -> Flat:
+    """The setting that --precision stands for."""
+    return flatten({"run.precision": options["precision"]}) if options.get("precision") else {}
 
 
 def _crops_key(data: DataSettings) -> str:

@@ -18,9 +18,10 @@ Exponent = Annotated[float, Meta(ge=0, le=4)]
 Gamma = Annotated[float, Meta(ge=0, le=16)]
 Pixels = Annotated[int, Meta(ge=8, le=4096)]
 BatchSize = Annotated[int, Meta(ge=2, le=65536)]
-Pooling = Literal["backbone", "token+patches", "stripes"]
+Pooling = Literal["backbone", "token+patches", "stripes", "regions"]
 Reweighting = Literal["none", "li", "tan", "disalign"]
 
+STRIPED_POOLINGS = ("stripes", "regions")
 OWN_FORMATS = ("auto", "table", "list")  # of data.format
 # Eq. 4 pulls every row's loss to the centroid. At ln 2 that asks for a guess, and above it for the wrong answer.
 MAX_CENTROID = 0.5
@@ -84,9 +85,12 @@ class DataSettings(Section, frozen=True):
     image_list: str | None = None
     names_file: str | None = None
     phrases: dict[str, str] = {}
+    plain_phrase: str = "a person"
     rename: dict[str, str] = {}
     boxes: str | None = None
     first_frame: Literal[0, 1] | None = None
+    detect: str | None = None
+    detector: str = "facebook/detr-resnet-50"
     demo_images: Annotated[int, Meta(ge=40, le=10**6)] = 4000
 
 
@@ -247,7 +251,7 @@ class RunSettings(Section, frozen=True):
     """How work is done on this machine. Never part of a key, and never inherited from a result."""
 
     device: str = "auto"
-    precision: Literal["auto", "fastest", "float32", "bfloat16", "float16"] = "auto"
+    precision: Literal["auto", "fastest", "int8", "float32", "bfloat16", "float16"] = "auto"
     compile: bool = False
     log: Literal["none", "tensorboard", "mlflow"] = "none"
     memory_mb: Annotated[int, Meta(ge=1, le=10**8)] = 512
@@ -378,10 +382,10 @@ def check_conflicts(settings: Settings) -> None:
             "Add stage2.passes=0 and stage2.windows=none.": (
                 stage1.method == "frozen" and (bool(stage2.passes) or stage2.windows != "none")
             ),
-            "stage1.method=queries pools stored patches, so it needs model.pooling=stripes, model.flip_average=false "
-            "and stage2.windows=none.": (
+            "stage1.method=queries pools stored patches, so it needs model.pooling=stripes or regions, "
+            "model.flip_average=false and stage2.windows=none.": (
                 stage1.method == "queries"
-                and (model.pooling != "stripes" or model.flip_average or stage2.windows != "none")
+                and (model.pooling not in STRIPED_POOLINGS or model.flip_average or stage2.windows != "none")
             ),
             f"stage1.method=queries trains no backbone and sees no pixels, so it has no {', '.join(on_pixels)}.": (
                 stage1.method == "queries" and bool(on_pixels)

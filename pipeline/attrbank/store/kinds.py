@@ -26,24 +26,26 @@ class Stage:
 
 
 KINDS = {
+    "tracks": Kind(version=1),
     "pixels": Kind(version=1, sections=("data",)),
     "features": Kind(version=1, sections=("data.name",)),
-    "model": Kind(version=3, sections=MODEL_SECTIONS),
+    "model": Kind(version=4, sections=MODEL_SECTIONS),
     "bank": Kind(version=4, upstream="model", sections=BANK_SECTIONS, has_fast_digests=True),
-    "head": Kind(version=3, upstream="bank", sections=BANK_SECTIONS),
+    "head": Kind(version=4, upstream="bank", sections=BANK_SECTIONS),
     "sweep": Kind(version=1, upstream="bank", sections=(*BANK_SECTIONS, "refit")),
-    "export": Kind(version=3, upstream="head"),
+    "export": Kind(version=4, upstream="head"),
 }
 STAGES = {
+    "tracks": Stage("tracks", "tracks"),
     "pixels": Stage("pixels", "pixels"),
     "features": Stage("features", "features", BACKBONE_SETTINGS),
     "stage1": Stage("model", "stage1", MODEL_SECTIONS, revision=2),
     "stage2": Stage("bank", "stage2", BANK_SECTIONS, revision=2),
     "bank import": Stage("bank", "bank-import", ("data", "stage2"), revision=2),
     "snapshot": Stage("bank", "snapshots", revision=2),
-    "refit": Stage("head", "refit", ("refit",), revision=2),
-    "decorrelate": Stage("head", "decorrelate", ("decorrelate",), revision=2),
-    "extend": Stage("head", "extend", revision=2),
+    "refit": Stage("head", "refit", ("refit",), revision=3),
+    "decorrelate": Stage("head", "decorrelate", ("decorrelate",), revision=3),
+    "extend": Stage("head", "extend", revision=3),
     "distill": Stage("head", "distill", ("distill",), revision=2),
     "sweep": Stage("sweep", "sweep"),
 }

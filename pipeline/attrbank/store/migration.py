@@ -10,6 +10,9 @@ from attrbank.store.kinds import STAGES, sections_of
 # What each setting was in effect before it existed. These never change, though the defaults may.
 # A key leaves out those of this first table while they have these values, so the results of 0.2 keep their keys.
 ADDED_SINCE_0_2: dict[str, Any] = {
+    "data.plain_phrase": "a person",
+    "data.detect": None,
+    "data.detector": "facebook/detr-resnet-50",
     "stage2.compress": "auto",
     "refit.focal_gamma": 2.0,
     "refit.focal_alpha": None,
