@@ -15,6 +15,7 @@ import pytest
 import attrbank
 from attrbank import AttrbankError
 from attrbank.answers.file import Answer, AnswersFile
+from attrbank.bank.reader import distinct_names
 from attrbank.extraction.frozen_pass import FrozenPass
 from attrbank.store.files import file_digest
 from helpers import (
@@ -29,6 +30,7 @@ from helpers import (
     reader_of,
     refusal,
     run_quick,
+    separable,
     without_torch,
     write_rows,
     write_street_video,
@@ -500,3 +502,28 @@ def test_through_random_histories_every_answer_stays_on_its_picture(said, monkey
                 assert answers_by_content(folder, settings=SMALL_WORDS) == standing()
                 now = {file_digest(Path(row["image"])): row["split"] for row in read_csv("now.csv")}
                 assert all(splits.setdefault(key, split) == split for key, split in now.items())
+
+
+@pytest.mark.parametrize("known_by", ["picture", "name", "features"])
+def test_an_imported_row_keeps_its_answer_in_a_later_import(known_by):
+    arrays, table = separable(40), people_table("shop", 40)
+    names = [row["image"] for row in read_csv(table)]
+
+    def imported(number):
+        if known_by == "features":
+            np.savez("f.npz", **{name: np.roll(values, number, axis=0) for name, values in arrays.items()})
+            return attrbank.import_bank("f.npz", settings={"stage2.seed": number})
+        np.savez("f.npz", features=arrays["features"] + number, images=names)
+        return attrbank.import_bank("f.npz", dataset=table)
+
+    if known_by == "name":
+        shutil.rmtree("shop/images")
+    first = reader_of(imported(0)["path"])
+    rows = [[distinct_names(first)[3], "unknown"]]
+    attrbank.relabel_bank(write_rows("fix.csv", ["image", first.meta.attributes[0]], rows), bank=first.result.location)
+    if known_by == "picture":
+        for name in names:
+            Path("shop", name).rename(Path("shop", name.replace("/", "/new-")))
+        table.write_text(table.read_text().replace("images/", "images/new-"))
+        names = [name.replace("/", "/new-") for name in names]
+    assert "lacks 1 later answers" in cli("refit", "--bank", imported(5)["path"]).stderr

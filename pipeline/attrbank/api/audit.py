@@ -1,7 +1,6 @@
 """`audit`: labels that are probably wrong. And what it shares with `suggest`, the other command that asks questions."""
 
 import shlex
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
@@ -10,7 +9,7 @@ import numpy as np
 from attrbank.api.options import BankOptions, PathLike, takes_options
 from attrbank.api.outputs import Output, check_output_beside
 from attrbank.bank.reader import BankReader, distinct_names
-from attrbank.bank.tables import picture_id
+from attrbank.bank.tables import ids_by_name
 from attrbank.core.labels import SPLIT_LABELS, SPLITS, UNKNOWN
 from attrbank.core.messages import AttrbankError, log
 from attrbank.curation.audit import audit_bank
@@ -20,7 +19,7 @@ from attrbank.report.review import Review, check_length, render_review, suspect_
 from attrbank.resolve.request import Request
 from attrbank.resolve.resolver import Choice, Resolved, parse_request
 from attrbank.store.result import Result
-from attrbank.workflow.banks import bank_labels, choose_bank
+from attrbank.workflow.banks import choose_bank
 from attrbank.workflow.images import load_pictures
 
 MEMORISED = (
@@ -48,15 +47,6 @@ def pictures_for_page(out: PathLike | None, choice: Choice, cards: int) -> Pictu
             "A page needs the bank's images, which are not available. Name their folder with --data, or write a .csv."
         )
     return pictures
-
-
-def ids_by_name(choice: Choice, rows: Iterable[int]) -> dict[str, str]:
-    """Return the id of each picture that is asked about, by which `relabel` knows it though its name has changed."""
-    names, pictures = (
-        distinct_names(BankReader(choice.result)),
-        bank_labels(choice.data.request, choice.result, choice.data).pictures,
-    )
-    return {names[row].strip(): picture_id(pictures[row]) for row in rows}
 
 
 def command_on(bank: Result, *words: str) -> str:
@@ -129,7 +119,7 @@ def audit_labels(
         output.write_text(render_review(review, bank, pictures))
     elif output:
         output.write_csv(list(Suspect.__annotations__), (suspect.values() for suspect in suspects))
-        output.record(ids_by_name(choice, places[:, 0]))
+        output.record(ids_by_name(bank, places[:, 0]))
     return {
         "bank": choice.result.key,
         "judged_by": "image" if audit.groups is None else "identity",

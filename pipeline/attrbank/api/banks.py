@@ -32,7 +32,7 @@ from attrbank.bank.reader import BankReader, find_damage
 from attrbank.core.labels import split_counts
 from attrbank.core.messages import AttrbankError
 from attrbank.extraction.imported import open_features
-from attrbank.resolve.datasets import record_of
+from attrbank.resolve.datasets import Current, record_of
 from attrbank.resolve.resolver import Resolved, parse_request
 from attrbank.settings.values import to_settings, within, without
 from attrbank.store.files import staging_folder
@@ -144,7 +144,7 @@ def import_bank(
     settings = to_settings(named)
     if settings.data.train_on == "train+val":
         raise AttrbankError("data.train_on=train+val runs the stages twice, and an import runs none. Leave it out.")
-    root = request.root(settings) if request.dataset and not labels else None
+    current = Current.read(request, settings, request.root(settings)) if request.dataset and not labels else None
     given = {
         "labels": labels,
         "logits": logits,
@@ -156,7 +156,9 @@ def import_bank(
     sources = {role: os.fspath(source) for role, source in given.items() if source}
     request.cache.check_writable()
     with staging_folder(request.cache.path / "import") as spill:
-        source = open_features(os.fspath(features), sources, settings.data, root, spill)
+        source = open_features(os.fspath(features), sources, settings.data, current and current.whole, spill)
+        if current:
+            current.remember()
         return stage_json(*obtain_bank_of(request, settings, source.dataset, source, source.inputs))
 
 

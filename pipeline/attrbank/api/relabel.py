@@ -98,9 +98,10 @@ def _given(choice: Choice, labels: Labels, table: Dataset) -> tuple[np.ndarray, 
     receipt = receipt_of(table.label_files[0]) if table.label_files else None
     ids = picture_ids(table, receipt.images if receipt and receipt.command in ("suggest", "audit") else {})
     bank = BankReader(choice.result)
-    if ids is None:
+    known = None if ids is None else choice.data.images_of(choice.result)
+    if ids is None or known is None:
         return labels_by_image(bank, table, partial(choice.data.images_of, choice.result), NOT_GIVEN), []
-    rows = first_places(labels.pictures, ids)
+    rows = np.maximum(first_places(known.digests, ids), first_places(labels.pictures, ids))
     if (rows < 0).all():
         raise AttrbankError(f"{table.label_files[0]} was written about other pictures than those of this bank.")
     here, gone = table.take_images(np.flatnonzero(rows >= 0)), table.take_images(np.flatnonzero(rows < 0))

@@ -8,7 +8,7 @@ from typing import TypedDict, Unpack
 
 import numpy as np
 
-from attrbank.api.audit import claim_list, command_on, ids_by_name, pictures_for_page
+from attrbank.api.audit import claim_list, command_on, pictures_for_page
 from attrbank.api.extend import read_new_labels, refuse_known_attributes
 from attrbank.api.options import (
     BankOptions,
@@ -17,7 +17,7 @@ from attrbank.api.options import (
 )
 from attrbank.api.outputs import Output
 from attrbank.bank.reader import BankReader, distinct_names
-from attrbank.bank.tables import LONG_FORM
+from attrbank.bank.tables import LONG_FORM, ids_by_name
 from attrbank.core.labels import TRAIN
 from attrbank.core.messages import AttrbankError, log
 from attrbank.curation.questions import ask
@@ -72,7 +72,7 @@ def suggest_labels(
     else:
         rows, reasons = _for_phrases(request, bank, choice, count, output)
     if output:
-        output.record(ids_by_name(choice, rows))
+        output.record(ids_by_name(bank, rows))
     names = distinct_names(bank)
     return {
         "bank": choice.result.key,

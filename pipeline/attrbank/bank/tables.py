@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Set
+from collections.abc import Callable, Iterable, Set
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from os.path import isfile  # Path.is_file raises on a URL that is too long for a name
@@ -188,13 +188,18 @@ def with_empty_cells_marked(table: Dataset, stated: Flat) -> Dataset:
     return replace(table, labels=labels)
 
 
-def picture_id(digest: np.uint64) -> str:
-    """Spell a picture's digest with a letter in front, so that no spreadsheet takes it for a number."""
-    return f"p{int(digest):016x}"
+def ids_by_name(bank: BankReader, rows: Iterable[int]) -> dict[str, str] | None:
+    """Return the id of each of these images, by which `relabel` knows it though its name has changed.
+
+    An id is the picture's digest with a letter in front, so that no spreadsheet takes it for a number.
+    """
+    known, names = KnownImages.read(bank.result), distinct_names(bank)
+    return {names[row]: f"p{int(known.digests[row]):016x}" for row in rows} if known else None
 
 
 def picture_ids(table: Dataset, by_name: dict[str, str]) -> np.ndarray | None:
     """Return the digest of each row's picture, from its own column or `by_name`. None unless every row has one."""
+    by_name = {name.strip(): each for name, each in by_name.items()}
     ids = table.metadata[ID_COLUMN] if ID_COLUMN in table.metadata else [by_name.get(name, "") for name in table.images]
     if not len(ids) or not all(re.fullmatch("p[0-9a-f]{16}", each) for each in ids):
         return None

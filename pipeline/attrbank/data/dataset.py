@@ -102,12 +102,13 @@ class Dataset:
     def read_files(self, threads: int = 0) -> tuple[list[bytes], list[str]]:
         """Return the SHA-256 of each row's file, which is empty if that cannot be opened, and the reasons for those."""
         digests, problems = dict.fromkeys(self.images, b""), []
-        names = list(digests)
+        names, root = list(digests), os.fspath(self.root)
 
         def read(block: list[str]) -> int:
             for name in block:
                 try:
-                    digests[name] = hashlib.sha256((self.root / name).read_bytes()).digest()
+                    with open(os.path.join(root, name), "rb", buffering=0) as file:  # noqa: PTH118, PTH123
+                        digests[name] = hashlib.sha256(file.read()).digest()  # pathlib would take as long again
                 except (OSError, ValueError) as error:
                     problems.append(f"{self.root / name}: {getattr(error, 'strerror', error)}")
             return len(block)

@@ -48,7 +48,9 @@ def check_storable(paths: Iterable[Path | str]) -> None:
 
 def relative(path: Path, root: Path) -> str:
     """Return `path` relative to `root`, with forward slashes. It may lead out of `root`."""
-    return Path(os.path.relpath(path, root)).as_posix()
+    text, folder = os.fspath(path), os.fspath(root) + os.sep
+    is_below = text.startswith(folder) and ".." not in text  # as most are, for which relpath is slow
+    return (text[len(folder) :] if is_below else os.path.relpath(text, root)).replace(os.sep, "/")
 
 
 def files_under(folder: Path) -> Iterator[Path]:
@@ -56,7 +58,7 @@ def files_under(folder: Path) -> Iterator[Path]:
     trees = [folder.resolve()]
     for parent, folders, names in os.walk(folder, onerror=_warn_unreadable, followlinks=True):
         folders[:] = [name for name in _visible(folders) if _is_new(Path(parent, name), trees)]
-        yield from (Path(parent, name) for name in _visible(names))
+        yield from map(Path(parent).joinpath, _visible(names))
 
 
 def _is_new(folder: Path, trees: list[Path]) -> bool:

@@ -16,7 +16,7 @@ from attrbank.core.messages import AttrbankError, listing, log
 from attrbank.data.copies import linked, name_digest, numbered, without_styles
 from attrbank.data.dataset import Dataset
 from attrbank.data.images import is_image_name
-from attrbank.data.load import check_labels, finish_dataset, load_dataset, shaped
+from attrbank.data.load import check_labels, finish_dataset, shaped
 from attrbank.data.paths import PathIndex, without_extension
 from attrbank.data.published.common import numbered_attributes
 from attrbank.data.splits import Content, flagged_splits, parse_splits
@@ -25,6 +25,7 @@ from attrbank.data.tables.codings import CODINGS, cell_label, numeric_labels
 from attrbank.data.tables.columns import ROLE_NAMES
 from attrbank.data.tables.sheets import TABLE_SUFFIXES, plain_name
 from attrbank.data.text import check_size, read_lines
+from attrbank.execution.workers import usable_cores
 from attrbank.extraction.sources import ProbedSource
 from attrbank.settings.schema import DataSettings
 from attrbank.store.files import json_digest, writing_npy
@@ -253,17 +254,17 @@ def _finite(values: np.ndarray, role: str, first_row: int = 0) -> np.ndarray:
 
 
 def open_features(
-    features: str, sources: dict[str, str], settings: DataSettings, root: Path | None, spill: Path
+    features: str, sources: dict[str, str], settings: DataSettings, labelled: Dataset | None, spill: Path
 ) -> ImportedSource:
-    """`sources` maps ROLES to files. With `root`, labels come from the data set there instead."""
+    """`sources` maps ROLES to files. With a `labelled` data set, labels come from there instead."""
     matrix = open_array(features, "features", spill)
     if matrix.ndim not in (2, 3) or not matrix.size:
         raise AttrbankError(f"The features have shape {matrix.shape}, expected N × M or N × C × M.")
     given = Given.of(features, sources, len(matrix), spill)
-    if root is None:
+    if labelled is None:
         dataset, rows = _own_labels(given, settings, matrix)
     else:
-        dataset, rows = _labels_of_dataset(given, load_dataset(settings, root))
+        dataset, rows = _labels_of_dataset(given, labelled)
     logits, count = given.per_row("logits"), len(dataset.attributes)
     if matrix.ndim == 3 and matrix.shape[1] != count:
         raise AttrbankError(f"The features are for {matrix.shape[1]} attributes, but the labels have {count}.")
@@ -272,8 +273,14 @@ def open_features(
     if not len(dataset.indices("train")):
         raise AttrbankError("No row is in the train split, so there is nothing to bank.")
     return ImportedSource(
-        dataset, matrix, rows, None if logits is None else _as_logits(_finite(logits, "logits"))[rows]
+        _with_digests(dataset), matrix, rows, None if logits is None else _as_logits(_finite(logits, "logits"))[rows]
     )
+
+
+def _with_digests(dataset: Dataset) -> Dataset:
+    """Where all its pictures are at hand, answers know the bank's rows by those, and not by their names."""
+    digests = dataset.digests or (dataset.read_files(usable_cores())[0] if dataset.path(0).is_file() else [])
+    return replace(dataset, digests=digests if all(digests) else [])
 
 
 def _as_logits(values: np.ndarray) -> np.ndarray:

@@ -53,10 +53,12 @@ function cell(text) {
 }
 
 // `rows` maps an image's name to a cell for each attribute. Columns with no answer are left out.
-function tableOf(attributes, rows) {
+// `ids` name the pictures by their content, so that the table stays right if the files are renamed.
+function tableOf(attributes, rows, ids) {
   const used = attributes.map((_, column) => column).filter(column => [...rows.values()].some(cells => cells[column]));
-  const line = (first, cells) => [first, ...used.map(column => cells[column])].map(cell).join(",") + "\r\n";
-  return line("image", attributes) + [...rows].map(([name, cells]) => line(name, cells)).join("");
+  const line = (name, cells, id) =>
+    [name, ...used.map(column => cells[column]), ...(ids ? [id] : [])].map(cell).join(",") + "\r\n";
+  return line("image", attributes, "attrbank_id") + [...rows].map(([name, cells]) => line(name, cells, ids?.[name])).join("");
 }
 
 // Every download has a new name. A browser would rename a repeated one, and the command would take the old file.

@@ -3,6 +3,7 @@
 import numpy as np
 
 from attrbank.bank.reader import BankReader, distinct_names
+from attrbank.bank.tables import ids_by_name
 from attrbank.curation.questions import Questions
 from attrbank.report.pictures import Pictures, render_page, saving
 
@@ -27,6 +28,7 @@ def render_grids(bank: BankReader, asked: list[Questions], pictures: Pictures, c
     data = {
         "attributes": [each.attribute for each in asked],
         "names": {str(row): names[row] for row in rows},
+        "ids": ids_by_name(bank, rows),
         "sources": {str(row): pictures.source(row, TILE_SIZE) for row in rows},
         "grids": grids,
     }

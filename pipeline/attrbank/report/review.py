@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from attrbank.bank.reader import BankReader, distinct_names
+from attrbank.bank.tables import ids_by_name
 from attrbank.core.labels import TRAIN, UNKNOWN
 from attrbank.core.messages import AttrbankError
 from attrbank.curation.audit import Audit
@@ -51,13 +52,12 @@ def render_review(review: Review, bank: BankReader, pictures: Pictures) -> str:
     beside = {row for card in review.cards for row in card.images[:SHOWN_OF_A_PERSON]}
     beside |= {row for card in review.cards for row, _ in card.neighbours}
     named = beside | {row for card in review.cards for row in card.images}
-    earlier = []
-    if review.earlier is not None:
-        for row in np.flatnonzero((review.earlier != "").any(axis=1)).tolist():
-            earlier.append((names[row], review.earlier[row].tolist()))
+    earlier_rows = [] if review.earlier is None else np.flatnonzero((review.earlier != "").any(axis=1)).tolist()
+    earlier = [(names[row], review.earlier[row].tolist()) for row in earlier_rows if review.earlier is not None]
     data = {
         "attributes": review.attributes,
         "names": {row: names[row] for row in named},
+        "ids": ids_by_name(bank, [*named, *earlier_rows]),
         "cards": msgspec.to_builtins(review.cards),
         "earlier": earlier,
     }

@@ -28,13 +28,13 @@ from attrbank.store.files import replacing
 from attrbank.store.keys import Lineage, base_digest, current_key, differences, settings_of
 from attrbank.store.kinds import KINDS, STAGES, sections_of
 from attrbank.store.records import SPEC, NetworkSpec
-from attrbank.store.result import IMAGE_DIGESTS, MANIFEST, Manifest, Result
+from attrbank.store.result import IMAGE_DIGESTS, MANIFEST, FileEntry, Manifest, Result
 from attrbank.store.search import finished_results, result_folders
 
 if TYPE_CHECKING:
     from attrbank.store.known_images import KnownImages
 
-LEAST_SHARED_BYTES = 2**18
+LEAST_SHARED_BYTES = 2**16
 OF_THE_PICTURES = ("data.name", "data.phrases", "data.exclusive", *LABEL_FILE_SETTINGS)  # and not of the recipe
 
 
@@ -137,7 +137,7 @@ def obtain(request: Request, draft: Manifest, build: Builder) -> tuple[Result, b
     if not request.force and (result := find_cached(cache, draft)):
         return cache.hold(result), True
     result, reused = cache.produce(draft, build, request.force)
-    if not (reused or draft.base):
+    if not reused:
         _share_equal_files(cache, result)
     if request.force:
         results = all_results(cache)
@@ -162,14 +162,22 @@ def bank_behind(request: Request, head: Manifest) -> Result | None:
 
 
 def _share_equal_files(cache: Cache, result: Result) -> None:
-    """Replace large files by hard links to equal ones, such as the patches of a bank that had other phrases."""
-    wanted = {entry: name for name, entry in result.manifest.files.items() if entry.size >= LEAST_SHARED_BYTES}
-    for other in all_results(cache, result.manifest.kind) if wanted else ():
-        for name, entry in other.manifest.files.items() if other.location != result.location else ():
-            if entry in wanted and not Path(other.location, name).samefile(own := Path(result.location, wanted[entry])):
-                with suppress(OSError, AttrbankError), replacing(own, cache.path) as temporary:
-                    os.link(other.checked_path(name), temporary)
-                    del wanted[entry]
+    """Replace a new result's large files by hard links to equal ones.
+
+    Such are the rows of attributes that have no label yet, and the patches of a bank that had other phrases.
+    """
+    others = [] if result.manifest.base else all_results(cache, result.manifest.kind)
+    originals: dict[FileEntry, tuple[Result, str]] = {}
+    for holder in [*(other for other in others if other.location != result.location), result]:
+        for name, entry in holder.manifest.files.items():
+            if entry.size >= LEAST_SHARED_BYTES:
+                originals.setdefault(entry, (holder, name))
+    for name, entry in result.manifest.files.items():
+        own = Path(result.location, name)
+        if originals.get(entry, (result, name)) != (result, name) and own.stat().st_nlink == 1:
+            holder, original = originals[entry]
+            with suppress(OSError, AttrbankError), replacing(own, cache.path) as temporary:
+                os.link(holder.checked_path(original), temporary)
 
 
 def snapshots_of(cache: Cache, bank: Result) -> list[Result]:

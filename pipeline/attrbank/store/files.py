@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import msgspec
@@ -17,6 +17,7 @@ from attrbank.core.messages import AttrbankError, log, readable_size
 
 # A spreadsheet that splits at semicolons or tabs ignores our quotes, so a cell may start after any of those.
 _FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[ "]*[=+\-@])|^(?= *[\t\r])""")
+_LEAVING = re.compile(r"\A([/\\]|.:)|(\A|[/\\])\.\.([/\\]|\Z)|\0", re.DOTALL)  # a root, a drive, a step up or a null
 _STAGING_LOCK = "attrbank.lock"
 _GUARD = re.compile(r"(^|[;\t\r\n])'")
 
@@ -89,8 +90,7 @@ def receipt_path(output: Path) -> Path:
 
 def leaves_folder(name: str) -> bool:
     """Whether this path, on any system, could lead out of the folder that it is joined to."""
-    path = PureWindowsPath(name)
-    return bool(path.anchor) or ".." in path.parts or "\0" in name
+    return bool(_LEAVING.search(name))
 
 
 def write_json(path: Path, content: Any) -> None:

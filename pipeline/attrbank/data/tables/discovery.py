@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import filterfalse, islice
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from attrbank.core.labels import EXCLUDED, SPLITS, TEST, TRAIN, UNUSED, VAL
 from attrbank.core.messages import AttrbankError, listing, log
 from attrbank.data.dataset import Dataset
-from attrbank.data.images import IMAGE_SUFFIXES
+from attrbank.data.images import IMAGE_SUFFIXES, is_image_name
 from attrbank.data.paths import PathIndex, Spelling, is_users_folder, search_root, walk, without_extension
 from attrbank.data.splits import SPLIT_NAMES, flagged_splits, split_in_name
 from attrbank.data.tables.codings import cell_label
@@ -245,7 +245,7 @@ def _add_split_file(found: dict[int, Path], split: int, path: Path, training: Pa
 
 def _label_files(folder: Path, settings: DataSettings) -> Iterator[Path]:
     for parent, names in walk(folder, is_users_folder):
-        for name in names:
+        for name in filterfalse(is_image_name, names):
             is_readable = name.lower().endswith(BINARY_SUFFIXES + TEXT_SUFFIXES) or formats_for(name)
             if is_readable and _may_hold_labels(parent / name, settings):
                 yield parent / name

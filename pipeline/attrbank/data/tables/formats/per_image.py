@@ -158,8 +158,13 @@ def _name_videos(records: list[Record]) -> None:
 def find_label_folder(path: Path, encoding: str) -> LabelFolder | None:
     """Find the files for single images in a folder or below it. A file is taken alone."""
     suffixes = tuple(form.suffix for form in _FORMATS)
-    under = (parent / name for parent, names in walk(path, is_users_folder) for name in names)
-    files = [path] if path.is_file() else [file for file in under if file.name.lower().endswith(suffixes)]
+    under = (
+        parent / name
+        for parent, names in walk(path, is_users_folder)
+        for name in names
+        if name.lower().endswith(suffixes)
+    )
+    files = [path] if path.is_file() else list(under)
     fitting = defaultdict[PerImageFormat, set[Path]](set)
     for file in files:
         if form := per_image_format(LabelFile(file, encoding)):
