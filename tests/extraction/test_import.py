@@ -192,7 +192,7 @@ def test_heads_of_two_imports_of_the_same_images_compare_and_a_probe_that_stalls
     data["images"] = np.array([f"{index}.jpg" for index in range(len(data["labels"]))])
     first, noise = head("a"), head("b", features=np.random.default_rng(1).normal(size=data["features"].shape))
     assert attrbank.evaluate(first, against=noise, resamples=20)["difference"]["test"]["mA"]
-    assert "different data" in refusal(
+    assert "not scored on the same images" in refusal(
         "evaluate", first, "--against", head("c", images=np.char.add("x", data["images"]))
     )
     monkeypatch.setattr(probe, "fit_logistic", lambda *given, fit=probe.fit_logistic: (fit(*given)[0], False))

@@ -148,7 +148,8 @@ def read_known_attributes(bank: BankReader, file: Path, root: Path, stated: Flat
     learnt = _present(sheet, [*bank.meta.attributes, *bank.meta.exclusive])
     if made.coding != own.coding and "coding" not in told:
         _check_codings_agree(sheet, learnt, made.coding, own.coding)
-    settings = _with_ids(replace_settings(settings, attribute_columns=[*settings.attribute_columns, *learnt]), sheet)
+    metadata = [*settings.metadata, *_present(sheet, [ID_COLUMN])]
+    settings = replace_settings(settings, attribute_columns=[*settings.attribute_columns, *learnt], metadata=metadata)
     columns = _BankColumns(bank.meta, sheet, settings)
     return to_dataset(sheet, root, settings, needs_images, columns.gather)
 
@@ -172,7 +173,6 @@ def read_new_attributes(bank: BankReader, file: Path, stated: Flat) -> Dataset:
     sheet = read_rows(file, settings)
     named = _inherited(to_settings(bank.result.manifest.settings).data, sheet, ("identity_column",))
     settings = replace_settings(settings, identity_column=named.get("identity_column"))
-    settings = _with_ids(settings, sheet)
     return shaped(to_dataset(sheet, file.parent, settings, needs_images=False), settings)
 
 
@@ -204,10 +204,6 @@ def picture_ids(table: Dataset, by_name: dict[str, str]) -> np.ndarray | None:
     if not len(ids) or not all(re.fullmatch("p[0-9a-f]{16}", each) for each in ids):
         return None
     return np.array([int(each[1:], 16) for each in ids], np.uint64)
-
-
-def _with_ids(settings: DataSettings, sheet: Sheet) -> DataSettings:
-    return replace_settings(settings, metadata=[*settings.metadata, *_present(sheet, [ID_COLUMN])])
 
 
 def _inherited(made: DataSettings, sheet: Sheet, names: tuple[str, ...]) -> dict[str, Any]:

@@ -52,12 +52,14 @@ def render_review(review: Review, bank: BankReader, pictures: Pictures) -> str:
     beside = {row for card in review.cards for row in card.images[:SHOWN_OF_A_PERSON]}
     beside |= {row for card in review.cards for row, _ in card.neighbours}
     named = beside | {row for card in review.cards for row in card.images}
-    earlier_rows = [] if review.earlier is None else np.flatnonzero((review.earlier != "").any(axis=1)).tolist()
-    earlier = [(names[row], review.earlier[row].tolist()) for row in earlier_rows if review.earlier is not None]
+    earlier = []
+    if review.earlier is not None:
+        for row in np.flatnonzero((review.earlier != "").any(axis=1)).tolist():
+            earlier.append((names[row], review.earlier[row].tolist()))
     data = {
         "attributes": review.attributes,
         "names": {row: names[row] for row in named},
-        "ids": ids_by_name(bank, [*named, *earlier_rows]),
+        "ids": ids_by_name(bank, named) if review.earlier is None else None,  # a user's own table keeps its columns
         "cards": msgspec.to_builtins(review.cards),
         "earlier": earlier,
     }
