@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from PIL import Image
 
-from attrbank.data.images import resized
 from attrbank.execution.workers import batched
 
 STRIPES, STRIPE_SIZE = 6, (8, 12)  # of the middle half of a picture, where the person is
@@ -25,16 +24,21 @@ BLOCK = 2048
 RowReader = Callable[[np.ndarray], np.ndarray]
 
 
+# Tables of bins by a sum or difference of channels, which is far quicker than comparing each with the edges.
+_SUMS = np.r_[0:766, -510:0]  # a negative one counts from the end
+_BRIGHTNESS = 9 * np.searchsorted(BRIGHTNESS_EDGES, _SUMS / 3, side="right")
+_REDNESS = 3 * np.searchsorted(REDNESS_EDGES, _SUMS, side="right")
+_YELLOWNESS = np.searchsorted(YELLOWNESS_EDGES, _SUMS / 2, side="right")
+_STRIPE_STARTS = STRIPE_BINS * np.arange(STRIPES).repeat(STRIPE_SIZE[0] * STRIPE_SIZE[1])
+
+
 def colour_histogram(image: Image.Image) -> np.ndarray:
     """Count the pixels of each colour in each stripe, as uint8."""
-    height, width = STRIPES * STRIPE_SIZE[0], STRIPE_SIZE[1]
-    pixels = resized(image, height, 2 * width)[:, width // 2 : width // 2 + width].astype(np.float32)
-    red, green, blue = pixels.reshape(STRIPES, -1, 3).transpose(2, 0, 1)
-    bins = 9 * np.searchsorted(BRIGHTNESS_EDGES, (red + green + blue) / 3, side="right")
-    bins += 3 * np.searchsorted(REDNESS_EDGES, red - green, side="right")
-    bins += np.searchsorted(YELLOWNESS_EDGES, (red + green) / 2 - blue, side="right")
-    bins += STRIPE_BINS * np.arange(STRIPES)[:, None]
-    return np.bincount(bins.ravel(), minlength=COLOUR_BINS).astype(np.uint8)
+    middle = (image.width / 4, 0, 3 * image.width / 4, image.height)
+    small = image.resize((STRIPE_SIZE[1], STRIPES * STRIPE_SIZE[0]), Image.Resampling.BILINEAR, middle)
+    red, green, blue = np.frombuffer(small.tobytes(), np.uint8).reshape(-1, 3).T.astype(np.intp, order="C")
+    bins = _BRIGHTNESS[red + green + blue] + _REDNESS[red - green] + _YELLOWNESS[red + green - 2 * blue]
+    return np.bincount(bins + _STRIPE_STARTS, minlength=COLOUR_BINS).astype(np.uint8)
 
 
 def appearances(colours: np.ndarray, features: RowReader | None) -> np.ndarray:
