@@ -1,9 +1,10 @@
 """Label-balanced draws with replacement within a memory budget, and the bank as users see it."""
 
 import os
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -70,12 +71,16 @@ class Sampler:
 
     def indices(self) -> Iterator[np.ndarray]:
         """Each step's row numbers: for every draw a side, then one of its rows."""
+        return chain.from_iterable(self._blocks())
+
+    def _blocks(self) -> Iterator[np.ndarray]:
+        """The row numbers of many steps at a time, of shape (steps, batch)."""
         rng = np.random.default_rng([self.draws.seed, DRAW_STREAM, self.attribute])
         shape = (max(1, DRAWS_AT_ONCE // self.draws.batch_size), self.draws.batch_size)
         for start in range(0, self.draws.steps, shape[0]):
             is_positive = rng.random(shape) < self.share
             drawn = np.where(is_positive, self.counts[0] + self._draw(1, shape, rng), self._draw(0, shape, rng))
-            yield from drawn[: self.draws.steps - start]
+            yield drawn[: self.draws.steps - start]
 
     def _draw(self, label: int, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
         if self.shares_below is None:
@@ -92,7 +97,7 @@ class Sampler:
         if total <= self.draws.steps * self.draws.batch_size:
             return np.arange(total)
         is_drawn = np.zeros(total, bool)
-        for drawn in self.indices():
+        for drawn in self._blocks():
             is_drawn[drawn] = True
         return np.flatnonzero(is_drawn)
 
@@ -101,16 +106,17 @@ class Sampler:
         stored = self.stored(numbers)
         if self.held and (places := self.held.places[stored]).min(initial=0) >= 0:
             return self.held.codes[places]
-        return _read(self.arrays, stored)
+        return _read(self.arrays, stored, RowBuffer())
 
     def batches(self) -> Iterator[Batch]:
         """The same batches under any budget, which only decides how often chunks are read."""
-        steps = self.indices()
-        if held := self.held or HeldRows.of([self]):
+        if held := self.held or HeldRows.of([self], RowBuffer()):
             places = held.places[self.stored(np.arange(sum(self.counts)))]
-            for drawn in steps:
-                yield held.codes.take(places[drawn], axis=0), (drawn >= self.counts[0]).astype(np.float32)
+            for drawn in self._blocks():
+                for place, labels in zip(places[drawn], (drawn >= self.counts[0]).astype(np.float32), strict=True):
+                    yield held.codes.take(place, axis=0), labels
             return
+        steps = self.indices()
         window_steps = max(1, self.budget_bytes // (self.draws.batch_size * (self.arrays[0].row_bytes + INDEX_BYTES)))
         while window := list(islice(steps, window_steps)):
             numbers, places = np.unique(window, return_inverse=True)
@@ -118,6 +124,26 @@ class Sampler:
             for drawn, place in zip(window, places.reshape(len(window), -1), strict=True):
                 yield codes.take(place, axis=0), (drawn >= self.counts[0]).astype(np.float32)
             del codes  # before the next window is allocated
+
+
+class RowBuffer(threading.local):
+    """Each worker's memory for one attribute's rows after another. Allocating it anew would fragment the heap."""
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return RowBuffer, ()
+
+    def clear(self) -> None:
+        self.memory = np.empty(0, np.uint8)
+
+    def take(self, size: int) -> np.ndarray:
+        """Return so many bytes, which the next call will overwrite."""
+        if size > len(self.memory):
+            self.clear()
+            self.memory = np.empty(size, np.uint8)
+        return self.memory[:size]
 
 
 @dataclass(frozen=True)
@@ -128,7 +154,7 @@ class HeldRows:
     places: np.ndarray  # in `codes` of each stored row, or -1
 
     @classmethod
-    def of(cls, samplers: Iterable[Sampler]) -> "HeldRows | None":
+    def of(cls, samplers: Iterable[Sampler], buffer: RowBuffer) -> "HeldRows | None":
         """None if those rows do not fit the budget, or if there are none."""
         is_needed = None
         for sampler in samplers:
@@ -136,13 +162,16 @@ class HeldRows:
                 is_needed = np.zeros(sum(map(len, sampler.arrays)), bool)
             is_needed[sampler.stored(sampler.needed())] = True
         if is_needed is None or np.count_nonzero(is_needed) * sampler.arrays[0].row_bytes > sampler.budget_bytes:
+            buffer.clear()
             return None
-        return cls(_read(sampler.arrays, np.flatnonzero(is_needed)), np.where(is_needed, is_needed.cumsum() - 1, -1))
+        return cls(
+            _read(sampler.arrays, np.flatnonzero(is_needed), buffer), np.where(is_needed, is_needed.cumsum() - 1, -1)
+        )
 
 
-def _read(sides: Sequence[StoredArray], stored: np.ndarray) -> np.ndarray:
+def _read(sides: Sequence[StoredArray], stored: np.ndarray, buffer: RowBuffer) -> np.ndarray:
     negatives, positives = sides
-    codes = np.empty((len(stored), negatives.shape[1]), negatives.dtype)
+    codes = buffer.take(len(stored) * negatives.row_bytes).view(negatives.dtype).reshape(-1, negatives.shape[1])
     border = int(np.searchsorted(stored, len(negatives)))
     negatives.take(stored[:border], codes[:border])
     positives.take(stored[border:] - len(negatives), codes[border:])

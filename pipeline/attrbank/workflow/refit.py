@@ -32,6 +32,7 @@ from attrbank.store.result import Inputs, Manifest, Result
 from attrbank.workflow.banks import choose_bank
 
 HEADS_AT_ONCE = 128  # bounds the logits held; fixed, since another number of heads would round differently
+HEADS_A_THREAD = 8  # each thread that writes heads takes some MB, and saves little time on fewer
 MAX_RUNS = 1024
 DIVERGED = "The refit diverged: its loss grew or is not finite. Lower refit.lr."
 
@@ -121,7 +122,8 @@ def _fit_and_store(request: Request, bank: BankReader, runs: list[Run], methods:
                     heads = _two_rounds(refitter(bank.first_round, attributes, choose_on), own, wanted)
                 else:
                     heads = (refit[0] if refit else None for refit in own.fit_and_choose(wanted))
-                _store(request, bank, zip(group[part], heads, strict=True), workers.count)
+                threads = min(workers.count, len(wanted) // HEADS_A_THREAD)
+                _store(request, bank, zip(group[part], heads, strict=True), threads)
 
 
 def _two_rounds(first: Refitter, second: Refitter, wanted: list[RefitSettings]) -> Iterator[Head | None]:

@@ -199,6 +199,7 @@ class Refitter:
             except Diverged:
                 yield None
             else:
+                batch.release(index)
                 yield head, replace(choices, of_head=bank.chosen)
 
 

@@ -57,7 +57,7 @@ class Eq4:
     def gradient(self, logits: np.ndarray, labels: np.ndarray, centroid: float) -> np.ndarray:
         # BCE = -log(1 - |error|), so it exceeds the centroid just when |error| exceeds this; no logarithm is needed.
         error = sigmoid(logits) - labels
-        return error * np.sign(np.abs(error) + float(np.expm1(-centroid)))
+        return error * np.sign(np.abs(error) + math.expm1(-centroid))
 
 
 class Focal:

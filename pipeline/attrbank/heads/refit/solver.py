@@ -50,7 +50,7 @@ class Rows:
 
     def gradient(self, slopes: np.ndarray) -> np.ndarray:
         """The gradient of a mean loss whose derivatives by the logits are `slopes`."""
-        gradient = slopes.sum(axis=1, keepdims=True) * self.mean_offset
+        gradient = np.add.reduce(slopes, axis=1, keepdims=True) * self.mean_offset
         gradient[:, :-1] += (slopes @ self.codes) * self.mean_scale
         return gradient
 
@@ -176,24 +176,25 @@ class Objective:
     def gradient(self, parameters: np.ndarray, batch: Batch, step: int, values: np.ndarray | None = None) -> np.ndarray:
         """The gradient on one batch. If `values` (heads,) is given, the loss is written to it."""
         rows = self.rows.load(batch)
-        gradient = np.empty_like(parameters)
         # Each term has products of its own, so that its rounding does not depend on what else is being trained.
-        for term in self.terms:
-            own = parameters[term.heads]
-            logits = rows.logits(own)
-            if term.augment:
-                logits += term.augment.shift(own[:, :-1], rows)
-            slopes = np.asarray(term.loss.gradient(logits, rows.labels, step), np.float32)
-            weights = None if term.class_weights is None else term.class_weights[rows.labels.astype(np.intp)]
-            if weights is not None:
-                slopes = (slopes * weights).astype(np.float32)
-            if values is not None:
-                losses = term.loss.value(logits, rows.labels, step)
-                values[term.heads] = np.mean(losses if weights is None else losses * weights, axis=1)
-            gradient[term.heads] = rows.gradient(slopes)
-            if term.augment:
-                gradient[term.heads, :-1] += term.augment.gradient(own[:, :-1], slopes, rows)
-                term.augment.adapt(own, gradient[term.heads], logits, slopes, rows)
+        gradients = [self._of_term(term, parameters[term.heads], rows, step, values) for term in self.terms]
+        return gradients[0] if len(gradients) == 1 else np.concatenate(gradients)
+
+    def _of_term(self, term: Term, own: np.ndarray, rows: Rows, step: int, values: np.ndarray | None) -> np.ndarray:
+        logits = rows.logits(own)
+        if term.augment:
+            logits += term.augment.shift(own[:, :-1], rows)
+        slopes = np.asarray(term.loss.gradient(logits, rows.labels, step), np.float32)
+        weights = None if term.class_weights is None else term.class_weights[rows.labels.astype(np.intp)]
+        if weights is not None:
+            slopes = (slopes * weights).astype(np.float32)
+        if values is not None:
+            losses = term.loss.value(logits, rows.labels, step)
+            values[term.heads] = np.mean(losses if weights is None else losses * weights, axis=1)
+        gradient = rows.gradient(slopes)
+        if term.augment:
+            gradient[:, :-1] += term.augment.gradient(own[:, :-1], slopes, rows)
+            term.augment.adapt(own, gradient, logits, slopes, rows)
         return gradient
 
 

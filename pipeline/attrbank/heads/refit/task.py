@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from attrbank.bank.format import Quantiser
 from attrbank.bank.reader import BankReader
-from attrbank.bank.sampler import AUGMENT_STREAM, Draws, HeldRows, Sampler
+from attrbank.bank.sampler import AUGMENT_STREAM, Draws, HeldRows, RowBuffer, Sampler
 from attrbank.core.labels import LEAST_LABELS, VAL
 from attrbank.execution.workers import Workers
 from attrbank.heads.classifiers import Linear
@@ -53,9 +53,15 @@ class LinearBatch:
         reader = self.bank.reader
         columns = [reader.index(name) for name in self.bank.attributes]
         budget = self.memory_mb * 10**6 // min(self.workers.count, len(columns))
-        tasks = [partial(_train_attribute, reader, column, self.heads, self.losses, budget) for column in columns]
+        train = partial(_train_attribute, reader, self.heads, self.losses, budget, RowBuffer())
+        tasks = [partial(train, column) for column in columns]
         with threadpool_limits(1, "blas"):  # small products; attributes are what runs in parallel
             return dict(zip(columns, self.workers.run(tasks, "Refit", "attributes"), strict=True))
+
+    def release(self, index: int) -> None:
+        """Free the logits of a head that will not be asked for again."""
+        for heads in vars(self).get("_trained", {}).values():
+            heads.pop(index, None)
 
     def fit(self, index: int) -> Fit:
         """Return the head at `index`, or raise `Diverged`."""
@@ -104,7 +110,12 @@ def usual_lr(feature_dim: int) -> float:
 
 
 def _train_attribute(
-    bank: BankReader, attribute: int, heads: Sequence[RefitSettings], losses: Mapping[str, Loss], budget_bytes: int
+    bank: BankReader,
+    heads: Sequence[RefitSettings],
+    losses: Mapping[str, Loss],
+    budget_bytes: int,
+    buffer: RowBuffer,
+    attribute: int,
 ) -> dict[int, _Trained]:
     """Train `heads` and return them by index, but for those that have no positive or no negative to draw."""
     sharing: dict[Draws, list[int]] = {}
@@ -116,18 +127,18 @@ def _train_attribute(
         return (sampler for sampler in each if 0 not in sampler.counts)
 
     indices: list[int] = []
-    terms: list[np.ndarray] = []
+    parameters: list[np.ndarray] = []
     curves: list[np.ndarray] = []
     with np.errstate(all="ignore"):  # a head that diverges is found afterwards, and must not stop the others
-        for sampler in samplers(HeldRows.of(samplers(None)) if len(sharing) > 1 else None):
+        for sampler in samplers(HeldRows.of(samplers(None), buffer)):
             indices += sharing[sampler.draws]
-            parameters, curve = _Problem(bank, sampler).solve([heads[each] for each in sharing[sampler.draws]], losses)
-            terms += parameters
+            solved, curve = _Problem(bank, sampler).solve([heads[each] for each in sharing[sampler.draws]], losses)
+            parameters += solved
             curves += list(curve.T)
-        if not terms:
+        if not parameters:
             return {}
-        logits = held_out_logits(bank, attribute, *terms)
-    return dict(zip(indices, map(_Trained, np.concatenate(terms), logits, curves), strict=True))
+        logits = held_out_logits(bank, attribute, *parameters)
+    return dict(zip(indices, map(_Trained, np.concatenate(parameters), logits, curves), strict=True))
 
 
 class _Problem:
@@ -228,4 +239,5 @@ def held_out_logits(bank: BankReader, attribute: int, *parameters: np.ndarray) -
         for part in blocks(len(codes), SCORED_AT_ONCE):
             widened = codes[part].astype(np.float32)
             logits.append(np.concatenate([rows.logits(each, widened) for each in parameters]))
+        del codes  # before the next chunk is read
     return np.concatenate(logits, axis=1)
