@@ -100,7 +100,7 @@ def test_some_attributes_and_a_start_from_stage1(trained):
 def test_an_extended_head_is_no_way_to_name_a_bank(tiny):
     dataset = tiny.dataset
     write_rows("more.csv", ["image", "new"], zip(dataset.images, dataset.labels[:, 1], strict=True))
-    head = attrbank.run_extend("more.csv", **tiny.options)["key"]
+    head = attrbank.run_extend("more.csv", dataset="demo", cache=tiny.cache)["key"]
     for command in (["refit"], ["sweep", "--seeds", "2"], ["study", "table2"]):
         assert f"--from {tiny.bank.name}" in refusal(*command, "--from", head)
 
