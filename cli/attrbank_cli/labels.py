@@ -70,10 +70,20 @@ def relabel(as_json: bool, **options: Any) -> None:
     show(attrbank.relabel_bank(**options), as_json, as_text)
 
 
-@click.command(epilog=example("suggest --dataset crops/ --out next.html", "suggest few-labels.csv --dataset demo"))
+@click.command(
+    epilog=example(
+        "suggest --dataset crops/ --out next.html",
+        "suggest --dataset crops/ --measure hat --out next.html",
+        "suggest few-labels.csv --dataset demo",
+    )
+)
 @click.argument("table", required=False, type=click.Path(exists=True, dir_okay=False))
 @click.option(
     "--count", type=int, default=50, show_default=True, metavar="N", help="Questions for each phrase, or images."
+)
+@click.option("--measure", metavar="NAME", help="Ask only blind questions, which give this attribute its scores.")
+@click.option(
+    "--within", type=float, default=10, show_default=True, metavar="POINTS", help="The ± that --measure aims for."
 )
 @click.option("--out", metavar="F.csv|F.html", help="A table to fill in, or a page to answer on.")
 @shared(*BANK, "overwrite")
@@ -83,9 +93,13 @@ def suggest(as_json: bool, **options: Any) -> None:
     def as_text(result: Mapping[str, Any]) -> str:
         rows = list(zip(result["images"], result["reasons"], strict=True))
         if options["table"] or not result["path"]:
-            return "\n".join([table(["image", "asked of"], rows, left=2), *_written(result)])
-        counts = f"{len(rows):,} questions, of which {sum(result['held_out']):,} are drawn at random to give scores."
-        return "\n".join([counts, *_written(result)])
+            lines = [table(["image", "asked of"], rows, left=2)]
+        else:
+            lines = [f"{len(rows):,} questions, of which {sum(result['held_out']):,} are blind ones that give scores."]
+        if result["needed"]:
+            lines.append(f"Further answers, these among them, for 95% intervals of ± {options['within']:g} points:")
+            lines += [f"  {name}: {_needed_text(count)}" for name, count in result["needed"].items()]
+        return "\n".join([*lines, *_written(result)])
 
     show(attrbank.suggest_labels(**options), as_json, as_text)
 
@@ -97,6 +111,12 @@ def extend(as_json: bool, **options: Any) -> None:
     """Fit new attributes on a finished bank, from a table of LABELS."""
     advice = "To export it with the rest, give `attrbank export` --add"
     show(attrbank.run_extend(**options), as_json, lambda head: f"{head_text(head)}\n{advice} {head['key']}")
+
+
+def _needed_text(count: int | None) -> str:
+    if count is None:
+        return "more than there are held-out images"
+    return f"about {count:,}" if count else "none"
 
 
 def _written(result: Mapping[str, Any]) -> list[str]:

@@ -60,7 +60,7 @@ def test_the_intervals_of_a_small_sample_hold_the_true_scores(frames):
         attribute_scores(scores, logits > 1, rows.repeat(frames))[0] for rows in np.arange(18_000).reshape(-1, 60)
     ]
     for name, value in true.items():
-        bounds = np.array([each["intervals"][name] for each in samples if each["intervals"]])
+        bounds = np.array([each["intervals"][name] for each in samples if name in each["intervals"]])
         assert np.mean((bounds[:, 0] <= 100 * value) & (100 * value <= bounds[:, 1])) > 0.9
         assert np.ptp(bounds, axis=1).mean() < 55
 

@@ -57,11 +57,28 @@ class Vector(NamedTuple):
     vector: bytes  # little-endian float32
 
 
+class Question(NamedTuple):
+    """A test picture of a round of blind questions."""
+
+    picture: int
+    attribute: str
+    chance: float | None  # with which it was drawn; None if it had a label already, and so stands for itself alone
+    pool: int  # the number of pictures that the round was drawn from
+    asked_at: str
+
+
+class Eligible(NamedTuple):
+    """Test pictures that blind questions have been drawn among since some time. Earlier rounds say nothing of them."""
+
+    pictures: bytes
+    since: str
+
+
 class TakenIn(NamedTuple):
     bank: str  # the digest of an earlier release's bank, whose answers this file has
 
 
-Row = Answer | Cut | Splits | Location | Arrival | Phrase | Vector | TakenIn
+Row = Answer | Cut | Splits | Location | Arrival | Phrase | Vector | Question | Eligible | TakenIn
 R = TypeVar("R", bound=Row)
 TABLES: dict[Any, str] = {
     Answer: "answers",
@@ -71,6 +88,8 @@ TABLES: dict[Any, str] = {
     Arrival: "arrivals",
     Phrase: "phrases",
     Vector: "vectors",
+    Question: "questions",
+    Eligible: "eligible",
     TakenIn: "taken_in",
 }
 

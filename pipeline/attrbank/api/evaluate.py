@@ -24,7 +24,7 @@ from attrbank.resolve.request import Request
 from attrbank.resolve.resolver import Choice, Resolved, bank_behind, by_key, named_model, parse_request
 from attrbank.store.known_images import KnownImages
 from attrbank.store.result import Result
-from attrbank.workflow.banks import choose_head, has_current_scores
+from attrbank.workflow.banks import choose_head, dataset_weights, has_current_scores
 from attrbank.workflow.datasets import answered_dataset
 from attrbank.workflow.images import bundle_of, dataset_columns, head_columns, known_images, values_by
 
@@ -190,7 +190,9 @@ class _Scorer:
         rows = rows_to_score(dataset, splits, [images for images in known if images])
         images = np.unique(np.concatenate(list(rows.values())))
         run = self.request.settings().run
-        contenders = [run_on_images(Runner.of(bundle, run), dataset, images) for bundle in bundles]
+        is_described = any(part.is_from_words for bundle in bundles for part in bundle.meta.parts)
+        weights = dataset_weights(self.request, dataset, is_described, test_alone=not splits)
+        contenders = [run_on_images(Runner.of(bundle, run), dataset, images, weights) for bundle in bundles]
         return contenders, {name: np.searchsorted(images, indices) for name, indices in rows.items()}
 
     def _head(self, result: Result) -> Head:

@@ -8,6 +8,7 @@ from typing import TypedDict, Unpack
 
 import numpy as np
 
+from attrbank.answers.questions import BlindQuestions
 from attrbank.api.audit import claim_list, command_on, pictures_for_page
 from attrbank.api.extend import read_new_labels, refuse_known_attributes
 from attrbank.api.options import (
@@ -18,21 +19,21 @@ from attrbank.api.options import (
 from attrbank.api.outputs import Output
 from attrbank.bank.reader import BankReader, distinct_names
 from attrbank.bank.tables import LONG_FORM, ids_by_name
-from attrbank.core.labels import TRAIN
+from attrbank.core.labels import TEST, TRAIN, check_names
 from attrbank.core.messages import AttrbankError, log
-from attrbank.curation.questions import ask
+from attrbank.curation.questions import Asker
 from attrbank.curation.suggest import suggest_images
 from attrbank.heads.embedding import Embedding
 from attrbank.heads.extend import NewLabels
 from attrbank.heads.head import Head
 from attrbank.heads.refit.fit import Methods
-from attrbank.report.grid import ANSWERS, render_grids
+from attrbank.report.grid import ANSWERS, TILES, render_grids
 from attrbank.report.review import Review, render_review, suggestion_cards
 from attrbank.resolve.request import Request
 from attrbank.resolve.resolver import Choice, Resolved, parse_request
 from attrbank.settings.values import Flat, assignment
 from attrbank.store.result import Result
-from attrbank.workflow.banks import choose_bank
+from attrbank.workflow.banks import bank_labels, choose_bank
 from attrbank.workflow.refit import refit_one
 
 
@@ -41,6 +42,7 @@ class SuggestJson(TypedDict):
     images: list[str]
     reasons: list[str]
     held_out: list[bool]
+    needed: dict[str, int | None] | None
     path: str | None
     resolved: Resolved
 
@@ -50,27 +52,37 @@ def suggest_labels(
     table: PathLike | None = None,
     *,
     count: int = 50,
+    measure: str | None = None,
+    within: float = 10,
     out: PathLike | None = None,
     overwrite: bool = False,
     **options: Unpack[BankOptions],
 ) -> SuggestJson:
     """Pick images to label next. Returns their names as `images`, and in `reasons` the attribute of each.
 
-    With no `table`, a bank with phrases gets `count` questions an attribute. A quarter are drawn at random from
-    held-out people, as `held_out` marks. `out` is an .html page of grids, or a .csv with a row for each question.
+    With no `table`, a bank with phrases gets `count` questions an attribute. A quarter are blind: drawn at random
+    from held-out people, as `held_out` marks. `out` is an .html page of grids, or a .csv with a row for each question.
+    `measure` names an attribute to ask only blind questions about. `needed` then has the number of further answers
+    that would narrow its precision, recall and rate to ± `within` points, or None where too few images are held out.
     With a `table`, `count` training images are picked for its attributes: unsure, and unlike each other. `out` is then
     a .csv with the table's labels and an empty row for each image, or an .html page to label them on.
     """
     if count < 1:
         raise AttrbankError("--count must be 1 or more.")
+    if not 0 < within <= 50:
+        raise AttrbankError("--within is in points, above 0 and up to 50.")
+    if table and measure is not None:
+        raise AttrbankError("--measure asks about a bank's own attribute, so it takes no table. Leave one out.")
     request, reading = parse_request(options).apart_from_table() if table else (parse_request(options), {})
     choice = choose_bank(request)
     output = claim_list(out, "suggest", overwrite, request, choice.result, table)
-    bank = BankReader(choice.result)
+    bank, needed = BankReader(choice.result), None
     if table:
         rows, reasons = _for_table(bank, choice, table, reading, count, output)
     else:
-        rows, reasons = _for_phrases(request, bank, choice, count, output)
+        asker = _asker(request, bank, choice)
+        rows, reasons = _for_phrases(request, asker, choice, count, measure, output)
+        needed = None if measure is None else asker.needed(measure, within)
     if output:
         output.record(ids_by_name(bank, rows))
     names = distinct_names(bank)
@@ -79,27 +91,38 @@ def suggest_labels(
         "images": [names[row] for row in rows],
         "reasons": reasons,
         "held_out": (bank.split[rows] != TRAIN).tolist(),
+        "needed": needed,
         "path": str(out) if out else None,
         "resolved": choice.resolved,
     }
 
 
-def _for_phrases(
-    request: Request, bank: BankReader, choice: Choice, count: int, output: Output | None
-) -> tuple[list[int], list[str]]:
+def _asker(request: Request, bank: BankReader, choice: Choice) -> Asker:
     if bank.phrases is None:
         raise AttrbankError("This bank has no phrases. Give a table with a few labels, or `run` with --describe.")
-    attributes = choice.settings.refit.attributes or bank.meta.attributes
-    pictures = pictures_for_page(output.path if output else None, choice, count * len(attributes))
     head = Head.read(refit_one(request, bank, choice.settings, Methods.including(None, None))[0])
     if not head.meta.is_from_words:
         raise AttrbankError("Only the head that reads phrases can ask about them. Add --set refit.head=blend.")
-    if not (asked := ask(bank, head, count)):
-        raise AttrbankError("Every image has all its labels, so there is nothing to ask. `bank add` takes more images.")
+    blind = BlindQuestions(request.answers, bank_labels(request, choice.result, choice.data), bank.split == TEST)
+    return Asker(bank, head, blind, choice.settings.refit.seed)
+
+
+def _for_phrases(
+    request: Request, asker: Asker, choice: Choice, count: int, measure: str | None, output: Output | None
+) -> tuple[list[int], list[str]]:
+    bank, attributes = asker.bank, asker.head.meta.attributes if measure is None else [measure]
+    check_names(attributes, asker.head.meta.attributes, "--measure")
+    pictures = pictures_for_page(output.path if output else None, choice, count * len(attributes))
+    asked = asker.ask(count) if measure is None else [asker.measure(measure, count)]
+    if not any(len(each.images) for each in asked):
+        done = "Every image has all its labels" if measure is None else f"Every held-out image has a label of {measure}"
+        raise AttrbankError(f"{done}, so there is nothing to ask. `bank add` takes more images.")
+    request.answers.append(asker.blind.new_rounds(asker.draws))
     rows = [row for each in asked for row in each.images.tolist()]
     reasons = [each.attribute for each in asked for _ in each.images]
     if output and pictures:
-        output.write_text(render_grids(bank, asked, pictures, _relabel_command(request, choice.result)))
+        grids = [each.likeliest_first(TILES) for each in asked]
+        output.write_text(render_grids(bank, grids, pictures, _relabel_command(request, choice.result)))
     elif output:
         names = distinct_names(bank)
         output.write_csv(

@@ -165,6 +165,13 @@ class BankReader:
         """Whether each label was reviewed, and found to be right."""
         return self._marked("confirmed")
 
+    def label_weights(self) -> np.ndarray:
+        """How many images each label stands for in a score. It is 1 but for test labels, where only some are known."""
+        weights = np.ones(self.labels.shape, np.float32)
+        if self.has("weighted"):
+            weights[*self.read("weighted").T] = self.read("weights")
+        return weights
+
     def _marked(self, name: str) -> np.ndarray:
         marks = np.zeros(self.labels.shape, bool)
         if self.has(name):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from attrbank.evaluation.metrics import headline_fractions, is_pooled
+from attrbank.evaluation.metrics import headline_fractions, is_pooled, ratio, summed_precisions, weighted
 from attrbank.execution.workers import Workers, usable_cores
 
 RESAMPLES = 1000
@@ -26,6 +26,7 @@ def resampled_metrics(
     resamples: int,
     pooled: bool | None = None,
     with_map: bool = True,
+    label_weights: np.ndarray | None = None,
 ) -> dict[Name, dict[str, np.ndarray]]:
     """Compute each head's metrics on the same resamples, so that their differences are paired.
 
@@ -35,7 +36,7 @@ def resampled_metrics(
     labels, pooled = np.asfortranarray(labels), is_pooled(labels) if pooled is None else pooled
     blocks = []
     for weights in _draws(person.max() + 1, resamples):
-        resampled = _Resamples(labels, person, weights)
+        resampled = _Resamples(labels, person, weights, label_weights)
         found = {name: resampled.of_decisions(decisions, pooled) for name, (_, decisions) in heads.items()}
         if with_map:
             precisions = resampled.mean_average_precision([logits for logits, _ in heads.values()])
@@ -93,14 +94,17 @@ def _draws(people: int, resamples: int) -> Iterator[np.ndarray]:
 class _Resamples:
     """Labelled images, with each one's `person` counted `weights` (resamples, people) times."""
 
-    def __init__(self, labels: np.ndarray, person: np.ndarray, weights: np.ndarray) -> None:
+    def __init__(
+        self, labels: np.ndarray, person: np.ndarray, weights: np.ndarray, label_weights: np.ndarray | None
+    ) -> None:
+        self.label_weights = label_weights
         self.labels, self.person, (self.resamples, self.people) = labels, person, weights.shape
         width = max(LEAST_WIDTH, WEIGHTS_IN_CACHE // len(labels))
         # Narrow integers are added several times as fast.
         self.total_type = np.min_scalar_type(int((weights @ np.bincount(person).astype(np.float32)).max()) + 1)
         weights = weights.astype(np.min_scalar_type(RUN * int(weights.max())))
         self.slabs = [np.ascontiguousarray(weights[start : start + width].T) for start in range(0, len(weights), width)]
-        self.positives, self.negatives = self._sums(labels == 1, labels == 0)
+        self.positives, self.negatives = self._sums(*(weighted(labels == label, label_weights) for label in (1, 0)))
         self.scored = (self.positives > 0) & (self.negatives > 0)
 
     def _sums(self, *arrays: np.ndarray) -> list[np.ndarray]:
@@ -117,9 +121,11 @@ class _Resamples:
         """Compute every headline metric but mAP."""
         decisions = np.asfortranarray(decisions)
         right = decisions & (self.labels == 1), ~decisions & (self.labels == 0)
-        fractions = (each.T for each in headline_fractions(decisions, self.labels, pooled))
-        hits, rejections, parts, wholes = self._sums(*right, *fractions)
-        accuracy, precision, recall = (100 * parts / np.maximum(wholes, 1)).T
+        fractions = (each.T for each in headline_fractions(decisions, self.labels, pooled, self.label_weights))
+        hits, rejections, parts, wholes = self._sums(
+            *(weighted(each, self.label_weights) for each in right), *fractions
+        )
+        accuracy, precision, recall = 100 * ratio(parts, wholes).T
         with np.errstate(invalid="ignore", divide="ignore"):
             balanced = self._over_attributes((hits / self.positives + rejections / self.negatives) / 2)
         f1 = 2 * precision * recall / np.maximum(precision + recall, 1e-12)
@@ -134,6 +140,10 @@ class _Resamples:
             return [self._over_attributes(summed / self.positives) for summed in np.transpose(columns, (1, 2, 0))]
 
     def _summed_precisions(self, heads: Sequence[np.ndarray], column: int) -> list[np.ndarray]:
+        if self.label_weights is not None and (self.label_weights[:, column] != 1).any():
+            rows = np.flatnonzero(self.labels[:, column] >= 0)
+            weights = np.hstack([slab[self.person[rows]] for slab in self.slabs]).T * self.label_weights[rows, column]
+            return [summed_precisions(logits[rows, column], self.labels[rows, column], weights) for logits in heads]
         last, found = None, []
         for logits in heads:
             ranking = _Ranking(logits[:, column], self.labels[:, column], self.person)

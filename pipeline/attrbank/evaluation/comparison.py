@@ -140,12 +140,14 @@ def compare(contenders: list[Contender], splits: dict[str, np.ndarray], resample
         intervals={head: {} for head in outcomes},
     )
     for split, rows in splits.items():
-        labels = scores.labels[rows]
+        labels, weights = scores.labels[rows], scores.weights_in(rows)
         here = {head: (logits[rows], decisions[rows]) for head, (logits, decisions) in outcomes.items()}
         samples = {head: {metric: np.empty(0) for metric in METRICS} for head in here}
         if resamples and (labels >= 0).any():
             identities = None if scores.identities is None else scores.identities[rows]
-            samples = resampled_metrics(here, labels, identities, resamples, scores.is_pooled(labels))
+            samples = resampled_metrics(
+                here, labels, identities, resamples, scores.is_pooled(labels), label_weights=weights
+            )
         for head in here:
             result.intervals[head][split] = {metric: interval(values) for metric, values in samples[head].items()}
         if AGAINST in here:
@@ -156,8 +158,8 @@ def compare(contenders: list[Contender], splits: dict[str, np.ndarray], resample
                     paired = Paired(gain, samples[first.name][metric] - samples[AGAINST][metric])
                     result.difference[split][metric] = paired_difference([paired])
         result.calibration_error[split] = {
-            "uncalibrated": calibration_error(sigmoid(here[first.name][0]), labels),
-            "calibrated": calibration_error(probabilities[rows], labels) if first.point.calibrated else None,
+            "uncalibrated": calibration_error(sigmoid(here[first.name][0]), labels, weights),
+            "calibrated": calibration_error(probabilities[rows], labels, weights) if first.point.calibrated else None,
         }
         result.achieved[split] = _achieved(first.point, names, scored[first.name], split)
     return result
@@ -228,11 +230,15 @@ def sliced(
 def _recall_gaps(contender: Contender, split: str, slices: dict[str, dict[str, np.ndarray]]) -> list[Gap]:
     rows = {value: parts[split] for value, parts in slices.items() if split in parts}
     _, decisions = contender.outcome(contender.attributes)
-    positive = contender.scores.labels == 1
+    positive, weights = contender.scores.labels == 1, contender.scores.label_weights
     gaps = []
     for column, attribute in enumerate(contender.attributes):
-        found = {value: decisions[inside[positive[inside, column]], column] for value, inside in rows.items()}
-        recalls = {value: 100 * float(hits.mean()) for value, hits in found.items() if len(hits) >= LEAST_POSITIVES}
+        found = {value: inside[positive[inside, column]] for value, inside in rows.items()}
+        recalls = {
+            value: 100 * float(np.average(decisions[own, column], weights=weights[own, column].astype(np.float64)))
+            for value, own in found.items()
+            if len(own) >= LEAST_POSITIVES
+        }
         if len(recalls) > 1:
             low, *_, high = sorted(recalls, key=recalls.__getitem__)
             gaps.append(Gap(attribute, split, recalls[high] - recalls[low], high, recalls[high], low, recalls[low]))
@@ -266,7 +272,7 @@ def _slice_table(found: Mapping[str, Any]) -> Table:
 
 def attribute_table(attributes: Mapping[str, AttributeScores]) -> Table:
     """Tabulate each attribute's scores with their intervals."""
-    shown = ("AP", "precision", "recall", "mA")
+    shown = ("AP", "precision", "recall", "mA", "rate", "false_alarms")
     rows = [
         [
             name,
@@ -276,7 +282,7 @@ def attribute_table(attributes: Mapping[str, AttributeScores]) -> Table:
         ]
         for name, each in attributes.items()
     ]
-    return ["attribute", "positives", *shown, "verdict"], rows
+    return ["attribute", "positives", *(name.replace("_", " ") for name in shown), "verdict"], rows
 
 
 def _with_interval(value: float | None, bounds: list[float] | None) -> str:

@@ -1,4 +1,7 @@
-"""The field's metrics, in percent. Arrays have shape (images, attributes), and unknown labels take no part."""
+"""The field's metrics, in percent. Arrays have shape (images, attributes), and unknown labels take no part.
+
+Optional `weights` say how many images each label stands for.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean, stdev
@@ -42,23 +45,43 @@ def exclusive_members(exclusive: np.ndarray) -> list[np.ndarray]:
     return [np.flatnonzero(exclusive == group) for group in sorted(set(exclusive.tolist()) - {-1})]
 
 
-def average_precision(scores: np.ndarray, labels: np.ndarray) -> float:
+def average_precision(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None) -> float:
     """Return one attribute's mean, over its positives, of the precision at that positive's score."""
+    if weights is not None:
+        known = labels >= 0
+        return float(summed_precisions(scores[known], labels[known], weights[known]) / weights[labels == 1].sum())
     every, positives = np.sort(scores[labels >= 0]), np.sort(scores[labels == 1])
     hits = len(positives) - np.searchsorted(positives, positives)
     return float(np.mean(hits / (len(every) - np.searchsorted(every, positives))))
 
 
-def attribute_metrics(logits: np.ndarray | None, labels: np.ndarray, decisions: np.ndarray) -> dict[str, np.ndarray]:
+def summed_precisions(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Sum the precision at each positive, where images with known `labels` count `weights` (..., images) times."""
+    order = np.argsort(-scores, kind="stable")
+    last_tied = np.searchsorted(-scores[order], -scores[order], "right") - 1
+    every = weights[..., order].astype(np.float64)
+    positives = every * (labels[order] == 1)
+    return (positives * ratio(positives.cumsum(-1)[..., last_tied], every.cumsum(-1)[..., last_tied])).sum(-1)
+
+
+def weighted(cells: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """Return what each of these marked labels counts for."""
+    return cells if weights is None else cells * weights.astype(np.float64)
+
+
+def attribute_metrics(
+    logits: np.ndarray | None, labels: np.ndarray, decisions: np.ndarray, weights: np.ndarray | None = None
+) -> dict[str, np.ndarray]:
     """Compute each attribute's metrics; NaN for one that lacks positives or negatives here."""
     positive, negative = labels == 1, labels == 0
-    positives, negatives = positive.sum(axis=0), negative.sum(axis=0)
-    hits, false_alarms = (decisions & positive).sum(axis=0), (decisions & negative).sum(axis=0)
+    cells = positive, negative, decisions & positive, decisions & negative
+    positives, negatives, hits, false_alarms = (weighted(each, weights).sum(axis=0) for each in cells)
     scored = (positives > 0) & (negatives > 0)
     precisions = np.zeros(len(scored))
     if logits is not None:
         for index in np.flatnonzero(scored):
-            precisions[index] = average_precision(logits[:, index], labels[:, index])
+            own = None if weights is None else weights[:, index]
+            precisions[index] = average_precision(logits[:, index], labels[:, index], own)
     shares = {
         "mA": (ratio(hits, positives) + 1 - ratio(false_alarms, negatives)) / 2,
         "precision": ratio(hits, hits + false_alarms),
@@ -82,24 +105,33 @@ def is_pooled(labels: np.ndarray, is_described: bool = False) -> bool:
     return bool(attributes == 1 or is_partly_labelled or is_sparse)
 
 
-def headline_fractions(decisions: np.ndarray, labels: np.ndarray, pooled: bool) -> tuple[np.ndarray, np.ndarray]:
+def headline_fractions(
+    decisions: np.ndarray, labels: np.ndarray, pooled: bool, weights: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """Return each image's part in the numerators and denominators of accuracy, precision and recall; both (3, images).
 
     Accuracy is intersection over union. `pooled` counts all known labels together; see `is_pooled`.
     """
     positive, known = labels == 1, labels >= 0
-    hits, predicted, true = (part.sum(axis=1) for part in (decisions & positive, decisions & known, positive))
+    cells = decisions & positive, decisions & known, positive
+    hits, predicted, true = (weighted(each, weights).sum(axis=1) for each in cells)
     wholes = np.stack([predicted + true - hits, predicted, true])
     if pooled:
         return np.broadcast_to(hits, wholes.shape), wholes
     return ratio(hits, wholes), np.broadcast_to(known.any(axis=1), wholes.shape)
 
 
-def summary(labels: np.ndarray, decisions: np.ndarray, per_attribute: dict[str, np.ndarray], pooled: bool) -> Summary:
+def summary(
+    labels: np.ndarray,
+    decisions: np.ndarray,
+    per_attribute: dict[str, np.ndarray],
+    pooled: bool,
+    weights: np.ndarray | None = None,
+) -> Summary:
     """Compute the six headline metrics. F1 comes from the mean precision and the mean recall, as in the field."""
     if not (labels >= 0).any():
         return dict.fromkeys(METRICS)
-    parts, wholes = headline_fractions(decisions, labels, pooled)
+    parts, wholes = headline_fractions(decisions, labels, pooled, weights)
     accuracy, precision, recall = (100 * ratio(parts.sum(axis=1), wholes.sum(axis=1))).tolist()
     return {
         "mA": mean_of_scored(per_attribute["mA"]),
@@ -117,9 +149,13 @@ def metrics(logits: np.ndarray, labels: np.ndarray, decisions: np.ndarray | None
     return summary(labels, decisions, attribute_metrics(logits, labels, decisions), is_pooled(labels))
 
 
-def mean_accuracy_and_f1(candidates: Iterable[np.ndarray], labels: np.ndarray, pooled: bool) -> np.ndarray:
+def mean_accuracy_and_f1(
+    candidates: Iterable[np.ndarray], labels: np.ndarray, pooled: bool, weights: np.ndarray | None = None
+) -> np.ndarray:
     """Compute the mA and F1 of each set of decisions; shape (candidates, 2), and 0 where there is nothing to score."""
-    summaries = (summary(labels, each, attribute_metrics(None, labels, each), pooled) for each in candidates)
+    summaries = (
+        summary(labels, each, attribute_metrics(None, labels, each, weights), pooled, weights) for each in candidates
+    )
     return np.array([(found["mA"] or 0.0, found["F1"] or 0.0) for found in summaries])
 
 
@@ -130,7 +166,7 @@ def mean_of_scored(values: np.ndarray) -> float | None:
 
 def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
     """Divide counts, with 0 for 0 / 0."""
-    return numerator / np.maximum(denominator, 1)
+    return numerator / np.where(denominator > 0, denominator, 1)
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:

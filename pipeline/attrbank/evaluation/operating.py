@@ -16,6 +16,7 @@ from attrbank.evaluation.metrics import (
     log_odds,
     mean_accuracy_and_f1,
     sigmoid,
+    weighted,
 )
 from attrbank.evaluation.newton import logistic_weights
 from attrbank.evaluation.scores import Scores
@@ -100,19 +101,24 @@ def _matching_threshold(logits: np.ndarray, taught: np.ndarray) -> float:
     return float(np.quantile(logits, 1 - (taught > 0).mean())) if (taught > 0).any() else max(logits.max(), 0)
 
 
-def reliability(probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def reliability(
+    probabilities: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Count the known labels, their summed probability and the positives in each of ten equal bins."""
     known = labels >= 0
     bins = np.minimum((probabilities[known] * BINS).astype(np.intp), BINS - 1)
-    counts, expected, found = (np.bincount(bins, each, BINS) for each in (None, probabilities[known], labels[known]))
+    counts, expected, found = (
+        np.bincount(bins, weighted(each, weights)[known], BINS) for each in (known, probabilities, labels)
+    )
     return counts, expected, found
 
 
-def calibration_error(probabilities: np.ndarray, labels: np.ndarray) -> float | None:
+def calibration_error(probabilities: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None) -> float | None:
     """Compute the expected calibration error in percent, averaged over the attributes with a known label."""
     errors = []
     for index in np.flatnonzero((labels >= 0).any(axis=0)):
-        counts, expected, found = reliability(probabilities[:, index], labels[:, index])
+        own = None if weights is None else weights[:, index]
+        counts, expected, found = reliability(probabilities[:, index], labels[:, index], own)
         errors.append(np.abs(expected - found).sum() / counts.sum())
     return 100 * float(np.mean(errors)) if errors else None
 
@@ -173,6 +179,7 @@ class OperatingPoint(msgspec.Struct, frozen=True, kw_only=True):
     unreachable: list[str] = []  # these miss the precision or recall asked for, on validation
     # An exclusive group's answer is its most probable member. Without this, it is the one furthest above its threshold.
     most_probable: bool = False
+    summing_to_one: list[list[int]] = []  # the columns of each exclusive group; earlier exports list none
 
     def calibrated_logits(self, logits: np.ndarray) -> np.ndarray:
         return np.array(self.slope) * logits + np.array(self.intercept)
@@ -182,7 +189,19 @@ class OperatingPoint(msgspec.Struct, frozen=True, kw_only=True):
         return decide(logits, np.array(self.thresholds), exclusive, ranks)
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        return sigmoid(self.calibrated_logits(logits)).astype(np.float32)
+        """Return calibrated probabilities. Those of an exclusive group are divided by their sum."""
+        calibrated = self.calibrated_logits(logits)
+        probabilities = sigmoid(calibrated)
+        for members in self.summing_to_one:
+            logs = -np.logaddexp(0, -calibrated[..., members])  # the probabilities themselves may all round to 0
+            shares = np.exp(logs - logs.max(axis=-1, keepdims=True))
+            probabilities[..., members] = shares / shares.sum(axis=-1, keepdims=True)
+        return probabilities.astype(np.float32)
+
+    @property
+    def probability_thresholds(self) -> np.ndarray:
+        """The probability above which each attribute gets a yes, unless it is in an exclusive group."""
+        return sigmoid(self.calibrated_logits(np.array(self.thresholds))).astype(np.float32)
 
 
 class Sample(NamedTuple):
@@ -245,6 +264,7 @@ def fit_operating_point(
         too_few=[attributes[index] for index in np.flatnonzero(~enough)],
         unreachable=[attributes[index] for index in np.flatnonzero(missed)],
         most_probable=True,
+        summing_to_one=[members.tolist() for members in exclusive_members(scores.exclusive)],
     )
     _warn(point, kind in (*TARGETED, *SEARCHED), in_groups=bool((scores.exclusive[missed] >= 0).any()))
     return point
@@ -257,7 +277,7 @@ def _calibration(scores: Scores, lines: np.ndarray | None, sample: Sample | None
     slope, intercept, enough = calibration_on_validation(scores)
     if sample and sample.teacher:
         taught, point = sample.teacher
-        probabilities, known = point.probabilities(taught), ~np.isnan(taught)
+        probabilities, known = sigmoid(point.calibrated_logits(taught)), ~np.isnan(taught)
         for column in np.flatnonzero(~enough & known.any(axis=0)):
             cells = known[:, column], column
             slope[column], intercept[column] = logistic_line(sample.logits[cells], probabilities[cells])

@@ -16,7 +16,6 @@ from attrbank.core.labels import (
     has_label,
     is_single_class,
     label_counts,
-    positive_rates,
 )
 from attrbank.core.messages import AttrbankError
 from attrbank.evaluation.metrics import (
@@ -26,7 +25,9 @@ from attrbank.evaluation.metrics import (
     is_pooled,
     log_odds,
     mean_accuracy_and_f1,
+    ratio,
     summary,
+    weighted,
 )
 
 PER_ATTRIBUTE = ("logits", "stage1", "labels", "rates", "exclusive", "least")
@@ -47,6 +48,7 @@ class Scores:
     digests: np.ndarray | None = None  # of a bank with added images, whose row numbers a sibling may share
     choosing: np.ndarray | None = None  # the validation images of unseen people, where choices are made on those alone
     least: np.ndarray | None = None  # (attributes,): the labels of each side that a split needs to score it
+    weights: np.ndarray | None = None  # (images, attributes): how many images each label stands for, if not always 1
 
     def __post_init__(self) -> None:
         if self.least is None:
@@ -58,8 +60,27 @@ class Scores:
     def with_logits(self, logits: np.ndarray) -> "Scores":
         return replace(self, logits=logits)
 
+    def weighted(self, weights: np.ndarray) -> "Scores":
+        """With these weights of its labels. A label with no weight becomes unknown."""
+        labels = np.where(weights > 0, self.labels, UNKNOWN).astype(np.int8)
+        weights = np.where(labels >= 0, weights, 1).astype(np.float32)
+        return replace(self, labels=labels, weights=weights if (weights != 1).any() else None)
+
+    @property
+    def label_weights(self) -> np.ndarray:
+        return np.ones(self.labels.shape, np.float32) if self.weights is None else self.weights
+
+    def weights_in(self, rows: np.ndarray) -> np.ndarray | None:
+        return None if self.weights is None else self.weights[rows]
+
+    @property
+    def people(self) -> np.ndarray:
+        """A number for each image, which is equal for those of one person."""
+        return self.images if self.identities is None else self.identities
+
     def columns(self, attributes: list[int]) -> "Scores":
-        return replace(self, **{name: getattr(self, name)[..., attributes] for name in PER_ATTRIBUTE})
+        narrowed = {name: getattr(self, name)[..., attributes] for name in PER_ATTRIBUTE}
+        return replace(self, weights=None if self.weights is None else self.weights[:, attributes], **narrowed)
 
     def rows(self, kept: np.ndarray) -> "Scores":
         per_image = self.arrays().keys() - {"rates", "exclusive", "least"}
@@ -73,7 +94,7 @@ class Scores:
             )
         other = replace(other, exclusive=np.where(other.exclusive < 0, -1, other.exclusive + self.exclusive.max() + 1))
         joined = {name: np.concatenate([getattr(self, name), getattr(other, name)], axis=-1) for name in PER_ATTRIBUTE}
-        return replace(self, **joined)
+        return replace(self, **joined).weighted(np.hstack([self.label_weights, other.label_weights]))
 
     def splits(self) -> dict[str, np.ndarray]:
         """The labelled rows of each split that has any."""
@@ -93,8 +114,9 @@ class Scores:
 
         Show these to a user, and not `rates`: training labels that `suggest` asked for are no random sample.
         """
-        labels = self.labels[rows]
-        return np.where((labels >= 0).any(axis=0), positive_rates(labels), np.nan)
+        labels, weights = self.labels[rows], self.weights_in(rows)
+        positives, known = (weighted(cells, weights).sum(axis=0) for cells in (labels == 1, labels >= 0))
+        return np.where(known > 0, ratio(positives, known), np.nan)
 
     def is_tuning(self) -> np.ndarray:
         """Whether each image is one that blends and thresholds are chosen on."""
@@ -116,21 +138,21 @@ class Scores:
         return replace(self, labels=labels)
 
     def unchecked(self, attributes: list[str]) -> list[str]:
-        """The attributes that need some labels to be scored, and have them in no split."""
-        is_unscored = (self.checked().labels < 0).all(axis=0) & (self.least != 0)
-        return [attributes[index] for index in np.flatnonzero(is_unscored)]
+        """The attributes that need some positives for a precision and a recall, and have them in no split."""
+        positives = np.max([(self.labels[self.split == split] == 1).sum(axis=0) for split in (VAL, TEST)], axis=0)
+        return [attributes[index] for index in np.flatnonzero(positives < self.least)]
 
     def is_pooled(self, labels: np.ndarray) -> bool:
         """Whether the headline counts these of its labels together. Only described attributes have a `least`."""
-        return is_pooled(labels, is_described=bool(np.any(self.least)))
+        return self.weights is not None or is_pooled(labels, is_described=bool(np.any(self.least)))
 
     def remarks(self, attributes: list[str]) -> list[str]:
         """Say what a reader of its metrics must know: which attributes have none, and which splits are pooled."""
         labels, remarks = self.checked().labels, []
         if unchecked := ", ".join(self.unchecked(attributes)):
             remarks.append(
-                f"Unchecked, since a score takes {LEAST_TO_SCORE} held-out answers of yes and of no: {unchecked}. "
-                "`attrbank suggest` asks for them."
+                f"Unchecked, since a score takes {LEAST_TO_SCORE} blind answers of yes: {unchecked}. "
+                "`attrbank suggest --measure NAME` asks for them."
             )
         if pooled := ", ".join(name for name, rows in self.splits().items() if self.is_pooled(labels[rows])):
             remarks.append(
@@ -180,8 +202,9 @@ def score(
     for split, rows in (splits or scores.splits()).items():
         # Column-major, since every sum and sort here runs down an attribute.
         part, labels, decided = (np.asfortranarray(array[rows]) for array in (logits, known, decisions))
-        details[split] = attribute_metrics(part, labels, decided)
-        summaries[split] = summary(labels, decided, details[split], scores.is_pooled(labels))
+        weights = scores.weights_in(rows)
+        details[split] = attribute_metrics(part, labels, decided, weights)
+        summaries[split] = summary(labels, decided, details[split], scores.is_pooled(labels), weights)
     return Scored(summaries, details)
 
 
@@ -209,7 +232,7 @@ def sliding_curve(scores: Scores, logits: np.ndarray, rows: np.ndarray) -> np.nd
     """Compute (mA, F1) at each share of the prior shift, from fewer rare positives to more."""
     part, labels = np.asfortranarray(logits[rows]), np.asfortranarray(scores.checked().labels[rows])
     decisions = (decide(part, share * log_odds(scores.rates), scores.exclusive) for share in SHARES)
-    return mean_accuracy_and_f1(decisions, labels, scores.is_pooled(labels))
+    return mean_accuracy_and_f1(decisions, labels, scores.is_pooled(labels), scores.weights_in(rows))
 
 
 def accuracy_at(curve: np.ndarray, f1: float) -> float | None:

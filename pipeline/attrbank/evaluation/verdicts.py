@@ -1,18 +1,15 @@
-"""Each attribute's own scores with 95% intervals, and whether its labels can tell it from chance.
-
-The intervals are Wilson's, which hold with the few positives of one attribute, where a bootstrap's are too narrow.
-"""
+"""Each attribute's own scores with 95% intervals, and whether its labels can tell it from chance."""
 
 import math
-from typing import Literal, TypedDict
+from typing import Literal, TypedDict, cast
 
 import numpy as np
 
 from attrbank.core.labels import LEAST_TO_SCORE
-from attrbank.evaluation.metrics import attribute_metrics
+from attrbank.evaluation.estimates import Estimates, Z, wilson
+from attrbank.evaluation.metrics import average_precision
 from attrbank.evaluation.scores import Scores
 
-Z = 1.96
 CHANCE = 0.5  # for the area under the ROC curve and for mA alike
 USEFUL = 0.75  # an interval that reaches from chance up to this score tells nothing
 
@@ -30,18 +27,15 @@ class AttributeScores(TypedDict):
     precision: float | None
     recall: float | None
     mA: float | None
+    rate: float | None
+    false_alarms: float | None  # the share of negatives that get a yes
     intervals: dict[str, list[float]]
 
 
 def attribute_scores(scores: Scores, decisions: np.ndarray, rows: np.ndarray) -> list[AttributeScores]:
-    """Score each attribute on these rows. One with too few labels has counts and no score."""
-    logits, labels, decided = scores.logits[rows], scores.labels[rows], decisions[rows]
-    people = rows if scores.identities is None else scores.identities[rows]
-    metrics = attribute_metrics(logits, labels, decided)
-    return [
-        _scores_of(*columns, people, {name: float(values[index]) for name, values in metrics.items()})
-        for index, columns in enumerate(zip(logits.T, labels.T, decided.T, strict=True))
-    ]
+    """Score each attribute on these rows. A score that its labels are too few for is None."""
+    columns = (each[rows].T for each in (scores.logits, scores.labels, decisions, scores.label_weights))
+    return [_scores_of(*own, scores.people[rows]) for own in zip(*columns, strict=True)]
 
 
 def no_better_than_chance(scores: Scores, decisions: np.ndarray, attributes: list[str]) -> list[str]:
@@ -52,54 +46,41 @@ def no_better_than_chance(scores: Scores, decisions: np.ndarray, attributes: lis
 
 
 def _scores_of(
-    logits: np.ndarray, labels: np.ndarray, said: np.ndarray, people: np.ndarray, metrics: dict[str, float]
+    logits: np.ndarray, labels: np.ndarray, said: np.ndarray, weights: np.ndarray, people: np.ndarray
 ) -> AttributeScores:
-    is_positive, is_negative = labels == 1, labels == 0
-    found: AttributeScores = {
-        "positives": int(is_positive.sum()),
-        "negatives": int(is_negative.sum()),
-        "verdict": "too few labels to tell",
-        "AP": None,
-        "precision": None,
-        "recall": None,
-        "mA": None,
-        "intervals": {},
+    positives, negatives = int((labels == 1).sum()), int((labels == 0).sum())
+    found = Estimates.of(labels, said, weights, people)
+    bounds, verdict = found.intervals(), "too few labels to tell"
+    evidence = {
+        "precision": max(positives, (said & (labels >= 0)).sum()),
+        "recall": positives,
+        "rate": positives + negatives,
+        "false_alarms": negatives,
     }
-    if min(found["positives"], found["negatives"]) < LEAST_TO_SCORE:
-        return found
-    # A person's frames tell little more than one of them, so people are counted.
-    positives, negatives, chosen = (len(set(people[mask])) for mask in (is_positive, is_negative, said & (labels >= 0)))
-    recall, specificity = metrics["recall"] / 100, (2 * metrics["mA"] - metrics["recall"]) / 100
-    of_recall, of_specificity = _wilson(recall, positives), _wilson(specificity, negatives)
-    reach = np.hypot(of_recall - recall, of_specificity - specificity) / 2
-    bounds = {
-        "AP": _wilson(metrics["AP"] / 100, positives),
-        "precision": _wilson(metrics["precision"] / 100, chosen),
-        "recall": of_recall,
-        "mA": metrics["mA"] / 100 + reach * [-1, 1],
-    }
-    return found | {
-        "verdict": _verdict(_auc(logits[is_positive], logits[is_negative], positives, negatives), bounds["mA"]),
-        "AP": metrics["AP"],
-        "precision": metrics["precision"],
-        "recall": metrics["recall"],
-        "mA": metrics["mA"],
-        "intervals": {name: (100 * pair).tolist() for name, pair in bounds.items()},
-    }
+    values = {name: getattr(found, name).value for name, count in evidence.items() if count >= LEAST_TO_SCORE}
+    if min(positives, negatives) >= LEAST_TO_SCORE:
+        recall, false_alarms = values["recall"], values["false_alarms"]
+        values |= {"AP": average_precision(logits, labels, weights), "mA": (recall + 1 - false_alarms) / 2}
+        reach = np.hypot(bounds["recall"] - recall, bounds["false_alarms"][::-1] - false_alarms) / 2
+        bounds |= {"AP": wilson(values["AP"], found.recall.count), "mA": values["mA"] + reach * [-1, 1]}
+        if found.is_weighted and recall:  # positives that hide at low ranks would lower AP as they would recall
+            bounds["AP"][0] = min(bounds["AP"][0], values["AP"] * bounds["recall"][0] / recall)
+        verdict = _verdict(_auc(logits, labels, weights, found), bounds["mA"])
+    shown = {name: 100 * values[name] if name in values else None for name in ("AP", *evidence, "mA")}
+    intervals = {name: (100 * bounds[name]).tolist() for name in values}
+    counts = {"positives": positives, "negatives": negatives, "verdict": verdict}
+    return cast(AttributeScores, counts | shown | {"intervals": intervals})
 
 
-def _wilson(share: float, count: int) -> np.ndarray:
-    share = min(max(share, 0), 1)
-    reach = Z * math.sqrt(count * share * (1 - share) + Z**2 / 4)
-    return (count * share + Z**2 / 2 + np.array([-reach, reach])) / (count + Z**2)
-
-
-def _auc(of_positives: np.ndarray, of_negatives: np.ndarray, positives: int, negatives: int) -> np.ndarray:
+def _auc(logits: np.ndarray, labels: np.ndarray, weights: np.ndarray, found: Estimates) -> np.ndarray:
     """Return the interval of the chance that a positive outranks a negative (Mann and Whitney)."""
-    ordered = np.sort(of_negatives)
-    below = np.searchsorted(ordered, of_positives, "left") + np.searchsorted(ordered, of_positives, "right")
+    is_positive, is_negative = labels == 1, labels == 0
+    order = np.argsort(logits[is_negative])
+    ordered, totals = logits[is_negative][order], np.append(0, weights[is_negative][order].cumsum(dtype=np.float64))
+    below = sum(totals[np.searchsorted(ordered, logits[is_positive], side)] for side in ("left", "right"))
+    positives, negatives = found.recall.count, found.false_alarms.count
     reach = Z * math.sqrt((positives + negatives + 1) / (12 * positives * negatives))
-    return below.mean() / (2 * len(ordered)) + np.array([-reach, reach])
+    return np.average(below, weights=weights[is_positive]) / (2 * totals[-1]) + np.array([-reach, reach])
 
 
 def _verdict(auc: np.ndarray, accuracy: np.ndarray) -> Verdict:

@@ -21,8 +21,10 @@ from attrbank.settings.values import to_settings
 from attrbank.store.result import FileEntry
 
 
-def write_relabelled(folder: Path, bank: BankReader, answered: Labels, names: list[str]) -> dict[str, FileEntry]:
-    """Write `bank` with these labels and names to `folder`, and return the entries of its files."""
+def write_relabelled(
+    folder: Path, bank: BankReader, answered: Labels, weights: np.ndarray, names: list[str]
+) -> dict[str, FileEntry]:
+    """Write `bank` with these labels, weights and names to `folder`, and return the entries of its files."""
     writer, labels, is_train = SnapshotWriter(bank, folder), answered.standing, bank.split == TRAIN
     touched = np.flatnonzero((labels != bank.labels)[is_train].any(axis=0)).tolist()
     settings = to_settings(bank.result.manifest.settings).stage2
@@ -56,11 +58,13 @@ def write_relabelled(folder: Path, bank: BankReader, answered: Labels, names: li
         "changes": np.column_stack([np.argwhere(is_changed), bank.first_labels[is_changed]]),
         "untold": np.argwhere(answered.cannot_tell),
         "confirmed": np.argwhere(answered.confirmed),
+        "weighted": np.argwhere(weights != 1),
+        "weights": weights[weights != 1],
     }
     for name, cells in lists.items():
         writer.dropped.add(name)
         if len(cells):
-            writer.replace(name, cells.astype(np.int32))
+            writer.replace(name, cells.astype(np.float32 if name == "weights" else np.int32))
     return writer.finish(with_fields(bank.meta, rows=rows))
 
 

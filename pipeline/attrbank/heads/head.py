@@ -180,7 +180,7 @@ def stage1_scores(bank: BankReader, attributes: list[int]) -> Scores:
         unseen=None if unseen is None else unseen[rows],
         digests=known.digests[rows] if known else None,
         least=np.full(len(attributes), 0 if bank.phrases is None else LEAST_TO_SCORE, np.int32),
-    )
+    ).weighted(bank.label_weights()[rows][:, attributes])
 
 
 def _unseen_for_tuning(bank: BankReader, scores: Scores) -> np.ndarray | None:

@@ -66,6 +66,8 @@ class ExportMeta(msgspec.Struct, frozen=True, kw_only=True):
         per_attribute = (self.rates, point.thresholds, point.slope, point.intercept)
         if any(len(values) != len(self.attributes) for values in per_attribute):
             raise ValueError("it needs one rate, threshold, slope and intercept an attribute")
+        if any(not 0 <= column < len(self.attributes) for members in point.summing_to_one for column in members):
+            raise ValueError("an exclusive group has a column that is no attribute")
         if not self.groups.keys() >= set(self.exclusive):
             raise ValueError("an exclusive group is not among its groups")
 

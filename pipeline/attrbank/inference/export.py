@@ -67,7 +67,7 @@ def _model_card(bundle: Bundle, scores: Scores, int8: Int8Report | None, slices:
         metrics, labels = exported.per_attribute[shown], scores.labels[splits[shown]]
         columns = [
             100 * scores.rates_in(splits[shown]),
-            point.probabilities(np.array(point.thresholds)),
+            point.probability_thresholds,
             *metrics.values(),
         ]
         cells = [[None if np.isnan(value) else float(value) for value in row] for row in np.transpose(columns)]

@@ -76,8 +76,11 @@ def picked_splits(available: dict[str, np.ndarray], wanted: Sequence[str]) -> di
     return {name: available[name] for name in wanted or available}
 
 
-def run_on_images(runner: Runner, dataset: Dataset, images: np.ndarray) -> Contender:
-    """Score a model on these rows of a data set, with attributes matched by name. They count as its test split."""
+def run_on_images(runner: Runner, dataset: Dataset, images: np.ndarray, weights: np.ndarray | None = None) -> Contender:
+    """Score a model on these rows of a data set, with attributes matched by name. They count as its test split.
+
+    `weights` are those of the data set's labels.
+    """
     bundle = runner.bundle
     attributes = bundle.meta.attributes
     columns = _matched_columns(attributes, dataset)
@@ -95,6 +98,7 @@ def run_on_images(runner: Runner, dataset: Dataset, images: np.ndarray) -> Conte
         identities=None if dataset.identities is None else dataset.identities[images],
         least=np.array([LEAST_TO_SCORE * part.is_from_words for part in bundle.meta.parts for _ in part.attributes]),
     )
+    scores = scores if weights is None else scores.weighted(weights[images][:, columns])
     missing = [name for name, column in zip(attributes, columns, strict=True) if column < 0]
     return Contender(bundle.meta.parts[0].name, attributes, scores, bundle.meta.operating_point, missing)
 

@@ -155,11 +155,13 @@ def refit_losses(axes: Axes, heads: list[tuple[str, Head]]) -> None:
     "All labels, in ten bins of probability. A balanced head overstates rare attributes by design; "
     "--calibrate corrects that. The error is the expected calibration error in percent, averaged over attributes.",
 )
-def calibration(axes: Axes, probabilities: dict[str, np.ndarray], labels: np.ndarray) -> None:
+def calibration(
+    axes: Axes, probabilities: dict[str, np.ndarray], labels: np.ndarray, weights: np.ndarray | None
+) -> None:
     axes.plot([0, 1], [0, 1], ":", color=GREY)
     for (name, values), colour in zip(probabilities.items(), (GREY, BLUE, ORANGE), strict=False):
-        counts, expected, found = reliability(values, labels)
-        label = f"{name}: error {calibration_error(values, labels) or 0:.1f}"
+        counts, expected, found = reliability(values, labels, weights)
+        label = f"{name}: error {calibration_error(values, labels, weights) or 0:.1f}"
         points = np.array([expected, found])[:, counts > 0] / counts[counts > 0]
         axes.plot(*points, "o-", color=colour, markersize=4, label=label)
     axes.set(xlabel="probability given", ylabel="share of positives")

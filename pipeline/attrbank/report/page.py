@@ -61,7 +61,7 @@ def render_report(
         charts.sliding(shown, scored, split),
         charts.by_rate(rates, accuracy),
         charts.gains(attributes, rates, accuracy),
-        charts.calibration(_probabilities(scores, name, rows), scores.labels[rows]),
+        charts.calibration(_probabilities(scores, name, rows), scores.labels[rows], scores.weights_in(rows)),
     ]
     if model and (history := model.read_json(HISTORY, list[Epoch])):
         drawn.append(charts.stage1_losses(history))

@@ -79,7 +79,7 @@ def worst_mistakes(
     """Return each attribute's surest misses and false alarms, weakest attribute first. No photo comes twice."""
     scores, attributes = head.scores.rows(rows), head.meta.attributes
     decisions = decide(scores.logits, 0.0, scores.exclusive)
-    people = scores.images if scores.identities is None else scores.identities
+    people = scores.people
     found, shown = [], set[int]()
 
     def surest(column: int, wrong: np.ndarray) -> list[Photo]:

@@ -7,15 +7,17 @@ from msgspec.structs import replace as with_fields
 
 from attrbank.answers.file import Answer
 from attrbank.answers.labels import Labels
+from attrbank.answers.questions import BlindQuestions
 from attrbank.bank.answered import labels_of
 from attrbank.bank.matching import rows_in
 from attrbank.bank.reader import BankReader
+from attrbank.core.labels import TEST
 from attrbank.core.messages import log
 from attrbank.data.dataset import Dataset
 from attrbank.data.tables.columns import GROUP_MARK
 from attrbank.resolve import refusals
 from attrbank.resolve.data_match import DataMatcher, Match
-from attrbank.resolve.datasets import Current, additions_of, record_of, say_how_many
+from attrbank.resolve.datasets import Current, additions_of, record_of, say_how_many, stated_labels
 from attrbank.resolve.request import Request
 from attrbank.resolve.resolver import (
     Choice,
@@ -31,7 +33,7 @@ from attrbank.settings.values import Flat
 from attrbank.store.result import Result
 from attrbank.workflow.datasets import prepare_dataset
 from attrbank.workflow.methods.method import Job
-from attrbank.workflow.snapshots import with_images, with_labels
+from attrbank.workflow.snapshots import weights_of, with_images, with_labels
 from attrbank.workflow.stages import obtain_bank, obtain_model
 
 
@@ -154,7 +156,7 @@ def _as_it_stands(request: Request, source: Result, data: DataMatcher, current: 
     labels = labels.as_stated(np.where(latest.exists, stated, labels.stated))
     count, labels = labels.count(latest), labels.after(latest)
     say_how_many(count, file)
-    if start.manifest.inputs.added == source.manifest.inputs.added and _holds(made, labels, names):
+    if start.manifest.inputs.added == source.manifest.inputs.added and _holds(request, made, labels, names):
         return Snapshot(source, source, stated if current else None, count)
     result = with_labels(request, start, labels, None if names is None else names.tolist())[0]
     return Snapshot(result, grown_from, stated if current else None, count)
@@ -176,11 +178,12 @@ def _names_in_files(bank: BankReader, dataset: Dataset | None) -> np.ndarray | N
     return np.where(rows >= 0, np.array(dataset.images, object)[rows], bank.names)
 
 
-def _holds(bank: BankReader, labels: Labels, names: np.ndarray | None) -> bool:
+def _holds(request: Request, bank: BankReader, labels: Labels, names: np.ndarray | None) -> bool:
     pairs = [
         (bank.labels, labels.standing),
         (bank.cannot_tell(), labels.cannot_tell),
         (bank.is_confirmed(), labels.confirmed),
+        (bank.label_weights(), weights_of(request, bank, labels)),
     ]
     return all(np.array_equal(*pair) for pair in pairs) and bool(np.all(bank.names == names))
 
@@ -188,6 +191,21 @@ def _holds(bank: BankReader, labels: Labels, names: np.ndarray | None) -> bool:
 def bank_labels(request: Request, bank: Result, data: DataMatcher) -> Labels:
     """Return the labels that a bank holds, with the digests by which the answers file knows its pictures."""
     return labels_of(BankReader(bank), request.answers, data.images_of(bank))
+
+
+def dataset_weights(request: Request, dataset: Dataset, is_described: bool, test_alone: bool) -> np.ndarray | None:
+    """Return the weights in a score of a data set's labels, which are those that stand. None means 1 for all.
+
+    With `test_alone`, an attribute with weights is scored on test: its other labels were picked to be learnt from.
+    """
+    if not (file := request.answers).rows(Answer):
+        return None
+    labels, is_test = stated_labels(file, dataset), dataset.split == TEST
+    latest = labels.latest(file.rows(Answer))
+    labels = replace(labels.after(latest), stated=np.where(latest.exists, latest.stated, labels.stated))
+    weights = BlindQuestions(file, labels, is_test).weights(is_described)
+    weights[np.ix_(~is_test, ((weights != 1) & (weights > 0)).any(axis=0) & test_alone)] = 0
+    return weights
 
 
 def later_answers(request: Request, bank: Result, data: DataMatcher) -> int:

@@ -12,8 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from attrbank.answers.labels import Labels
+from attrbank.answers.questions import BlindQuestions
 from attrbank.bank.additions import in_known_splits, measured_like, with_known_identities, without_known
 from attrbank.bank.reader import BankReader
+from attrbank.core.labels import TEST
 from attrbank.core.messages import AttrbankError, listing, log
 from attrbank.data.dataset import Dataset
 from attrbank.extraction.addition import write_with_added
@@ -33,14 +35,23 @@ def with_labels(request: Request, start: Result, labels: Labels, names: list[str
     """Return the snapshot of `start` with these labels and names, and whether it was cached."""
     bank = BankReader(start)
     names = _names(bank) if names is None else names
-    change = _labels_digest(labels.standing, labels.cannot_tell, labels.confirmed, names)
-    if change == _labels_digest(bank.labels, bank.cannot_tell(), bank.is_confirmed(), _names(bank)):
+    weights = weights_of(request, bank, labels)
+    change = _labels_digest(labels.standing, labels.cannot_tell, labels.confirmed, weights, names)
+    if change == _labels_digest(
+        bank.labels, bank.cannot_tell(), bank.is_confirmed(), bank.label_weights(), _names(bank)
+    ):
         return start, True
 
     def build(output: Path, _scratch: Path) -> dict[str, FileEntry]:
-        return write_relabelled(output, bank, labels, names)
+        return write_relabelled(output, bank, labels, weights, names)
 
     return obtain(request, _draft(request, start, start.manifest.inputs.added, change), build)
+
+
+def weights_of(request: Request, bank: BankReader, labels: Labels) -> np.ndarray:
+    """Return the weights that these labels of a bank's images have in a score."""
+    blind = BlindQuestions(request.answers, labels, bank.split == TEST)
+    return blind.weights(bank.phrases is not None, (bank.labels, bank.label_weights()))
 
 
 def with_images(request: Request, source: Result, known: KnownImages, later: list[Dataset]) -> tuple[Result, Result]:
@@ -71,7 +82,7 @@ def with_batch(request: Request, start: Result, known: KnownImages, batch: Datas
 
     labels, below = np.concatenate([bank.labels, new.labels]), ((0, len(new)), (0, 0))
     cannot_tell, confirmed = np.pad(bank.cannot_tell(), below), np.pad(bank.is_confirmed(), below)
-    change = _labels_digest(labels, cannot_tell, confirmed, _names(bank) + new.images)
+    change = _labels_digest(labels, cannot_tell, confirmed, bank.label_weights(), _names(bank) + new.images)
     return obtain(request, _draft(request, start, _after(start.manifest.inputs.added, batch), change), build)
 
 
@@ -121,8 +132,11 @@ def _names(bank: BankReader) -> list[str]:
     return [] if bank.names is None else bank.names.tolist()
 
 
-def _labels_digest(labels: np.ndarray, cannot_tell: np.ndarray, confirmed: np.ndarray, names: list[str]) -> str:
+def _labels_digest(
+    labels: np.ndarray, cannot_tell: np.ndarray, confirmed: np.ndarray, weights: np.ndarray, names: list[str]
+) -> str:
     cells = hashlib.sha256(labels.tobytes() + cannot_tell.tobytes() + confirmed.tobytes())
+    cells.update(np.flatnonzero(weights != 1).astype("<i8").tobytes() + weights[weights != 1].tobytes())
     return json_digest([cells.hexdigest(), names])
 
 
