@@ -67,6 +67,7 @@ class BankReader:
     member_bias = _IfPresent("stage1/member_bias")
     phrases = _IfPresent("phrases/text")
     phrase_vectors = _IfPresent("phrases/vectors")
+    plain_vector = _IfPresent("plain_vector")
     pca_mean = _IfPresent("windows/pca_mean")
     pca_axes = _IfPresent("windows/pca_axes")
 

@@ -4,6 +4,9 @@ import html
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
 
 from attrbank.core.messages import AttrbankError
 
@@ -35,6 +38,14 @@ OTHER_PHRASES = (
     *(f"a person with {look}" for look in ("long hair", "short hair", "a patterned top")),
     *("a person walking", "a person standing", "a person in casual clothes"),
 )
+
+
+class Described(NamedTuple):
+    """Each attribute's phrase, with vectors that are all less the mean of `OTHER_PHRASES`."""
+
+    texts: list[str]
+    vectors: np.ndarray  # (attributes, E); zero for an attribute with no phrase
+    plain: np.ndarray  # (E,), of the phrase that an attribute's must beat for a yes
 
 
 def check_phrase(phrase: str, where: str) -> None:

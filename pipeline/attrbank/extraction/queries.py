@@ -12,6 +12,7 @@ from attrbank.bank.features import Features
 from attrbank.bank.format import Member, Quantiser
 from attrbank.bank.plan import planned_bytes
 from attrbank.bank.writer import ArrayWriter
+from attrbank.core.phrases import Described
 from attrbank.data.dataset import Dataset
 from attrbank.execution.workers import Workers, batched
 from attrbank.extraction.addition import NewRows
@@ -110,11 +111,12 @@ class QuerySource(FeatureSource):
         writer.rows("images/pooled", pooled.shape, pooled.dtype, pooled.__getitem__)
         writer.array("images/heat_maps", self.heat_maps)
 
-    def write_for_phrases(self, writer: ArrayWriter, phrases: list[str], vectors: np.ndarray) -> None:
+    def write_for_phrases(self, writer: ArrayWriter, phrases: Described) -> None:
         """Write the phrases, and every image's patches, so that a refit can fit queries on labels that come later."""
         writer.group("phrases")
-        writer.array("phrases/text", np.array(phrases, object))
-        writer.array("phrases/vectors", vectors)
+        writer.array("phrases/text", np.array(phrases.texts, object))
+        writer.array("phrases/vectors", phrases.vectors)
+        writer.array("plain_vector", phrases.plain)
         images = np.arange(len(self.places))
         file = PatchFile.write(self.staging.folder / "patches", self.stored, images)
         for name, rows in {
@@ -188,9 +190,9 @@ def extract_query_bank(
     settings: Stage2Settings,
     staging: Staging,
     workers: Workers,
-    phrases: tuple[list[str], np.ndarray] | None,
+    phrases: Described | None,
 ) -> None:
-    """Run stage 2 on a model with queries. `phrases` are each attribute's, and their vectors."""
+    """Run stage 2 on a model with queries."""
     assert dataset.split is not None
     bank, _ = planned_bytes(dataset.labels, dataset.split, settings, stored.spec.feature_dim, stored.spec.pooled_dim)
     warn_if_disk_is_short(folder, 2 * bank, "Stage 2", "Use --cache on a larger disk.")
@@ -201,5 +203,5 @@ def extract_query_bank(
         source.trajectories = Trajectories.run(descent.trajectory, dataset, source, settings, staging, workers)
         source.clipped += source.trajectories.clipped
     if phrases:
-        source.write_for_phrases(ArrayWriter(folder), *phrases)
+        source.write_for_phrases(ArrayWriter(folder), phrases)
     build_bank(folder, dataset, source, settings)

@@ -9,6 +9,7 @@ import numpy as np
 from attrbank.answers.file import AnswersFile, Vector
 from attrbank.bank.reader import BankReader
 from attrbank.core.messages import needs_extra
+from attrbank.core.phrases import Described, check_phrase
 from attrbank.data.described import phrases_of
 from attrbank.extraction.addition import NewRows
 from attrbank.extraction.queries import extract_query_bank, queried_rows
@@ -26,6 +27,7 @@ class Queries(Method):
 
     def check(self, settings: Settings) -> None:
         if settings.data.phrases:
+            check_phrase(settings.data.plain_phrase, "data.plain_phrase")
             dual_encoder(settings)
 
     def train(self, job: Job, start: Start, output: Path, scratch: Path) -> None:
@@ -40,15 +42,15 @@ class Queries(Method):
         return queried_rows(model, features_of_model(job, model))
 
 
-def _phrases(job: Job, model: Result) -> tuple[list[str], np.ndarray] | None:
-    """Return each attribute's phrase and its vector, which is zero for an attribute that has none."""
+def _phrases(job: Job, model: Result) -> Described | None:
     phrases = phrases_of(job.dataset.attributes, job.settings.data.phrases)
     if not any(phrases):
         return None
-    found = phrase_vectors_for(job.request.answers, model.manifest, list(filter(None, phrases)))
-    vectors = np.zeros((len(phrases), found.shape[1]), np.float32)
+    texts = [*filter(None, phrases), job.settings.data.plain_phrase]
+    *found, plain = phrase_vectors_for(job.request.answers, model.manifest, texts)
+    vectors = np.zeros((len(phrases), len(plain)), np.float32)
     vectors[list(map(bool, phrases))] = found
-    return phrases, vectors
+    return Described(phrases, vectors, plain)
 
 
 def phrase_vectors_for(file: AnswersFile, made: Manifest, phrases: list[str]) -> np.ndarray:
