@@ -116,18 +116,50 @@ def test_a_round_needs_no_torch_and_measures_on_a_random_sample(first, truth):
     for _ in range(2):
         assert without_torch("suggest", "--dataset", "crops", "--count", 80, "--out", "next.csv").returncode == 0
         rows = [[row["image"], row["attribute"], truth[row["image"]][row["attribute"]]] for row in read_csv("next.csv")]
-        asked = attrbank.suggest_labels(dataset="crops", count=80)
+        asked = attrbank.suggest_labels(dataset="crops", count=80)  # the same questions, since none is answered
         held_out += [(*row[:2],) for row, is_held_out in zip(rows, asked["held_out"], strict=True) if is_held_out]
         write_rows("crops/answers.csv", ["image", "attribute", "label"], rows)  # where it must not pass for the labels
         changed = attrbank.relabel_bank("crops/answers.csv", dataset="crops")["changed"]
         assert changed == {"train": 120, "val": 0, "test": 40}
     for command in (["refit"], ["export", "--out", "model"]):
         assert without_torch(*command, "--dataset", "crops").returncode == 0
-    by_attribute = [{image for image, name in held_out if name == attribute} for attribute in ("backpack", "red_top")]
-    assert list(map(len, by_attribute)) == [40, 40]
+    blind = {image for image, name in held_out if name == "backpack"}
     found = attrbank.evaluate(dataset="crops", resamples=0)
-    assert found["attributes"]["backpack"]["positives"] == sum(truth[image]["backpack"] for image in by_attribute[0])
+    assert len(blind) == 40
+    assert found["attributes"]["backpack"]["positives"] == sum(truth[image]["backpack"] for image in blind)
     assert not any("flatter" in remark for remark in found["remarks"])
+
+
+def test_blind_answers_have_their_weights_in_a_copied_bank_and_in_an_export(first, truth):
+    def answer(images):
+        rows = [[image, truth[image]["backpack"]] for image in images]
+        return attrbank.relabel_bank(write_rows("answers.csv", ["image", "backpack"], rows), dataset="crops")
+
+    bank = reader_of(first["stage2"]["path"])
+    test = bank.names[bank.split == 2].tolist()
+    chosen = [image for image in test if truth[image]["backpack"]]
+    answer(chosen[:6])
+    assert "backpack" in attrbank.run_refit(dataset="crops")["unchecked"]
+    asked = attrbank.suggest_labels(dataset="crops", measure="backpack", count=40, within=12)
+    assert asked["held_out"] == [True] * 40 and set(asked["reasons"]) == {"backpack"}
+    assert 20 < asked["needed"]["rate"] < len(test)
+    answer(asked["images"])
+    snapshot = answer(chosen)  # the rest of the positives, which must not raise the rate
+    weights = head_of(attrbank.run_refit(dataset="crops")).scores.weights[:, 0]
+    found = attrbank.evaluate(dataset="crops", resamples=20)["attributes"]["backpack"]
+    assert found["positives"] == len({*chosen[:6], *asked["images"]} & set(chosen))
+    assert found["intervals"]["rate"][0] < 100 * len(chosen) / len(test) < found["intervals"]["rate"][1]
+    assert weights.max() > 3 * weights.min()
+
+    copy = shutil.copytree(snapshot["path"], "copy")
+    assert attrbank.verify_bank(bank=copy, cache="elsewhere")["ok"]
+    attrbank.run_refit(bank=copy, cache="elsewhere")
+    assert attrbank.evaluate(bank=copy, cache="elsewhere", resamples=0)["attributes"]["backpack"] == found
+    attrbank.export_model("model", dataset="crops")
+    exported = attrbank.evaluate("model", dataset="crops", resamples=0)["attributes"]["backpack"]
+    assert exported["rate"] == pytest.approx(found["rate"])
+    assert "rate: about" in cli("suggest", "--dataset", "crops", "--measure", "backpack", "--within", 12).stdout
+    assert "backpack" in refusal("suggest", "--dataset", "crops", "--measure", "backpak")
 
 
 def test_test_labels_change_nothing_in_the_head(first, truth):
@@ -171,7 +203,10 @@ def test_an_exclusive_group_needs_every_phrase_and_gives_one_answer(hub):
         run("own", phrases)
     run("own", [*phrases, "top::green", "top::white"])
     attrbank.export_model("model", dataset="own")
-    assert attrbank.load_model("model").predict(Path("own").glob("*.png")).decisions.sum(axis=1).tolist() == [1] * 40
+    found = attrbank.load_model("model").predict(Path("own").glob("*.png"))
+    assert found.decisions.sum(axis=1).tolist() == [1] * 40
+    assert found.probabilities.sum(axis=1) == pytest.approx(1, abs=1e-5)
+    assert np.array_equal(found.probabilities.argmax(axis=1), found.decisions.argmax(axis=1))
     attrbank.relabel_bank(write_rows("answers.csv", ["image", "top::red"], [["3.png", "no"]]), dataset="own")
     attrbank.bank_labels("kept.csv", dataset="own")
     assert [row["top::red"] for row in read_csv("kept.csv") if row["image"] == "own/3.png"] == ["0"]

@@ -1,6 +1,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -120,3 +121,11 @@ def test_a_point_that_the_refit_chose_is_reported_as_it(tiny):
     for answer in (attrbank.evaluate(key, cache=tiny.cache, resamples=0), exported):
         assert answer["operating_point"]["asked"] == "best-F1"
     assert "Operating point: best-F1" in Path("model/README.md").read_text("utf-8")
+
+
+def test_an_exclusive_groups_probabilities_sum_to_one_but_in_an_earlier_export():
+    point = fit_operating_point(replace(SCORES, exclusive=np.array([0, 0, 0, -1])), NAMES, "default", calibrate=False)
+    logits = np.array([[0, 0, -np.log(3), 0], [-900, -900, -990, 0]])
+    assert point.probabilities(logits) == pytest.approx(np.array([[0.4, 0.4, 0.2, 0.5], [0.5, 0.5, 0, 0.5]]))
+    earlier = {name: value for name, value in msgspec.to_builtins(point).items() if name != "summing_to_one"}
+    assert msgspec.convert(earlier, type(point)).probabilities(logits)[0] == pytest.approx([0.5, 0.5, 0.25, 0.5])

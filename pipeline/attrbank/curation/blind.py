@@ -44,9 +44,15 @@ def expected_estimates(probabilities: np.ndarray, said: np.ndarray) -> Estimates
     def share(values: np.ndarray, among: np.ndarray) -> Share:
         return Share(float(values @ among / max(among.sum(), 1e-9)), 0.0, float(among.sum()))
 
-    said, everything = said.astype(float), np.ones(len(said))
-    of_images = (share(probabilities, among) for among in (everything, said, 1 - said))
-    return Estimates(*of_images, share(said, probabilities), share(said, 1 - probabilities), is_weighted=True)
+    said = said.astype(float)
+    return Estimates(
+        rate=share(probabilities, np.ones(len(said))),
+        precision=share(probabilities, said),
+        omissions=share(probabilities, 1 - said),
+        recall=share(said, probabilities),
+        false_alarms=share(said, 1 - probabilities),
+        is_weighted=True,
+    )
 
 
 def answers_needed(

@@ -50,8 +50,11 @@ class Estimates:
         """All arrays have an entry for each image. Unknown labels take no part."""
         is_known, is_positive = labels >= 0, labels == 1
         return cls(
-            *(Share.of(is_positive, among, weights, people) for among in (is_known, is_known & said, is_known & ~said)),
-            *(Share.of(said, among, weights, people) for among in (is_positive, labels == 0)),
+            rate=Share.of(is_positive, is_known, weights, people),
+            precision=Share.of(is_positive, is_known & said, weights, people),
+            omissions=Share.of(is_positive, is_known & ~said, weights, people),
+            recall=Share.of(said, is_positive, weights, people),
+            false_alarms=Share.of(said, labels == 0, weights, people),
             is_weighted=bool((weights[is_known] != 1).any()),
         )
 

@@ -35,7 +35,10 @@ class AttributeScores(TypedDict):
 def attribute_scores(scores: Scores, decisions: np.ndarray, rows: np.ndarray) -> list[AttributeScores]:
     """Score each attribute on these rows. A score that its labels are too few for is None."""
     columns = (each[rows].T for each in (scores.logits, scores.labels, decisions, scores.label_weights))
-    return [_scores_of(*own, scores.people[rows]) for own in zip(*columns, strict=True)]
+    return [
+        _scores_of(logits, labels, said, weights, scores.people[rows])
+        for logits, labels, said, weights in zip(*columns, strict=True)
+    ]
 
 
 def no_better_than_chance(scores: Scores, decisions: np.ndarray, attributes: list[str]) -> list[str]:

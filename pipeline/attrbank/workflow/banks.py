@@ -200,7 +200,7 @@ def dataset_weights(request: Request, dataset: Dataset, is_described: bool, test
     """
     if not (file := request.answers).rows(Answer):
         return None
-    labels, is_test = stated_labels(file, dataset), dataset.split == TEST
+    labels, is_test = stated_labels(file, dataset), np.asarray(dataset.split) == TEST
     latest = labels.latest(file.rows(Answer))
     labels = replace(labels.after(latest), stated=np.where(latest.exists, latest.stated, labels.stated))
     weights = BlindQuestions(file, labels, is_test).weights(is_described)
