@@ -6,9 +6,13 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
+import pytest
+
 import attrbank
 from attrbank import AttrbankError
-from helpers import SPECIMENS
+from attrbank.bank.writer import ArrayWriter
+from attrbank.store.result import write_manifest
+from helpers import SPECIMENS, reader_of
 
 SETTINGS = {"refit.rows": "all", "refit.max_step": 1, "refit.init": "stage1", "refit.steps": 3}  # which read most files
 
@@ -52,8 +56,18 @@ def outcome(function, **options):
         return None
 
 
-def test_no_damage_changes_a_figure_and_verify_finds_each():
-    bank = shutil.copytree(SPECIMENS / "1/bank", Path("bank"))
+def with_plain_chunks(source, folder):
+    stored, writer = reader_of(source), ArrayWriter(folder, compress=False)
+    shutil.copytree(source, folder)
+    for array in {name.partition("/c/")[0] for name in stored.result.manifest.files if "/c/" in name}:
+        writer.array(array, stored.array(array).read())
+    write_manifest(folder, stored.result.manifest)
+    return folder
+
+
+@pytest.mark.parametrize("copied", [shutil.copytree, with_plain_chunks])
+def test_no_damage_changes_a_figure_and_verify_finds_each(copied):
+    bank = copied(SPECIMENS / "1/bank", Path("bank"))
     files = {path.relative_to(bank).as_posix(): path.read_bytes() for path in sorted(bank.rglob("*")) if path.is_file()}
     refit = {"settings": SETTINGS, "workers": 1, "force": True}
     sound, tried = attrbank.run_refit(bank=bank, **refit)["metrics"], Counter()
