@@ -17,7 +17,6 @@ QUICK = ["--dataset", "demo", "--config", "quick", *sets(SMALL_QUICK)]
 
 
 def test_each_image_passes_once_with_no_gradient_though_the_run_is_interrupted(quick, monkeypatch):
-    monkeypatch.setattr("torch.get_num_threads", lambda: 1)  # or a timing would pass a few images too
     passed, pooled = [], Tower.pooled
 
     def watched(network, pixels):

@@ -21,7 +21,7 @@ RNG = np.random.default_rng(0)
 def features_of(siglip):
     (folder,) = (siglip.cache / "features").glob("[0-9a-f]*")
     dataset = dataset_of(**siglip_options(siglip.cache))
-    return Features(Result.open(folder), dataset.row_digests()), dataset
+    return Features([Result.open(folder)], dataset.row_digests()), dataset
 
 
 def test_gradients_and_steps_are_torchs():
@@ -109,11 +109,6 @@ def test_a_model_makes_its_features_again_and_gets_the_same_bank(siglip):
     shutil.rmtree(siglip.cache / "features")
     again = attrbank.run_stage2(**siglip_options(siglip.cache), force=True)
     assert digest_of(again) == digest_of(siglip.result["stage2"])
-
-
-def test_features_of_two_precisions_are_never_mixed(siglip):
-    with pytest.raises(AttrbankError, match="needs features in bfloat16, and the cached ones are in float32"):
-        attrbank.run_stage1(**siglip_options(siglip.cache, **{"run.precision": "bfloat16", "stage1.epochs": 1}))
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 from pathlib import Path
 
-import msgspec
 import numpy as np
 from msgspec.structs import replace as with_fields
 
@@ -23,19 +22,18 @@ from attrbank.store.result import Inputs, Manifest
 SHARD_IMAGES = 4 * CHUNK_IMAGES
 
 
-class Engine(msgspec.Struct, frozen=True):
-    """How a backbone is run. Only the precision changes its features by more than rounding."""
-
-    precision: str = "float32"
-    batch_a_core: bool = False
+def with_precision(inputs: Inputs, precision: str | None) -> Inputs:
+    """Return the inputs of a result whose key holds the precision of its frozen backbone, or none."""
+    return with_fields(inputs, fit=precision)
 
 
-def features_draft(settings: Settings, start: Inputs, keeps_patches: bool) -> Manifest:
+def features_draft(settings: Settings, start: Inputs, keeps_patches: bool, precision: str | None) -> Manifest:
     """Describe a backbone's features, of no images yet. `start` has the digests of the backbone's files."""
     weights = start.weights
     if not (settings.model.pretrained or start.weights or start.init):
         weights = f"random, from seed {settings.stage1.seed}"
-    return draft_manifest("features", settings, Inputs(weights=weights, init=start.init, patches=keeps_patches))
+    inputs = Inputs(weights=weights, init=start.init, patches=keeps_patches)
+    return draft_manifest("features", settings, with_precision(inputs, precision))
 
 
 def of_images(draft: Manifest, dataset: Dataset) -> Manifest:

@@ -13,7 +13,7 @@ from attrbank.data.dataset import Dataset
 from attrbank.execution.workers import batched
 from attrbank.heads.embedding import blocks
 from attrbank.heads.logistic import Probe, probe_sample, refit_units
-from attrbank.store.records import FEATURES, SPEC, WEIGHTS, NetworkSpec
+from attrbank.store.records import FEATURES, SPEC, NetworkSpec
 from attrbank.store.result import Result
 
 BATCH_NORM_EPSILON = 1e-5  # torch's
@@ -25,7 +25,8 @@ class Projection:
     """Reads one attribute's weights at a time, so that it is small to send to a worker."""
 
     def __init__(self, model: Result) -> None:
-        self.path, self.spec = model.checked_path(WEIGHTS), model.read_json(SPEC, NetworkSpec)
+        self.spec = model.read_json(SPEC, NetworkSpec)
+        self.path = model.checked_path(self.spec.own_file)
 
     def tensor(self, name: str, rows: slice = slice(None)) -> np.ndarray:
         with safe_open(self.path, "numpy") as tensors:

@@ -8,7 +8,7 @@ from safetensors import safe_open
 
 from attrbank.core.messages import AttrbankError, needs_extra
 from attrbank.network.hub import PINS, HubFile
-from attrbank.settings.schema import ModelSettings, Settings
+from attrbank.settings.schema import FROZEN_METHODS, ModelSettings, Settings
 from attrbank.settings.values import to_settings
 from attrbank.store.result import Manifest
 
@@ -55,7 +55,7 @@ DUAL_ENCODERS = {  # by model.backbone
 def dual_encoder(settings: Settings) -> DualEncoder:
     """Return the encoder whose text tower goes with the embeddings that these settings give, or refuse."""
     model, stage1 = settings.model, settings.stage1
-    is_unchanged = model.pretrained and not (model.weights or stage1.init) and stage1.method in ("queries", "frozen")
+    is_unchanged = model.pretrained and not (model.weights or stage1.init) and stage1.method in FROZEN_METHODS
     if model.backbone not in DUAL_ENCODERS or not is_unchanged:
         raise AttrbankError("Words need SigLIP 2 frozen, with its own pretrained weights. Use --config siglip.")
     return DUAL_ENCODERS[model.backbone]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import timm
@@ -15,6 +15,8 @@ from attrbank.network.batches import upload
 from attrbank.network.regions import region_embeddings
 from attrbank.settings.schema import STRIPED_POOLINGS
 from attrbank.store.records import NetworkSpec
+
+T = TypeVar("T")
 
 STRIPES = 3
 FEW_MAPS = 6  # a convolutional network has a map for each stage, and a transformer one for each block
@@ -102,19 +104,27 @@ def striped_features(backbone: Any, images: Tensor, pooling: str) -> tuple[Tenso
     if not hasattr(backbone, "forward_intermediates"):
         return backbone(images).float(), None
     last, maps = backbone.forward_intermediates(images, norm=True, output_fmt="NCHW")
-    # Stripes tell a hat from shoes, and the earlier map has colours and textures that the last one drops.
-    earlier = maps[len(maps) // 2 - 1] if len(maps) > FEW_MAPS else maps[-min(2, len(maps))]
     if pooling == "regions":
         whole, *regions = region_embeddings(backbone, last, maps[-1].shape[2:]).float().unbind(1)
     else:
         whole, regions = backbone.forward_head(last).float(), []
-    return torch.cat([whole, _stripes(earlier), _stripes(maps[-1]), *regions], dim=1), maps[-1]
+    return torch.cat([whole, _stripes(earlier_map(maps)), _stripes(maps[-1]), *regions], dim=1), maps[-1]
+
+
+def earlier_map(maps: Sequence[T]) -> T:
+    """Return the second map to take stripes of, which has colours and textures that the last one drops."""
+    return maps[len(maps) // 2 - 1] if len(maps) > FEW_MAPS else maps[-min(2, len(maps))]
+
+
+def stripe_weights(rows: int) -> np.ndarray:
+    """Return each row's share of each stripe, shape (stripes, rows). Stripes tell a hat from shoes."""
+    boxes = np.array([(0, row / STRIPES, 1, (row + 1) / STRIPES) for row in range(STRIPES)], np.float32)
+    return window_weights(boxes, rows, 1)
 
 
 def _stripes(feature_map: Tensor) -> Tensor:
     """Average a map (B, D, h, w) over each stripe by area, to shape (B, stripes × D)."""
-    boxes = np.array([(0, row / STRIPES, 1, (row + 1) / STRIPES) for row in range(STRIPES)], np.float32)
-    weights = upload(window_weights(boxes, feature_map.shape[2], 1), feature_map.device)
+    weights = upload(stripe_weights(feature_map.shape[2]), feature_map.device)
     with torch.autocast(feature_map.device.type, enabled=False):
         return (weights @ feature_map.float().mean(dim=3).transpose(1, 2)).flatten(1)
 

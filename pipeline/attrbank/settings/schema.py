@@ -22,6 +22,7 @@ Pooling = Literal["backbone", "token+patches", "stripes", "regions"]
 Reweighting = Literal["none", "li", "tan", "disalign"]
 
 STRIPED_POOLINGS = ("stripes", "regions")
+FROZEN_METHODS = ("frozen", "queries")  # of stage1.method
 OWN_FORMATS = ("auto", "table", "list")  # of data.format
 # Eq. 4 pulls every row's loss to the centroid. At ln 2 that asks for a guess, and above it for the wrong answer.
 MAX_CENTROID = 0.5
@@ -400,6 +401,12 @@ def check_conflicts(settings: Settings) -> None:
             ),
             "Phrases are read on the features of --config siglip, whose stage1.method is queries.": (
                 bool(settings.data.phrases) and stage1.method != "queries"
+            ),
+            "run.precision=int8 is for a frozen backbone, and this one is fine-tuned. Use --precision auto.": (
+                settings.run.precision == "int8" and stage1.method == "finetune"
+            ),
+            "run.precision=int8 runs on the CPU. Leave out run.device, or use --precision auto.": (
+                settings.run.precision == "int8" and settings.run.device not in ("auto", "cpu")
             ),
             "stage1.init and model.weights both give the first weights. Set only one of them.": bool(
                 stage1.init and model.weights

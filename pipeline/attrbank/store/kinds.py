@@ -28,7 +28,7 @@ class Stage:
 KINDS = {
     "tracks": Kind(version=1),
     "pixels": Kind(version=1, sections=("data",)),
-    "features": Kind(version=1, sections=("data.name",)),
+    "features": Kind(version=2, sections=("data.name",), has_fast_digests=True),
     "model": Kind(version=4, sections=MODEL_SECTIONS),
     "bank": Kind(version=4, upstream="model", sections=BANK_SECTIONS, has_fast_digests=True),
     "head": Kind(version=4, upstream="bank", sections=BANK_SECTIONS),

@@ -13,6 +13,8 @@ from attrbank.store.result import Result
 SPEC = "model.json"
 WEIGHTS = "model.safetensors"
 QUERIES = "queries.safetensors"  # apart from the weights, which a model with queries shares with its features
+PROJECTION = "projection.safetensors"  # and the same for a frozen model's projection and classifier
+INT8_TOWER = "tower.onnx"  # of features in int8: the graph that made them
 HISTORY = "history.json"
 FEATURES = "features.npy"  # of a frozen model: every image's pooled feature, so that stage 2 needs no second pass
 
@@ -40,6 +42,7 @@ class NetworkSpec(msgspec.Struct, frozen=True):
     licence: str | None = None  # of the pretrained weights, where they came from the hub
     grid: tuple[int, int] = (0, 0)  # rows and columns of the patches, where they are kept
     precision: str | None = None  # in which a frozen backbone's features were computed
+    has_projection_file: bool = False  # or else its projection lies among the weights
     members: list["NetworkSpec"] = []  # of a joined network
 
     @property
@@ -55,13 +58,15 @@ class NetworkSpec(msgspec.Struct, frozen=True):
     def has_heat_maps(self) -> bool:
         return any(tower.projection == "queries" for tower in self.towers)
 
+    @property
+    def own_file(self) -> str:
+        """The file with the tensors that follow the backbone."""
+        return QUERIES if self.projection == "queries" else PROJECTION if self.has_projection_file else WEIGHTS
+
     def weight_files(self) -> list[list[str]]:
         """Name the files of each tower's weights."""
         return [
-            [
-                f"member-{number}.{name}" if self.members else name
-                for name in [WEIGHTS, *[QUERIES] * (tower.projection == "queries")]
-            ]
+            [f"member-{number}.{name}" if self.members else name for name in dict.fromkeys([WEIGHTS, tower.own_file])]
             for number, tower in enumerate(self.towers, 1)
         ]
 

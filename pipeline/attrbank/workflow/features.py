@@ -1,8 +1,11 @@
 """The features of a frozen backbone. Only images whose features are not in the cache pass through it."""
 
 import math
+import shutil
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,20 +14,22 @@ from msgspec.structs import replace as with_fields
 
 from attrbank.bank.features import Features
 from attrbank.core.labels import TRAIN
-from attrbank.core.messages import AttrbankError, log, needs_extra
+from attrbank.core.messages import install_advice, log, needs_extra
 from attrbank.data.dataset import Dataset
 from attrbank.data.look_alikes import RowReader
 from attrbank.data.pixels import decoded_pixels
-from attrbank.extraction.features import Engine, features_draft, of_images, write_features
+from attrbank.extraction.features import features_draft, of_images, with_precision, write_features
+from attrbank.extraction.frozen_pass import FrozenPass
 from attrbank.extraction.staging import Staging
 from attrbank.network.download import weights_digest
+from attrbank.network.precision import PRECISIONS, frozen_precision, has_int8_libraries, suits_int8
 from attrbank.resolve.request import Request
 from attrbank.resolve.resolver import features_like
-from attrbank.settings.schema import Settings
+from attrbank.settings.schema import FROZEN_METHODS, Settings
 from attrbank.settings.values import to_flat, to_settings
 from attrbank.store.files import folder_size, warn_if_disk_is_short, write_json
 from attrbank.store.keys import first_weights
-from attrbank.store.records import SPEC, WEIGHTS, NetworkSpec
+from attrbank.store.records import INT8_TOWER, SPEC, WEIGHTS, NetworkSpec
 from attrbank.store.result import Inputs, Manifest, Result, write_manifest
 from attrbank.workflow.methods.method import Job
 
@@ -33,22 +38,24 @@ if TYPE_CHECKING:
 
 
 def starting_weights(settings: Settings) -> Inputs:
-    """Return the digests of the weights that a backbone starts from, be they a file's or the hub's."""
+    """Return the digests of the weights that a backbone starts from, and the precision in which a frozen one runs."""
     own = first_weights(settings)
-    is_from_hub = not (own.weights or own.init or settings.model.members)
-    return with_fields(own, weights=weights_digest(settings.model)) if is_from_hub else own
+    if not (own.weights or own.init or settings.model.members):
+        own = with_fields(own, weights=weights_digest(settings.model))
+    precision = frozen_precision(settings) if settings.stage1.method in FROZEN_METHODS else None
+    return own if precision == "float32" else with_precision(own, precision)  # a key leaves out what is exact
 
 
 def features_for_stage1(job: Job, keeps_patches: bool) -> Features:
     """Return the features of the backbone that the settings name."""
 
     def tower() -> "Tower":
-        from attrbank.training.frozen import frozen_tower
+        from attrbank.training.frozen_tower import frozen_tower
 
         return frozen_tower(job.dataset, job.settings, keeps_patches)
 
     is_forced = job.request.force and not job.dataset.first_round  # the first round has just made them again
-    draft = features_draft(job.settings, starting_weights(job.settings), keeps_patches)
+    draft = partial(features_draft, job.settings, starting_weights(job.settings), keeps_patches)
     return _obtain(replace(job, request=replace(job.request, force=is_forced)), draft, tower)
 
 
@@ -66,59 +73,73 @@ def features_of_model(job: Job, model: Result) -> Features:
         from attrbank.network.factory import load_network
         from attrbank.network.tower import Tower
 
-        return Tower(with_fields(spec, projection="none", attributes=[]), load_network(model).towers[0].backbone).eval()
+        bare = with_fields(spec, projection="none", attributes=[], has_projection_file=False)
+        return Tower(bare, load_network(model).towers[0].backbone).eval()
 
     settings = to_settings(to_flat(job.settings) | {"run.precision": spec.precision or job.settings.run.precision})
-    draft = features_draft(settings, model.manifest.inputs, keeps_patches=any(spec.grid))
+    draft = partial(features_draft, settings, model.manifest.inputs, any(spec.grid))
     return _obtain(Job(replace(job.request, force=False), settings, job.dataset), draft, tower)
 
 
-def _obtain(job: Job, draft: Manifest, tower: Callable[[], "Tower"]) -> Features:
-    request, digests = job.request, job.dataset.row_digests()
-    parts = [] if request.force else features_like(request.cache, draft)
+def _obtain(job: Job, draft_in: Callable[[str | None], Manifest], tower: Callable[[], "Tower"]) -> Features:
+    """Return the features of the job's images. `draft_in` describes the backbone's features in a precision."""
+    request, digests, precision = job.request, job.dataset.row_digests(), frozen_precision(job.settings)
+    # Features whose key has no precision state it in their description alone.
+    keyed = [] if request.force else [features_like(request.cache, draft_in(each)) for each in (*PRECISIONS, None)]
+    cached = list(chain(*keyed))
+    parts = [part for part in cached if part.read_json(SPEC, NetworkSpec).precision == precision]
     stored = Features(parts, digests) if parts else None
-    if stored and job.settings.run.precision not in ("auto", "fastest", stored.spec.precision):
-        raise AttrbankError(
-            f"This needs features in {job.settings.run.precision}, and the cached ones are in {stored.spec.precision}. "
-            f"To pass the images again, first run `attrbank clean {' '.join(part.key for part in parts)}`."
-        )
     if stored and (stored.part_of >= 0).all():
         return stored
     missing = job.dataset.take_images(np.flatnonzero(stored.part_of < 0)) if stored else job.dataset
-    draft = of_images(draft, missing)
+    draft = of_images(draft_in(precision), missing)
 
     def build(folder: Path, scratch: Path) -> None:
-        saved = stored.result if stored else _saved(tower, scratch.absolute() / "tower", draft)
-        _pass(replace(job, dataset=missing), saved, stored.spec.precision if stored else None, folder, scratch)
+        if stored:
+            backbone = stored.result
+        else:
+            backbone = _saved(cached[0] if cached else tower, precision, scratch.absolute() / "tower", draft)
+        _pass(replace(job, dataset=missing), backbone, folder, scratch)
 
     return Features([request.cache.hold(request.cache.produce(draft, build, request.force)[0]), *parts], digests)
 
 
-def _saved(tower: Callable[[], "Tower"], folder: Path, draft: Manifest) -> Result:
-    """Save a tower where each worker can load it."""
+def _saved(source: Result | Callable[[], "Tower"], precision: str, folder: Path, draft: Manifest) -> Result:
+    """Save a tower where each worker can load it. Features in another precision share their weights with it."""
     with needs_extra("The pass through a frozen backbone"):
-        from attrbank.network.factory import save_network
-    folder.mkdir(exist_ok=True)
-    save_network(tower(), folder)
+        from attrbank.network.factory import load_tower, save_network
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    tower = load_tower(source) if isinstance(source, Result) else source()
+    if precision == "int8":
+        with needs_extra("The pass in int8", "onnx"):
+            from attrbank.network.int8_graph import int8_graph
+        (folder / INT8_TOWER).write_bytes(int8_graph(tower))
+    if isinstance(source, Result):
+        source.share(WEIGHTS, folder / WEIGHTS)
+    else:
+        save_network(tower, folder)
+    write_json(folder / SPEC, with_fields(tower.spec, precision=precision))
     write_manifest(folder, draft)
     return Result.open(folder)
 
 
-def _pass(job: Job, backbone: Result, precision: str | None, folder: Path, scratch: Path) -> None:
-    """Write the features of the job's images, in the `precision` of the backbone's earlier ones if it has any."""
-    with needs_extra("The pass through a frozen backbone"):
-        from attrbank.extraction.frozen_pass import FrozenPass
+def _pass(job: Job, backbone: Result, folder: Path, scratch: Path) -> None:
+    """Write the features of the job's images, in the precision that the backbone was saved for."""
     request, settings, dataset = job.request, job.settings, job.dataset
     staging, spec = Staging(scratch.absolute()), backbone.read_json(SPEC, NetworkSpec)
-    frozen = FrozenPass(backbone, decoded_pixels(dataset, settings, request.cache), staging.folder, settings.run)
+    run = with_fields(settings.run, precision=spec.precision)
+    frozen = FrozenPass(backbone, decoded_pixels(dataset, settings, request.cache), run)
     needed = 2 * len(dataset) * (math.prod(spec.grid) * spec.feature_dim + 2 * spec.pooled_dim)  # with staging
     warn_if_disk_is_short(folder, needed - folder_size(scratch), "The features", "Use --cache on a larger disk.")
-    log.info(f"Passing {len(dataset):,} images once through the frozen backbone.")
+    log.info(f"Passing {len(dataset):,} images once through the frozen backbone, on {frozen.describe()}.")
+    if suits_int8(settings.model) and not has_int8_libraries():
+        log.info(f"On a CPU, int8 is faster. {install_advice('onnx')}.")
     try:
-        frozen = replace(frozen, engine=Engine(precision)) if precision else frozen.with_engine_chosen()
         with request.open_workers(default=1) as workers:
             write_features(folder, dataset, frozen.features, staging, workers)
     finally:
         frozen.release()
-    write_json(folder / SPEC, with_fields(spec, precision=frozen.engine.precision))
-    backbone.share(WEIGHTS, folder / WEIGHTS)
+    write_json(folder / SPEC, spec)
+    for name in backbone.manifest.files.keys() & {WEIGHTS, INT8_TOWER}:
+        backbone.share(name, folder / name)

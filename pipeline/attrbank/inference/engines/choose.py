@@ -1,9 +1,7 @@
 """The seam for engines, which turn pixels into logits, and which of them runs a bundle."""
 
-import sys
 from dataclasses import dataclass
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -12,6 +10,7 @@ from attrbank.core.messages import AttrbankError, install_advice, needs_extra
 from attrbank.core.text import is_url
 from attrbank.execution.workers import has_nvidia_card
 from attrbank.inference.bundle import ONNX, ONNX_DATA, Bundle, is_graph_alone
+from attrbank.network.precision import torch_has_a_gpu
 from attrbank.settings.schema import RunSettings
 
 ENGINES = ("auto", "onnx", "torch")
@@ -53,7 +52,7 @@ def open_engine(bundle: Bundle, run: RunSettings, needs: Needs) -> Engine:
                 f"This export is an int8 graph alone, but {obstacle}. For torch, export it without --int8."
             )
         is_automatic = False
-    if needs.engine == "torch" or (is_automatic and _torch_has_a_gpu()):
+    if needs.engine == "torch" or (is_automatic and torch_has_a_gpu()):
         return _open_torch(bundle, run)
     if not obstacle:
         from attrbank.inference.engines.onnx_engine import OnnxEngine
@@ -91,15 +90,6 @@ def _obstacle_to_graph(bundle: Bundle, run: RunSettings) -> str | None:
     if ONNX_DATA in files and is_url(bundle.model.location):
         return "a graph with a file of weights beside it must be in a local folder"
     return None
-
-
-def _torch_has_a_gpu() -> bool:
-    """Importing torch takes seconds, so it is asked only on a machine that shows signs of a GPU."""
-    if not (sys.platform == "darwin" or has_nvidia_card() or Path("/dev/kfd").exists()) or not find_spec("torch"):
-        return False
-    import torch
-
-    return torch.cuda.is_available() or torch.backends.mps.is_available()
 
 
 def _open_torch(bundle: Bundle, run: RunSettings) -> Engine:

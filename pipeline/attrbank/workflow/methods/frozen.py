@@ -8,12 +8,11 @@ import numpy as np
 
 from attrbank.bank.builder import build_bank
 from attrbank.bank.reader import BankReader
-from attrbank.core.messages import needs_extra
 from attrbank.execution.workers import batched
 from attrbank.extraction.addition import NewRows
 from attrbank.extraction.sources import IMAGES_AT_ONCE, FrozenSource, Projection
-from attrbank.store.records import FEATURES
 from attrbank.store.result import Result
+from attrbank.training.frozen import fit_frozen
 from attrbank.workflow.features import features_for_stage1, features_of_model, pooled_features
 from attrbank.workflow.methods.method import Job, Method, Start
 
@@ -22,12 +21,7 @@ class Frozen(Method):
     frozen_features = staticmethod(partial(pooled_features, keeps_patches=False))
 
     def train(self, job: Job, start: Start, output: Path, scratch: Path) -> None:
-        with needs_extra("Stage 1"):
-            from attrbank.network.factory import load_tower
-            from attrbank.training.frozen import fit_frozen
-        features = features_for_stage1(job, keeps_patches=False)
-        pooled = features.mapped_pooled(output / FEATURES)
-        fit_frozen(load_tower(features.result), pooled, job.dataset, job.settings, output)
+        fit_frozen(features_for_stage1(job, keeps_patches=False), job.dataset, job.settings, output)
 
     def extract(self, job: Job, model: Result, member_banks: list[Result], output: Path, scratch: Path) -> None:
         build_bank(output, job.dataset, FrozenSource(model), job.settings.stage2)
