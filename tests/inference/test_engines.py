@@ -20,7 +20,7 @@ from attrbank.inference.predict import open_export
 from attrbank.inference.scoring import Int8Report
 from attrbank.network.factory import blank_network
 from attrbank.store.result import write_manifest
-from helpers import TINY, cli_json, refusal, sets, without_torch
+from helpers import SMALL_STUDENT, TINY, cli, cli_json, dataset_of, refusal, sets, without_torch
 
 
 @pytest.fixture(scope="module")
@@ -117,7 +117,7 @@ def test_int8_is_measured_on_validation_and_does_not_depend_on_the_batch(trained
     for option in (["--precision", "float32"], ["--engine", "torch"], ["--device", "cuda"]):
         assert "int8 graph alone" in refusal("predict", "small", paths[0], *option)
     assert "int8 graph alone" in refusal("stage1", "--dataset", "demo", *sets(TINY), "--init", "small")
-    monkeypatch.setattr(choose, "_torch_has_a_gpu", lambda: True)
+    monkeypatch.setattr(choose, "torch_has_a_gpu", lambda: True)
     assert cli_json("predict", "small", paths[0])["engine"] == "onnx"
 
 
@@ -169,7 +169,33 @@ def test_a_loss_of_over_half_a_point_is_warned_of():
         return Int8Report(1, 1, [], {"float32": {"mA": 80, "F1": 70}, "int8": {"mA": accuracy, "F1": 70}}).caution()
 
     assert caution(79.6) is None and "lost 0.60 mA" in caution(79.4)
-    assert "not known" in Int8Report(1, 1, [], None).caution()
+
+
+def test_without_validation_int8_is_compared_with_float32_on_training_images(tiny):
+    settings = {"data.train_on": "train+val-once", "stage1.epochs": 1, "stage2.passes": 0}
+    attrbank.run_all(dataset="demo", settings=TINY | settings, cache="unchecked", workers=1)
+    options = {"dataset": "demo", "settings": TINY | settings, "cache": "unchecked"}
+    student = attrbank.run_distill(**options | {"settings": TINY | settings | SMALL_STUDENT})
+    command = ["export", "--from", student["key"], "--cache", "unchecked", "--onnx"]
+    done = cli(*command, "--out", "small", "--int8", "--json")
+    cli(*command, "--out", "exact")
+    agreement = json.loads(done.stdout)["int8"]["agreement"]
+    dataset = dataset_of(**options)
+    paths = [dataset.path(row) for row in dataset.indices("train")]
+    small, exact = (attrbank.load_model(folder, "cpu", engine="onnx").predict(paths) for folder in ("small", "exact"))
+    assert agreement["images"] == min(len(paths), int8.AGREEMENT_IMAGES)
+    assert agreement["decisions"] == pytest.approx(100 * np.mean(small.decisions == exact.decisions), abs=1)
+    moved = np.abs(small.probabilities - exact.probabilities).mean()
+    assert agreement["probability_change"] == pytest.approx(moved, rel=0.3) and moved > 0
+    assert "not known" not in done.stderr + Path("small/README.md").read_text("utf-8")
+    assert "of float32's decisions" in done.stderr
+
+
+def test_too_few_equal_decisions_are_warned_of():
+    def caution(decisions):
+        return int8.UnvalidatedReport(0, 1, [], None, int8.Agreement(100, decisions, 0.01)).caution()
+
+    assert caution(98.1) is None and "97.9% of float32's decisions" in caution(97.9)
 
 
 def test_an_uneven_layer_is_equalised_or_else_stays_float(exported, monkeypatch):

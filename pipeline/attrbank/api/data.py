@@ -7,6 +7,7 @@ import msgspec
 from attrbank.api.options import DataOptions, takes_options
 from attrbank.bank.plan import planned_bytes
 from attrbank.core.messages import AttrbankError, log
+from attrbank.core.regions import REGIONS
 from attrbank.data.check import Findings, check_patches, examine
 from attrbank.data.dataset import Dataset
 from attrbank.data.windows import window_boxes
@@ -99,7 +100,8 @@ def _widths(settings: Settings, attributes: list[str]) -> _Widths:
     pooled = _pooled_width(model, attributes)
     if settings.stage1.method != "queries":
         return _Widths(model, pooled, model.feature_dim or pooled, 0)
-    channels = pooled // 7  # a transformer's embedding, and three stripes of two maps
+    # A transformer's pooled feature has three stripes of two maps, and an embedding for each region.
+    channels = pooled // (6 + (len(REGIONS) if model.pooling == "regions" else 1))
     return _Widths(model, pooled, channels, (model.height * model.width // USUAL_PATCH**2 + 8) * channels + 2 * pooled)
 
 

@@ -72,6 +72,7 @@ class _Int8Encoder:
         self.tower = Int8Tower(backbone.checked_path(INT8_TOWER))
 
     def __call__(self, pixels: np.ndarray) -> list[Arrays]:
+        # Each thread also rounds its own image's patches for storage, so that no core waits for that.
         return list(threaded_map(self._features, batched(pixels, 1), self.threads))
 
     def _features(self, pixels: np.ndarray) -> Arrays:

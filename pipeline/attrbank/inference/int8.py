@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,20 +18,23 @@ from onnx.numpy_helper import from_array, to_array
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 from torch import Tensor, nn
 
-from attrbank.core.messages import AttrbankError
+from attrbank.core.messages import AttrbankError, log
 from attrbank.execution.progress import Progress
 from attrbank.execution.workers import batched
 from attrbank.inference.bundle import Bundle
 from attrbank.inference.engines.onnx_engine import OnnxEngine
+from attrbank.inference.engines.torch_engine import TorchEngine
 from attrbank.inference.graph import Graph, save_graph, trace, write_graph
 from attrbank.inference.predict import Runner
-from attrbank.inference.scoring import Int8Report, OwnImages
+from attrbank.inference.scoring import Int8Report, OwnImages, run_on_rows
 from attrbank.network.joined import AnyNetwork
 from attrbank.network.tracing import quiet
+from attrbank.settings.schema import RunSettings
 
 Layer = nn.Linear | nn.Conv2d
 WEIGHT_LEVELS = 64  # on each side of zero; see `reduce_range` below
 CALIBRATION_IMAGES, PROBE_IMAGES, RANGE_IMAGES = 128, 8, 32
+AGREEMENT_IMAGES, LEAST_AGREEMENT = 256, 98.0  # the second in percent of decisions
 # How far the rounding of one layer moves the logits, as a share of their spread over images.
 WORTH_EQUALISING, SENSITIVE = 0.025, 0.2
 TINY = 1e-12
@@ -265,15 +268,59 @@ def _with_int8_layers(graph: Graph, pixels: np.ndarray, scratch: Path) -> tuple[
     return _quantise(model, layers, pixels, scratch), report
 
 
+@dataclass(frozen=True)
+class Agreement:
+    """How near int8's answers are to float32's, which takes no label."""
+
+    images: int
+    decisions: float  # the percentage that are the same
+    probability_change: float  # the mean of its size
+
+    def __str__(self) -> str:
+        return (
+            f"On {self.images:,} training images, int8 makes {self.decisions:.1f}% of float32's decisions, "
+            f"and moves a probability by {self.probability_change:.3f} on average."
+        )
+
+
+@dataclass(frozen=True)
+class UnvalidatedReport(Int8Report):
+    """The report of a model that has no validation labels, such as one made from phrases."""
+
+    agreement: Agreement
+
+    def caution(self) -> str | None:
+        is_poor = self.agreement.decisions < LEAST_AGREEMENT
+        return f"{self.agreement} For float32, export without --int8." if is_poor else None
+
+
+def _agreement(rounded: Runner, images: OwnImages, rows: np.ndarray) -> Agreement:
+    """Compare the int8 graph with the network in float32, which is what a float32 graph is checked against."""
+    exact = Runner(rounded.bundle, TorchEngine(rounded.bundle, RunSettings(device="cpu", precision="float32")))
+    ours, theirs = (
+        runner.predictions(run_on_rows(runner, images.open, rows, f"Measuring {name}")[0])
+        for name, runner in (("int8", rounded), ("float32", exact))
+    )
+    change = np.abs(ours.probabilities - theirs.probabilities).mean()
+    return Agreement(len(rows), 100 * float(np.mean(ours.decisions == theirs.decisions)), float(change))
+
+
 def write_int8(bundle: Bundle, path: Path, images: OwnImages) -> Int8Report:
-    """Write a bundle's graph with its backbone in int8, and measure what that costs on validation."""
-    graph = Graph(bundle)
+    """Write a bundle's graph with its backbone in int8, and measure what that costs: on validation, if it can."""
+    graph, shuffled = Graph(bundle), np.random.default_rng(0).permutation(images.train)
     if _is_mobile(graph.predictor.network):
         model, report = _with_int8_weights(graph)
     else:
-        rows = np.random.default_rng(0).permutation(images.train)[:CALIBRATION_IMAGES]
-        pixels = np.stack([bundle.pixels(images.open(row)) for row in rows.tolist()])
+        pixels = np.stack([bundle.pixels(images.open(row)) for row in shuffled[:CALIBRATION_IMAGES].tolist()])
         model, report = _with_int8_layers(graph, pixels, path.parent)
     write_graph(model, bundle, path)
     runner = Runner(bundle, OnnxEngine(path, is_int8=True, streams=True))
-    return replace(report, validation=images.compare_int8(runner))
+    validation = images.compare_int8(runner)
+    if validation and validation["float32"]["mA"] is not None:
+        return replace(report, validation=validation)
+    # These are the last of the shuffled images, since the first ones fixed the ranges.
+    agreement = _agreement(runner, images, shuffled[-AGREEMENT_IMAGES:])
+    measured = UnvalidatedReport(report.calibration_images, report.int8_layers, report.float_layers, None, agreement)
+    if not measured.caution():
+        log.info(agreement)
+    return measured

@@ -13,7 +13,7 @@ import torch
 from msgspec.structs import replace as with_fields
 from torch._dynamo.exc import TorchDynamoException
 
-from attrbank.core.messages import AttrbankError, log
+from attrbank.core.messages import AttrbankError, log, needs_extra
 from attrbank.execution import workers
 from attrbank.execution.workers import has_nvidia_card
 from attrbank.network.joined import JoinedNetwork
@@ -174,9 +174,13 @@ def precision_name(half: torch.dtype | None) -> str:
     return str(half or torch.float32).removeprefix("torch.")
 
 
+def describe_tower(tower: Tower) -> str:
+    """Return where and in which precision a tower runs."""
+    return "cpu, in int8" if tower.in_int8 else describe_device(tower.device, tower.half_type)
+
+
 def log_device(network: Tower) -> None:
-    """Log where and in which precision a network runs."""
-    log.info(f"Running on {describe_device(network.device, network.half_type)}.")
+    log.info(f"Running on {describe_tower(network)}.")
 
 
 def half_type(precision: str, device: torch.device) -> torch.dtype | None:
@@ -188,6 +192,8 @@ def half_type(precision: str, device: torch.device) -> torch.dtype | None:
 
 def accelerated(network: N, device: torch.device, run: RunSettings) -> N:
     """Move a network to the device in place, channels-last, with the precision and compilation of `run`."""
+    for tower in network.towers if run.precision == "int8" else ():
+        _hand_to_int8(tower)
     # On MPS, older torch fails in the backward pass of a channels-last batch norm.
     layout = torch.contiguous_format if device.type == "mps" else torch.channels_last
     network.to(device, memory_format=layout)  # type: ignore[call-overload]
@@ -202,6 +208,19 @@ def accelerated(network: N, device: torch.device, run: RunSettings) -> N:
         if run.compile:
             tower.backbone.forward_features = torch.compile(tower.backbone.forward_features)
     return network
+
+
+def _hand_to_int8(tower: Tower) -> None:
+    """Make a frozen tower compute as the pass in int8 does, which is on the CPU whatever its device."""
+    if tower.spec.projection not in ("shared", "queries") or not tower.spec.precision:
+        raise AttrbankError(
+            f"--precision int8 is for a frozen backbone, and {tower.spec.backbone} is trained here. "
+            "Use --precision auto. To predict in int8, export the model with --onnx --int8."
+        )
+    with needs_extra("--precision int8", "onnx"):
+        from attrbank.network.int8_graph import int8_graph
+        from attrbank.network.runtime import Int8Tower
+    tower.in_int8 = Int8Tower(int8_graph(tower)).pooled_and_patches
 
 
 def loss_scaler(network: Tower) -> torch.amp.GradScaler:

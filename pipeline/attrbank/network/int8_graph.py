@@ -106,7 +106,7 @@ def int8_graph(tower: Tower) -> bytes:
 
 def _is_plain_transformer(backbone: Any) -> bool:
     """Return whether the backbone has just the layers that this file writes."""
-    if type(backbone) is not VisionTransformer or backbone.dynamic_img_size or backbone.pos_embed is None:
+    if type(backbone) is not VisionTransformer:
         return False
     pool = backbone.attn_pool
     if not (has_one_plain_query(pool) and not backbone.num_prefix_tokens if pool else backbone.global_pool == "token"):
@@ -127,24 +127,31 @@ def _is_plain_transformer(backbone: Any) -> bool:
     )
 
 
+def _grid(tower: Tower) -> tuple[int, int]:
+    height, width = tower.backbone.patch_embed.patch_size
+    return tower.spec.height // height, tower.spec.width // width
+
+
+def _first_tokens(tower: Tower, pixels: Tensor) -> Tensor:
+    return tower.backbone._pos_embed(tower.backbone.patch_embed(tower.normalised(pixels)))
+
+
 def _embedded(graph: _Graph, tower: Tower) -> str:
-    """Return the tokens that enter the first block. The normalisation of pixels is folded into the weights."""
-    embedding = tower.backbone.patch_embed
-    (rows, columns), (height, width), layer = embedding.grid_size, embedding.patch_size, embedding.proj
-    weight = layer.weight.permute(0, 2, 3, 1) / tower.std
-    bias = layer.bias - (weight * tower.mean).sum(dim=(1, 2, 3))
+    """Return the tokens that enter the first block: those of a black image, plus a linear function of the pixels."""
+    (rows, columns), (height, width) = _grid(tower), tower.backbone.patch_embed.patch_size
+    weight = tower.backbone.patch_embed.proj.weight.permute(0, 2, 3, 1) / tower.std
     cut = graph.op("Transpose", graph.op("Reshape", "pixels", [rows, height, columns, width * 3]), perm=[0, 2, 1, 3])
     patches = graph.op("Cast", graph.op("Reshape", cut, [rows * columns, -1]), to=TensorProto.FLOAT)
     products = graph.op("MatMul", patches, weight.flatten(1).T)
     padded = graph.op("Pad", products, [tower.backbone.num_prefix_tokens, 0, 0, 0])
-    return graph.op("Add", padded, tower.backbone._pos_embed(bias.expand(1, rows * columns, -1))[0])
+    return graph.op("Add", padded, _first_tokens(tower, torch.zeros(1, tower.spec.height, tower.spec.width, 3))[0])
 
 
 def _normalised_samples(tower: Tower) -> Iterator[list[Tensor]]:
     """Yield the outputs of each block's two norms on smooth random images, so that the graph depends on no data."""
     coarse = torch.rand(PROBE_IMAGES, 3, *PROBE_GRID, generator=torch.Generator().manual_seed(0)) * 255
     images = nn.functional.interpolate(coarse, (tower.spec.height, tower.spec.width), mode="bicubic").clamp(0, 255)
-    tokens = tower.backbone._pos_embed(tower.backbone.patch_embed(tower.normalised(images.permute(0, 2, 3, 1))))
+    tokens = _first_tokens(tower, images.permute(0, 2, 3, 1))
     for block in tower.backbone.blocks:
         first = block.norm1(tokens)
         tokens = tokens + block.ls1(block.attn(first))
@@ -196,7 +203,7 @@ def _mlp(graph: _Graph, tokens: str, block: Any, sample: Tensor) -> str:
 def _pooled_parts(graph: _Graph, tower: Tower, earlier: str, last: str) -> list[str]:
     """Return the parts of the pooled feature, in the order of `Tower.pooled`. They stay in float32."""
     backbone, pooling = tower.backbone, tower.spec.pooling
-    rows, columns = backbone.patch_embed.grid_size
+    rows, columns = _grid(tower)
 
     def by_token(by_row: Tensor) -> Tensor:
         return nn.functional.pad(by_row.repeat_interleave(columns, dim=1) / columns, (backbone.num_prefix_tokens, 0))

@@ -8,7 +8,7 @@ import onnxruntime
 
 from attrbank.core.messages import AttrbankError
 from attrbank.execution import workers
-from attrbank.execution.workers import usable_cores
+from attrbank.execution.workers import threaded_map, usable_cores
 
 # The switch in core/telemetry.py misses older Windows builds, and programs that import onnxruntime before attrbank.
 onnxruntime.disable_telemetry_events()
@@ -44,5 +44,7 @@ class Int8Tower:
 
     def pooled_and_patches(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the pooled features (B, D) and the patches (B, P, channels) of uint8 images (B, H, W, 3)."""
-        pooled, patches = zip(*(self.session.run(None, {"pixels": image}) for image in pixels), strict=True)
+        threads = usable_threads() if len(pixels) > 1 else 0
+        outputs = threaded_map(lambda image: self.session.run(None, {"pixels": image}), pixels, threads)
+        pooled, patches = zip(*outputs, strict=True)
         return np.stack(pooled), np.stack(patches)

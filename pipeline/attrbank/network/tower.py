@@ -1,6 +1,6 @@
 """A tower: timm's backbone with its preprocessing and pooling. It knows nothing of attributes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, TypeVar
 
@@ -145,6 +145,8 @@ class Tower(nn.Module):
     std: Tensor
     backbone: Any
     half_type: torch.dtype | None = None  # what the backbone computes in; all after it stays float32
+    # Where it is set, this stands for the backbone: from uint8 pixels to pooled features and patches (B, P, D).
+    in_int8: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]] | None = None
 
     def __init__(self, spec: NetworkSpec, backbone: nn.Module) -> None:
         super().__init__()
@@ -168,6 +170,8 @@ class Tower(nn.Module):
 
     def pooled(self, pixels: Tensor) -> Tensor:
         """Return the pooled feature of each image as it is, which is what training sees."""
+        if self.in_int8:
+            return self._through_int8(pixels)[0]
         with self._autocast():
             if self.spec.pooling in STRIPED_POOLINGS:
                 return striped_features(self.backbone, self.normalised(pixels), self.spec.pooling)[0]
@@ -175,6 +179,9 @@ class Tower(nn.Module):
 
     def pooled_and_patches(self, pixels: Tensor) -> tuple[Tensor, Tensor]:
         """Return the striped feature, and the cells of the last map, shape (B, h, w, D)."""
+        if self.in_int8:
+            pooled, patches = self._through_int8(pixels)
+            return pooled, patches.unflatten(1, self.spec.grid)
         with self._autocast():
             pooled, last = striped_features(self.backbone, self.normalised(pixels), self.spec.pooling)
         if last is None:
@@ -204,6 +211,10 @@ class Tower(nn.Module):
                 f"stage2.window_layer is {min(layers)}, but {self.spec.backbone} has {len(maps)} feature maps."
             )
         return pooled, {layer: maps[layer].float() for layer in layers}
+
+    def _through_int8(self, pixels: Tensor) -> list[Tensor]:
+        assert self.in_int8
+        return [upload(array, self.device) for array in self.in_int8(pixels.to("cpu", torch.uint8).numpy())]
 
     def _autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, self.half_type) if self.half_type else nullcontext()

@@ -9,7 +9,7 @@ from attrbank.data.windows import CHANNELS, window_histograms
 from attrbank.heads.classifiers import Linear, restore_classifier
 from attrbank.inference.bundle import Bundle
 from attrbank.network.batches import upload
-from attrbank.network.device import accelerated, choose_device, describe_device, device_advice
+from attrbank.network.device import accelerated, choose_device, describe_tower, device_advice
 from attrbank.network.factory import load_network
 from attrbank.network.network import pooled_windows
 from attrbank.network.tower import Encoded
@@ -95,7 +95,7 @@ class TorchEngine:
         # In training, `auto` is 16 bits on CUDA. An export's answers must not depend on the device.
         exact = with_fields(run, precision="float32") if run.precision == "auto" else run
         accelerated(self.predictor.network, self.device, exact)
-        self.description = f"torch on {describe_device(self.device, self.predictor.network.towers[0].half_type)}"
+        self.description = f"torch on {describe_tower(self.predictor.network.towers[0])}"
 
     def logits(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         logits, baseline, *_ = self._outputs(pixels)
