@@ -6,7 +6,7 @@ import pytest
 from attrbank.curation.suggest import Suggester
 from attrbank.evaluation.metrics import sigmoid
 from attrbank.heads.classifiers import Words
-from attrbank.heads.phrases import GUESSED_LINE, calibrated_line, fit_phrases
+from attrbank.heads.phrases import Images, calibrated_line, fit_phrases
 from attrbank.heads.ridge import PENALTY, USUAL_PRIOR_WEIGHT, ridge_regression
 
 
@@ -55,9 +55,12 @@ def test_a_useless_prior_fades_and_a_good_one_gains(rng):
 
 
 def test_calibration_starts_from_a_guess_and_is_right_though_answers_are_no_random_sample(rng):
-    assert calibrated_line(np.empty(0), np.empty(0)).tolist() == GUESSED_LINE.tolist()
+    guess = np.array([1.5, -2])
+    assert calibrated_line(np.empty(0), np.empty(0), guess).tolist() == [1.5, -2]
     scores = rng.normal(2, 0.7, size=5000)
-    assert calibrated_line(scores, rng.random(5000) < sigmoid(2.5 * scores - 5)) == pytest.approx([2.5, -5], abs=0.3)
+    assert calibrated_line(scores, rng.random(5000) < sigmoid(2.5 * scores - 5), guess) == pytest.approx(
+        [2.5, -5], abs=0.3
+    )
 
 
 def test_answers_correct_a_poor_phrase_with_no_bank(rng):
@@ -65,7 +68,7 @@ def test_answers_correct_a_poor_phrase_with_no_bank(rng):
     truth, phrase = pooled[:, :1] > 0.5, np.float32([[1, 2, 0, 0]])
     labels, errors = np.full((500, 1), -1, np.int8), []
     for _ in range(6):
-        fit = fit_phrases(pooled, phrase, labels, np.ones(500, np.float32), rows, rows)
+        fit = fit_phrases(Images(pooled, [slice(4)], rows, np.ones(500, np.float32), rows), phrase, None, labels)
         logits = Words("pooled", fit.tensors).logits({"pooled": pooled}, np)
         errors.append(((logits > 0) != truth).mean())
         asked, _ = Suggester(logits, labels < 0, 200, lambda rows: pooled[rows] / 4).pick([0], 20)

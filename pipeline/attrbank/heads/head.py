@@ -105,10 +105,13 @@ class Head:
         return bank_logits(bank, self.classifier, self.meta.attributes, rows)
 
     def heat_map(self, bank: BankReader, image: int, attribute: str) -> np.ndarray | None:
-        """Return where an attribute's query looked in an image of its bank, or None if it has no query."""
+        """Return where an attribute's query or phrase looked in an image of its bank, or None if that is everywhere."""
         if not reads_phrases(self.meta.kind):
             return bank.heat_map(image, attribute)
-        maps = self.classifier.heat_maps({"patches": image_features(bank, "patches", np.array([image]))}, np)
+        classifier = self.classifier
+        maps = classifier.heat_maps(
+            {kind: image_features(bank, kind, np.array([image])) for kind in classifier.reads}, np
+        )
         if maps is None:
             return None
         weights = maps[0, self.meta.attributes.index(attribute)]

@@ -36,6 +36,16 @@ class Ridge:
     held_out: np.ndarray | None = None  # (images, attributes): each image's scores by a fit without its person
 
 
+@dataclass(frozen=True)
+class KernelRidge:
+    """A `Ridge` whose weights are `duals.T @ features`, for the features of the images that it was fitted on."""
+
+    duals: np.ndarray  # (images, attributes)
+    bias: np.ndarray
+    prior_weights: np.ndarray
+    held_out: np.ndarray | None
+
+
 def ridge_regression(
     features: Matrix,
     targets: np.ndarray,
@@ -49,22 +59,32 @@ def ridge_regression(
     standardised scores from elsewhere, such as a phrase's. It gets the weight with the least held-out error, and
     the regression fits what it leaves.
     """
-    (images, dim), count = features.shape, targets.shape[1]
+    images, dim = features.shape
+    if people is None and prior is None and images > dim:
+        return Ridge(_solve_primal(features, targets, weights), np.zeros(targets.shape[1], np.float32))
+    rows = features[:]
+    fit = kernel_ridge(rows @ rows.T, targets, weights, people, prior)
+    return Ridge(np.column_stack([fit.duals.T @ rows, fit.bias]), fit.prior_weights, fit.held_out)
+
+
+def kernel_ridge(
+    gram: np.ndarray, targets: np.ndarray, weights: np.ndarray, people: np.ndarray | None, prior: np.ndarray | None
+) -> KernelRidge:
+    """As `ridge_regression`, from the products of the images' features, which it overwrites."""
+    count = targets.shape[1]
     prior_weights = np.zeros(count, np.float32)
     if prior is not None and people is None:
-        people = np.arange(images)
-    if people is None and images > dim:
-        return Ridge(_solve_primal(features, targets, weights), prior_weights)
-    rows, columns = features[:], targets if prior is None else np.hstack([targets, prior])
-    duals, residuals = solve_ridge(rows @ rows.T + 1, PENALTY / weights, columns, people)  # the 1 stands for the bias
+        people = np.arange(len(targets))
+    gram += 1  # which stands for the bias
+    columns = targets if prior is None else np.hstack([targets, prior])
+    duals, residuals = solve_ridge(gram, PENALTY / weights, columns, people)
     if prior is not None and residuals is not None:
         # The held-out error is quadratic in the prior's weight, so its minimum needs no search.
         of_targets, of_prior = np.hsplit(residuals, 2)
         agreement = (of_targets * of_prior).sum(axis=0) + USUAL_PRIOR_LABELS * USUAL_PRIOR_WEIGHT
         prior_weights = np.maximum(agreement / (np.square(of_prior).sum(axis=0) + USUAL_PRIOR_LABELS), 0)
         duals, residuals = duals[:, :count] - prior_weights * duals[:, count:], of_targets - prior_weights * of_prior
-    parameters = np.column_stack([duals.T @ rows, duals.sum(axis=0)])
-    return Ridge(parameters, prior_weights, None if residuals is None else targets - residuals)
+    return KernelRidge(duals, duals.sum(axis=0), prior_weights, None if residuals is None else targets - residuals)
 
 
 def _solve_primal(features: Matrix, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -1,19 +1,23 @@
 """The head of a bank with phrases, from no labels to all. It holds no training image, and needs no validation split."""
 
+from dataclasses import replace
+
 import numpy as np
 from msgspec.structs import replace as with_fields
 
-from attrbank.bank.image_features import decoded_patches, patch_codes
+from attrbank.bank.image_features import decoded_patches, patch_codes, pooled_of
 from attrbank.bank.plan import at_most
+from attrbank.bank.reader import BankReader
 from attrbank.core.labels import TRAIN, has_label, label_counts
 from attrbank.core.messages import AttrbankError
+from attrbank.core.regions import REGIONS, embedding_columns, region_rows
 from attrbank.evaluation.metrics import sigmoid
 from attrbank.evaluation.operating import Sample, fit_operating_point, shift_to_rate
 from attrbank.heads.classifiers import Words
 from attrbank.heads.classifiers.attention import attend
 from attrbank.heads.embedding import blocks
 from attrbank.heads.head import PATCHES_AT_ONCE, Fit, TrainingBank, bank_logits
-from attrbank.heads.phrases import PhraseFit, fit_phrases
+from attrbank.heads.phrases import Images, PhraseFit, fit_phrases
 from attrbank.heads.queries import QueryTrainer
 from attrbank.heads.ridge import UNIT_IMAGES
 from attrbank.settings.schema import RefitSettings
@@ -24,6 +28,7 @@ from attrbank.settings.values import to_settings
 QUERIES_FROM, QUERIES_FULL = 300, 800
 LEAST_A_SIDE = 10  # positives, and negatives, for an attribute to get a query
 QUERY_EPOCHS = 5
+THRESHOLD_LABELS = 20  # with so many, a threshold has moved halfway from the phrase's own to that for counting
 
 
 def fit_words(bank: TrainingBank, settings: RefitSettings) -> Fit:
@@ -32,31 +37,58 @@ def fit_words(bank: TrainingBank, settings: RefitSettings) -> Fit:
     if reader.phrase_vectors is None or not bank.is_described:
         raise AttrbankError("refit.head=words reads phrases, and these attributes have none. Use refit.head=blend.")
     labels = np.where((reader.split == TRAIN)[:, None], bank.labels, -1)
-    sample = at_most(np.flatnonzero(reader.split == TRAIN), UNIT_IMAGES, [0])
+    sample = training_sample(reader)
     rows = np.union1d(sample, np.flatnonzero(has_label(labels)))
     vectors = reader.phrase_vectors[[reader.index(name) for name in bank.attributes]]
     people = rows if reader.identities is None else reader.identities[rows]
-    pooled = bank.features("pooled", rows)
-    fit = fit_phrases(pooled, vectors, labels[rows], weights[rows], people, np.searchsorted(rows, sample))
+    columns = region_columns(reader, vectors.shape[1])
+    images = Images(bank.features("pooled", rows), columns, np.searchsorted(rows, sample), weights[rows], people)
+    fit = fit_phrases(images, vectors, reader.plain_vector, labels[rows])
     if (shares := _query_shares(labels)).any():
         trainer = _trained_queries(bank, np.where(shares > 0, labels, -1), weights, settings.seed)
         fit = _with_queries(fit, trainer.tensors, shares, bank, sample)
 
     lines = np.tile([1.0, 0.0], (len(vectors), 1))  # the logits are calibrated already
     point = fit_operating_point(bank.baseline, bank.attributes, "count", True, lines, Sample(fit.logits))
-    tensors = fit.tensors | {"bias": fit.tensors["bias"] - point.thresholds}
+    answers = (labels >= 0).sum(axis=0)
+    thresholds = np.array(point.thresholds) * answers / (answers + THRESHOLD_LABELS)
+    tensors = fit.tensors | {"bias": fit.tensors["bias"] - thresholds}
+    if len(columns) > 1:
+        grid = reader.array("images/heat_maps").shape[2:]
+        tensors["region_maps"] = _region_maps(fit.regions, vectors.any(axis=1), *grid) * (shares == 0)[:, None]
     classifier = Words("pooled", {name: tensor.astype(np.float32) for name, tensor in tensors.items()})
-    answers = (labels >= 0).sum(axis=0).tolist()
-    parts = zip(bank.attributes, answers, fit.phrase_weights.tolist(), shares.tolist(), strict=True)
+    regions = [REGIONS[region] for region in fit.regions.argmax(axis=1)]
+    facts = zip(answers.tolist(), fit.phrase_weights.tolist(), shares.tolist(), regions, strict=True)
+    details = [dict(zip(("labels", "phrase", "query", "region"), own, strict=True)) for own in facts]
     guessed = ", ".join(name for name, count in zip(bank.attributes, answers, strict=True) if not count)
     remark = f"With no label to learn from, the thresholds and probabilities of these are guesses: {guessed}."
     return Fit(
         classifier=classifier,
         logits=bank_logits(reader, classifier, bank.attributes, reader.held_out),
-        calibration=[(1.0, threshold) for threshold in point.thresholds],
+        calibration=[(1.0, threshold) for threshold in thresholds.tolist()],
         remarks=[remark] if guessed else [],
-        details={"words": {name: {"labels": n, "phrase": weight, "query": share} for name, n, weight, share in parts}},
+        details={"words": dict(zip(bank.attributes, details, strict=True))},
     )
+
+
+def training_sample(bank: BankReader) -> np.ndarray:
+    """Return the random training images on which phrases are placed, whatever their labels."""
+    return at_most(np.flatnonzero(bank.split == TRAIN), UNIT_IMAGES, [0])
+
+
+def region_columns(bank: BankReader, width: int) -> list[slice]:
+    """Return where a bank's pooled features have each region's embedding, which is `width` long."""
+    return embedding_columns(
+        bank.result.manifest.settings["model.pooling"], pooled_of(bank, "A phrase").shape[1], width
+    )
+
+
+def _region_maps(regions: np.ndarray, has_phrase: np.ndarray, rows: int, columns: int) -> np.ndarray:
+    """Spread each region's weight over its patches; shape (attributes, patches). With no phrase, it is even."""
+    maps = np.zeros((len(REGIONS), rows, columns))
+    for own, part in zip(maps, region_rows(rows), strict=True):
+        own[part] = 1 / own[part].size
+    return np.where(has_phrase[:, None], regions @ maps.reshape(len(REGIONS), -1), 1 / (rows * columns))
 
 
 def _query_shares(labels: np.ndarray) -> np.ndarray:
@@ -90,4 +122,4 @@ def _with_queries(
     tensors = fit.rescaled(1 - shares, shares * queries["bias"] + shifts).tensors
     tensors |= {name: queries[name] for name in ("queries", "place_bias")}
     tensors["query_weight"] = shares[:, None] * queries["weight"]
-    return PhraseFit(tensors, mixed + shifts, fit.phrase_weights)
+    return replace(fit, tensors=tensors, logits=mixed + shifts)

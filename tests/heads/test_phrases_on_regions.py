@@ -1,0 +1,43 @@
+"""Phrases on synthetic embeddings, in which only the legs show the attribute."""
+
+import numpy as np
+import pytest
+
+from attrbank.core.regions import REGIONS, embedding_columns
+from attrbank.heads.classifiers import Words
+from attrbank.heads.phrases import Images, fit_phrases
+
+COUNT, WIDTH, LEGS = 300, 8, REGIONS.index("legs")
+RNG = np.random.default_rng(0)
+TRUTH = RNG.random(COUNT) < 0.3
+PLAIN, PHRASE = np.float32([1, 0, *[0] * 6]), np.float32([0.9, 0.2, *[0] * 6])
+EMBEDDINGS = (PLAIN + 0.05 * RNG.normal(size=(COUNT, len(REGIONS), WIDTH))).astype(np.float32)
+EMBEDDINGS[:, LEGS, 1] += TRUTH
+POOLED = np.hstack([EMBEDDINGS[:, 0], RNG.normal(size=(COUNT, 3)), *EMBEDDINGS.swapaxes(0, 1)[1:]], dtype=np.float32)
+NO_LABELS = np.full((COUNT, 1), -1, np.int8)
+
+
+def fitted(rows, labels=NO_LABELS):
+    own = np.arange(len(POOLED[rows]))
+    images = Images(POOLED[rows], embedding_columns("regions", POOLED.shape[1], WIDTH), own, np.ones(len(own)), own)
+    fit = fit_phrases(images, PHRASE[None], PLAIN, labels[rows])
+    return fit, Words("pooled", fit.tensors).logits({"pooled": POOLED}, np)[:, 0]
+
+
+@pytest.mark.parametrize("rows", [slice(None), TRUTH, ~TRUTH], ids=["some", "all", "none"])
+def test_with_no_labels_a_yes_is_a_crop_that_is_nearer_to_the_phrase_however_many_have_it(rows):
+    fit, logits = fitted(rows)
+    units = EMBEDDINGS / np.linalg.norm(EMBEDDINGS, axis=2, keepdims=True)
+    assert np.array_equal(logits > 0, units @ (PHRASE - PLAIN) @ fit.regions[0] > 0)
+    assert np.array_equal(logits[rows] > 0, TRUTH[rows])
+    assert (fit.regions[0, LEGS] == 1) == TRUTH[rows].any()
+
+
+def test_the_tensors_give_the_logits_that_the_fit_had_and_answers_move_the_threshold():
+    stricter = TRUTH & (EMBEDDINGS[:, LEGS, 2] > 0)
+    labels = np.where(np.arange(COUNT) < 200, stricter, -1)[:, None].astype(np.int8)
+    fit, logits = fitted(slice(None), labels)
+    assert logits[200:] == pytest.approx(fit.logits[200:, 0], abs=1e-3)
+    before, after = (np.equal(each > 0, stricter)[200:].mean() for each in (fitted(slice(None))[1], logits))
+    assert before < 0.9 < after
+    assert {len(tensor) for tensor in fit.tensors.values()} == {1}
