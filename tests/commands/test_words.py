@@ -8,6 +8,7 @@ import pytest
 
 import attrbank
 from attrbank.core.messages import AttrbankError
+from attrbank.core.regions import REGIONS, region_rows
 from attrbank.evaluation.metrics import sigmoid
 from attrbank.extraction.frozen_pass import FrozenPass
 from helpers import (
@@ -88,7 +89,10 @@ def test_with_no_labels_nothing_is_scored_and_each_attribute_is_called_unchecked
 @pytest.mark.parametrize("engine", ["torch", "onnx"])
 def test_a_moved_export_with_no_labels_predicts_as_its_bank_did(first, engine):
     found = assert_predicts_as(head_of(first), reader_of(first["stage2"]["path"]).names, engine)
-    assert 0 < found.decisions.mean() < 0.5
+    assert np.ptp(found.probabilities, axis=0).min() > 0.1
+    for maps, facts in zip(found.heat_maps.swapaxes(0, 1), first["words"].values(), strict=True):
+        rows = region_rows(maps.shape[1])[REGIONS.index(facts["region"])]
+        assert maps.sum(axis=(1, 2)) == pytest.approx(1) and maps[:, rows].min() > maps.mean() * 0.999
 
 
 @pytest.mark.parametrize("engine", ["torch", "onnx"])
@@ -98,7 +102,8 @@ def test_queries_join_once_there_are_labels_enough_and_export_too(first, truth, 
     assert answer["metrics"]["refit"]["test"]["mAP"] > 55
     head = head_of(answer)
     assert {len(tensor) for tensor in head.tensors.values()} == {2}  # no row of a training image
-    said, true = (head.scores.logits > 0).sum(axis=0), head.scores.labels.sum(axis=0)
+    bank = reader_of(attrbank.bank_info(dataset="crops")["path"])
+    said, true = (head.logits_in(bank, np.arange(len(bank.split))) > 0).sum(axis=0), bank.labels.sum(axis=0)
     assert np.abs(said / true - 1).max() < 0.4
     found = assert_predicts_as(head, reader_of(first["stage2"]["path"]).names, engine)
     assert np.ptp(found.heat_maps, axis=(2, 3)).min() > 0

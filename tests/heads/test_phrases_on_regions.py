@@ -10,8 +10,8 @@ from attrbank.heads.phrases import Images, fit_phrases
 COUNT, WIDTH, LEGS = 300, 8, REGIONS.index("legs")
 RNG = np.random.default_rng(0)
 TRUTH = RNG.random(COUNT) < 0.3
-PLAIN, PHRASE = np.float32([1, 0, *[0] * 6]), np.float32([0.9, 0.2, *[0] * 6])
-EMBEDDINGS = (PLAIN + 0.05 * RNG.normal(size=(COUNT, len(REGIONS), WIDTH))).astype(np.float32)
+PLAIN, PHRASE = np.float32([0.1, 0, *[0] * 6]), np.float32([0, 0.2, *[0] * 6])
+EMBEDDINGS = (10 * PLAIN + 0.05 * RNG.normal(size=(COUNT, len(REGIONS), WIDTH))).astype(np.float32)
 EMBEDDINGS[:, LEGS, 1] += TRUTH
 POOLED = np.hstack([EMBEDDINGS[:, 0], RNG.normal(size=(COUNT, 3)), *EMBEDDINGS.swapaxes(0, 1)[1:]], dtype=np.float32)
 NO_LABELS = np.full((COUNT, 1), -1, np.int8)
