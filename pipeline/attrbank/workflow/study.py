@@ -208,6 +208,7 @@ class StudyRunner:
                 job.scores.append(scores)
 
     def _obtain_bank(self, request: Request, settings: Settings) -> BankReader:
+        request = self._stage_job(request, settings).request
         stages = run_stages(request, prepare_dataset(request, settings), request.preset | request.recipe)
         return BankReader(stages.snapshot.result)
 

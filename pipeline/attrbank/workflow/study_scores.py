@@ -81,8 +81,9 @@ class _Resampling:
 
     def fill_samples(self) -> None:
         with_map = any(SOURCES[column].metric == "mAP" for _, column in self.wanted)
-        labels, pooled = self.scores.labels, self.scores.is_pooled(self.scores.labels)
-        samples = resampled_metrics(self.outcomes, labels, self.scores.identities, RESAMPLES, pooled, with_map)
+        labels, people, weights = self.scores.labels, self.scores.identities, self.scores.weights
+        pooled = self.scores.is_pooled(labels)
+        samples = resampled_metrics(self.outcomes, labels, people, RESAMPLES, pooled, with_map, weights)
         for run, column in self.wanted:
             run.samples[column] = samples[id(run)][SOURCES[column].metric]
 
