@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import xxhash
 import zarr
-from attrbank.bank.child import ChildBank
 
 import attrbank
 from attrbank import AttrbankError
 from attrbank.bank import builder
 from attrbank.bank import format as arrays
+from attrbank.bank.snapshot import SnapshotWriter
 from attrbank.store.keys import current_key
 from attrbank.store.result import Result
 from helpers import SPECIMENS, reader_of, separable
@@ -58,9 +58,9 @@ def test_a_damaged_plain_chunk_is_refused_and_rows_already_read_stay(spoil):
 def test_an_array_that_grows_keeps_its_layout(compress, monkeypatch):
     monkeypatch.setattr(arrays, "CHUNK_BYTES", 300)
     parent = reader_of(imported(compress))
-    child, rows = ChildBank(parent, Path("child")), parent.side(0, 0).read()
+    child, rows = SnapshotWriter(parent, Path("child")), parent.side(0, 0).read()
     child.append("attributes/0/negative", rows[:5])
-    child.finish(parent.meta, None)
+    child.finish(parent.meta)
     assert np.array_equal(zarr.open_group("child", mode="r")["attributes/0/negative"][:], [*rows, *rows[:5]])
 
 
