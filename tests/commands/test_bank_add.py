@@ -46,6 +46,16 @@ def test_an_added_image_has_the_features_that_a_banked_copy_has(tiny):
     assert np.abs(codes[-1] - codes[-2]).max() <= 1 and bank.labels[-1].tolist() == [1] + [-1] * 11
 
 
+def test_the_columns_of_an_added_table_can_be_named(tiny):
+    draw_images(Path("new"), ["a.png", "b.png"])
+    rows = [["a.png", 1, "test", "lobby", 7], ["b.png", 0, "train", "yard", 8]]
+    write_rows("new/labels.csv", ["image", "hat", "part", "place", "badge"], rows)
+    columns = {"data.split_column": "part", "data.metadata": ["place"], "data.identity_column": "badge"}
+    added = attrbank.add_to_bank("new", bank=tiny.bank, settings=columns)
+    assert (added["splits"]["train"], added["splits"]["test"]) == (1, 1)
+    assert reader_of(added["path"]).labels[-2:, 0].tolist() == [1, 0]
+
+
 def test_unlabelled_images_are_suggested_shown_and_then_labelled(quick):
     draw_images(Path("new"), [f"{index:05d}.png" for index in range(8)])
     child = attrbank.add_to_bank("new", bank=quick.bank)

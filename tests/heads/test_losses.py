@@ -1,7 +1,6 @@
 """The bound on Eq. 4's centroid, the usual baselines against torch, and a user's own loss."""
 
-import json
-from pathlib import Path
+import shutil
 
 import numpy as np
 import pytest
@@ -12,9 +11,8 @@ import attrbank
 from attrbank import AttrbankError
 from attrbank.heads.refit.losses import BUILT_IN, AttributeLoss, Bce
 from attrbank.settings.schema import RefitSettings
-from attrbank.store.files import file_digest, json_digest
 from attrbank.store.result import Result
-from helpers import head_of, separable, weight_of
+from helpers import SPECIMENS, head_of, separable, weight_of
 
 RATES = np.array([0.4, 0.2, 0.1, 0.05])
 NATURAL = {"refit.sampling": "natural"}
@@ -50,36 +48,10 @@ def test_overconfident_logits_do_not_train_the_default_refit_to_be_wrong():
     assert mean_accuracy(bce) > 70 and mean_accuracy(default) == pytest.approx(mean_accuracy(bce), abs=2)
 
 
-def rewrite_manifest(folder, edit):
-    path = Path(folder, "manifest.json")
-    content = json.loads(path.read_text())
-    del content["checksum"]
-    edit(content)
-    path.write_text(json.dumps(content | {"checksum": json_digest(content)}))
-
-
-@pytest.mark.parametrize(("boldness", "outdated"), [(5, ["eq4"]), (1, [])])
-def test_just_the_earlier_heads_that_the_bound_changes_are_outdated(boldness, outdated):
-    bank = bank_with_logits(boldness, **{"stage2.compress": "always"})
-    files = {
-        name: [entry.size, file_digest(Path(bank, name))] for name, entry in Result.open(bank).manifest.files.items()
-    }
-    rewrite_manifest(bank, lambda content: content.update(version=3, files=files))
-
-    def as_of_0_2(content):
-        if content["inputs"].pop("max_centroid", None):
-            content["key"] = content["key"][::-1]
-
-    keys = {}
-    for loss in ("bce", "eq4"):
-        path = Path(attrbank.run_refit(bank=bank, settings={"refit.loss": loss})["path"])
-        rewrite_manifest(path, as_of_0_2)
-        keys[loss] = path.rename(path.with_name(Result.open(path).key)).name
-    found = [row["key"] for row in attrbank.cache_status("cache")["results"] if row["outdated"]]
-    assert found == [keys[loss] for loss in outdated]
-    again = attrbank.run_refit(bank=bank)
-    assert again["reused"] == (not outdated)
-    assert attrbank.evaluate(bank=bank, resamples=0)["key"] == again["key"]
+def test_a_head_from_before_the_bound_is_outdated():
+    shutil.copytree(SPECIMENS / "3/head", "cache/refit/" + Result.open(SPECIMENS / "3/head").key)
+    (head,) = attrbank.cache_status("cache")["results"]
+    assert head["outdated"] == "an earlier version of refit made it"
 
 
 def asymmetric(logits, labels, positive=0, negative=4, margin=0.05):

@@ -176,4 +176,4 @@ def _with_the_banks_labels(bank: BankReader, given: NewLabels) -> tuple[NewLabel
         return given, "extend"
     columns = [bank.index(name) for name in given.attributes]
     labels = np.where(given.is_open(), bank.labels[:, columns], given.labels)
-    return replace(given, labels=labels, is_untold=given.is_untold | bank.cannot_tell()[:, columns]), "relabel"
+    return replace(given, labels=labels, cannot_tell=given.cannot_tell | bank.cannot_tell()[:, columns]), "relabel"

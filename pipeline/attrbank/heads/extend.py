@@ -45,11 +45,11 @@ class NewLabels:
     groups: dict[str, list[str]]
     exclusive: list[str]
     labels: np.ndarray
-    is_untold: np.ndarray | bool = False  # where somebody looked, and the picture could not tell
+    cannot_tell: np.ndarray | bool = False  # where somebody looked, and the picture could not tell
 
     def is_open(self) -> np.ndarray:
         """Return where an answer is still wanted."""
-        return (self.labels < 0) & np.logical_not(self.is_untold)
+        return (self.labels < 0) & np.logical_not(self.cannot_tell)
 
     def cells(self, no: str, yes: str) -> np.ndarray:
         """Return the labels as a table has them."""

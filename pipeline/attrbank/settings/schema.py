@@ -107,6 +107,10 @@ TABLE_SETTINGS = tuple(
         "encoding",
         "sheet",
         "image_column",
+        "split_column",
+        "identity_column",
+        "class_column",
+        "metadata",
         "ignore_columns",
         "categorical",
         "attribute_columns",
@@ -319,11 +323,6 @@ def refuse_unread(refit: RefitSettings, unread: dict[str, str]) -> None:
         usual = f"refit.{key}={'none' if default is None else default}"
         messages[f"{name} has no effect without {need}. Use that, or {usual}."] = getattr(refit, key) != default
     _refuse(messages)
-
-
-def uses_centroid(loss: str, augment: str) -> bool:
-    """Return whether a built-in refit reads Eq. 4's centroid."""
-    return loss == "eq4" or augment == "translate"
 
 
 def check_refit_conflicts(refit: RefitSettings) -> None:

@@ -2,18 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from attrbank.core.messages import AttrbankError
-from attrbank.core.text import is_url
-from attrbank.settings.schema import LABEL_FILE_SETTINGS, WEIGHT_FILE_SETTINGS, Settings, uses_centroid
+from attrbank.settings.schema import LABEL_FILE_SETTINGS, WEIGHT_FILE_SETTINGS, Settings
 from attrbank.settings.values import Flat, to_flat, to_settings, within, without
 from attrbank.store.files import file_digest
 from attrbank.store.kinds import KINDS, STAGES, sections_of
-from attrbank.store.migration import ADDED_SINCE_0_2, had_unbounded_centroid
+from attrbank.store.migration import ADDED_SINCE_0_2
 from attrbank.store.result import MANIFEST, PATH_SETTINGS, Inputs, Manifest, Result, result_key, without_paths
 
 
@@ -122,7 +120,6 @@ class Lineage:
     def __init__(self, results: Iterable[Result]) -> None:
         self.by_digest: dict[str, list[Result]] = defaultdict(list)  # a rebuilt result may have the same content
         self.keys = set()
-        self._has_large_centroid: dict[str | None, bool] = {}  # by a bank's digest
         for result in results:
             self.by_digest[result.manifest.digest].append(result)
             self.keys.add(result.key)
@@ -135,8 +132,6 @@ class Lineage:
             return f"an earlier version of {manifest.stage} made it"
         if (key := current_key(manifest)) != result.key and key in self.keys:
             return f"it has been made again as {key}"
-        if self._predates_centroid_bound(result):
-            return "an earlier version of refit pulled its loss to too large a centroid"
         if manifest.inputs.upstream is None:
             return None
         kind = KINDS[manifest.kind].upstream
@@ -144,29 +139,3 @@ class Lineage:
         if not upstream:
             return f"its {kind} {manifest.upstream} has been made again" if manifest.upstream in self.keys else None
         return f"its {kind} {upstream[0].key} is outdated" if all(map(self.outdated, upstream)) else None
-
-    def _predates_centroid_bound(self, head: Result) -> bool:
-        settings, inputs = head.manifest.settings, head.manifest.inputs
-        if head.manifest.stage != "refit" or inputs.max_centroid:
-            return False
-        if not uses_centroid(settings["refit.loss"], settings["refit.augment"]):
-            return False
-        if inputs.upstream not in self._has_large_centroid:
-            self._has_large_centroid[inputs.upstream] = any(map(_has_large_centroid, self._bank_folders(head)))
-        return self._has_large_centroid[inputs.upstream]
-
-    def _bank_folders(self, head: Result) -> list[str]:
-        """Where a head's bank may lie. The answer must not depend on which results this lineage was given."""
-        made = head.manifest
-        folders = [bank.location for bank in self.by_digest.get(made.inputs.upstream or "", [])]
-        cache = Path(head.location).parent.parent
-        folders += [str(cache / stage.folder / str(made.upstream)) for stage in STAGES.values() if stage.kind == "bank"]
-        return [folder for folder in [*folders, made.locations.get("bank")] if folder and not is_url(folder)]
-
-
-def _has_large_centroid(folder: str) -> bool:
-    with suppress(AttrbankError):
-        bank = Result.open(folder, "bank")
-        old_files = [name for name, entry in bank.manifest.files.items() if not entry.is_fast]
-        return had_unbounded_centroid(old_files, bank.read)
-    return False

@@ -1,9 +1,8 @@
 """Manifests of earlier releases, lifted to today's as they are opened. No other code knows of them."""
 
-from collections.abc import Callable, Iterable
 from typing import Any
 
-from attrbank.settings.schema import MAX_CENTROID, OWN_FORMATS
+from attrbank.settings.schema import OWN_FORMATS
 from attrbank.settings.values import within, without_removed
 from attrbank.store.kinds import STAGES, sections_of
 
@@ -82,16 +81,6 @@ def _without_chain(manifest: dict[str, Any]) -> dict[str, Any]:
     ancestors = manifest.get("ancestors")
     base = ancestors[0] if ancestors and isinstance(ancestors, list) else manifest["parent"]
     return manifest | {"base": base} | ({"stage": "snapshot"} if manifest.get("kind") == "bank" else {})
-
-
-def had_unbounded_centroid(old_files: Iterable[str], read: Callable[[str], bytes]) -> bool:
-    """Whether 0.2 and earlier refitted a bank with too large a centroid, given the files of it that they wrote."""
-    for name in (name for name in old_files if name.endswith("stage1/centroid/c/0")):
-        from numcodecs import Zstd
-
-        if max(memoryview(Zstd().decode(read(name))).cast("f")) > MAX_CENTROID:
-            return True
-    return False
 
 
 def _has_faulty_backbone(settings: dict[str, Any]) -> bool:

@@ -109,7 +109,6 @@ class Inputs(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     added: str | None = None  # and the images that it has beyond its base's
     loss: str | None = None  # what a user's own loss fitted
     head: str | None = None  # or a user's own head
-    max_centroid: float | None = None  # the bound on Eq. 4's centroid, in a refit that it changes
     groups: str | None = None  # of a decorrelated head
     labels: str | None = None  # of the attributes that `extend` adds
     fit: str | None = None  # and the settings that it fits them with

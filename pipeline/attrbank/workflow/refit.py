@@ -24,7 +24,7 @@ from attrbank.heads.registry import HEADS
 from attrbank.report.tracking import track
 from attrbank.resolve.request import Request
 from attrbank.resolve.resolver import Choice, by_key
-from attrbank.settings.schema import MAX_CENTROID, RefitSettings, Settings, uses_centroid, with_point_settled
+from attrbank.settings.schema import RefitSettings, Settings, with_point_settled
 from attrbank.settings.values import PARAMETERS, Flat, checked, to_flat, to_settings
 from attrbank.store.keys import head_draft
 from attrbank.store.records import Sweep, SweepRow, read_metrics
@@ -52,13 +52,9 @@ def refit_draft(bank: BankReader, settings: Settings, fitted: Head | None = None
     does. Until then its key is one that no result has, so it is always fitted.
     """
     refit, digest = settings.refit, fitted.digest() if fitted else None
-    is_bounded = uses_centroid(refit.loss, refit.augment) and any(
-        max(reader.centroids.tolist()) > MAX_CENTROID for reader in (bank, bank.first_round) if reader
-    )
     inputs = Inputs(
         loss=None if refit.loss in BUILT_IN else digest,
         head=None if refit.head in HEADS else digest,
-        max_centroid=MAX_CENTROID if is_bounded else None,
     )
     return head_draft("refit", bank.result, settings, inputs)
 
