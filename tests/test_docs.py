@@ -36,7 +36,8 @@ PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *sorted(
 ONLY_PARSED = {
     "README#results": "needs PETA and a download of DINOv2",
     "paper#table-2-on-peta": "needs PETA and a download of ResNet-18",
-    "decorrelation#on-peta": "needs PETA and a download of ResNet-18",
+    "results#table-2-on-peta": "needs PETA and a download of ResNet-18",
+    "results#decorrelation": "needs PETA and a download of ResNet-18",
     "scaling#several-gpus": "needs GPUs",
     "scaling#workers-and-clusters": "needs an install, a cluster and a bucket",
 }
@@ -199,7 +200,7 @@ def test_the_docs_name_only_real_extras():
     assert all(f"`{extra}`" in installing or f"[{extra}]" in installing for extra in extras)
 
 
-def test_the_docs_name_only_real_settings_and_pages():
+def test_the_docs_name_only_real_settings():
     not_settings = (
         ".py",
         ".md",
@@ -214,17 +215,27 @@ def test_the_docs_name_only_real_settings_and_pages():
         ".html",
         ".yaml",
     )
-    for path, text in PAGES.items():
+    for text in PAGES.values():
         named = re.findall(
             r"(?<!attrbank\.)\b((?:data|model|stage1|stage2|refit|decorrelate|distill|run)\.[a-z_]+)\b", text
         )
         assert {name for name in named if not name.endswith(not_settings)} <= set(values.setting_types())
-        for target, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", text):
-            linked = path.parent / target if target else path
-            assert linked.exists(), path.name
-            if anchor:
-                headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.M)
-                assert anchor in map(anchor_of, headings), f"{path.name}: {target}#{anchor}"
+
+
+def leads_somewhere(page, target, anchor):
+    linked = page.parent / target if target else page
+    if not (anchor and linked.exists()):
+        return linked.exists()
+    return anchor in map(anchor_of, re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.M))
+
+
+def test_every_link_leads_to_a_page_and_a_heading():
+    links = [(page, *link) for page, text in PAGES.items() for link in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", text)]
+    assert links
+    broken = [
+        f"{page.name}: {target}#{anchor}" for page, target, anchor in links if not leads_somewhere(page, target, anchor)
+    ]
+    assert not broken, ", ".join(broken)
 
 
 @pytest.mark.parametrize("command", list(commands()), ids=" ".join)

@@ -24,7 +24,7 @@ from attrbank.workflow.images import load_pictures
 
 MEMORISED = (
     "This backbone was fine-tuned on the training labels, and wrong ones that it has memorised stay hidden. "
-    "A `--config quick` backbone has seen no label; docs/benchmarks.md compares the two."
+    "A `--config quick` backbone has seen no label; docs/results.md compares the two."
 )
 
 
