@@ -40,9 +40,11 @@ FOREIGN_NAMES = {
 }
 
 
-def describe_network(settings: ModelSettings, attributes: list[str]) -> NetworkSpec:
-    """Ask timm for the backbone's width and preprocessing, without allocating or downloading weights."""
-    backbone: Any = create_backbone(settings.backbone, settings.height, settings.width, device="meta")
+def describe_network(settings: ModelSettings, attributes: list[str], built: nn.Module | None = None) -> NetworkSpec:
+    """Ask timm for the backbone's width and preprocessing, with no download. One that is `built` already saves time."""
+    backbone: Any = (
+        create_backbone(settings.backbone, settings.height, settings.width, "meta") if built is None else built
+    )
     preprocessing = timm.data.resolve_model_data_config(backbone)
     pooled_dim = getattr(backbone, "head_hidden_size", None) or backbone.num_features
     if settings.pooling == "token+patches":
@@ -52,7 +54,7 @@ def describe_network(settings: ModelSettings, attributes: list[str]) -> NetworkS
             )
         pooled_dim = 2 * backbone.num_features
     if settings.pooling in STRIPED_POOLINGS:
-        pooled_dim = _striped_width(settings)
+        pooled_dim = _striped_width(settings, built)
     return NetworkSpec(
         backbone=settings.backbone,
         height=settings.height,
@@ -70,10 +72,11 @@ def describe_network(settings: ModelSettings, attributes: list[str]) -> NetworkS
 
 
 @torch.no_grad()
-def _striped_width(settings: ModelSettings) -> int:
+def _striped_width(settings: ModelSettings, backbone: nn.Module | None) -> int:
     """Measure the feature's width on one image, since timm declares those of its maps in several ways."""
-    with torch.random.fork_rng(devices=[]):
-        backbone = create_backbone(settings.backbone, settings.height, settings.width).eval()
+    if backbone is None:
+        with torch.random.fork_rng(devices=[]):
+            backbone = create_backbone(settings.backbone, settings.height, settings.width).eval()
     if not hasattr(backbone, "forward_intermediates"):
         if settings.pooling == "regions":
             raise AttrbankError(f"timm has no feature maps for {settings.backbone}, so it has no regions to pool.")
@@ -119,8 +122,8 @@ def _pretrained_backbone(spec: NetworkSpec, path: Path | None, any_size: bool) -
     """Load the hub's file at `path`. Without one, timm downloads the weights from their authors' address."""
     create = partial(create_backbone, spec.backbone, spec.height, spec.width, any_size=any_size)
     if spec.backbone in DUAL_ENCODERS:
-        backbone = create()
-        backbone.load_state_dict(_convert_names(DUAL_ENCODERS[spec.backbone].image_tower(), backbone))
+        backbone = create(device="meta")  # drawing random weights would take longer than reading the real ones
+        backbone.load_state_dict(_convert_names(DUAL_ENCODERS[spec.backbone].image_tower(), backbone), assign=True)
         return backbone
     # With `custom_load`, timm would read any file as the .npz that the authors published.
     source = {"file": str(path), "custom_load": path.suffix == ".npz"} if path else None

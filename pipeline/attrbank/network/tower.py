@@ -38,6 +38,8 @@ def create_backbone(
         options["img_size"] = (height, width)
         if any_size:
             options["dynamic_img_size"] = True
+    if device == "meta" and timm.models.is_model_in_modules(name, ["vision_transformer"]):
+        options["weight_init"] = "skip"  # which is slow even where there are no values
     try:
         with torch.device(device):
             return timm.create_model(name, num_classes=0, **options)

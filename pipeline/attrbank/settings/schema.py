@@ -253,7 +253,7 @@ class DistillSettings(Section, frozen=True):
 
 
 class RunSettings(Section, frozen=True):
-    """How work is done on this machine. Never part of a key, and never inherited from a result."""
+    """How work is done on this machine. Never inherited from a result, and only a frozen pass's precision is keyed."""
 
     device: str = "auto"
     precision: Literal["auto", "fastest", "int8", "float32", "bfloat16", "float16"] = "auto"
