@@ -23,6 +23,7 @@ from attrbank.settings.schema import Settings
 from attrbank.settings.values import assignment, preset_folder, to_flat
 from attrbank_cli.main import main
 from helpers import ROOT, SMALL_STUDENT, TINY, cli_json, commands, draw_images, separable, sets
+from scripted_footage import use_colour_detector, write_footage
 
 RECORD = ROOT / "tests/specimens/interface.txt"
 
@@ -92,6 +93,7 @@ def json_lines(tiny):
         "report": demo,
         "export": [*demo, "--out", "model"],
         "predict": ["model", "a.jpg"],
+        "track": [write_footage("street.mp4", frames=2), "--out", "tracks.txt", "--cache", "tracked"],
         "refit": [*demo, "--set", "refit.decay_choices=0,1"],
         "sweep": [*demo, "--grid", "refit.seed=0"],
         "decorrelate": [*demo, "--set", "decorrelate.path_length=1"],
@@ -119,7 +121,8 @@ def json_lines(tiny):
         yield from (f"json {name} {key}" for key in found if key in documented or re.fullmatch(nested, key))
 
 
-def test_the_interface_is_the_recorded_one(tiny):
+def test_the_interface_is_the_recorded_one(tiny, monkeypatch, tmp_path_factory):
+    use_colour_detector(monkeypatch, tmp_path_factory.mktemp("detector"))
     found = {*python_lines(), *flag_lines(), *setting_lines(), *json_lines(tiny)}
     recorded = set(RECORD.read_text("utf-8").splitlines())
     assert sorted(recorded - found) == [], "programs written against a release need these"

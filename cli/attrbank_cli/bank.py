@@ -73,11 +73,14 @@ def verify(as_json: bool, **options: Any) -> None:
         raise click.exceptions.Exit(1)
 
 
-@bank.command(epilog=example("bank add new-images --dataset demo"))
-@click.argument("source", metavar="TABLE|FOLDER", type=click.Path(exists=True))
+@bank.command(epilog=example("bank add new-images --dataset demo", "bank add room.mp4 --dataset street.mp4"))
+@click.argument("source", metavar="TABLE|FOLDER|VIDEO", type=click.Path(exists=True))
 @shared(*BANK, "force")
 def add(as_json: bool, **options: Any) -> None:
-    """Add these images to the data set, labelled or not."""
+    """Add these images to the data set, labelled or not.
+
+    Here --boxes, --first-frame, --detect and --detector are about what is added.
+    """
 
     def as_text(result: Mapping[str, Any]) -> str:
         counts = ", ".join(f"{count:,} to {split}" for split, count in result["splits"].items())

@@ -22,6 +22,7 @@ INTERRUPTED = 130
 MODULES_OF_EXTRA = {
     "train": ("torch", "torchvision", "timm"),
     "predict": ("onnxruntime", "av"),
+    "detect": ("transformers",),
     "parquet": ("pyarrow",),
     "cluster": ("dask", "distributed"),
     "onnx": ("onnx", "onnxscript"),

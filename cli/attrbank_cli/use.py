@@ -1,16 +1,22 @@
 """evaluate, report, export, predict and search."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
 import click
 
 import attrbank
+from attrbank.core.text import is_url
 from attrbank_cli.options import BANK, SOME_FAILED, example, shared, show
 from attrbank_cli.text import cell, joined, metrics_lines, table
 
 POINTS = "Fitted on validation: default, count, best-mA, best-F1, mA-at-F1=X, mA-within-F1=X, precision=X or recall=X."
 CALIBRATION = "Match probabilities to real label rates."
+CAUTION = (
+    "Tracks and attributes are guesses from appearance. They identify nobody, and follow nobody from one camera to "
+    "another. Do not base decisions about people on them."
+)
 ENGINES = click.Choice(["auto", "onnx", "torch"])
 
 
@@ -111,9 +117,11 @@ def _export_text(result: Mapping[str, Any]) -> str:
 
 
 @click.command(
-    epilog=example(
+    epilog=f"{CAUTION}\n\n"
+    + example(
         "predict my-model photos/ --out predictions.csv",
-        "predict my-model street.mp4 --boxes tracks.txt --by track --out people.csv",
+        "predict my-model street.mp4 --line 400,0,400,576 --draw drawn.mp4 --out people.csv",
+        'predict my-model rtsp://camera/stream --zone 0,300,768,576 --alert "not hard_hat" --after 3',
     )
 )
 @click.argument("model")
@@ -125,6 +133,11 @@ def _export_text(result: Mapping[str, Any]) -> str:
     help="Crop these boxes: a table, a CVAT, COCO or MOT file, or a YOLO, VOC or LabelMe folder.",
 )
 @click.option("--by", metavar="COLUMN", help="One answer for each value of this column, such as track.")
+@click.option("--zone", metavar="X,Y,X,Y...", help="Count only those who stand in this rectangle or polygon.")
+@click.option("--line", metavar="X,Y,X,Y", help="Count the tracks that cross this line, by direction.")
+@click.option("--draw", metavar="FILE.mp4", help="A video with the boxes and answers drawn on it.")
+@click.option("--alert", metavar="WHERE", help='Print one JSON line for a track that fits this, such as "not hat".')
+@click.option("--after", type=float, metavar="SECONDS", help="For how long it must have fitted.  [default: 2]")
 @click.option(
     "--heat-maps", metavar="FILE.html", help="A page of where each attribute looked, for the first 200 crops."
 )
@@ -132,10 +145,11 @@ def _export_text(result: Mapping[str, Any]) -> str:
 @click.option("--batch-size", default=64, show_default=True, type=click.IntRange(1, 65536), help="Images at once.")
 @click.option("--device", default="auto", show_default=True, help="cpu, cuda, cuda:1 or mps.")
 @click.option("--precision", default="auto", help="auto (the export's own), fastest, float32, bfloat16 or float16.")
-@shared("first-frame", "set", "overwrite")
+@shared("detect", "detector", "first-frame", "set", "overwrite")
 def predict(as_json: bool, **options: Any) -> None:
-    """Run an exported MODEL on images, folders, list files, tables and videos.
+    """Run an exported MODEL on images, folders, list files, tables, videos or a stream's URL.
 
+    A video or a stream gives a row for each track. Ctrl-C ends a stream.
     The exit status is 3 if some images were skipped, or a video was cut off or damaged.
     """
 
@@ -146,13 +160,37 @@ def predict(as_json: bool, **options: Any) -> None:
             [
                 f"{result['predicted']:,} predicted{pooled}, {result['failed']:,} skipped{ending}",
                 _counts_text(result["counts"]),
+                *_footage_lines(result),
             ]
         )
 
-    result = attrbank.predict_files(**options, on_record=None if as_json else _print_record)
-    show(result, as_json, as_text)
+    # A stream's output cannot wait for its end. Where there are alerts, they alone go to stdout.
+    waits, has_alerts = as_json and not any(map(is_url, options["inputs"])), options["alert"] is not None
+    on_record = (lambda _record: None) if has_alerts else _print_json if as_json else _print_record
+    if not waits:
+        options |= {"on_record": on_record, "on_alert": _print_json}
+    result = attrbank.predict_files(**options)
+    if has_alerts and not as_json:
+        click.echo(as_text(result), err=True)
+    else:
+        show(result, as_json, as_text)
     if result["failed"]:
         raise click.exceptions.Exit(SOME_FAILED)
+
+
+def _print_json(line: Mapping[str, Any]) -> None:
+    click.echo(json.dumps(line))
+
+
+def _footage_lines(result: Mapping[str, Any]) -> list[str]:
+    lines = []
+    if "line" in result:
+        lines.append(f"Across the line: {joined(f'{count:,} {way}' for way, count in result['line'].items())}.")
+    if "alerted" in result:
+        lines.append("{alerted:,} alerts in {seconds:,.0f} seconds: {alerts_per_hour:,} an hour.".format_map(result))
+    if "stream" in result:
+        lines.append("Of {frames:,} frames, {dropped:,} dropped. Reopened: {reopened:,}.".format_map(result["stream"]))
+    return lines
 
 
 def _counts_text(counts: Mapping[str, Any]) -> str:
@@ -169,7 +207,7 @@ def _counts_text(counts: Mapping[str, Any]) -> str:
 def _print_record(record: dict[str, Any]) -> None:
     present = [f"{cell(name)} {record['probabilities'][name]:.2f}" for name, yes in record["labels"].items() if yes]
     box = " [" + ", ".join(f"{edge:g}" for edge in record["box"]) + "]" if "box" in record else ""
-    shown = ("image", "box", "labels", "probabilities")
+    shown = ("image", "box", "labels", "probabilities", "unchecked")
     carried = [name for name in record if name not in shown and record[name] not in ("", None)]
     others = "".join(f" {cell(name)}={cell(str(record[name]))}" for name in carried)
     click.echo(f"{cell(record['image'])}{box}{others}: {', '.join(present) or 'none'}")
@@ -178,19 +216,19 @@ def _print_record(record: dict[str, Any]) -> None:
 @click.command(
     epilog=example(
         'search predictions.csv --where "hat or cap, not backpack" --top 50 --out found.html',
-        'search --dataset crops/ --text "a person with an umbrella"',
+        'search --dataset footage/ --text "a person with a red backpack" --out found.html',
     )
 )
 @click.argument("predictions", required=False)
 @click.option("--where", metavar="QUERY", help="Attributes with commas between, and with `not` and `or`.")
-@click.option("--text", metavar="PHRASE", help="Rank a bank's images by these words instead.")
+@click.option("--text", metavar="PHRASE", help="Rank a data set's pictures or tracks by these words instead.")
 @click.option("--top", default=20, show_default=True, type=click.IntRange(1), metavar="N", help="Rows to keep.")
 @click.option("--out", metavar="FILE", help="A .csv file, or an .html gallery of the crops.")
 @click.option("--images", metavar="DIR", help="Where the gallery's paths start.  [default: here, or beside the file]")
 @click.option("--allow-cut-short", is_flag=True, help="Search a file that lost frames or ends in mid-row.")
 @shared(*BANK, "overwrite")
 def search(as_json: bool, **options: Any) -> None:
-    """Rank PREDICTIONS, or a bank's images, by how well they fit a description.
+    """Rank PREDICTIONS, or a data set's pictures or tracks, by how well they fit a description.
 
     A match is a guess from appearance. It identifies nobody, and the best one comes first though nobody fits.
     """
@@ -209,4 +247,21 @@ def _matches_text(result: Mapping[str, Any]) -> str:
     return f"{table(['score', *columns], rows, left=2)}\n{summary}."
 
 
-COMMANDS = (evaluate, report, export, predict, search)
+@click.command(epilog=f"{CAUTION}\n\n" + example("track street.mp4 --out tracks.txt"))
+@click.argument("video")
+@click.option("--out", required=True, metavar="FILE.txt", help="MOTChallenge's text, with frames from 1.")
+@click.option("--device", default="auto", show_default=True, help="cpu, cuda, cuda:1 or mps.")
+@click.option("--precision", default="auto", help="auto (the fastest that is sound), float32, bfloat16 or float16.")
+@shared("detect", "detector", "set", "cache", "force", "overwrite")
+def track(as_json: bool, **options: Any) -> None:
+    """Find and follow the people in a VIDEO.
+
+    The exit status is 3 if it is cut off or damaged.
+    """
+    result = attrbank.track_video(**options)
+    show(result, as_json, "{tracks:,} tracks in {frames:,} frames: {path}".format_map)
+    if "cut_short" in result:
+        raise click.exceptions.Exit(SOME_FAILED)
+
+
+COMMANDS = (evaluate, report, export, track, predict, search)

@@ -38,6 +38,7 @@ if TYPE_CHECKING:  # what editors and type checkers see
     from attrbank.api.stages import run_stage2 as run_stage2
     from attrbank.api.study import run_study as run_study
     from attrbank.api.suggest import suggest_labels as suggest_labels
+    from attrbank.api.track import track_video as track_video
     from attrbank.bank.sampler import open_bank as open_bank
     from attrbank.core.messages import AttrbankError as AttrbankError
     from attrbank.heads.classifiers import Classifier as Classifier
@@ -68,6 +69,7 @@ _PUBLIC = {
     "api.refit": ["run_refit", "run_sweep"],
     "api.report": ["write_report"],
     "api.stages": ["run_all", "run_stage1", "run_stage2"],
+    "api.track": ["track_video"],
     "api.study": ["run_study"],
     "bank.sampler": ["open_bank"],
     "core.messages": ["AttrbankError"],

@@ -161,7 +161,7 @@ def test_a_cut_off_video_gives_its_sound_frames_and_says_so(trained, exported, n
         with pytest.raises(UnreadableVideo, match="cut off"):
             found.extend(np.asarray(frame.image()) for frame in video_frames(Path(name)))
         assert len(found) > 15 and np.array_equal(found, whole[: len(found)])
-    done = cli("predict", exported, name, "--out", "out.csv", status=3)
+    done = cli("predict", exported, name, "--detect", "nothing", "--out", "out.csv", status=3)
     assert "cut off" in done.stderr and len(read_csv("out.csv")) == len(found)
 
 
@@ -183,7 +183,7 @@ def test_a_video_is_turned_upright_and_its_longer_sound_is_no_fault():
 
 def test_a_playlist_under_a_videos_name_opens_no_other_file(exported, street):
     Path("list.mp4").write_text("ffconcat version 1.0\nfile street.mkv\n")
-    assert "no video" in refusal("predict", exported, "list.mp4")
+    assert "no video" in refusal("predict", exported, "list.mp4", "--detect", "nothing")
 
 
 def test_the_gallery_finds_a_tracks_crop_in_its_video(exported, street):

@@ -4,12 +4,14 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from attrbank.answers.datasets import DatasetRecord, from_file
 from attrbank.answers.file import AnswersFile, Arrival
 from attrbank.core.labels import UNKNOWN
 from attrbank.data.copies import numbered
 from attrbank.data.dataset import Dataset
+from attrbank.data.video_crops import INDEX, CutFile, cut_again
 
 
 class _Addition(msgspec.Struct, frozen=True):
@@ -22,6 +24,7 @@ class _Addition(msgspec.Struct, frozen=True):
     people: list[str]
     videos: list[str]
     metadata: dict[str, list[str]]
+    footage: dict[str, CutFile] = {}  # by their folder, how crops were cut into the cache, which may be deleted
 
 
 def addition_row(record: DatasetRecord, added: Dataset) -> Arrival:
@@ -37,8 +40,15 @@ def addition_row(record: DatasetRecord, added: Dataset) -> Arrival:
         people=added.people,
         videos=added.videos,
         metadata={name: texts.tolist() for name, texts in added.metadata.items()},
+        footage=_footage(record.file, added),
     )
     return Arrival(record.key, added.row_digests().tobytes(), msgspec.json.encode(addition).decode())
+
+
+def _footage(file: AnswersFile, added: Dataset) -> dict[str, CutFile]:
+    folders = dict.fromkeys(name.rpartition("/")[0] for name in added.images if added.cuts)
+    indexes = {folder: index for folder in folders if (index := CutFile.read(added.root / folder))}
+    return {folder: replace(index, file=from_file(file, Path(index.file))) for folder, index in indexes.items()}
 
 
 def added_images(file: AnswersFile, arrival: Arrival, attributes: list[str]) -> Dataset:
@@ -46,9 +56,13 @@ def added_images(file: AnswersFile, arrival: Arrival, attributes: list[str]) -> 
     addition = msgspec.json.decode(arrival.addition or "", type=_Addition)
     folders, unknown = [file.folder / folder for folder in addition.folders], [UNKNOWN] * len(addition.images)
     present = (folder for folder in folders if any(Path(folder, name).exists() for name in addition.images))
+    root = next(present, folders[0])
+    for folder, index in addition.footage.items():
+        if not all((root / folder / name).exists() for name in [INDEX, *(crop.name for crop in index.crops)]):
+            cut_again(root / folder, replace(index, file=str((file.folder / index.file).resolve())))
     columns = [addition.labels.get(name, unknown) for name in attributes]
     return Dataset(
-        root=next(present, folders[0]),
+        root=root,
         images=addition.images,
         labels=np.array(columns, np.int8).reshape(len(attributes), len(unknown)).T,
         attributes=attributes,

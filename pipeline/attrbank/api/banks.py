@@ -1,6 +1,7 @@
 """`bank info`, `verify`, `import` and `add`."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
@@ -8,7 +9,7 @@ import msgspec
 import numpy as np
 
 from attrbank.answers.additions import addition_row
-from attrbank.answers.pictures import new_splits, recorded_splits
+from attrbank.answers.pictures import new_cuts, new_splits, recorded_splits
 from attrbank.api.options import (
     BankOptions,
     FitOptions,
@@ -31,6 +32,7 @@ from attrbank.bank.additions import (
 from attrbank.bank.reader import BankReader, find_damage
 from attrbank.core.labels import split_counts
 from attrbank.core.messages import AttrbankError
+from attrbank.data.sources.footage import FOOTAGE_SETTINGS
 from attrbank.extraction.imported import open_features
 from attrbank.resolve.datasets import Current, record_of
 from attrbank.resolve.resolver import Resolved, parse_request
@@ -38,6 +40,7 @@ from attrbank.settings.values import to_settings, within, without
 from attrbank.store.files import staging_folder
 from attrbank.store.keys import settings_of
 from attrbank.workflow.banks import choose_bank, choose_snapshot
+from attrbank.workflow.footage import read_new_footage
 from attrbank.workflow.snapshots import check_takes_images, with_batch
 from attrbank.workflow.stages import obtain_bank_of
 
@@ -170,19 +173,23 @@ class AddJson(SnapshotJson):
 
 @takes_options
 def add_to_bank(source: PathLike, **options: Unpack[FitOptions]) -> AddJson:
-    """Add the images of the table or folder `source` to the data set, labelled or not, and return its bank.
+    """Add the images of the table, folder or video `source` to the data set, labelled or not, and return its bank.
 
-    Only they pass through the model. Returns stage 2's JSON, with the bank before as `parent`, the number `added`,
-    their `splits`, and the number `skipped` because that bank had them.
+    Here `boxes`, `first_frame`, `detect` and `detector` are about `source`, and not about the data set.
+    Only the new images pass through the model. Returns stage 2's JSON, with the bank before as `parent`,
+    the number `added`, their `splits`, and the number `skipped` because that bank had them.
     """
     request, reading = parse_request(options).apart_from_table()
+    finding = within(request.assigned, *FOOTAGE_SETTINGS)
+    request = replace(request, assigned={k: v for k, v in request.assigned.items() if k not in finding})
     choice, snapshot = choose_snapshot(request, to_correct=True)
     bank, file = BankReader(choice.result), request.answers
     check_takes_images(bank)
     known, earlier = (choice.data.images_of(each) for each in (choice.result, snapshot.grown_from))
     if known is None or earlier is None:
         raise AttrbankError("This bank keeps no digests of its images. Name their folder with --data, as it was.")
-    offered = read_new_images(bank, Path(source).expanduser(), reading)
+    path = Path(source).expanduser()
+    offered = read_new_footage(request, bank, path, reading | finding) or read_new_images(bank, path, reading)
     check_same_labels(bank, known, offered)
     result, reused = choice.result, choice.result is snapshot.grown_from
     if len(new := without_known(known.digests, offered)):
@@ -193,6 +200,7 @@ def add_to_bank(source: PathLike, **options: Unpack[FitOptions]) -> AddJson:
         result, reused = with_batch(request, result, known, new)
         record = request.record or record_of(request, choice.settings)
         rows = record.new_location() + record.new_arrival(known.digests[: bank.first_added])
+        rows += new_cuts(file, new.cuts)
         file.append([*rows, addition_row(record, new), *new_splits(file, settings.data, new.row_digests(), new.split)])
     now = choice.data.images_of(result)
     assert now is not None

@@ -12,6 +12,7 @@ from attrbank.report.tracking import track
 from attrbank.resolve.resolver import bank_behind, parse_request
 from attrbank.workflow.banks import choose_head
 from attrbank.workflow.distill import obtain_student
+from attrbank.workflow.footage import further_crops
 
 
 class StudentAnswer(HeadJson):
@@ -23,7 +24,7 @@ class StudentAnswer(HeadJson):
 def run_distill(*, images: PathLike | Sequence[PathLike] = (), **options: Unpack[FitOptions]) -> StudentAnswer:
     """Teach a small network the scores of the head that the options name, or find that student in the cache.
 
-    It learns from the bank's training images, and from unlabelled crops in the folders `images`.
+    It learns from the bank's training images, more crops of their tracks, and unlabelled crops in the folders `images`.
     Returns a refit's JSON, with the heads `teacher` and `student`. Its `key` serves `export` and `evaluate`.
     """
     request = parse_request(options)
@@ -32,7 +33,9 @@ def run_distill(*, images: PathLike | Sequence[PathLike] = (), **options: Unpack
     if bank is None:
         raise AttrbankError(f"The bank behind the head {choice.result.key} is not here. Name it with --bank.")
     folders = [Path(folder).expanduser() for folder in ([images] if isinstance(images, str | os.PathLike) else images)]
-    result, reused = obtain_student(request, choice, bank, read_further(folders) if folders else None)
+    of_tracks = further_crops(choice.data, bank)
+    further = read_further(folders, of_tracks) if folders or of_tracks else None
+    result, reused = obtain_student(request, choice, bank, further)
     track([result], choice.settings.run.log, request.cache.path)
     answer = head_json(result, reused, bank)
     return cast(StudentAnswer, {**answer, "teacher": choice.result.key, "resolved": choice.resolved})

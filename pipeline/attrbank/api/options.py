@@ -40,7 +40,7 @@ class Option(NamedTuple):
 
 class DataOptions(TypedDict, total=False):
     dataset: Annotated[
-        PathLike | None, Option("--dataset", "NAME|FILE|FOLDER", "A preset, label file, folder or video.")
+        PathLike | None, Option("--dataset", "NAME|FILE|FOLDER", "A preset, label file, video, or folder of either.")
     ]
     describe: Annotated[
         str | Sequence[str] | Mapping[str, str] | None,
@@ -48,6 +48,12 @@ class DataOptions(TypedDict, total=False):
     ]
     boxes: Annotated[PathLike | None, Option("--boxes", "PATH", "A tracker's boxes, where the data set is a video.")]
     first_frame: Annotated[int | None, Option("--first-frame", "0|1", "What the boxes call the first frame.")]
+    detect: Annotated[
+        str | None, Option("--detect", "CLASS|nothing", "What to find in whole photos or videos: in a video, person.")
+    ]
+    detector: Annotated[
+        PathLike | None, Option("--detector", "NAME|FOLDER", "One of transformers' detectors: DETR by default.")
+    ]
     data: Annotated[
         PathLike | None, Option("--data", "DIR", "The folder of its files: data/NAME, or the label file's own.")
     ]

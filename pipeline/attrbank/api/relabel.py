@@ -33,9 +33,10 @@ class RelabelJson(SnapshotJson):
 
 
 @takes_options
-def relabel_bank(table: PathLike, **options: Unpack[FitOptions]) -> RelabelJson:
+def relabel_bank(table: PathLike, *, whole_tracks: bool = False, **options: Unpack[FitOptions]) -> RelabelJson:
     """Record the labels of `table` as answers, and return the bank with them. An empty cell changes nothing.
 
+    With `whole_tracks`, a yes or no about one crop is recorded for all crops of its track.
     It needs no backbone and no images. Returns stage 2's JSON, with the bank before as `parent`, the number of answers
     `recorded`, and the number of labels `changed` in each split.
     """
@@ -51,6 +52,7 @@ def relabel_bank(table: PathLike, **options: Unpack[FitOptions]) -> RelabelJson:
         given, elsewhere = np.where(is_new, stated, NOT_GIVEN), list[Answer]()
     else:
         given, elsewhere = _given(choice, before, _read(request, bank, file, reading))
+    given = _for_whole_tracks(given, bank.identities) if whole_tracks else given
     before = replace(before, stated=stated)
     new = before.answers_in(given, distinct_names(bank))
     answers.append([*new, *elsewhere, *_places_of(request, choice, before, given)])
@@ -64,6 +66,20 @@ def relabel_bank(table: PathLike, **options: Unpack[FitOptions]) -> RelabelJson:
         "changed": {name: int(is_changed[bank.split == code].sum()) for code, name in enumerate(SPLITS)},
         "recorded": int(np.count_nonzero(given != NOT_GIVEN)) + len(elsewhere) if answers.path else 0,
     }
+
+
+def _for_whole_tracks(given: np.ndarray, tracks: np.ndarray | None) -> np.ndarray:
+    """Give a track's other crops its answer. A track with both a yes and a no may be of two people, and gets none."""
+    if tracks is None:
+        raise AttrbankError("--whole-tracks needs tracks, as those of a video are, and this bank has none.")
+    numbers = np.unique(tracks, return_inverse=True)[1]
+    has_no, has_yes = np.zeros((2, numbers.max() + 1, given.shape[1]), bool)
+    np.logical_or.at(has_no, numbers, given == 0)
+    np.logical_or.at(has_yes, numbers, given == 1)
+    if torn := np.count_nonzero((has_no & has_yes).any(axis=1)):
+        log.warning(f"{torn:,} tracks have both a yes and a no for one attribute. Each holds for its crop alone.")
+    is_spread = (given == NOT_GIVEN) & (has_no != has_yes)[numbers] & (tracks >= 0)[:, None]
+    return np.where(is_spread, has_yes[numbers], given).astype(given.dtype)
 
 
 def _as_own_label_file(choice: Choice, file: Path) -> Dataset | None:

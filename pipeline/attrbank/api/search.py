@@ -7,6 +7,7 @@ from attrbank.api.options import BankOptions, PathLike, takes_options
 from attrbank.api.outputs import Output, check_output_beside, receipt_of
 from attrbank.api.reading import reading_settings
 from attrbank.core.messages import AttrbankError, log
+from attrbank.core.phrases import check_phrase
 from attrbank.inference.columns import csv_cells
 from attrbank.inference.search import Ranking, rank_file
 from attrbank.resolve.resolver import parse_request
@@ -38,7 +39,8 @@ def search_predictions(
 ) -> SearchJson:
     """Rank the rows that `predict` wrote by the likelihood of `where`, such as "hat or cap, not backpack".
 
-    Or rank the images of the bank that the options name by how well they fit the phrase `text`.
+    Or rank the images of the bank that the options name by how well they fit the phrase `text`. Footage has one
+    match for each track, with its `video`, `track`, `start` and `end`, and is tracked first if no stage has run on it.
     Returns the `top` matches, each with its `image`, its `score` from 0 to 1 and the row's other columns.
     `out` is a .csv file of them, or an .html gallery of their crops. The gallery looks for relative paths under the
     folder `images`, or else under the current folder and beside the predictions.
@@ -85,17 +87,26 @@ def _write_gallery(gallery: Output, ranking: Ranking, file: Path, images: PathLi
 
 def _by_text(text: str, top: int, output: Output | None, options: BankOptions) -> Ranking:
     from attrbank.report.gallery import THUMBNAIL, render_gallery
+    from attrbank.workflow.footage import by_track, first_bank_of_footage, places_of
     from attrbank.workflow.images import load_pictures
     from attrbank.workflow.text_search import rank_by_text
 
     request = parse_request(options)
-    choice = choose_bank(request)
+    check_phrase(text, "--text")
+    if first := first_bank_of_footage(request):
+        bank, data = first
+    else:
+        choice = choose_bank(request)
+        bank, data = choice.result, choice.data
     if output:
-        check_output_beside(output.path, request, [choice.result])
-    ranking, rows = rank_by_text(choice.result, text, top)
+        check_output_beside(output.path, request, [bank])
+    places = places_of(data, bank)
+    ranking, rows = rank_by_text(bank, text, len(places) or top)
+    if places:
+        ranking, rows = by_track(ranking, rows, places, top)
     if output and output.suffix == ".html":
-        if (pictures := load_pictures(choice.data, choice.result)) is None:
+        if (pictures := load_pictures(data, bank)) is None:
             raise AttrbankError("A gallery needs the bank's images. Name their folder with --data, or write a .csv.")
         sources = {place: pictures.source(row, THUMBNAIL) for place, row in enumerate(rows)}
-        output.write_text(render_gallery(ranking, choice.settings.data.name, sources))
+        output.write_text(render_gallery(ranking, bank.manifest.settings["data.name"], sources))
     return ranking

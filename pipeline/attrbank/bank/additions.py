@@ -14,6 +14,7 @@ from attrbank.data.copies import copy_groups, first_places, linked, numbered, or
 from attrbank.data.dataset import Dataset, digest_images
 from attrbank.data.look_alikes import appearances
 from attrbank.data.paths import images_under, relative
+from attrbank.data.sources.footage import refuse_one_picture
 from attrbank.data.splits import Content, inseparable, split_by_content, without_copies
 from attrbank.data.tables.columns import GROUP_MARK
 from attrbank.data.tables.discovery import has_label_file, label_file_in
@@ -37,6 +38,7 @@ def read_new_images(bank: BankReader, source: Path, stated: Flat) -> Dataset:
 
 def _read(bank: BankReader, source: Path, stated: Flat) -> Dataset:
     if source.is_file():
+        refuse_one_picture(str(source))
         return read_known_attributes(bank, source, source.parent, stated, needs_images=True)
     names = [relative(path, source) for path in images_under(source)]
     settings = to_settings(within(bank.result.manifest.settings, "data.phrases") | stated).data

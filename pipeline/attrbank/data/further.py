@@ -16,9 +16,9 @@ from attrbank.execution.workers import usable_cores
 from attrbank.store.known_images import KnownImages
 
 
-def read_further(folders: Sequence[Path]) -> Dataset:
-    """Return each distinct image in these folders or below them. The order is their digests', which is a random one."""
-    paths = []
+def read_further(folders: Sequence[Path], files: Sequence[Path] = ()) -> Dataset:
+    """Return each distinct image among `files` and under these folders, in their digests' order, which is random."""
+    paths = [os.fspath(file.absolute()) for file in files]
     for folder in folders:
         found = list(images_under(folder)) if folder.is_dir() else []
         if not found:
@@ -53,7 +53,7 @@ def safe_to_learn(further: Dataset, known: KnownImages, data_name: str) -> Datas
     is_new = ~shows_held_out & ~np.isin(digests, known.digests)
     is_sound = further.hashes.any(axis=(1, 2))
     if shows_held_out.any():
-        log.info(f"Leaving out {shows_held_out.sum():,} images of --images that show held-out people.")
+        log.info(f"Leaving out {shows_held_out.sum():,} further images that show held-out people.")
     if unsound := [further.images[row] for row in np.flatnonzero(is_new & ~is_sound)]:
         log.warning(listing(f"Leaving out {len(unsound):,} images that are blank or cannot be read:", unsound))
     return further.take_images(np.flatnonzero(is_new & is_sound))

@@ -1,23 +1,23 @@
 """From settings to a checked Dataset: choose the reader, keep the attributes asked for and complete the splits."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace as replace_settings
 
-from attrbank.core.cuts import Cut
 from attrbank.core.labels import LEAST_LABELS, check_groups, check_names, label_counts, numbered_identities
 from attrbank.core.messages import AttrbankError, nearest
 from attrbank.core.text import is_video_name
 from attrbank.data.dataset import Dataset
 from attrbank.data.described import check_groups_described, check_phrases, phrases_of, renamed, with_described
-from attrbank.data.paths import MissingData, check_storable, find_file
+from attrbank.data.paths import MissingData, check_storable, files_under, find_file
 from attrbank.data.published import demo, objects, pedestrians, pickles
 from attrbank.data.published.common import read_matlab
 from attrbank.data.remembered import Remembered
+from attrbank.data.sources.footage import detects_in_photos, footage_files, refuse_one_picture
 from attrbank.data.splits import Content, complete_splits
 from attrbank.data.tables import reader
 from attrbank.data.tables.columns import canonical_key
@@ -28,7 +28,7 @@ from attrbank.data.tables.formats.registry import LabelFile, find_format
 from attrbank.data.tables.formats.unread import refuse_unread
 from attrbank.data.text import check_size, stream_lines
 from attrbank.data.unlabelled import read_folder, with_unlisted, without_divided_folders
-from attrbank.data.video_crops import read_video
+from attrbank.data.video_crops import Cutting, read_footage
 from attrbank.settings.schema import OWN_FORMATS, DataSettings
 
 
@@ -144,7 +144,7 @@ def load_dataset(settings: DataSettings, root: Path, remembered: Remembered = Re
     """Read, check and split a data set. Its labels are those of its files."""
     check_storable([root.absolute(), settings.file or ""])
     described = dict.fromkeys(remembered.attributes, "") | settings.phrases
-    dataset, layout = read_dataset(replace_settings(settings, phrases=described), root, remembered.cuts)
+    dataset, layout = read_dataset(replace_settings(settings, phrases=described), root, remembered.cutting)
     if settings.phrases and not layout.has_protocol:
         dataset = with_unlisted(dataset, root, settings)
     if settings.metadata and not dataset.metadata:
@@ -217,17 +217,17 @@ def _source(dataset: Dataset) -> Path:
     return dataset.label_files[0] if dataset.label_files else dataset.root
 
 
-def read_dataset(settings: DataSettings, root: Path, cuts: Sequence[Cut]) -> tuple[Dataset, Layout]:
+def read_dataset(settings: DataSettings, root: Path, cutting: Cutting) -> tuple[Dataset, Layout]:
     """Read the files as they are. Pictures with no label file are a data set only where there are phrases."""
-    if is_video_name(settings.file or ""):
+    if scenes := footage_files(settings):
         if not settings.phrases:
-            raise AttrbankError(f"{settings.file} is a video, which has no labels. {BY_WORDS}")
-        return read_video(root, settings, cuts), LAYOUTS["table"]
-    if settings.boxes:
-        raise AttrbankError("--boxes goes with a video in --dataset. A table has its boxes in its own columns.")
+            raise AttrbankError(f"{settings.file} is footage, which has no labels. {BY_WORDS}")
+        return read_footage(root, scenes, settings, cutting, settings.name), LAYOUTS["table"]
+    _refuse_footage(settings)
     if folder := named_folder(root, settings.file):
         is_own = settings.format in OWN_FORMATS  # other readers know their files by name
         if is_own and settings.phrases and not has_label_file(folder, settings):
+            _check_has_no_videos(folder, settings)
             return read_folder(folder, settings), LAYOUTS["table"]
         if (labels := label_file_in(folder, settings) if is_own else None) == folder:
             return reader.read_at(folder, root, settings), LAYOUTS["table"]
@@ -248,6 +248,26 @@ def read_dataset(settings: DataSettings, root: Path, cuts: Sequence[Cut]) -> tup
             f"Cannot find the {settings.name} data: {str(error) or f'there is no folder {root}'}. "
             f"Expected {layout.expected}.{published} Name its folder with --data (DATA= in make)."
         ) from None
+
+
+def _refuse_footage(settings: DataSettings) -> None:
+    """Refuse what names footage, in a data set that has turned out to have none."""
+    file = settings.file or ""
+    if is_video_name(file):
+        raise AttrbankError(f"{file} is a video, so it needs --detect." if settings.detect else f"There is no {file}.")
+    refuse_one_picture(file)
+    if settings.boxes:
+        raise AttrbankError("--boxes goes with a video in --dataset. A table has its boxes in its own columns.")
+    if detects_in_photos(settings):
+        raise AttrbankError(f"--detect takes a video or a folder of videos or photos, and {settings.name} is neither.")
+
+
+def _check_has_no_videos(folder: Path, settings: DataSettings) -> None:
+    if not settings.detect and any(is_video_name(file.name) for file in files_under(folder)):
+        raise AttrbankError(
+            f"{folder} has both videos and pictures. To find the people in all of them, add --detect person. "
+            "If the pictures are crops, and the videos are to be left out, add --detect nothing."
+        )
 
 
 def _with_groups(dataset: Dataset, settings: DataSettings) -> Dataset:

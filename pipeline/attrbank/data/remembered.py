@@ -1,16 +1,16 @@
 """What earlier commands know of a data set's pictures, and how it joins what the pictures show."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from attrbank.core.cuts import Cut
 from attrbank.core.labels import UNUSED, VAL
 from attrbank.data.copies import copy_groups, linked, originals, with_hashes
 from attrbank.data.dataset import Dataset, digest_images
 from attrbank.data.look_alikes import RowReader, appearances
 from attrbank.data.splits import Content
+from attrbank.data.video_crops import Cutting
 from attrbank.store.known_images import KnownImages
 
 
@@ -21,7 +21,7 @@ def _none_recorded(pictures: KnownImages) -> np.ndarray:
 @dataclass(frozen=True)
 class Remembered:
     splits: Callable[[KnownImages], np.ndarray] = _none_recorded  # the split that was drawn for each, or UNUSED
-    cuts: Sequence[Cut] = ()  # crops of videos, which are cut again as they were
+    cutting: Cutting = field(default_factory=Cutting)  # of videos, whose crops are cut again as they were
     attributes: Sequence[str] = ()  # that were described, where the recipe reads no phrases
     known: KnownImages | None = None  # pictures that need not be decoded again
     features: Callable[[Dataset], RowReader] | None = None  # of a frozen backbone, which tell look-alikes best

@@ -10,8 +10,11 @@ from attrbank.data.tables.codings import as_number
 IMAGE, FRAME, SECONDS = "image", "frame", "seconds"
 BOX = ("left", "top", "right", "bottom")
 CROPS, FIRST_FRAME, LAST_FRAME = "crops", "first_frame", "last_frame"
+START, END = "start", "end"  # of a track, in seconds
+TRACK, DIRECTION = "track", "direction"
+UNCHECKED = "unchecked"  # only from a model that has such attributes, where every row names them
 CUT_SHORT = "cut_short"  # only in a file that lacks frames, where every row holds the cause
-NUMERIC = (*BOX, FRAME, SECONDS, CROPS, FIRST_FRAME, LAST_FRAME)
+NUMERIC = (*BOX, FRAME, SECONDS, CROPS, FIRST_FRAME, LAST_FRAME, START, END)
 RECORD_KEYS = (IMAGE, "box", "labels", "probabilities")  # of a JSON record
 _PROBABILITY = re.compile(r"p\((.+)\)", re.DOTALL | re.IGNORECASE)
 

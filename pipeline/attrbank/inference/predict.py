@@ -30,7 +30,7 @@ ONE_IMAGE = (str, os.PathLike, bytes, bytearray, memoryview, IOBase, Image.Image
 LISTED_FAILURES = 100
 CORES_PER_DECODER = 4  # where the model runs on the same cores
 
-SCENE = "looks like a whole scene, and the model answers for one cropped person. Give boxes with --boxes"
+SCENE = "looks like a whole scene, and the model answers for one cropped person. Add --detect person, or give --boxes"
 ANIMATION = "is an animation or has several pages. Only the first was read"
 CUT = "has a box that reaches outside its frame, and was cut to it"
 
@@ -265,7 +265,7 @@ class Stream:
         counts = Counter[str]()
         for crop in crops:
             if isinstance(crop.pixels, Unread):
-                self._skip(crop.origin, crop.pixels)
+                self.skip(crop.origin, crop.pixels)
                 continue
             for warning in crop.warnings:
                 counts[warning] += 1
@@ -276,7 +276,8 @@ class Stream:
             if count > 1:
                 log.warning(f"Each of {count:,} inputs {warning}.")
 
-    def _skip(self, origin: Origin, unread: Unread) -> None:
+    def skip(self, origin: Origin, unread: Unread) -> None:
+        """Log and count what could not be read."""
         log.warning(f"Skipping {origin}: {unread.reason}.")
         self.failed += 1
         if self.failed <= LISTED_FAILURES:

@@ -1,7 +1,7 @@
 """A description such as "hat or cap, not backpack", and how likely it is given each attribute's probability."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,6 +48,10 @@ class Query:
             against = dict(zip(self.wanted, 1 - agreement.T, strict=True))
             agreement = np.transpose([1 - np.prod([against[name] for name in each], axis=0) for each in self.clauses])
         return np.log(np.maximum(agreement, LEAST_PROBABILITY)).sum(axis=1)
+
+    def holds(self, decisions: Mapping[str, bool]) -> bool:
+        """Return whether these answers fit it."""
+        return all(any(decisions[name] == self.wanted[name] for name in clause) for clause in self.clauses)
 
     def __str__(self) -> str:
         return ", ".join(

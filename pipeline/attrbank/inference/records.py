@@ -27,13 +27,23 @@ Record = dict[str, Any]
 
 
 @dataclass(slots=True)
-class _Group:
+class Group:
+    """Crops that get one answer, such as those of a track."""
+
     shown: Origin  # its largest box, or else its first crop
     columns: dict[str, str]  # the cells on which all its crops agree
     total: np.ndarray
     first: int | str  # a frame's number, or the name of an image that has none
     last: int | str
+    start: float | None  # in seconds, where its crops are of a video
+    end: float | None
     crops: int = 0
+
+    @classmethod
+    def starting_with(cls, origin: Origin, total: np.ndarray) -> "Group":
+        """Return a group to which `origin` is the first to be added."""
+        frame = _frame(origin)
+        return cls(origin, dict(origin.crop.columns), total, frame, frame, origin.seconds, origin.seconds)
 
     @property
     def logits(self) -> np.ndarray:
@@ -44,6 +54,8 @@ class _Group:
         self.crops += 1
         self.first = min(self.first, _frame(origin), key=_in_time)
         self.last = max(self.last, _frame(origin), key=_in_time)
+        if not (self.start is None or self.end is None or origin.seconds is None):
+            self.start, self.end = min(self.start, origin.seconds), max(self.end, origin.seconds)
         self.shown = max(self.shown, origin, key=_area)
         cells = origin.crop.columns
         self.columns = {name: cell for name, cell in self.columns.items() if name == by or cells.get(name) == cell}
@@ -56,7 +68,7 @@ class Pool:
     column: str
     track: str | None = None  # the column of tracks, if any
     untracked: int = 0
-    groups: dict[tuple[str, str], _Group] = field(default_factory=dict)
+    groups: dict[tuple[str, str], Group] = field(default_factory=dict)
 
     @classmethod
     def by(cls, asked: str, inputs: Inputs) -> "Pool":
@@ -99,7 +111,7 @@ class Pool:
         if self.untracked:
             log.warning(f"Left out {self.untracked:,} crops whose {self.column} is -1 or empty, which means none.")
 
-    def gather(self, batches: Iterable[Batch], attributes: int) -> list[_Group]:
+    def gather(self, batches: Iterable[Batch], attributes: int) -> list[Group]:
         """Sum logits by group, and return the groups in order of first appearance."""
         # The totals are rows of large arrays. A small array for each group would be placed in the memory that a
         # decoded frame has just freed, so that the next frame would not fit there and the process would keep growing.
@@ -108,8 +120,7 @@ class Pool:
             for origin, row in zip(origins, logits, strict=True):
                 key = (self._scope(origin), self._value(origin.image, origin.crop))
                 if key not in self.groups:
-                    frame = _frame(origin)
-                    self.groups[key] = _Group(origin, dict(origin.crop.columns), next(totals), frame, frame)
+                    self.groups[key] = Group.starting_with(origin, next(totals))
                 self.groups[key].add(origin, row, self.column)
         if self._is_per_video and (videos := len({video for video, _ in self.groups})) > 1:
             log.info(f"Keeping each {self.column} within one of {videos:,} videos or folders.")
@@ -156,6 +167,9 @@ class Layout:
         self.box = list(columns.BOX * inputs.has_boxes)
         own = [FRAME] * inputs.has_frame_numbers + [columns.SECONDS] * inputs.has_video
         own += [columns.CROPS, columns.FIRST_FRAME, columns.LAST_FRAME] * is_pooled
+        own += [columns.START, columns.END] * (is_pooled and inputs.has_video)
+        self.unchecked = ", ".join(runner.bundle.meta.unchecked)
+        own += [columns.UNCHECKED] * bool(self.unchecked)
         if clashes := {*own, columns.CUT_SHORT} & set(self.attributes):
             raise AttrbankError(f"The model has an attribute {clashes.pop()!r}, and the output needs that name.")
         self.own, self.carried = own, dict[str, str]()
@@ -170,12 +184,13 @@ class Layout:
             for origin, answers in zip(origins, self._answers(logits), strict=True):
                 yield self._record(origin, answers, origin.crop.columns, {})
 
-    def of_groups(self, groups: Iterable[_Group]) -> Iterator[Record]:
-        """Yield a record for each group."""
-        for batch in batched(groups, 1024):
+    def of_groups(self, groups: Iterable[Group], at_once: int = 1024) -> Iterator[Record]:
+        """Yield a record for each group, after waiting for `at_once` of them."""
+        for batch in batched(groups, at_once):
             for group, answers in zip(batch, self._answers(np.stack([each.logits for each in batch])), strict=True):
                 span = {columns.CROPS: group.crops, columns.FIRST_FRAME: group.first, columns.LAST_FRAME: group.last}
-                yield self._record(group.shown, answers, group.columns, span)
+                times = {columns.START: group.start, columns.END: group.end}
+                yield self._record(group.shown, answers, group.columns, span | times)
 
     def write(self, out: Path, records: Iterable[Record], stream: Stream | None = None) -> None:
         """Write `out`, with a mark in every row if the `stream` turns out to have lost frames."""
@@ -208,7 +223,7 @@ class Layout:
 
     def _record(self, origin: Origin, answers: Record, cells: Mapping[str, str], span: Record) -> Record:
         crop = origin.crop
-        own = {FRAME: crop.frame, columns.SECONDS: origin.seconds, **span}
+        own = {FRAME: crop.frame, columns.SECONDS: origin.seconds, columns.UNCHECKED: self.unchecked, **span}
         return {
             IMAGE: origin.image,
             **({"box": list(crop.box)} if crop.box else {}),

@@ -17,7 +17,7 @@ from attrbank.data.sources.video import UnreadableVideo, video_frames
 from attrbank.data.tables.codings import as_number
 from attrbank.data.tables.sheets import plain_name
 from attrbank.execution.progress import Progress
-from attrbank.inference.columns import BOX, CUT_SHORT, IMAGE, SECONDS, attribute_of
+from attrbank.inference.columns import BOX, CUT_SHORT, END, IMAGE, SECONDS, START, attribute_of
 from attrbank.inference.search import SCORE, Match, Ranking
 from attrbank.report.pictures import data_url, render_page
 from attrbank.store.files import file_digest
@@ -37,6 +37,9 @@ def render_gallery(ranking: Ranking, searched: str, pictures: Mapping[int, str])
 def _card(match: Match, ranking: Ranking, picture: str | None) -> dict[str, Any]:
     probabilities = {name: value for column, value in match.items() if (name := attribute_of(column))}
     hidden = {IMAGE, SCORE, CUT_SHORT, *BOX, *probabilities, *filter(attribute_of, match)}
+    has_times = all(isinstance(match.get(name), int | float) for name in (START, END))
+    times = {"seen": f"{match[START]:,.1f} to {match[END]:,.1f} s"} if has_times else {}
+    hidden |= {START, END} if has_times else set()
     return {
         "picture": picture,
         "image": match.get(IMAGE, ""),
@@ -46,7 +49,8 @@ def _card(match: Match, ranking: Ranking, picture: str | None) -> dict[str, Any]
             for name, is_wanted in ranking.query.wanted.items()
             if name in probabilities
         },
-        "columns": {
+        "columns": times
+        | {
             TITLES.get(plain_name(name), name): value
             for name, value in match.items()
             if name not in hidden and not _UNNAMED.fullmatch(name) and _is_telling(value)

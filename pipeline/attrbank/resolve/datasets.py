@@ -23,9 +23,11 @@ from attrbank.data.dataset import Dataset, digest_images, row_digests
 from attrbank.data.load import load_dataset, read_dataset, renumbered
 from attrbank.data.look_alikes import RowReader
 from attrbank.data.remembered import Remembered
-from attrbank.data.video_crops import video_digest
+from attrbank.data.sources.footage import DETECTOR_SETTINGS, footage_files
+from attrbank.data.video_crops import Cutting, FindBoxes, video_digest
 from attrbank.resolve.request import Request
 from attrbank.settings.schema import Settings
+from attrbank.settings.values import to_flat, within
 from attrbank.store.known_images import KnownImages
 
 LEARNS_FROM_ANSWERS_ALONE = ("frozen", "queries")  # the methods whose features owe nothing to an attribute's labels
@@ -38,14 +40,13 @@ def record_of(request: Request, settings: Settings) -> DatasetRecord:
         return DatasetRecord.at(request.answers, settings.data.name, lambda: np.empty(0, "<u8"))
 
     def pictures() -> np.ndarray:
-        if is_video_name(path.name) and path.is_file():
-            source = video_digest(path)
-            return np.array([cut.picture for cut in request.answers.rows(Cut) if cut.source == source], np.int64).view(
-                "<u8"
-            )
+        if scenes := footage_files(settings.data):
+            sources = set(map(video_digest, scenes))
+            cut_before = [cut.picture for cut in request.answers.rows(Cut) if cut.source in sources]
+            return np.array(cut_before, np.int64).view("<u8")
         with suppress(AttrbankError):  # the command reports that when it reads the data set
             described = with_fields(settings.data, phrases={"any": "so that bare pictures are read"})
-            dataset = read_dataset(described, request.root(settings), ())[0]
+            dataset = read_dataset(described, request.root(settings), Cutting())[0]
             return row_digests([digest or bytes(8) for digest in dataset.read_files()[0]], dataset.boxes)
         return np.empty(0, "<u8")
 
@@ -69,16 +70,18 @@ class Current:
         known: KnownImages | None = None,
         features: Callable[[Dataset], RowReader] | None = None,
         may_follow_known: bool = False,
+        find: FindBoxes | None = None,
     ) -> "Current":
         """Read it, and record nothing. `known` are the images of an earlier result, which are not decoded again.
 
         With `may_follow_known`, their splits stand in for any that the answers file lacks, as on another machine.
+        Without `find`, no detector is run, and a video's tracks must be in the cache.
         """
         record, file = request.record or record_of(request, settings), request.answers
         drawn_earlier = known if may_follow_known and known and known.colours is not None else None
         remembered = Remembered(
             splits=partial(_splits, file, settings, drawn_earlier),
-            cuts=file.rows(Cut),
+            cutting=cutting_of(file, find or partial(_cached_boxes, request, settings)),
             attributes=_answered_attributes(record, settings),
             known=known,
             features=features,
@@ -135,6 +138,29 @@ class Current:
         latest = stated.latest(file.rows(Answer))
         say_how_many(stated.count(latest), file)
         return replace(whole, labels=stated.after(latest).standing)
+
+
+def cutting_of(file: AnswersFile, find: FindBoxes) -> Cutting:
+    """Return how footage is to be cut, so that its answers stand."""
+    cuts = file.rows(Cut)
+    return Cutting(cuts, {answer.picture for answer in file.rows(Answer)} if cuts else (), find)
+
+
+def _cached_boxes(request: Request, settings: Settings, file: Path) -> np.ndarray:
+    from attrbank.footage.detector_files import DetectorChoice
+    from attrbank.footage.tracks import sightings_of, tracks_draft
+
+    choice = DetectorChoice.of(settings.data)
+    if is_video_name(file.name) and (tracks := request.cache.finished(tracks_draft(file, choice))):
+        return sightings_of(tracks)
+    usual = to_flat(Settings())
+    stated = {
+        name: value for name, value in within(to_flat(settings), *DETECTOR_SETTINGS).items() if value != usual[name]
+    }
+    command = replace(
+        request, dataset=request.dataset or settings.data.file, assigned=request.assigned | stated
+    ).command("run")
+    raise AttrbankError(f"The cache lacks the people in {file}. To find them, run `{command}`.")
 
 
 def additions_of(record: DatasetRecord, attributes: list[str]) -> dict[int, Dataset]:

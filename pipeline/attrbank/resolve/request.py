@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 from attrbank.answers.file import AnswersFile, default_path
 from attrbank.core.messages import AttrbankError
 from attrbank.core.phrases import parse_descriptions
-from attrbank.core.text import redacted
+from attrbank.core.text import is_url, redacted
+from attrbank.data.sources.footage import footage_files
 from attrbank.settings.schema import LABEL_FILE_SETTINGS, TABLE_SETTINGS, DataSettings, Settings
 from attrbank.settings.values import (
     Flat,
@@ -65,7 +66,7 @@ class Request:
         configs = _configs(options.get("config"))
         for config in configs:
             recipe |= read_settings(find_toml(config, "recipes")[0])
-        assigned = flatten(options.get("settings") or {}) | _boxes(options) | _precision(options)
+        assigned = flatten(options.get("settings") or {}) | footage_settings(options) | _precision(options)
         described = parse_descriptions(options.get("describe") or ())
         if described:
             layer = assigned if "data.phrases" in assigned else recipe
@@ -114,6 +115,10 @@ class Request:
             self, record=record, preset=suggested | {"data.phrases": record.phrases, "data.exclusive": exclusive}
         )
 
+    def describing(self, phrases: Mapping[str, str]) -> "Request":
+        """Return it with these phrases, and the recipe that they imply."""
+        return replace(self, recipe=_recipe_for_words(self.recipe) | self.recipe | {"data.phrases": dict(phrases)})
+
     def settings(self) -> Settings:
         """Those that follow from the options alone."""
         if "data.name" not in self.stated:
@@ -137,8 +142,8 @@ class Request:
     def root(self, settings: Settings, made_from: str | None = None) -> Path:
         """Where the data lies: as stated, else in data/<name>, else where an upstream result found it."""
         data = settings.data
-        if data.file and data.boxes and Path(data.file).is_file() and Path(data.boxes).exists():
-            return self.cache.path / VIDEO_CROPS / _crops_key(data)
+        if footage_files(data):
+            return self.crops_folder(data)
         if stated := self.data_folder or self.file_folder:
             return stated
         if data.format == "demo":
@@ -147,6 +152,10 @@ class Request:
         if made_from and not default.exists() and Path(made_from).exists():
             return Path(made_from)
         return default
+
+    def crops_folder(self, data: DataSettings) -> Path:
+        """Where the crops of a data set's videos or whole photos are cut."""
+        return self.cache.path / VIDEO_CROPS / _crops_key(data)
 
     def digest(self, *others: Any) -> str:
         """Equal where the same options are given in the same folder."""
@@ -192,10 +201,19 @@ def _recipe_for_words(recipe: Flat) -> Flat:
     return {} if within(recipe, "model", "stage1") else read_settings(find_toml(RECIPE_FOR_WORDS, "recipes")[0])
 
 
-def _boxes(options: Mapping[str, Any]) -> Flat:
-    """The settings that --boxes and --first-frame stand for."""
-    boxes, first_frame = options.get("boxes"), options.get("first_frame")
-    given = {"data.boxes": boxes and str(Path(boxes).expanduser().absolute()), "data.first_frame": first_frame}
+def footage_settings(options: Mapping[str, Any]) -> Flat:
+    """The settings that --boxes, --first-frame, --detect and --detector stand for."""
+    boxes, detector = options.get("boxes"), _text(options.get("detector"))
+    if boxes and (options.get("detect") or detector):
+        raise AttrbankError("--boxes takes the place of a detector. Give it, or --detect and --detector, not both.")
+    if detector and Path(detector).expanduser().is_dir():
+        detector = str(Path(detector).expanduser().absolute())
+    given = {
+        "data.boxes": boxes and str(Path(boxes).expanduser().absolute()),
+        "data.first_frame": options.get("first_frame"),
+        "data.detect": options.get("detect"),
+        "data.detector": detector,
+    }
     return flatten({name: value for name, value in given.items() if value is not None})
 
 
@@ -205,15 +223,17 @@ def _precision(options: Mapping[str, Any]) -> Flat:
 
 
 def _crops_key(data: DataSettings) -> str:
-    """A video is known by its size and date here, since reading it for each command would take long."""
-    assert data.file and data.boxes
-    video = Path(data.file).stat()
+    """A detector's files are known by their sizes and dates here, since reading them for each command takes long."""
+    if not data.boxes:
+        files = sorted(Path(data.detector).glob("*")) if Path(data.detector).is_dir() else []
+        stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+        return json_digest([data.file, data.detect, data.detector, stamps, data.least_confidence])[:KEY_LENGTH]
     reading: list[object] = [data.first_frame, data.encoding, data.sheet, data.box_columns, data.box_format]
     reading += [data.box_classes, data.least_confidence]
     boxes = Path(data.boxes)
     files = sorted(filter(Path.is_file, boxes.rglob("*"))) if boxes.is_dir() else [boxes]
-    digests = [(file.relative_to(boxes).as_posix(), file_digest(file)) for file in files]
-    return json_digest([data.file, video.st_size, video.st_mtime_ns, digests, reading])[:KEY_LENGTH]
+    digests = [(file.relative_to(boxes).as_posix(), file_digest(file)) for file in files if file.exists()]
+    return json_digest([data.file, digests, reading])[:KEY_LENGTH]
 
 
 def _text(value: PathLike | None) -> str | None:
@@ -229,6 +249,8 @@ def _dataset_layers(dataset: str | None) -> tuple[Flat, Flat, Path | None]:
     """The suggested settings, the stated ones and the data folder that `--dataset` implies."""
     if dataset is None:
         return {}, {}, None
+    if is_url(dataset):
+        raise AttrbankError("--dataset takes files on this machine. Record a stream first, or give it to `predict`.")
     folder = Path(dataset).expanduser()
     if folder.is_dir() and not is_preset_name(dataset, "datasets"):
         return {}, {"data.name": folder.resolve().name, "data.file": str(folder.absolute())}, folder

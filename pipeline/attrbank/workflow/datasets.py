@@ -13,6 +13,7 @@ from attrbank.resolve.request import Request
 from attrbank.resolve.resolver import images_of_last_result
 from attrbank.settings.schema import Settings, check_conflicts
 from attrbank.workflow.stages import METHODS
+from attrbank.workflow.tracking import finder
 
 
 def prepare_dataset(request: Request, settings: Settings, root: Path | None = None) -> Current:
@@ -23,7 +24,9 @@ def prepare_dataset(request: Request, settings: Settings, root: Path | None = No
     features = method.frozen_features and partial(method.frozen_features, request, settings)
     _check_has_labels_to_train_on(request, settings)
     known = images_of_last_result(request.cache, settings.data.name)
-    current = Current.read(request, settings, root or request.root(settings), known, features)
+    current = Current.read(
+        request, settings, root or request.root(settings), known, features, find=finder(request, settings)
+    )
     current.remember()
     return current
 
@@ -44,4 +47,4 @@ def _check_has_labels_to_train_on(request: Request, settings: Settings) -> None:
 def answered_dataset(request: Request) -> Dataset:
     """Read the data set that a request names, with the labels that stand. It records nothing."""
     settings = request.settings()
-    return Current.read(request, settings, request.root(settings)).answered()
+    return Current.read(request, settings, request.root(settings), find=finder(request, settings)).answered()

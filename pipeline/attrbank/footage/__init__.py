@@ -1,0 +1,1 @@
+"""From frames to people: streams, detectors, tracks, zones and drawing."""

@@ -1,0 +1,92 @@
+"""transformers' detectors, tiny and with random weights, held to their own processing."""
+
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pytest
+import torch
+import transformers as hf
+
+from attrbank import AttrbankError
+from attrbank.footage.detections import Detections, detector_size
+from attrbank.footage.detector_files import DetectorChoice
+from attrbank.footage.graph_detector import GRAPH, GRAPH_SPEC, GraphDetector, GraphSpec
+from attrbank.footage.graph_export import write_detector
+from attrbank.footage.torch_detector import TorchDetector
+from attrbank.settings.schema import RunSettings
+from scripted_footage import passing, scene
+
+LABELS = {"id2label": {0: "car", 1: "dog", 2: "Person"}, "num_queries": 8, "d_model": 32}
+LAYERS = {"encoder_layers": 1, "decoder_layers": 2, "encoder_ffn_dim": 16, "decoder_ffn_dim": 16}
+STAGES = {"embedding_size": 8, "hidden_sizes": [8] * 4, "depths": [1] * 4, "layer_type": "basic"}
+PYRAMID = {"encoder_in_channels": [8] * 3, "encoder_hidden_dim": 32, "decoder_in_channels": [32] * 3}
+PICTURE = scene(passing(12))
+
+
+def saved(kind):
+    torch.manual_seed(0)
+    if kind == "detr":
+        backbone = hf.ResNetConfig(**STAGES, out_features=["stage4"])
+        config = hf.DetrConfig(backbone_config=backbone, init_std=0.5, **LABELS, **LAYERS)
+        processor = hf.DetrImageProcessor(size={"shortest_edge": 96, "longest_edge": 160})
+    else:
+        backbone = hf.RTDetrResNetConfig(**STAGES, out_indices=[2, 3, 4])
+        config = getattr(hf, kind)(backbone_config=backbone, initializer_range=0.05, **LABELS, **LAYERS, **PYRAMID)
+        processor = hf.RTDetrImageProcessor(size={"height": 96, "width": 96})
+    model = hf.AutoModelForObjectDetection.from_config(config).eval()
+    for name, buffer in model.named_buffers():
+        if name.endswith(("running_mean", "running_var")):
+            buffer.uniform_(0.5, 1.5)
+    for name, bias in model.named_parameters():
+        if "class" in name and bias.shape[0] in (3, 4) and name.endswith("bias"):
+            bias.data[2] += 9
+    for name, weight in model.named_parameters():
+        if "class_embed" in name and name.endswith("weight"):
+            weight.data *= 0.01
+    model.save_pretrained(kind)
+    processor.save_pretrained(kind)
+    return model, processor
+
+
+@pytest.mark.parametrize("kind", ["detr", "RTDetrConfig", "DFineConfig"])
+def test_a_detector_gives_the_boxes_of_its_own_post_processing(kind):
+    model, processor = saved(kind)
+    with torch.no_grad():
+        outputs = model(**processor(images=PICTURE, return_tensors="pt"))
+    (own,) = processor.post_process_object_detection(outputs, threshold=0, target_sizes=[PICTURE.size[::-1]])
+    expected = Detections(*(own[name][own["labels"] == 2].numpy() for name in ("boxes", "scores"))).tidied(PICTURE.size)
+    choice = DetectorChoice(kind, "person", 0)
+    found = TorchDetector(choice, RunSettings(precision="float32"))(PICTURE)
+    assert len(found.boxes) and np.allclose(found.boxes, expected.boxes, atol=0.2)
+    assert len(TorchDetector(choice, RunSettings())(PICTURE).boxes)
+
+
+def test_a_graph_finds_what_its_model_does_in_a_frame_of_any_shape():
+    saved("detr")
+    choice = DetectorChoice("detr", "person", 0)
+    write_detector(choice, Path())
+    spec = msgspec.json.decode(Path(GRAPH_SPEC).read_bytes(), type=GraphSpec)
+    graph, model = (
+        GraphDetector.of(Path(GRAPH).read_bytes(), spec),
+        TorchDetector(choice, RunSettings(precision="float32")),
+    )
+    for picture in (PICTURE.resize((128, 96)), PICTURE.resize((96, 150))):
+        assert len(model(picture).boxes) and np.allclose(graph(picture).boxes, model(picture).boxes, atol=0.2)
+
+
+def test_a_folder_that_is_no_whole_detector_is_refused():
+    saved("detr")
+    Path("detr/model.safetensors").write_text("no weights")
+    with pytest.raises(AttrbankError, match="cannot load detr"):
+        TorchDetector(DetectorChoice("detr", "person", None), RunSettings())
+    Path("detr/preprocessor_config.json").unlink()
+    with pytest.raises(AttrbankError, match="has no preprocessor_config"):
+        _ = DetectorChoice("detr", "person", None).digest
+    with pytest.raises(AttrbankError, match="is no folder"):
+        _ = DetectorChoice("absent", "person", None).digest
+
+
+def test_only_a_very_small_frame_is_enlarged():
+    frames = [(320, 240), (768, 576), (1920, 1080)]
+    assert [detector_size(frame, 800, 1333) for frame in frames] == [(640, 480), (768, 576), (1333, 750)]
