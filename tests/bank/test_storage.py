@@ -64,7 +64,6 @@ def test_an_array_that_grows_keeps_its_layout(compress, monkeypatch):
     assert np.array_equal(zarr.open_group("child", mode="r")["attributes/0/negative"][:], [*rows, *rows[:5]])
 
 
-@pytest.mark.parametrize("name", ["bank", "head"])
-def test_results_of_0_2_keep_their_keys(name):
-    result = Result.open(SPECIMENS / "3" / name)
-    assert current_key(result.manifest) == result.key
+@pytest.mark.parametrize(("name", "key"), [("1/bank", "15f5e15f4354"), ("3/model", "6bee9acdb88e")])
+def test_new_settings_change_no_key_that_0_2_computed(name, key):
+    assert current_key(Result.open(SPECIMENS / name).manifest) == key
