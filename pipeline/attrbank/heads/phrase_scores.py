@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from attrbank.heads.classifiers.words import cosines, phrase_logits
+from attrbank.heads.logistic import Standardiser
+from attrbank.heads.ridge import ridge_regression, unit_length
 
 BEST_PERCENTILE, TEMPERATURE = 97, 0.002  # a phrase looks at the region in which its best images match it best
 LEAST_REGION_WEIGHT = 0.01
@@ -19,26 +21,50 @@ class PhraseScores:
     tensors: dict[str, np.ndarray]  # those of `phrase_logits`
 
     @classmethod
-    def of(cls, pooled: np.ndarray, vectors: np.ndarray, plain: np.ndarray | None, regions: int) -> "PhraseScores":
+    def of(
+        cls, pooled: np.ndarray, vectors: np.ndarray, plain: np.ndarray | None, columns: list[slice]
+    ) -> "PhraseScores":
         """Place the phrases' `vectors` (attributes, E) on a random sample of images' `pooled` features.
 
-        An attribute with no phrase has a vector of zeros. `plain` is the vector that a phrase must beat for a yes.
+        An attribute with no phrase has a vector of zeros. `plain` is the vector that a phrase must beat for a yes, and
+        `columns` hold each region's embedding.
         """
-        found = np.stack([cosines(pooled, vectors[:, None] * own[:, None]) for own in np.eye(regions, dtype="f4")], 2)
+        found = np.stack([cosines(pooled[:, region], vectors) for region in columns], axis=2)
         best = np.percentile(found, BEST_PERCENTILE, axis=0) / TEMPERATURE
         weights = np.exp(best - best.max(axis=1, keepdims=True))
         weights[weights < LEAST_REGION_WEIGHT] = 0
         weights = (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
-        phrases, scores = weights[:, :, None] * vectors[:, None], (found * weights).sum(axis=2)
+        phrases, own = weights[:, :, None] * vectors[:, None], (found * weights).sum(axis=2)
+        smoothing = _smoothing(pooled, general_columns(columns), own)
+        scores = Standardiser.of(own + pooled @ smoothing.T)
+        tensors = {"phrases": phrases, "smoothing": smoothing, "phrase_bias": -scores.mean}
         if plain is None:
-            slopes = GUESSED_LINE[0] / np.where(scores.std(axis=0) > 0, scores.std(axis=0), 1)
-            biases = GUESSED_LINE[1] - slopes * scores.mean(axis=0)
-            return cls(weights, {"phrases": slopes[:, None, None] * phrases, "phrase_bias": biases})
-        margins = (phrases - weights[:, :, None] * plain) * vectors.any(axis=1)[:, None, None]
-        biases = (cosines(pooled, margins) - scores).mean(axis=0)
-        tensors = {"phrases": phrases, "margins": margins, "phrase_bias": biases}
-        return cls(weights, {name: LOGITS_PER_COSINE * tensor for name, tensor in tensors.items()})
+            tensors = scaled(tensors, GUESSED_LINE[0] / scores.std)
+            return cls(weights, tensors | {"phrase_bias": tensors["phrase_bias"] + GUESSED_LINE[1]})
+        margins = LOGITS_PER_COSINE * (phrases - weights[:, :, None] * plain) * vectors.any(axis=1)[:, None, None]
+        logits = cosines(pooled, margins)  # the scores take their mean and spread
+        tensors = scaled(tensors, logits.std(axis=0) / scores.std)
+        return cls(weights, tensors | {"phrase_bias": tensors["phrase_bias"] + logits.mean(axis=0), "margins": margins})
 
     def logits(self, pooled: np.ndarray) -> np.ndarray:
         """Return the logits (images, attributes) that a head with no labels gives."""
         return phrase_logits(self.tensors, pooled, np)
+
+
+def general_columns(columns: list[slice]) -> slice:
+    """Return the columns of a pooled feature that come before those of the regions."""
+    return slice(columns[1].start if len(columns) > 1 else None)
+
+
+def scaled(tensors: dict[str, np.ndarray], factors: np.ndarray) -> dict[str, np.ndarray]:
+    """Multiply each attribute's part of every tensor by its factor."""
+    return {name: (tensor.T * factors).T for name, tensor in tensors.items()}
+
+
+def _smoothing(pooled: np.ndarray, general: slice, scores: np.ndarray) -> np.ndarray:
+    """Return weights (attributes, D) that favour images like a phrase's best, with as much say as its scores."""
+    units, targets = unit_length(pooled[:, general]), Standardiser.of(scores).apply(scores).clip(min=0)
+    ridge = ridge_regression(units.apply(pooled[:, general]), targets, np.ones(len(pooled), np.float32))
+    weights = np.zeros((scores.shape[1], pooled.shape[1]), np.float32)
+    weights[:, general] = units.to_original(ridge.parameters)[:, :-1]
+    return weights * (scores.std(axis=0) / Standardiser.of(pooled @ weights.T).std)[:, None]

@@ -11,7 +11,7 @@ import numpy as np
 from attrbank.bank.plan import at_most
 from attrbank.evaluation.newton import logistic_weights
 from attrbank.heads.logistic import Projection, Standardiser, linear, whitening
-from attrbank.heads.phrase_scores import GUESSED_LINE, PhraseScores
+from attrbank.heads.phrase_scores import GUESSED_LINE, PhraseScores, general_columns, scaled
 from attrbank.heads.ridge import USUAL_PRIOR_WEIGHT, Ridge, by_known_images, kernel_ridge, scaled_targets, unit_length
 
 MOST_LABELLED = 6000  # images of one ridge regression
@@ -33,13 +33,8 @@ class Images:
     _whitenings: dict[int, Projection] = field(default_factory=dict)
 
     @cached_property
-    def general(self) -> slice:
-        """The columns of the pooled feature before those of the regions."""
-        return slice(self.columns[1].start if len(self.columns) > 1 else None)
-
-    @cached_property
     def units(self) -> Standardiser:
-        return unit_length(self.pooled[self.sample, self.general])
+        return unit_length(self.pooled[self.sample, general_columns(self.columns)])
 
     def whitened(self, region: int) -> Projection:
         """Return the map that whitens a region's embeddings, and gives them a mean squared length of 1."""
@@ -52,7 +47,7 @@ class Images:
 
     def ridge(self, rows: np.ndarray, regions: np.ndarray, targets: np.ndarray, prior: np.ndarray) -> Ridge:
         """Fit these rows. Half of two images' likeness is the pooled feature's, and half that of the `regions`."""
-        pooled, general = self.pooled[rows], self.units.apply(self.pooled[rows, self.general])
+        pooled, general = self.pooled[rows], self.units.apply(self.pooled[rows, general_columns(self.columns)])
         gram, weights, people = general @ general.T / 2, self.weights[rows], self.people[rows]
         parameters = np.zeros((len(regions), pooled.shape[1] + 1), np.float32)
         prior_weights, held_out = np.zeros(len(regions), np.float32), np.zeros(targets.shape, np.float32)
@@ -60,10 +55,10 @@ class Images:
         local = {region: self.whitened(region).apply(pooled[:, self.columns[region]]) for region in used}
         for shares in np.unique(regions, axis=0):
             own, seen = np.flatnonzero((regions == shares).all(axis=1)), np.flatnonzero(shares).tolist()
-            scaled = np.hstack([local[region] * np.sqrt(shares[region] / 2) for region in seen])
-            fit = kernel_ridge(gram + scaled @ scaled.T, targets[:, own], weights, people, prior[:, own])
+            shared = np.hstack([local[region] * np.sqrt(shares[region] / 2) for region in seen])
+            fit = kernel_ridge(gram + shared @ shared.T, targets[:, own], weights, people, prior[:, own])
             prior_weights[own], held_out[:, own], parameters[own, -1] = fit.prior_weights, fit.held_out, fit.bias
-            parts = [(self.general, self.units, general / 2)]
+            parts = [(general_columns(self.columns), self.units, general / 2)]
             parts += [(self.columns[each], self.whitened(each), local[each] * shares[each] / 2) for each in seen]
             for columns, units, features in parts:
                 original = units.to_original(np.pad(fit.duals.T @ features, ((0, 0), (0, 1))))
@@ -83,7 +78,7 @@ class PhraseFit:
 
     def rescaled(self, slopes: np.ndarray, intercepts: np.ndarray) -> "PhraseFit":
         """Return it with each attribute's logits put through a line whose slope is above 0."""
-        tensors = _scaled(self.tensors, slopes)
+        tensors = scaled(self.tensors, slopes)
         tensors["bias"] += intercepts
         return replace(self, tensors=tensors, logits=slopes * self.logits + intercepts)
 
@@ -94,7 +89,7 @@ def fit_phrases(images: Images, vectors: np.ndarray, plain: np.ndarray | None, l
     `vectors` and `plain` are as `PhraseScores.of` takes them. An attribute with no label keeps its phrase's logits.
     """
     pooled, sample = images.pooled, images.sample
-    phrases = PhraseScores.of(pooled[sample], vectors, plain, len(images.columns))
+    phrases = PhraseScores.of(pooled[sample], vectors, plain, images.columns)
     guesses = phrases.logits(pooled)
     guess_units, has_phrase = Standardiser.of(guesses[sample]), vectors.any(axis=1)
     prior, phrase_weights = guess_units.apply(guesses), np.full(len(vectors), USUAL_PRIOR_WEIGHT, np.float32)
@@ -110,7 +105,7 @@ def fit_phrases(images: Images, vectors: np.ndarray, plain: np.ndarray | None, l
     phrase_weights *= has_phrase
 
     gains = phrase_weights / guess_units.std
-    tensors = _scaled(phrases.tensors, gains)
+    tensors = scaled(phrases.tensors, gains)
     tensors |= {"weight": parameters[:, :-1], "bias": parameters[:, -1] - gains * guess_units.mean}
     logits = np.where(np.isnan(held_out), linear(parameters, pooled) + phrase_weights * prior, held_out)[sample]
 
@@ -128,8 +123,3 @@ def calibrated_line(scores: np.ndarray, labels: np.ndarray, guess: np.ndarray) -
     """Return the likeliest slope and intercept from standardised scores to logits. With no label, the `guess`."""
     slope, intercept = logistic_weights(np.stack([scores, np.ones_like(scores)]), labels, guess, LINE_SPREAD**-2)
     return np.array([max(slope, min(LEAST_SLOPE, guess[0])), intercept])
-
-
-def _scaled(tensors: dict[str, np.ndarray], factors: np.ndarray) -> dict[str, np.ndarray]:
-    """Multiply each attribute's part of every tensor by its factor."""
-    return {name: (tensor.T * factors).T for name, tensor in tensors.items()}

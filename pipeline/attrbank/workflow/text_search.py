@@ -23,8 +23,8 @@ def text_logits(bank: BankReader, text: str) -> np.ndarray:
         from attrbank.network.text import phrase_vectors
     made, pooled = bank.result.manifest, pooled_of(bank, "--text")
     vector, plain = phrase_vectors(dual_encoder_of(made), [text, made.settings["data.plain_phrase"]])
-    sample, regions = image_features(bank, "pooled", training_sample(bank)), len(region_columns(bank, len(vector)))
-    scores = PhraseScores.of(sample, vector[None], plain if bank.phrases is None else bank.plain_vector, regions)
+    sample, columns = image_features(bank, "pooled", training_sample(bank)), region_columns(bank, len(vector))
+    scores = PhraseScores.of(sample, vector[None], plain if bank.phrases is None else bank.plain_vector, columns)
     return np.concatenate([scores.logits(chunk.astype(np.float32))[:, 0] for chunk in pooled.chunks()])
 
 

@@ -9,7 +9,7 @@ from attrbank.core.regions import embedding_columns
 from attrbank.heads.classifiers.attention import Attended, attend
 from attrbank.heads.classifiers.base import Array, Classifier, FeatureKind, Linear, Tensors, unit_vectors
 
-MARGIN_FACTOR = 2  # a phrase's logit stays within this factor of its margin
+MARGIN_FACTOR = 4  # a phrase's logit stays within this factor of its margin
 
 
 class Words(Classifier):
@@ -42,11 +42,13 @@ class Words(Classifier):
 
 
 def phrase_logits(tensors: Tensors, pooled: Array, xp: ModuleType) -> Array:
-    """Return the score by `phrases` and `phrase_bias`, held near any margin over the plain phrase, by `margins`.
+    """Return the score by `phrases`, `smoothing` and `phrase_bias`, held near the margin over the plain phrase.
 
     The score ranks images better, but only the margin tells yes from no by the picture alone. It sets the sign.
     """
     scores = cosines(pooled, tensors["phrases"], xp) + tensors.get("phrase_bias", 0)
+    if "smoothing" in tensors:
+        scores = scores + pooled @ tensors["smoothing"].T
     if "margins" not in tensors:
         return scores
     margins = cosines(pooled, tensors["margins"], xp)
