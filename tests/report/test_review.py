@@ -87,10 +87,11 @@ def test_the_grid_takes_a_click_for_each_exception_and_saves_only_what_was_confi
     draw_images(Path("crops"), [f"{number}.png" for number in range(60)])
     describe = {HOSTILE: "a person <b>wearing</b> a hat", "bag": "a bag"}
     attrbank.run_all(dataset="crops", describe=describe, settings=SMALL_WORDS)
-    asked = attrbank.suggest_labels(dataset="crops", count=8, out="next.html")
+    attrbank.suggest_labels(dataset="crops", count=8, out="next.html")
     noise, tiles = opened(page, "next.html"), page.locator("#grid button")
     assert page.inner_text("#question") == f"{HOSTILE}?" and page.is_disabled("#save")
     guesses = [int(text == "yes") for text in tiles.all_inner_texts()]
+    names = [image.get_attribute("alt") for image in tiles.locator("img").all()]
     tiles.nth(0).click()
     tiles.nth(1).click(modifiers=["Shift"])
     page.reload()
@@ -102,10 +103,35 @@ def test_the_grid_takes_a_click_for_each_exception_and_saves_only_what_was_confi
     other.get_by_text("1 of 2 grids done").wait_for()
     assert other.inner_text("#question") == f"{HOSTILE}?"
     bank = reader_of(attrbank.relabel_bank(saved(page), dataset="crops")["path"])
-    rows = [bank.names.tolist().index(name) for name in asked["images"][:8]]
+    rows = [bank.names.tolist().index(name) for name in names]
     assert bank.labels[rows, 0].tolist() == [1 - guesses[0], -1, *guesses[2:]]
     assert (bank.labels >= 0).sum() == 7 and not noise
     assert attrbank.run_refit(dataset="crops")["bank"] == bank.result.key
+
+
+@pytest.mark.parametrize("page", ["phone"], indirect=True)
+def test_the_grid_drops_no_mark_and_confirms_no_grid_unseen(hub, page):
+    draw_images(Path("crops"), [f"{number}.png" for number in range(60)])
+    attrbank.run_all(dataset="crops", describe=["hat", "bag"], settings=SMALL_WORDS)
+    attrbank.suggest_labels(dataset="crops", count=8, out="next.html")
+    noise, first = opened(page, "next.html"), page.locator("#grid button").first
+    page.focus("#next")
+    press(page, ["Enter", "Enter"])
+    assert page.inner_text("#count") == "1 of 2 grids done"
+    saved(page)
+    for _ in range(2):
+        first.click()
+    assert (first.inner_text(), first.get_attribute("data-changed")) == ("cannot tell", "true")
+    assert page.is_hidden("#saved")
+    marked = first.locator("img").get_attribute("alt")
+    page.click("#back")
+    page.click("#reopen")
+    page.click("#save")
+    assert page.inner_text("#question") == "bag?" and page.is_visible("#unconfirmed") and page.is_hidden("#saved")
+    page.click("#next")
+    rows = read_csv(saved(page))
+    assert len(rows) == 8 and "hat" not in rows[0] and not noise
+    assert (rows[0]["image"], rows[0]["bag"]) == (marked, "unknown")
 
 
 def test_two_tabs_add_to_each_others_answers(audited, page):
