@@ -19,9 +19,8 @@ SHOWN_WINDOWS = 8
 @click.command(epilog=example("stage1 --dataset peta --data ~/PETA --config cpu"))
 @click.option("--init", metavar="KEY|DIR|FILE", help="Start from this model, export or weights file (stage1.init).")
 @shared(*DATASET, *WORK)
-def stage1(as_json: bool, init: str | None, **options: Any) -> None:
+def stage1(as_json: bool, **options: Any) -> None:
     """Train the backbone, projection and classifiers."""
-    options["settings"] |= {"stage1.init": init} if init else {}
     show(attrbank.run_stage1(**options), as_json, lambda result: result_line("Model", result))
 
 

@@ -43,7 +43,7 @@ if TYPE_CHECKING:  # what editors and type checkers see
     from attrbank.core.messages import AttrbankError as AttrbankError
     from attrbank.heads.classifiers import Classifier as Classifier
     from attrbank.heads.classifiers import Linear as Linear
-    from attrbank.heads.refit.solver import Loss as Loss
+    from attrbank.heads.refit.losses import Loss as Loss
     from attrbank.inference.predict import load_model as load_model
 
 __version__ = VERSION
@@ -74,7 +74,7 @@ _PUBLIC = {
     "bank.sampler": ["open_bank"],
     "core.messages": ["AttrbankError"],
     "heads.classifiers": ["Classifier", "Linear"],
-    "heads.refit.solver": ["Loss"],
+    "heads.refit.losses": ["Loss"],
     "inference.predict": ["load_model"],
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names}

@@ -201,5 +201,5 @@ def test_every_option_of_a_command_has_its_keyword(words):
         command = command.commands[word]
     (name,) = set(re.findall(r"\battrbank\.(\w+)\(", inspect.getsource(command.callback)))
     options = {option.name for option in command.params if option.expose_value} - {"as_json"}
-    options -= {"clean": {"yes", "dry_run"}, "stage1": {"init"}}.get(words[0], set())  # `confirm`, and `stage1.init`
+    options -= {"yes", "dry_run"} if name == "clean_cache" else set()  # its `confirm` stands for both
     assert options <= inspect.signature(getattr(attrbank, name)).parameters.keys()

@@ -16,7 +16,7 @@ import zarr
 
 import attrbank
 from attrbank.execution import workers as cluster
-from attrbank.heads.refit.solver import Bce
+from attrbank.heads.refit.losses import Bce
 from helpers import COMMAND, SMALL_QUICK, TINY, cli, reader_of, refusal, sets, weight_of
 
 IMPORT_PATH = os.pathsep.join([str(Path(__file__).parent), *sys.path])  # so that workers can import this file

@@ -10,7 +10,7 @@ import attrbank
 from attrbank import AttrbankError
 from attrbank.evaluation.metrics import sigmoid
 from attrbank.heads import registry
-from attrbank.heads.refit.solver import Bce
+from attrbank.heads.refit.losses import Bce
 from helpers import SPECIMENS, head_of, refusal, separable
 
 

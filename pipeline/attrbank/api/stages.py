@@ -6,8 +6,9 @@ from attrbank.api.options import HeadJson, Option, RunOptions, StageJson, stage_
 from attrbank.api.refit import refit_json
 from attrbank.execution.progress import under_torchrun
 from attrbank.heads.refit.fit import check_choices
-from attrbank.heads.refit.solver import BUILT_IN
+from attrbank.heads.refit.losses import BUILT_IN
 from attrbank.resolve import refusals
+from attrbank.resolve.request import PathLike
 from attrbank.resolve.resolver import announce, choose_result, parse_request
 from attrbank.settings.schema import check_conflicts
 from attrbank.settings.values import to_flat, to_settings
@@ -18,8 +19,13 @@ from attrbank.workflow.stages import obtain_bank, obtain_distributed, obtain_mod
 
 
 @takes_options
-def run_stage1(**options: Unpack[RunOptions]) -> StageJson:
-    """Train backbone, projection and classifiers, or find them in the cache. Returns `key`, `path` and `reused`."""
+def run_stage1(*, init: PathLike | None = None, **options: Unpack[RunOptions]) -> StageJson:
+    """Train backbone, projection and classifiers, or find them in the cache. Returns `key`, `path` and `reused`.
+
+    `init` is a model, export or weights file to start from, as in the setting `stage1.init`.
+    """
+    if init:
+        options["settings"] = {**(options.get("settings") or {}), "stage1.init": str(init)}
     request = parse_request(options)
     current = prepare_dataset(request, request.settings())
     obtain = obtain_distributed if under_torchrun() else obtain_model

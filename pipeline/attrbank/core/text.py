@@ -8,10 +8,6 @@ from typing import Any
 CREDENTIALS = re.compile(r"(?<=://)(?:(?P<user>[^/:@\s]*):(?P<secret>[^@\s]*)|[^/:@\s]*)@")
 _QUERY = re.compile(r"(://[^\s?]*)\?\S*")
 
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
-_LATEX |= {sign: f"\\{sign}" for sign in "&%$#_{}"}
-
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".3gp", ".avi", ".mkv", ".webm", ".wmv", ".asf", ".flv", ".ogv", ".mxf", ".dav"),
     *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg", ".y4m"),
@@ -32,16 +28,6 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     """Format a Markdown table, with every cell escaped."""
     lines = [map(markdown_text, header), ["---"] * len(header), *(map(markdown_text, row) for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def latex_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    """Format a LaTeX tabular, with every cell escaped."""
-
-    def line(cells: Sequence[Any]) -> str:
-        return " & ".join(_plain(cell).translate(str.maketrans(_LATEX)) for cell in cells) + r" \\"
-
-    begin = rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}"
-    return "\n".join([begin, r"\hline", line(header), r"\hline", *map(line, rows), r"\hline", r"\end{tabular}"])
 
 
 def _plain(value: Any) -> str:

@@ -14,10 +14,7 @@ import numpy as np
 from attrbank.bank.format import Quantiser
 from attrbank.bank.sampler import Batch
 from attrbank.evaluation.metrics import sigmoid
-from attrbank.heads.refit.losses import BUILT_IN as BUILT_IN
 from attrbank.heads.refit.losses import AttributeLoss, Eq4
-from attrbank.heads.refit.losses import Bce as Bce
-from attrbank.heads.refit.losses import Loss as Loss
 
 META_STEP = 0.01  # the most that a variance's logarithm moves in one step
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
