@@ -10,10 +10,11 @@ from safetensors.torch import save_file
 
 from attrbank.core.phrases import OTHER_PHRASES
 from attrbank.network import download, hub
+from attrbank.settings.values import without
 from attrbank.store.files import file_digest
 from helpers import SMALL_SIGLIP
 
-SMALL_WORDS = SMALL_SIGLIP | {"model.pretrained": True}
+SMALL_WORDS = without(SMALL_SIGLIP, "refit") | {"model.pretrained": True}
 TEXT = {
     "context_length": 64,
     "width": 16,

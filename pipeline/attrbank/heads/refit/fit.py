@@ -34,7 +34,7 @@ from attrbank.settings.values import PARAMETERS
 
 # A head for phrases draws no rows, so it reads none of these.
 OF_DRAWN_ROWS = (
-    *("loss", "lr", "weight_decay", "decay_choices", "batch_size", "init", "augment"),
+    *("loss", "steps", "lr", "weight_decay", "decay_choices", "batch_size", "init", "augment"),
     *("rows", "max_step", "max_rows", "sampling", "positive_share", "reweight"),
 )
 MEMORISED_LOSS_SHARE = 0.5  # of validation's
