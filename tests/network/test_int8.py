@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+from PIL import Image
 
 import attrbank
 from attrbank.core.messages import AttrbankError
@@ -18,7 +19,7 @@ from attrbank.network.tower import Tower
 from attrbank.settings.values import to_settings
 from attrbank.store.records import SPEC, NetworkSpec
 from attrbank.store.result import Result
-from helpers import SMALL_QUICK, TINY, dataset_of, reader_of, refusal, sets, siglip_options, without_torch
+from helpers import SMALL_QUICK, SPECIMENS, TINY, dataset_of, reader_of, refusal, sets, siglip_options, without_torch
 
 SIGLIP = {"model.backbone": "vit_base_patch16_siglip_224.v2_webli", "stage1.method": "queries"}
 PIXELS = np.random.default_rng(0).integers(256, size=(12, 80, 48, 3), dtype=np.uint8)
@@ -155,3 +156,26 @@ def test_what_cannot_run_in_int8_is_refused(exported, trained):
 def test_a_frozen_model_shares_its_features_weights(frozen):
     (features,) = features_by_precision(frozen.cache)["float32"]
     assert (frozen.model / "model.safetensors").samefile(features / "model.safetensors")
+
+
+def test_a_joined_banks_later_images_keep_its_members_int8(both, trained):
+    shutil.copytree(both[0], "cache")
+    shutil.copytree(trained.model, Path("cache/stage1", trained.model.name))
+    members = [both[1]["stage1"]["key"], trained.model.name]
+    settings = {"data.demo_images": 600, "model.members": members, "stage2.passes": 0, "refit.steps": 2}
+    options = {"dataset": "demo", "config": "duo", "settings": settings}
+    attrbank.run_all(**options, workers=1)
+    Path("more").mkdir()
+    dataset_of(**options).image(0).save("more/again.png")
+    pooled = reader_of(attrbank.add_to_bank("more", **options)["path"]).read("images/pooled")
+    assert np.array_equal(pooled[-1, : 11 * 64], pooled[0, : 11 * 64])
+
+
+def test_features_whose_key_has_no_precision_serve_added_images():
+    shutil.copytree(SPECIMENS / "3", "cache", ignore=shutil.ignore_patterns("features"))
+    earlier = shutil.copytree(SPECIMENS / "3/features", Path("cache/features/d2e2522aba58"))
+    Path("more").mkdir()
+    Image.fromarray(PIXELS[0]).save("more/new.png")
+    assert attrbank.verify_bank(bank=attrbank.add_to_bank("more", bank="cache/bank")["path"])["ok"]
+    (later,) = {path.name for path in features_by_precision("cache")["float32"]} - {earlier.name}
+    assert (earlier / "model.safetensors").samefile(Path("cache/features", later, "model.safetensors"))
