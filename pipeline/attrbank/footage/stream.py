@@ -87,8 +87,10 @@ class LiveStream:
                 if self._play():
                     return
                 reason = "it has ended"
+            except (av.ExitError, TimeoutError):
+                reason = "it is silent"
             except av.FFmpegError as error:  # its own text quotes the URL
-                reason = "it is silent" if isinstance(error, av.ExitError) else str(error.strerror)
+                reason = str(error.strerror)
             with self._changed:  # FFmpeg gives out the frames that it held when a connection fails, however old
                 self.dropped += len(self._waiting)
                 self._waiting.clear()
@@ -114,6 +116,8 @@ class LiveStream:
                 if origin is None:
                     origin = time.monotonic() - (frame.time or 0)
                     self.reopened += bool(self.received)
+                elif not is_recording and time.monotonic() - self._last_arrival >= SILENT_SECONDS:
+                    raise TimeoutError  # a read that times out may give the frame that FFmpeg held, and no error
                 # A server sends a recording as fast as it can, and nearly all of it would be dropped.
                 if self._stop.wait(origin + (frame.time or 0) - time.monotonic() if is_recording else 0):
                     break
