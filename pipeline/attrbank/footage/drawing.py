@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
-from zlib import crc32
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -53,11 +52,13 @@ class Drawing:
             pen.line([*map(tuple, shape.corners), tuple(shape.corners[0])], "white", width)
         for subject, box in boxes.items():
             is_counted = subject.name and subject in captions
-            colour = COLOURS[crc32(subject.name.encode()) % len(COLOURS)] if is_counted else UNCOUNTED
+            colour = COLOURS[sum(subject.name.encode()) % len(COLOURS)] if is_counted else UNCOUNTED
             pen.rectangle(box.tolist(), outline=colour, width=width)
             if is_counted:
                 text, place = "\n".join([f"#{subject.name}", *captions[subject]]), (box[2] + width, box[1])
-                pen.multiline_text(place, text, colour, font, spacing=0, stroke_width=1, stroke_fill="black")
+                left, top, right, bottom = pen.multiline_textbbox(place, text, font)
+                pen.rectangle((left - width, top - width, right + width, bottom + width), colour)
+                pen.multiline_text(place, text, "black", font)
         return image
 
     def _write(self, image: Image.Image, seconds: float) -> None:

@@ -8,7 +8,6 @@ import numpy as np
 from PIL import Image
 
 from attrbank.core.messages import needs_extra
-from attrbank.execution.workers import usable_cores
 from attrbank.footage.detections import Detections, detector_size
 from attrbank.store.result import Result
 
@@ -36,11 +35,8 @@ class GraphDetector:
     @classmethod
     def of(cls, graph: bytes, spec: GraphSpec) -> "GraphDetector":
         with needs_extra("The export's detector", "predict"):
-            import onnxruntime
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = usable_cores(), 3
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the model runs on the same cores
-        return cls(spec, onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"]))
+            from attrbank.network.runtime import open_session, usable_threads
+        return cls(spec, open_session(graph, usable_threads(), spins=False, way_out="name a --detector"))
 
     @classmethod
     def of_export(cls, export: Result, least_score: float | None) -> "GraphDetector":
