@@ -79,9 +79,9 @@ class TorchDetector:
         """Try both precisions on the first frame. Logits are compared in order of size, as some models sort them."""
         seconds, logits = [], []
         for half_type in (None, None, torch.bfloat16, torch.bfloat16):  # the first run of each prepares its kernels
-            start = time.perf_counter()
+            start = time.process_time()  # on a busy machine, the clock would mostly time the other programs
             logits.append(self._run(inputs, half_type).logits.flatten().sort().values)
-            seconds.append(time.perf_counter() - start)
+            seconds.append(time.process_time() - start)
         is_sound = (logits[-1] - logits[0]).norm() <= devices.MOST_ERROR * logits[0].norm()
         choice = torch.bfloat16 if is_sound and seconds[1] >= devices.LEAST_GAIN * seconds[-1] else None
         log.info(f"Detecting in {devices.precision_name(choice)}.")
