@@ -20,6 +20,9 @@ class Pin(NamedTuple):
 
 # A key says nothing of pinned weights but their backbone's name, so a pin must never move to other content.
 PINS = {
+    "facebook/detr-resnet-50": Pin(
+        "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b", "830f5e2eeaada8c8c8281779dcc8ab12833972eb8514ed0a35be6c1d4420ad81"
+    ),
     "google/siglip2-base-patch16-224": Pin(
         "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2", "61a7b147390c64585d6c3543dd6fc636906c9af3865a5548f27f31aee1d4c8e2"
     ),
