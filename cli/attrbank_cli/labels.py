@@ -59,6 +59,7 @@ def _audit_text(result: Mapping[str, Any]) -> str:
 
 @click.command(epilog=example("relabel corrections.csv --dataset demo"))
 @click.argument("table", type=click.Path(exists=True))
+@click.option("--whole-tracks", is_flag=True, help="Take a yes or no about one crop for all crops of its track.")
 @shared(*BANK, "force")
 def relabel(as_json: bool, **options: Any) -> None:
     """Record the labels in TABLE as answers. An empty cell changes nothing."""
