@@ -98,6 +98,7 @@ def report(as_json: bool, **options: Any) -> None:
 @click.option("--onnx", is_flag=True, help="Add model.onnx.")
 @click.option("--int8", is_flag=True, help="With --onnx: a quantised graph alone, with what that costs measured.")
 @click.option("--with-memory", is_flag=True, help="Allow a head that holds features and labels of training images.")
+@click.option("--with-detector", is_flag=True, help="Add the detector as a graph, to find people without torch.")
 @click.option("--operating-point", default="default", metavar="POINT", help=POINTS)
 @click.option("--calibrate/--no-calibrate", default=True, show_default=True, help=CALIBRATION)
 @shared(*BANK, "overwrite")

@@ -13,6 +13,7 @@ from attrbank.api.outputs import check_output_beside
 from attrbank.core.messages import AttrbankError, log
 from attrbank.evaluation.operating import parse_point
 from attrbank.evaluation.verdicts import no_better_than_chance
+from attrbank.footage.detector_files import DetectorChoice
 from attrbank.heads.head import Head, point_of
 from attrbank.inference.bundle import ONNX, joined_scores
 from attrbank.inference.export import write_export
@@ -47,6 +48,7 @@ def export_model(
     onnx: bool = False,
     int8: bool = False,
     with_memory: bool = False,
+    with_detector: bool = False,
     overwrite: bool = False,
     **options: Unpack[BankOptions],
 ) -> ExportJson:
@@ -55,6 +57,7 @@ def export_model(
     `operating_point` and `calibrate` are fitted on validation; the default point is the head's own.
     `onnx` adds model.onnx. `int8` writes it alone and quantised, and returns what that cost on validation.
     `with_memory` allows a head that holds rows of training images. `overwrite` replaces an export of another model.
+    `with_detector` adds the data set's detector as a graph, so that `predict` finds people without torch.
     """
     request, target = parse_request(options), Path(out).expanduser().resolve()
     parse_point(operating_point)
@@ -79,6 +82,8 @@ def export_model(
     if not overwrite:
         _check_is_same_model(target, inputs)
     asked = {"point": operating_point, "calibrate": calibrate, "onnx": onnx, "int8": int8}
+    detector = DetectorChoice.of(choice.settings.data) if with_detector else None
+    asked |= {"detector": detector.digest} if detector else {}
     key = result_key("export", 1, asked, Inputs(heads=digests))
     draft = Manifest(kind="export", stage="export", revision=1, key=key, inputs=inputs, upstream=results[0].key)
     known = known_images(request, choice.result, bundle.model)
@@ -87,7 +92,7 @@ def export_model(
     slices = usual_slices(whole, None, head_columns(heads[0], choice.result, None, choice.data), point)  # no metadata
     purpose = "--int8 is calibrated and measured on"
     int8_images = own_images(choice.data, bank or choice.result, scores, purpose) if int8 else None
-    report = write_export(target, bundle, scores, known, draft, onnx, int8_images, slices)
+    report = write_export(target, bundle, scores, known, draft, onnx, int8_images, slices, detector)
     if report and (caution := report.caution()):
         log.warning(caution)
     if unlearnt := no_better_than_chance(scores, point.decisions(scores.logits, scores.exclusive), attributes):

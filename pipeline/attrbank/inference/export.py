@@ -17,6 +17,7 @@ from attrbank.evaluation.comparison import Slices, slice_tables
 from attrbank.evaluation.metrics import HEAD_NAMES, METRICS
 from attrbank.evaluation.scores import Scores, score, score_baselines
 from attrbank.evaluation.verdicts import no_better_than_chance
+from attrbank.footage.detector_files import DetectorChoice
 from attrbank.inference.bundle import CARD, HEADS, META, ONNX, Bundle, ExportMeta
 from attrbank.inference.scoring import Int8Report, OwnImages
 from attrbank.settings.values import Flat
@@ -140,6 +141,7 @@ def write_export(
     onnx: bool,
     int8_images: OwnImages | None,
     slices: list[Slices],
+    detector: DetectorChoice | None = None,
 ) -> Int8Report | None:
     """Write an export, and replace `target` once it is whole. With `int8_images` the graph is quantised."""
     int8 = None
@@ -159,6 +161,10 @@ def write_export(
                 int8 = write_int8(bundle, folder / ONNX, int8_images)
             else:
                 write_float32(bundle, folder / ONNX)
+        if detector:
+            with needs_extra("--with-detector", "train,detect,onnx"):
+                from attrbank.footage.graph_export import write_detector
+            write_detector(detector, folder)
         write_json(folder / META, with_fields(bundle.meta, int8=int8 is not None))
         (folder / CARD).write_text(_model_card(bundle, scores, int8, slices), encoding="utf-8")
         if known:
