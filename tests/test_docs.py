@@ -30,6 +30,7 @@ from helpers import (
     write_rows,
     write_street_video,
 )
+from scripted_footage import use_colour_detector, write_footage
 from tiny_hub import SMALL_WORDS
 
 PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
@@ -151,6 +152,7 @@ def readers_files(trained, tmp_path_factory):
         np.save(folder / name, array)
     (folder / "names.txt").write_text("hat\nbag\nboots\n")
     write_street_video(folder / "street.mp4", folder / "tracks.txt")
+    write_footage(folder / "footage/gate.mp4")
     return folder
 
 
@@ -158,6 +160,7 @@ def readers_files(trained, tmp_path_factory):
 def test_the_examples_of_a_page_run(tiny, small_presets, readers_files, hub, monkeypatch, page):
     monkeypatch.setattr(values, "preset_folder", lambda kind: small_presets / kind)
     monkeypatch.setattr(registry, "_FORMATS", list(registry._FORMATS))  # to which an example adds
+    use_colour_detector(monkeypatch, Path.cwd())
     shutil.copytree(readers_files, ".", dirs_exist_ok=True)
     run_blocks(block for block in SMALL if block.page == page)
 

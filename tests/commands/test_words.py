@@ -241,7 +241,6 @@ def test_what_words_cannot_do_is_refused_before_any_pass(words, message):
 
 def test_a_video_gives_a_few_crops_of_each_track_and_counts_go_by_track(hub):
     write_street_video(Path("street.mp4"), Path("tracks.txt"))
-    assert "--boxes" in refusal("run", "--dataset", "street.mp4", "--describe", "hat")
     first = cli_json("run", "--dataset", "street.mp4", "--boxes", "tracks.txt", "--describe", "hat", *sets(SMALL_WORDS))
     bank = reader_of(first["stage2"]["path"])
     assert np.bincount(bank.identities).tolist() == [4, 4, 4]
