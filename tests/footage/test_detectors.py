@@ -2,19 +2,20 @@
 
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import pytest
 import torch
 import transformers as hf
 
+import attrbank
 from attrbank import AttrbankError
 from attrbank.footage.detections import Detections, detector_size
 from attrbank.footage.detector_files import DetectorChoice
-from attrbank.footage.graph_detector import GRAPH, GRAPH_SPEC, GraphDetector, GraphSpec
-from attrbank.footage.graph_export import write_detector
+from attrbank.footage.graph_detector import GraphDetector
 from attrbank.footage.torch_detector import TorchDetector
 from attrbank.settings.schema import RunSettings
+from attrbank.store.result import Result
+from helpers import read_csv, without_torch
 from scripted_footage import passing, scene
 
 LABELS = {"id2label": {0: "car", 1: "dog", 2: "Person"}, "num_queries": 8, "d_model": 32}
@@ -62,15 +63,16 @@ def test_a_detector_gives_the_boxes_of_its_own_post_processing(kind):
     assert len(TorchDetector(choice, RunSettings())(PICTURE).boxes)
 
 
-def test_a_graph_finds_what_its_model_does_in_a_frame_of_any_shape():
+def test_an_exports_graph_finds_what_its_detector_does_in_any_frame_and_without_torch(tiny, monkeypatch):
     saved("detr")
     choice = DetectorChoice("detr", "person", 0)
-    write_detector(choice, Path())
-    spec = msgspec.json.decode(Path(GRAPH_SPEC).read_bytes(), type=GraphSpec)
-    graph, model = (
-        GraphDetector.of(Path(GRAPH).read_bytes(), spec),
-        TorchDetector(choice, RunSettings(precision="float32")),
-    )
+    monkeypatch.setattr(DetectorChoice, "of", lambda _settings: choice)
+    attrbank.export_model("model", onnx=True, with_detector=True, **tiny.options)
+    PICTURE.save("scene.png")
+    without_torch("predict", "model", "scene.png", "--detect", "person", "--out", "people.csv")
+    graph = GraphDetector.of_export(Result.open("model"), None)
+    model = TorchDetector(choice, RunSettings(precision="float32"))
+    assert len(read_csv("people.csv")) == len(graph(PICTURE).boxes)
     for picture in (PICTURE.resize((128, 96)), PICTURE.resize((96, 150))):
         assert len(model(picture).boxes) and np.allclose(graph(picture).boxes, model(picture).boxes, atol=0.2)
 
