@@ -8,7 +8,8 @@ from attrbank.heads.classifiers.words import cosines, phrase_logits
 from attrbank.heads.logistic import Standardiser
 from attrbank.heads.ridge import ridge_regression, unit_length
 
-BEST_PERCENTILE, TEMPERATURE = 97, 0.002  # a phrase looks at the region in which its best images match it best
+# A phrase looks at the region in which its best images match it best. A lower percentile misses a rare colour's.
+BEST_PERCENTILE, TEMPERATURE = 98, 0.002
 LEAST_REGION_WEIGHT = 0.01
 LOGITS_PER_COSINE = 150
 # With no plain phrase to beat, these are the slope and intercept from a standardised score to a logit.
@@ -41,7 +42,7 @@ class PhraseScores:
         if plain is None:
             tensors = scaled(tensors, GUESSED_LINE[0] / scores.std)
             return cls(weights, tensors | {"phrase_bias": tensors["phrase_bias"] + GUESSED_LINE[1]})
-        margins = LOGITS_PER_COSINE * (phrases - weights[:, :, None] * plain) * vectors.any(axis=1)[:, None, None]
+        margins = LOGITS_PER_COSINE * (phrases - weights[:, :, None] * plain) * vectors.any(axis=1, keepdims=True)[:, None]
         logits = cosines(pooled, margins)  # the scores take their mean and spread
         tensors = scaled(tensors, logits.std(axis=0) / scores.std)
         return cls(weights, tensors | {"phrase_bias": tensors["phrase_bias"] + logits.mean(axis=0), "margins": margins})

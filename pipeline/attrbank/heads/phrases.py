@@ -58,6 +58,7 @@ class Images:
             shared = np.hstack([local[region] * np.sqrt(shares[region] / 2) for region in seen])
             fit = kernel_ridge(gram + shared @ shared.T, targets[:, own], weights, people, prior[:, own])
             prior_weights[own], held_out[:, own], parameters[own, -1] = fit.prior_weights, fit.held_out, fit.bias
+            parts: list[tuple[slice, Standardiser | Projection, np.ndarray]]
             parts = [(general_columns(self.columns), self.units, general / 2)]
             parts += [(self.columns[each], self.whitened(each), local[each] * shares[each] / 2) for each in seen]
             for columns, units, features in parts:
@@ -110,7 +111,7 @@ def fit_phrases(images: Images, vectors: np.ndarray, plain: np.ndarray | None, l
     logits = np.where(np.isnan(held_out), linear(parameters, pooled) + phrase_weights * prior, held_out)[sample]
 
     spread, is_scored = Standardiser.of(logits), ~np.isnan(held_out)
-    own_lines = np.where(has_phrase[:, None], np.column_stack([guess_units.std, guess_units.mean]), GUESSED_LINE)
+    own_lines = np.where(has_phrase, [guess_units.std, guess_units.mean], GUESSED_LINE[:, None]).T
     per_attribute = zip(spread.apply(held_out).T, labels.T, is_scored.T, own_lines, strict=True)
     lines = [calibrated_line(found[rows], true[rows], line) for found, true, rows, line in per_attribute]
     slopes, intercepts = np.transpose(lines)

@@ -55,7 +55,7 @@ def fit_words(bank: TrainingBank, settings: RefitSettings) -> Fit:
     tensors = fit.tensors | {"bias": fit.tensors["bias"] - thresholds}
     if len(columns) > 1:
         grid = reader.array("images/heat_maps").shape[2:]
-        tensors["region_maps"] = _region_maps(fit.regions, vectors.any(axis=1), *grid) * (shares == 0)[:, None]
+        tensors["region_maps"] = _region_maps(fit.regions, vectors, *grid) * (shares == 0)[:, None]
     classifier = Words("pooled", {name: tensor.astype(np.float32) for name, tensor in tensors.items()})
     regions = [REGIONS[region] for region in fit.regions.argmax(axis=1)]
     facts = zip(answers.tolist(), fit.phrase_weights.tolist(), shares.tolist(), regions, strict=True)
@@ -83,12 +83,13 @@ def region_columns(bank: BankReader, width: int) -> list[slice]:
     )
 
 
-def _region_maps(regions: np.ndarray, has_phrase: np.ndarray, rows: int, columns: int) -> np.ndarray:
+def _region_maps(regions: np.ndarray, vectors: np.ndarray, rows: int, columns: int) -> np.ndarray:
     """Spread each region's weight over its patches; shape (attributes, patches). With no phrase, it is even."""
     maps = np.zeros((len(REGIONS), rows, columns))
     for own, part in zip(maps, region_rows(rows), strict=True):
         own[part] = 1 / own[part].size
-    return np.where(has_phrase[:, None], regions @ maps.reshape(len(REGIONS), -1), 1 / (rows * columns))
+    has_phrase = vectors.any(axis=1, keepdims=True)
+    return np.where(has_phrase, regions @ maps.reshape(len(REGIONS), -1), 1 / (rows * columns))
 
 
 def _query_shares(labels: np.ndarray) -> np.ndarray:
