@@ -1,5 +1,6 @@
 """The images that `bank add` was given, as the answers file keeps them. Their table is not read again."""
 
+from dataclasses import replace as replace_fields
 from pathlib import Path
 
 import msgspec
@@ -7,11 +8,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from attrbank.answers.datasets import DatasetRecord, from_file
-from attrbank.answers.file import AnswersFile, Arrival
+from attrbank.answers.file import AnswersFile, Arrival, Row
 from attrbank.core.labels import UNKNOWN
-from attrbank.data.copies import numbered
+from attrbank.data.copies import first_places, numbered
 from attrbank.data.dataset import Dataset
 from attrbank.data.video_crops import INDEX, CutFile, cut_again
+from attrbank.store.known_images import KnownImages
 
 
 class _Addition(msgspec.Struct, frozen=True):
@@ -43,6 +45,18 @@ def addition_row(record: DatasetRecord, added: Dataset) -> Arrival:
         footage=_footage(record.file, added),
     )
     return Arrival(record.key, added.row_digests().tobytes(), msgspec.json.encode(addition).decode())
+
+
+def new_places(record: DatasetRecord, offered: Dataset, known: KnownImages, labels: np.ndarray) -> list[Row]:
+    """Return the row that says where images now lie that were added before. `known` and `labels` are their bank's."""
+    added = np.frombuffer(b"".join(row.pictures for row in record.arrivals if row.addition), "<u8")
+    places = first_places(known.digests, offered.row_digests())
+    rows = np.flatnonzero(np.isin(offered.row_digests(), added) & (places >= 0))
+    if not len(rows):
+        return []
+    again = replace_fields(offered.take_images(rows), labels=labels[places[rows]], split=known.split[places[rows]])
+    row = addition_row(record, again)
+    return [] if row in record.arrivals else [row]
 
 
 def _footage(file: AnswersFile, added: Dataset) -> dict[str, CutFile]:

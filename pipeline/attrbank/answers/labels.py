@@ -129,6 +129,20 @@ class Latest:
         return self.answer >= WITHDRAWN
 
 
+def with_corrected_labels(new: list[Answer], earlier: Sequence[Answer]) -> list[Answer]:
+    """Give each answer the label that an equal one corrects, in a copy of its picture or in another data set.
+
+    Otherwise that label would pass for a later edit of its file, and overrule both answers.
+    """
+    latest = {(each.picture, each.attribute): each for each in sorted(earlier, key=lambda each: each.given_at)}
+    corrected = {each[:3]: each.stated for each in [*latest.values(), *new] if _corrects(each)}
+    return [each if _corrects(each) else each._replace(stated=corrected.get(each[:3], each.stated)) for each in new]
+
+
+def _corrects(answer: Answer) -> bool:
+    return answer.stated not in (UNKNOWN, answer.answer)
+
+
 def with_implied(
     labels: np.ndarray, given: np.ndarray, exclusive: list[list[int]], attributes: list[str], names: Sequence[str]
 ) -> np.ndarray:

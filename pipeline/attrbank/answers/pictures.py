@@ -17,12 +17,14 @@ def identified(file: AnswersFile, images: KnownImages) -> np.ndarray:
     if images.boxes is None or images.files is None:
         return images.digests
     by_photo, rows_of = defaultdict[int, list[Cut]](list), defaultdict[int, list[int]](list)
-    for cut in file.rows(Cut):
-        by_photo[cut.source].append(cut)
-    for row, photo in enumerate(images.files.view(np.int64).tolist()):
-        if photo in by_photo and not np.isnan(images.boxes[row]).any():
-            rows_of[photo].append(row)
     pictures = images.digests.view(np.int64).copy()
+    unmoved = set(pictures.tolist()) & {cut.picture for cut in file.rows(Cut)}  # pairing is slow, and these need none
+    for cut in file.rows(Cut):
+        if cut.picture not in unmoved:
+            by_photo[cut.source].append(cut)
+    for row, photo in enumerate(images.files.view(np.int64).tolist()):
+        if photo in by_photo and int(pictures[row]) not in unmoved and not np.isnan(images.boxes[row]).any():
+            rows_of[photo].append(row)
     for photo, rows in rows_of.items():
         for index, cut in same_crops(images.boxes[rows].tolist(), by_photo[photo]).items():
             pictures[rows[index]] = cut.picture

@@ -8,8 +8,8 @@ from typing import Any, TypedDict, Unpack
 import msgspec
 import numpy as np
 
-from attrbank.answers.additions import addition_row
-from attrbank.answers.pictures import new_cuts, new_splits, recorded_splits
+from attrbank.answers.additions import addition_row, new_places
+from attrbank.answers.pictures import new_cuts, new_splits
 from attrbank.api.options import (
     BankOptions,
     FitOptions,
@@ -192,13 +192,13 @@ def add_to_bank(source: PathLike, **options: Unpack[FitOptions]) -> AddJson:
     offered = read_new_footage(request, bank, path, reading | finding) or read_new_images(bank, path, reading)
     check_same_labels(bank, known, offered)
     result, reused = choice.result, choice.result is snapshot.grown_from
+    record = request.record or record_of(request, choice.settings)
+    file.append(new_places(record, offered, known, bank.first_labels))
     if len(new := without_known(known.digests, offered)):
         settings, new = to_settings(result.manifest.settings), measured_like(known, new)
-        recorded = recorded_splits(file, settings.data, new.row_digests())
-        new = in_known_splits(known, with_usual_splits(bank, known, new, recorded))
+        new = in_known_splits(known, with_usual_splits(bank, known, new, file))
         assert new.split is not None
         result, reused = with_batch(request, result, known, new)
-        record = request.record or record_of(request, choice.settings)
         rows = record.new_location() + record.new_arrival(known.digests[: bank.first_added])
         rows += new_cuts(file, new.cuts)
         file.append([*rows, addition_row(record, new), *new_splits(file, settings.data, new.row_digests(), new.split)])

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace as with_fields
 
 from attrbank.answers.file import Answer, Row
-from attrbank.answers.labels import Labels
+from attrbank.answers.labels import Labels, with_corrected_labels
 from attrbank.answers.pictures import box_cuts, new_cuts, new_splits
 from attrbank.api.options import FitOptions, PathLike, SnapshotJson, snapshot_json, takes_options
 from attrbank.api.outputs import receipt_of
@@ -49,12 +49,14 @@ def relabel_bank(table: PathLike, *, whole_tracks: bool = False, **options: Unpa
     if own := _as_own_label_file(choice, file):
         stated = stated_in_files(bank, own)
         is_new = stated != np.where(earlier.exists, earlier.stated, before.stated)
+        # A cell that is as the bank had it is an edit only where it undoes one. Other answers saw another file.
+        is_new &= (stated != before.stated) | (earlier.stated == earlier.answer)
         given, elsewhere = np.where(is_new, stated, NOT_GIVEN), list[Answer]()
     else:
         given, elsewhere = _given(choice, before, _read(request, bank, file, reading))
     given = _for_whole_tracks(given, bank.identities) if whole_tracks else given
     before = replace(before, stated=stated)
-    new = before.answers_in(given, distinct_names(bank))
+    new = with_corrected_labels(before.answers_in(given, distinct_names(bank)), [] if own else answers.rows(Answer))
     answers.append([*new, *elsewhere, *_places_of(request, choice, before, given)])
     if count := int(np.count_nonzero(earlier.exists & (given != NOT_GIVEN) & (given != earlier.answer))):
         log.info(f"{count:,} of the table's answers replace earlier ones.")

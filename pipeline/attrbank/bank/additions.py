@@ -5,10 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+from attrbank.answers.file import AnswersFile
 from attrbank.answers.labels import with_implied
+from attrbank.answers.pictures import identified, recorded_splits
 from attrbank.bank.reader import BankReader
 from attrbank.bank.tables import read_known_attributes
-from attrbank.core.labels import NOT_GIVEN, SPLITS, TRAIN, UNKNOWN, UNUSED, numbered_identities
+from attrbank.core.labels import NOT_GIVEN, SPLITS, TEST, TRAIN, UNKNOWN, UNUSED, numbered_identities
 from attrbank.core.messages import AttrbankError, listing, log
 from attrbank.data.copies import copy_groups, first_places, linked, numbered, originals, with_hashes
 from attrbank.data.dataset import Dataset, digest_images
@@ -80,23 +82,30 @@ def measured_like(known: KnownImages, new: Dataset) -> Dataset:
     return new if known.hashes is None or is_measured else with_hashes(new, None, known.colours is not None)[0]
 
 
-def with_usual_splits(bank: BankReader, known: KnownImages, new: Dataset, recorded: np.ndarray) -> Dataset:
-    """Without a table's own, that is train. A bank with phrases holds some out, to be scored on a new camera too."""
+def with_usual_splits(bank: BankReader, known: KnownImages, new: Dataset, file: AnswersFile) -> Dataset:
+    """Without a table's own, that is train, but images follow their look-alikes where the bank was split by those.
+
+    A bank with phrases holds some others out too, to be scored on a new camera.
+    """
     if new.split is not None:
         return new
-    if bank.phrases is None:
-        return replace(new, split=np.full(len(new), TRAIN, np.int8))
     data, count = to_settings(bank.result.manifest.settings).data, len(known.split)
+    has_drawn_test = (recorded_splits(file, data, identified(file, known))[known.split == TEST] == TEST).any()
+    if bank.phrases is None and not (has_drawn_test and known.colours is not None):
+        return replace(new, split=np.full(len(new), TRAIN, np.int8))
+    recorded, test_share = (
+        recorded_splits(file, data, new.row_digests()),
+        0 if bank.phrases is None else data.test_share,
+    )
     settled = np.concatenate([recorded, np.where(known.split < len(SPLITS), known.split, UNUSED)])
     files = new.file_digests + [digest.tobytes() for digest in known.digests]
-    copies = linked(
-        numbered([*new.row_digests().tolist(), *known.digests.tolist()]), originals(new.images + [""] * count)
-    )
+    names = new.images + ([""] * count if bank.names is None else bank.names.tolist())
+    copies = linked(numbered([*new.row_digests().tolist(), *known.digests.tolist()]), originals(names))
     colours = None if known.colours is None or new.colours is None else np.concatenate([new.colours, known.colours])
     content = Content(
         files, copies, settled, None if colours is None else lambda rows: appearances(colours[rows], None)
     )
-    split = split_by_content(new.with_unlabelled([""] * count), content, 0, data.test_share, data.seed, True)
+    split = split_by_content(new.with_unlabelled([""] * count), content, 0, test_share, data.seed, True)
     return replace(new, split=split[: len(new)])
 
 

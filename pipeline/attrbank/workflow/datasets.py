@@ -4,9 +4,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
+from attrbank.answers.file import AnswersFile
+from attrbank.answers.pictures import box_cuts, new_cuts
 from attrbank.core.messages import AttrbankError
 from attrbank.core.text import is_video_name
-from attrbank.data.dataset import Dataset
+from attrbank.data.dataset import Dataset, digest_images
 from attrbank.data.tables.discovery import has_label_file
 from attrbank.resolve.datasets import LEARNS_FROM_ANSWERS_ALONE, Current
 from attrbank.resolve.request import Request
@@ -28,7 +32,14 @@ def prepare_dataset(request: Request, settings: Settings, root: Path | None = No
         request, settings, root or request.root(settings), known, features, find=finder(request, settings)
     )
     current.remember()
+    _remember_boxes(request.answers, current.whole)
     return current
+
+
+def _remember_boxes(file: AnswersFile, dataset: Dataset) -> None:
+    """Record the boxes in photos, so that one which moves a little keeps its split and the questions about it."""
+    if dataset.boxes is not None and dataset.digests:
+        file.append(new_cuts(file, box_cuts(file, digest_images(dataset), np.arange(len(dataset)))))
 
 
 def _check_has_labels_to_train_on(request: Request, settings: Settings) -> None:

@@ -56,13 +56,11 @@ def weights_of(request: Request, bank: BankReader, labels: Labels) -> np.ndarray
 
 def with_images(request: Request, source: Result, known: KnownImages, later: list[Dataset]) -> tuple[Result, Result]:
     """Return a snapshot of `source` that has these batches of images too, and the cached bank that it grew from."""
-    batches, pictures = [], known.digests
-    for batch in later:
-        if len(new := without_known(pictures, batch)):
-            batches.append(new)
-            pictures = np.concatenate([pictures, new.row_digests()])
-    start, pending = _furthest(request, source, batches)
-    start, pending = _furthest(request, start, [batch for batch in map(_still_there, pending) if len(batch)])
+    start, pending = _furthest(request, source, _each_once(known.digests, later))
+    if pending:
+        pictures = (KnownImages.read(start) or known).digests
+        lacking = [new for batch in later if len(new := without_known(pictures, batch))]
+        start, pending = _furthest(request, start, _each_once(pictures, _still_there(lacking)))
     bank = start
     for batch in pending:
         bank = with_batch(request, bank, KnownImages.read(bank) or known, batch)[0]
@@ -103,6 +101,16 @@ def _model_of(request: Request, bank: BankReader) -> Result:
     return model
 
 
+def _each_once(pictures: np.ndarray, batches: list[Dataset]) -> list[Dataset]:
+    """Return the batches without these pictures, and without those that an earlier batch has."""
+    kept = []
+    for batch in batches:
+        if len(new := without_known(pictures, batch)):
+            kept.append(new)
+            pictures = np.concatenate([pictures, new.row_digests()])
+    return kept
+
+
 def _furthest(request: Request, source: Result, batches: list[Dataset]) -> tuple[Result, list[Dataset]]:
     """Return the latest cached snapshot that has the most of these batches, in order, and the batches that it lacks."""
     by_images = {each.manifest.inputs.added or "": each for each in [source, *snapshots_of(request.cache, source)]}
@@ -118,14 +126,21 @@ def _after(earlier: str | None, batch: Dataset) -> str:
     return json_digest([earlier or "", batch.people, *(hashlib.sha256(each.tobytes()).hexdigest() for each in arrays)])
 
 
-def _still_there(batch: Dataset) -> Dataset:
-    """Leave out added images whose files have gone or changed. A data set's own have just been read."""
-    if batch.hashes is not None:
-        return batch
-    is_same = np.array([now == then for now, then in zip(batch.read_files()[0], batch.digests, strict=True)])
-    if gone := [str(batch.path(row)) for row in np.flatnonzero(~is_same).tolist()]:
-        log.warning(listing(f"Leaving out {len(gone):,} added images, which have gone or changed:", gone))
-    return batch.take_images(np.flatnonzero(is_same))
+def _still_there(batches: list[Dataset]) -> list[Dataset]:
+    """Leave out added images whose files have gone or changed. Another batch may have them in their new place."""
+    kept, paths, found = [], dict[bytes, str](), set[bytes]()
+    for batch in batches:
+        digests = batch.read_files()[0] if batch.hashes is None else batch.digests  # a data set's own were just read
+        rows = [row for row, digest in enumerate(digests) if digest == batch.digests[row]]
+        paths |= {digest: str(batch.path(row)) for row, digest in enumerate(batch.digests) if digest != digests[row]}
+        found.update(digests)
+        kept += [batch.take_images(np.array(rows))] if rows else []
+    if gone := [path for digest, path in paths.items() if digest not in found]:
+        problem = (
+            f"Leaving out {len(gone):,} added images, which have gone or changed. `bank add` takes any that moved:"
+        )
+        log.warning(listing(problem, gone))
+    return kept
 
 
 def _names(bank: BankReader) -> list[str]:
