@@ -1,13 +1,14 @@
 # make stage1 stage2 refit DATASET=rap [DATA=dir] [CONFIG=cpu] [SET="refit.lr=0.01 ..."] [CACHE=dir]
 # Make only installs and calls the command line; `attrbank --help` has everything else.
 .NOTPARALLEL:
-.PHONY: help install install-refit install-predict stage1 stage2 refit status demo test lint
+.PHONY: help install install-refit install-predict stage1 stage2 refit status demo test test-fast lint
 
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := "$(BIN)/python" -m pip install --quiet
 COMPILE := "$(BIN)/python" -m compileall -q pipeline cli
+PYTEST := OMP_NUM_THREADS=1 "$(BIN)/python" -m pytest --numprocesses auto --maxprocesses 4
 
 quote = '$(subst ','\'',$(1))'
 option = $(if $(2),$(1) $(call quote,$(2)))
@@ -17,7 +18,7 @@ OPTIONS = $(strip $(call option,--dataset,$(DATASET)) $(call option,--data,$(DAT
 
 help:
 	@echo 'make stage1 stage2 refit DATASET=rap [DATA=dir] [CONFIG=cpu] [SET="refit.lr=0.01 ..."] [CACHE=dir]'
-	@echo 'make install | install-refit | install-predict | demo | status | test | lint'
+	@echo 'make install | install-refit | install-predict | demo | status | test | test-fast | lint'
 
 install: $(VENV)/.training
 
@@ -38,7 +39,10 @@ demo: $(VENV)/.training
 	"$(BIN)/attrbank" run --dataset demo $(strip $(SHARED))
 
 test: $(VENV)/.dev
-	OMP_NUM_THREADS=1 "$(BIN)/python" -m pytest --numprocesses auto --maxprocesses 4
+	$(PYTEST)
+
+test-fast: $(VENV)/.dev
+	$(PYTEST) -m "not slow"
 
 lint: $(VENV)/.dev
 	"$(BIN)/ruff" check .
@@ -64,7 +68,7 @@ $(VENV)/.refit: pyproject.toml | $(VENV)/.pip
 	@touch $@
 
 $(VENV)/.training: $(VENV)/.refit
-	$(INSTALL) --editable ".[train,onnx,video,parquet]"
+	$(INSTALL) --editable ".[train,onnx,video,detect,parquet]"
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.training

@@ -30,11 +30,12 @@ from helpers import (
     write_rows,
     write_street_video,
 )
-from scripted_footage import use_colour_detector, write_footage
+from scripted_footage import passing, use_colour_detector, write_footage
 from tiny_hub import SMALL_WORDS
 
 PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 ONLY_PARSED = {
+    "README#from-a-benchmark-to-a-papers-table": "needs RAP and a GPU",
     "README#results": "needs PETA and a download of DINOv2",
     "paper#table-2-on-peta": "needs PETA and a download of ResNet-18",
     "results#table-2-on-peta": "needs PETA and a download of ResNet-18",
@@ -42,6 +43,7 @@ ONLY_PARSED = {
     "scaling#several-gpus": "needs GPUs",
     "scaling#workers-and-clusters": "needs an install, a cluster and a bucket",
 }
+ANSWERS = "answers-3f2a1c.csv"
 ON_THE_WHOLE_DEMO = ["README#quick-start", "labels#from-a-wrong-label-to-a-better-export"]
 
 
@@ -87,6 +89,13 @@ def command_lines(code):
             assert program in ("pip", "dask"), line
 
 
+def answer_questions(dataset):
+    """Write the table that a reader would save from the page of questions."""
+    asked = attrbank.suggest_labels(dataset=dataset, count=60)
+    questions = enumerate(zip(asked["images"], asked["reasons"], strict=True))
+    write_rows(ANSWERS, ["image", "attribute", "label"], [[*question, number % 2] for number, question in questions])
+
+
 def run_blocks(blocks):
     """Run blocks in turn, as a reader would. KEY stands for the key that the last command printed."""
     key = None
@@ -101,6 +110,8 @@ def run_blocks(blocks):
                 "a block with other programs belongs in ONLY_PARSED"
             )
             for words in lines:
+                if ANSWERS in words:
+                    answer_questions(words[words.index("--dataset") + 1])
                 printed = cli(*(key if word == "KEY" else word for word in words)).stdout
                 assert printed and ("--out" not in words or Path(words[words.index("--out") + 1]).exists())
                 key = next(iter(re.findall(r"^\w+ (\w+) \((?:new|reused)\)", printed, re.M)), key)
@@ -140,11 +151,6 @@ def readers_files(trained, tmp_path_factory):
     draw_images(folder, [*(row[0] for row in rows), "new-images/a.png"])
     write_rows(folder / "labels.csv", ["image", "hat", "backpack", "camera"], rows)
     shutil.copytree(demo.root / "images", folder / "crops", ignore=shutil.ignore_patterns("00[1-9]*"))
-    write_rows(
-        folder / "answers-3f2a1c.csv",
-        ["image", "backpack"],
-        [[f"{n:05d}.jpg", ("no", "yes")[n % 2]] for n in range(60)],
-    )
     odd = [[name, number % 2] for number, name in enumerate(demo.images)]
     write_rows(folder / "few-labels.csv", ["image", "odd"], odd[:20])
     write_rows(folder / "new-labels.csv", ["image", "odd"], odd)
@@ -153,14 +159,15 @@ def readers_files(trained, tmp_path_factory):
     (folder / "names.txt").write_text("hat\nbag\nboots\n")
     write_street_video(folder / "street.mp4", folder / "tracks.txt")
     write_footage(folder / "footage/gate.mp4")
+    write_footage(folder / "footage/yard.mp4", lambda frame: passing(frame, 3))
     return folder
 
 
 @pytest.mark.parametrize("page", sorted({block.page for block in SMALL}))
-def test_the_examples_of_a_page_run(tiny, small_presets, readers_files, hub, monkeypatch, page):
+def test_the_examples_of_a_page_run(tiny, small_presets, readers_files, hub, monkeypatch, tmp_path_factory, page):
+    use_colour_detector(monkeypatch, tmp_path_factory.mktemp("detector"))
     monkeypatch.setattr(values, "preset_folder", lambda kind: small_presets / kind)
     monkeypatch.setattr(registry, "_FORMATS", list(registry._FORMATS))  # to which an example adds
-    use_colour_detector(monkeypatch, Path.cwd())
     shutil.copytree(readers_files, ".", dirs_exist_ok=True)
     run_blocks(block for block in SMALL if block.page == page)
 

@@ -30,7 +30,12 @@ def test_the_lean_group_has_the_bounds_of_the_predict_extra():
 
 @pytest.mark.parametrize(
     ("target", "extras"),
-    [("install-refit", set()), ("install-predict", set()), ("install", {"train", "parquet"}), ("test", set(EXTRAS))],
+    [
+        ("install-refit", set()),
+        ("install-predict", set()),
+        ("install", {"train", "onnx", "video", "detect", "parquet"}),
+        ("test", set(EXTRAS)),
+    ],
 )
 def test_make_installs_the_extras_of_its_target(target, extras):
     assert extras_installed_by(target) == extras
