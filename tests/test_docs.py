@@ -37,7 +37,6 @@ PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *sorted(
 ONLY_PARSED = {
     "README#from-a-benchmark-to-a-papers-table": "needs RAP and a GPU",
     "README#results": "needs PETA and a download of DINOv2",
-    "paper#table-2-on-peta": "needs PETA and a download of ResNet-18",
     "results#table-2-on-peta": "needs PETA and a download of ResNet-18",
     "results#decorrelation": "needs PETA and a download of ResNet-18",
     "scaling#several-gpus": "needs GPUs",
