@@ -68,9 +68,9 @@ $(VENV)/.refit: pyproject.toml | $(VENV)/.pip
 	@touch $@
 
 $(VENV)/.training: $(VENV)/.refit
-	$(INSTALL) --editable ".[train,onnx,video,detect,parquet]"
+	$(INSTALL) --editable ".[train,onnx,video,detect,app,parquet]"
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.training
-	$(INSTALL) --editable ".[train,predict,parquet,cluster,http,s3,onnx,video,detect,histograms,tensorboard,mlflow]" --group dev
+	$(INSTALL) --editable ".[train,predict,parquet,cluster,http,s3,onnx,video,detect,app,histograms,tensorboard,mlflow]" --group dev
 	@touch $@

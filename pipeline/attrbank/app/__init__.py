@@ -1,0 +1,1 @@
+"""The two servers: the teaching page, and a model over HTTP."""
