@@ -9,6 +9,7 @@ import onnxruntime
 import pytest
 import torch
 from msgspec.structs import replace as with_fields
+from scipy.special import expit
 
 import attrbank
 from attrbank.execution.workers import batched, threaded_map
@@ -86,11 +87,17 @@ def test_the_graph_decides_as_the_operating_point_does(trained, exported, most_p
     numbers = {"thresholds": rng.normal(size=12), "slope": rng.uniform(0.2, 3, 12), "intercept": rng.normal(size=12)}
     numbers = {name: values.tolist() for name, values in numbers.items()}
     point = with_fields(bundle.meta.operating_point, most_probable=most_probable, **numbers)
+    point = with_fields(point, summing_to_one=[[1, 4, 9], [5, 6]])
     groups = {"a": [names[1], names[4], names[9]], "b": names[5:7]}
     bundle = replace(bundle, meta=with_fields(bundle.meta, operating_point=point, groups=groups, exclusive=["a", "b"]))
     write_float32(bundle, Path("model.onnx"))
     pixels = np.stack([bundle.pixels(trained.dataset.image(index)) for index in range(200)])
-    logits, decisions = onnxruntime.InferenceSession("model.onnx").run(["logits", "decisions"], {"images": pixels})
+    session = onnxruntime.InferenceSession("model.onnx")
+    found, logits, decisions = session.run(["probabilities", "logits", "decisions"], {"images": pixels})
+    assert found[:, [1, 4, 9]].sum(axis=1) == pytest.approx(1, abs=1e-5)
+    assert found == pytest.approx(point.probabilities(logits), abs=1e-5)
+    thresholds = json.loads(session.get_modelmeta().custom_metadata_map["thresholds"])
+    assert thresholds == pytest.approx(expit(np.multiply(point.slope, point.thresholds) + point.intercept), abs=1e-6)
     assert decisions.dtype == bool and np.array_equal(decisions, point.decisions(logits, bundle.exclusive))
     assert not np.array_equal(decisions, logits > point.thresholds)
 

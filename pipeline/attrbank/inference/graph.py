@@ -20,7 +20,7 @@ LARGEST_SINGLE_FILE = 1_900_000_000  # bytes of weights; Protocol Buffers end at
 
 
 class Graph(nn.Module):
-    """A predictor with its operating point. Its decisions are those of `OperatingPoint.decisions`."""
+    """A predictor with its operating point. Its probabilities and decisions are those of `OperatingPoint`."""
 
     def __init__(self, bundle: Bundle) -> None:
         super().__init__()
@@ -39,6 +39,7 @@ class Graph(nn.Module):
         self.thresholds = torch.tensor(_rounded_down(np.array(point.thresholds)))
         self.groups = [torch.tensor(bundle.exclusive == group) for group in range(len(bundle.meta.exclusive))]
         self.positions = torch.arange(len(point.slope))
+        self.summing_to_one = [torch.isin(self.positions, torch.tensor(each)) for each in point.summing_to_one]
         self.eval()
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
@@ -49,7 +50,11 @@ class Graph(nn.Module):
         for members in self.groups:
             winners = torch.where(members, ranks, -torch.inf).argmax(dim=1, keepdim=True)
             decisions = (decisions & ~members) | (self.positions == winners)
-        return torch.sigmoid(calibrated), logits, decisions, *others
+        probabilities = torch.sigmoid(calibrated)
+        for members in self.summing_to_one:
+            logs = torch.where(members, -nn.functional.softplus(-calibrated), -torch.inf)
+            probabilities = torch.where(members, logs.softmax(dim=1), probabilities)
+        return probabilities, logits, decisions, *others
 
 
 def _rounded_down(values: np.ndarray) -> np.ndarray:
@@ -69,7 +74,7 @@ def write_graph(model: onnx.ModelProto, bundle: Bundle, path: Path) -> None:
     meta, point, spec = bundle.meta, bundle.meta.operating_point, bundle.spec
     properties: dict[str, object] = {
         "attributes": meta.attributes,
-        "thresholds": point.probabilities(np.array(point.thresholds)).tolist(),
+        "thresholds": point.probability_thresholds.tolist(),
         "logit_thresholds": point.thresholds,
         "exclusive": {group: meta.groups[group] for group in meta.exclusive},
         "exclusive_rule": "the most probable member",
