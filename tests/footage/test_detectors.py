@@ -13,6 +13,7 @@ from attrbank.footage.detections import Detections, detector_size
 from attrbank.footage.detector_files import DetectorChoice
 from attrbank.footage.graph_detector import GraphDetector
 from attrbank.footage.torch_detector import TorchDetector
+from attrbank.network import precision
 from attrbank.settings.schema import RunSettings
 from attrbank.store.result import Result
 from helpers import read_csv, without_torch
@@ -61,6 +62,18 @@ def test_a_detector_gives_the_boxes_of_its_own_post_processing(kind):
     found = TorchDetector(choice, RunSettings(precision="float32"))(PICTURE)
     assert len(found.boxes) and np.allclose(found.boxes, expected.boxes, atol=0.2)
     assert len(TorchDetector(choice, RunSettings())(PICTURE).boxes)
+
+
+@pytest.mark.parametrize(("error", "expected"), [(0, torch.bfloat16), (50, None)])
+def test_a_cpu_with_bfloat16_detects_in_it_unless_that_goes_wrong(monkeypatch, error, expected):
+    def spoil(_layer, _inputs, logits):
+        return logits + error * (logits.dtype == torch.bfloat16)
+
+    saved("detr")
+    monkeypatch.setattr(precision, "cpu_flags", lambda: {"avx512_bf16"})
+    detector = TorchDetector(DetectorChoice("detr", "person", 0), RunSettings(device="cpu"))
+    detector.model.class_labels_classifier.register_forward_hook(spoil)
+    assert len(detector(PICTURE).boxes) and detector.half_type == expected
 
 
 def test_an_exports_graph_finds_what_its_detector_does_in_any_frame_and_without_torch(tiny, monkeypatch):

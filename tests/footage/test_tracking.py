@@ -8,6 +8,7 @@ import pytest
 import attrbank
 from attrbank.footage.detections import Detections
 from attrbank.footage.tracker import Tracker
+from attrbank.network import precision
 from helpers import cli_json, refusal
 from scripted_footage import FIGURE, ColourDetector, passing, scene, write_footage
 
@@ -59,6 +60,18 @@ def test_track_fills_in_every_frame_from_a_fifth_of_them_and_is_cached(detector)
     Path("a.mp4").rename("b.mp4")
     assert attrbank.track_video("b.mp4", "b.txt")["reused"] and detector.calls == 9
     assert not attrbank.track_video("b.mp4", "b.txt", detector="other/model")["reused"]
+
+
+def test_tracks_are_keyed_by_the_precision_that_the_cpu_has(detector, monkeypatch):
+    def key(flags, **options):
+        monkeypatch.setattr(precision, "cpu_flags", lambda: flags)
+        return attrbank.track_video("a.mp4", "a.txt", device="cpu", overwrite=True, **options)["key"]
+
+    write_footage("a.mp4", frames=12)
+    exact, rounded = key({"avx2"}), key({"avx512_bf16"})
+    assert exact != rounded
+    assert key({"avx512_bf16"}, precision="float32") == key({"avx2"}, precision="int8") == exact
+    assert key({"avx2"}, precision="bfloat16") == key({"amx_bf16"}, precision="fastest") == rounded
 
 
 def test_frames_in_which_nothing_has_changed_cost_no_detection(detector):

@@ -1,6 +1,5 @@
 """Any of transformers' object detectors, with its own processor, in the fastest precision that it is sound in."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,12 +13,12 @@ from attrbank.core.messages import AttrbankError, log
 from attrbank.footage.detections import Detections, detector_size
 from attrbank.footage.detector_files import CONFIG, PROCESSOR, WEIGHTS, DetectorChoice
 from attrbank.network import device as devices
+from attrbank.network.precision import detector_precision
 from attrbank.settings.schema import RunSettings
 
 # A model that scores by a softmax, as DETR does, is far surer of itself than one with a sigmoid for each class.
 LEAST_SOFTMAX_SCORE, LEAST_SIGMOID_SCORE = 0.95, 0.5
-TIMED_PRECISIONS = ("auto", "fastest", "int8")
-TIMED_LIMITS = (256, 512)
+CHECKED_LIMITS = (256, 512)  # of the frame on which 16 bits are checked
 
 
 class TorchDetector:
@@ -30,10 +29,9 @@ class TorchDetector:
         layout = torch.contiguous_format if self.device.type == "mps" else torch.channels_last
         self.model.to(self.device, memory_format=layout)
         _with_plain_batch_norms(self.model)
-        is_open = run.precision in TIMED_PRECISIONS
-        self.half_type = devices.half_type("auto" if is_open else run.precision, self.device)
-        self._may_time = is_open and self.device.type == "cpu" and devices.has_bfloat16_kernels()
-        if self.half_type or self._may_time:
+        self.half_type = devices.half_type(detector_precision(run), self.device)
+        self._is_checked = self.half_type is None
+        if self.half_type:
             _keep_boxes_in_float32(self.model, self.device)
 
     @property
@@ -43,8 +41,10 @@ class TorchDetector:
         return (shortest, longest) if shortest and longest else None
 
     def __call__(self, image: Image.Image) -> Detections:
-        if self._may_time:
-            self.half_type, self._may_time = self._fastest(self.inputs(image, TIMED_LIMITS)), False
+        if not (self._is_checked or self._is_sound(self.inputs(image, CHECKED_LIMITS))):
+            log.warning(f"{self.choice.name} goes wrong in 16 bits on this device, so it runs in float32.")
+            self.half_type = None
+        self._is_checked = True
         outputs = self._run(self.inputs(image), self.half_type)
         (found,) = self.processor.post_process_object_detection(
             outputs, threshold=self.least_score(outputs), target_sizes=[(image.height, image.width)]
@@ -75,17 +75,10 @@ class TorchDetector:
         outputs.logits, outputs.pred_boxes = outputs.logits.float(), outputs.pred_boxes.float()
         return outputs
 
-    def _fastest(self, inputs: Any) -> torch.dtype | None:
-        """Try both precisions on the first frame. Logits are compared in order of size, as some models sort them."""
-        seconds, logits = [], []
-        for half_type in (None, None, torch.bfloat16, torch.bfloat16):  # the first run of each prepares its kernels
-            start = time.process_time()  # on a busy machine, the clock would mostly time the other programs
-            logits.append(self._run(inputs, half_type).logits.flatten().sort().values)
-            seconds.append(time.process_time() - start)
-        is_sound = (logits[-1] - logits[0]).norm() <= devices.MOST_ERROR * logits[0].norm()
-        choice = torch.bfloat16 if is_sound and seconds[1] >= devices.LEAST_GAIN * seconds[-1] else None
-        log.info(f"Detecting in {devices.precision_name(choice)}.")
-        return choice
+    def _is_sound(self, inputs: Any) -> bool:
+        """Compare its precision with float32. Logits are compared in order of size, as some models sort them."""
+        exact, rounded = (self._run(inputs, each).logits.flatten().sort().values for each in (None, self.half_type))
+        return bool((rounded - exact).norm() <= devices.MOST_ERROR * exact.norm())
 
 
 def _load(choice: DetectorChoice) -> tuple[Any, Any]:

@@ -20,7 +20,7 @@ from attrbank.footage.following import Following
 from attrbank.footage.tracker import Subject, Track
 from attrbank.settings.schema import Settings
 from attrbank.store.cache import Cache
-from attrbank.store.files import file_digest, write_json
+from attrbank.store.files import write_json
 from attrbank.store.keys import draft_manifest
 from attrbank.store.result import Inputs, Manifest, Result
 
@@ -37,13 +37,13 @@ class Summary(msgspec.Struct, frozen=True):
     cut_short: str | None
 
 
-def tracks_draft(video: Path, choice: DetectorChoice) -> Manifest:
-    """Return the manifest of a video's tracks, which depend on its content and the detector's."""
-    return draft_manifest("tracks", Settings(), Inputs(weights=choice.digest, images=file_digest(video)))
+def tracks_draft(video_digest: str, choice: DetectorChoice, precision: str) -> Manifest:
+    """Return the manifest of a video's tracks, which depend on its content, the detector's, and the precision."""
+    return draft_manifest("tracks", Settings(), Inputs(weights=choice.digest, images=video_digest, fit=precision))
 
 
 def obtain_tracks(
-    cache: Cache, video: Path, choice: DetectorChoice, open_detector: Callable[[], Detector], force: bool = False
+    cache: Cache, video: Path, draft: Manifest, open_detector: Callable[[], Detector], force: bool = False
 ) -> tuple[Result, bool]:
     """Return a video's tracks, and whether they were cached. The detector is opened only if a frame needs it."""
 
@@ -67,7 +67,7 @@ def obtain_tracks(
         counts = following.tracker.count, following.count, following.seconds, following.detected
         write_json(output / SUMMARY, Summary(*counts, following.cut_short))
 
-    result, reused = cache.produce(tracks_draft(video, choice), build, force)
+    result, reused = cache.produce(draft, build, force)
     if cause := summary_of(result).cut_short:
         log.warning(f"{video} is tracked only in part: {cause}.")
     return cache.hold(result), reused

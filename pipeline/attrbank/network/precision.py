@@ -1,4 +1,4 @@
-"""The precision of a frozen backbone's pass, chosen by what the machine has. A CPU is asked without torch."""
+"""The precision of a frozen backbone or a detector, chosen by what the machine has. A CPU is asked without torch."""
 
 import sys
 from contextlib import suppress
@@ -8,9 +8,9 @@ from pathlib import Path
 
 from attrbank.core.messages import needs_extra
 from attrbank.execution.workers import has_nvidia_card
-from attrbank.settings.schema import ModelSettings, Settings
+from attrbank.settings.schema import FLOAT_PRECISIONS, ModelSettings, RunSettings, Settings
 
-PRECISIONS = ("int8", "float32", "bfloat16", "float16")
+PRECISIONS = ("int8", *FLOAT_PRECISIONS)
 SOUND_IN_INT8 = ("vit_base_patch16_siglip_224.v2_webli",)  # as measured with their own pretrained weights
 BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}  # other CPUs emulate it, which is slower than float32
 
@@ -20,13 +20,27 @@ def frozen_precision(settings: Settings) -> str:
     run = settings.run
     if run.precision in PRECISIONS:
         return run.precision
-    if torch_has_a_gpu() if run.device == "auto" else not run.device.startswith("cpu"):
-        with needs_extra(f"run.device={run.device}"):
-            from attrbank.network.device import choose_device, half_type, precision_name
-        return precision_name(half_type(run.precision, choose_device(run.device)))
+    if on_gpu := _gpu_precision(run.device):
+        return on_gpu
     if suits_int8(settings.model) and not settings.stage1.init and has_int8_libraries():
         return "int8"
     return "bfloat16" if run.precision == "fastest" and BFLOAT16_FLAGS & cpu_flags() else "float32"
+
+
+def detector_precision(run: RunSettings) -> str:
+    """Return which of `FLOAT_PRECISIONS` a detector runs in: the one that is named, or this machine's fastest."""
+    if run.precision in FLOAT_PRECISIONS:
+        return run.precision
+    return _gpu_precision(run.device) or ("bfloat16" if BFLOAT16_FLAGS & cpu_flags() else "float32")
+
+
+def _gpu_precision(device: str) -> str | None:
+    """Return the usual precision of the GPU that run.device means, or None if it means the CPU."""
+    if not (torch_has_a_gpu() if device == "auto" else not device.startswith("cpu")):
+        return None
+    with needs_extra(f"run.device={device}"):
+        from attrbank.network.device import choose_device, half_type, precision_name
+    return precision_name(half_type("auto", choose_device(device)))
 
 
 def suits_int8(model: ModelSettings) -> bool:

@@ -26,8 +26,9 @@ from attrbank.data.remembered import Remembered
 from attrbank.data.sources.footage import DETECTOR_SETTINGS, footage_files
 from attrbank.data.video_crops import Cutting, FindBoxes, video_digest
 from attrbank.resolve.request import Request
-from attrbank.settings.schema import Settings
+from attrbank.settings.schema import FLOAT_PRECISIONS, Settings
 from attrbank.settings.values import to_flat, within
+from attrbank.store.files import file_digest
 from attrbank.store.known_images import KnownImages
 
 LEARNS_FROM_ANSWERS_ALONE = ("frozen", "queries")  # the methods whose features owe nothing to an attribute's labels
@@ -150,9 +151,11 @@ def _cached_boxes(request: Request, settings: Settings, file: Path) -> np.ndarra
     from attrbank.footage.detector_files import DetectorChoice
     from attrbank.footage.tracks import sightings_of, tracks_draft
 
-    choice = DetectorChoice.of(settings.data)
-    if is_video_name(file.name) and (tracks := request.cache.finished(tracks_draft(file, choice))):
-        return sightings_of(tracks)
+    if is_video_name(file.name):
+        choice, digest = DetectorChoice.of(settings.data), file_digest(file)
+        for precision in FLOAT_PRECISIONS:  # any serves, since the cache may come from another machine
+            if tracks := request.cache.finished(tracks_draft(digest, choice, precision)):
+                return sightings_of(tracks)
     usual = to_flat(Settings())
     stated = {
         name: value for name, value in within(to_flat(settings), *DETECTOR_SETTINGS).items() if value != usual[name]

@@ -22,6 +22,7 @@ Pooling = Literal["backbone", "token+patches", "stripes", "regions"]
 Reweighting = Literal["none", "li", "tan", "disalign"]
 
 STRIPED_POOLINGS = ("stripes", "regions")
+FLOAT_PRECISIONS = ("float32", "bfloat16", "float16")
 FROZEN_METHODS = ("frozen", "queries")  # of stage1.method
 OWN_FORMATS = ("auto", "table", "list")  # of data.format
 # Eq. 4 pulls every row's loss to the centroid. At ln 2 that asks for a guess, and above it for the wrong answer.
@@ -253,7 +254,7 @@ class DistillSettings(Section, frozen=True):
 
 
 class RunSettings(Section, frozen=True):
-    """How work is done on this machine. Never inherited from a result, and only a frozen pass's precision is keyed."""
+    """How work is done on this machine. Never inherited, and keyed only in a frozen pass's or detector's precision."""
 
     device: str = "auto"
     precision: Literal["auto", "fastest", "int8", "float32", "bfloat16", "float16"] = "auto"

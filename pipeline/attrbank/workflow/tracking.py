@@ -12,11 +12,13 @@ from attrbank.data.images import UnreadableImage, open_rgb
 from attrbank.footage.detections import Detector
 from attrbank.footage.detector_files import DetectorChoice
 from attrbank.footage.graph_detector import GRAPH, GraphDetector
-from attrbank.footage.tracks import obtain_tracks, sightings_of
+from attrbank.footage.tracks import obtain_tracks, sightings_of, tracks_draft
+from attrbank.network.precision import detector_precision
 from attrbank.resolve.request import Request
 from attrbank.settings.schema import DataSettings, RunSettings, Settings
 from attrbank.settings.values import Flat
 from attrbank.store.cache import Cache
+from attrbank.store.files import file_digest
 from attrbank.store.result import Result
 
 
@@ -49,7 +51,8 @@ class Finder:
 
     def tracks(self, video: Path, force: bool = False) -> tuple[Result, bool]:
         """Return a video's tracks, and whether they were cached."""
-        return obtain_tracks(self.cache, video, self.choice, lambda: self.detector, force)
+        draft = tracks_draft(file_digest(video), self.choice, detector_precision(self.run))
+        return obtain_tracks(self.cache, video, draft, lambda: self.detector, force)
 
     def __call__(self, file: Path) -> np.ndarray:
         """Return the sightings in a video or a photo. A photo is one frame, in which each box is a track."""
