@@ -159,7 +159,7 @@ def import_bank(
     sources = {role: os.fspath(source) for role, source in given.items() if source}
     request.cache.check_writable()
     with staging_folder(request.cache.path / "import") as spill:
-        source = open_features(os.fspath(features), sources, settings.data, current and current.whole, spill)
+        source = open_features(os.fspath(features), sources, settings.data, current.whole if current else None, spill)
         if current:
             current.remember()
         return stage_json(*obtain_bank_of(request, settings, source.dataset, source, source.inputs))

@@ -22,18 +22,13 @@ from attrbank.store.result import Inputs, Manifest
 SHARD_IMAGES = 4 * CHUNK_IMAGES
 
 
-def with_precision(inputs: Inputs, precision: str | None) -> Inputs:
-    """Return the inputs of a result whose key holds the precision of its frozen backbone, or none."""
-    return with_fields(inputs, fit=precision)
-
-
 def features_draft(settings: Settings, start: Inputs, keeps_patches: bool, precision: str | None) -> Manifest:
     """Describe a backbone's features, of no images yet. `start` has the digests of the backbone's files."""
     weights = start.weights
     if not (settings.model.pretrained or start.weights or start.init):
         weights = f"random, from seed {settings.stage1.seed}"
-    inputs = Inputs(weights=weights, init=start.init, patches=keeps_patches)
-    return draft_manifest("features", settings, with_precision(inputs, precision))
+    inputs = Inputs(weights=weights, init=start.init, patches=keeps_patches, precision=precision)
+    return draft_manifest("features", settings, inputs)
 
 
 def of_images(draft: Manifest, dataset: Dataset) -> Manifest:

@@ -42,9 +42,8 @@ class PhraseScores:
         if plain is None:
             tensors = scaled(tensors, GUESSED_LINE[0] / scores.std)
             return cls(weights, tensors | {"phrase_bias": tensors["phrase_bias"] + GUESSED_LINE[1]})
-        margins = (
-            LOGITS_PER_COSINE * (phrases - weights[:, :, None] * plain) * vectors.any(axis=1, keepdims=True)[:, None]
-        )
+        has_phrase = np.reshape(vectors.any(axis=1), (-1, 1, 1))
+        margins = LOGITS_PER_COSINE * (phrases - weights[:, :, None] * plain) * has_phrase
         logits = cosines(pooled, margins)  # the scores take their mean and spread
         tensors = scaled(tensors, logits.std(axis=0) / scores.std)
         return cls(weights, tensors | {"phrase_bias": tensors["phrase_bias"] + logits.mean(axis=0), "margins": margins})

@@ -111,7 +111,7 @@ def _is_plain_transformer(backbone: Any) -> bool:
     pool = backbone.attn_pool
     if not (has_one_plain_query(pool) and not backbone.num_prefix_tokens if pool else backbone.global_pool == "token"):
         return False
-    blocks = list(backbone.blocks)
+    blocks: list[Any] = list(backbone.blocks)
     if not all((type(each), type(each.attn), type(each.mlp)) == (Block, Attention, Mlp) for each in blocks):
         return False
     mlps = [each.mlp for each in [*blocks, pool] if each]

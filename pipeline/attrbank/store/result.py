@@ -100,6 +100,7 @@ class Inputs(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     boxes: str | None = None
     size: str | None = None  # of decoded images, as HEIGHTxWIDTH
     patches: bool = False  # whether features hold each patch too
+    precision: str | None = None  # in which a frozen backbone ran
     members: list[str] = []  # the models that a model joins
     weights: str | None = msgspec.field(default=None, name="model.weights")
     init: str | None = msgspec.field(default=None, name="stage1.init")

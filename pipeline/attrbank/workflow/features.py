@@ -18,7 +18,7 @@ from attrbank.core.messages import install_advice, log, needs_extra
 from attrbank.data.dataset import Dataset
 from attrbank.data.look_alikes import RowReader
 from attrbank.data.pixels import decoded_pixels
-from attrbank.extraction.features import features_draft, of_images, with_precision, write_features
+from attrbank.extraction.features import features_draft, of_images, write_features
 from attrbank.extraction.frozen_pass import FrozenPass
 from attrbank.extraction.staging import Staging
 from attrbank.network.download import weights_digest
@@ -43,7 +43,7 @@ def starting_weights(settings: Settings) -> Inputs:
     if not (own.weights or own.init or settings.model.members):
         own = with_fields(own, weights=weights_digest(settings.model))
     precision = frozen_precision(settings) if settings.stage1.method in FROZEN_METHODS else None
-    return own if precision == "float32" else with_precision(own, precision)  # a key leaves out what is exact
+    return own if precision == "float32" else with_fields(own, precision=precision)  # a key leaves out what is exact
 
 
 def features_for_stage1(job: Job, keeps_patches: bool) -> Features:
