@@ -2,6 +2,7 @@ import csv
 import json
 import subprocess
 import sys
+import tomllib
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -163,6 +164,15 @@ def without_torch(*arguments):
     """Run a command in a process that cannot import torch or timm."""
     program = "import sys; sys.modules.update(torch=None, timm=None); from attrbank_cli.main import main; main()"
     return subprocess.run([sys.executable, "-c", program, *map(str, arguments)], capture_output=True, text=True)
+
+
+def as_installed_for_predict(*arguments, lacking=()):
+    """The command line of a process that cannot import what `make install-predict` leaves out."""
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
+    left_out = set(declared["project"]["dependencies"]) - set(declared["dependency-groups"]["predict"])
+    modules = [*(each.partition(">")[0] for each in left_out), "torch", "timm", "onnx", *lacking]
+    hide = f"import sys; sys.modules.update(dict.fromkeys({modules}))"
+    return [sys.executable, "-c", f"{hide}; from attrbank_cli.main import main; main()", *map(str, arguments)]
 
 
 def read_csv(path):

@@ -1,5 +1,6 @@
 import json
 import shutil
+import subprocess
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,7 +22,17 @@ from attrbank.inference.predict import open_export
 from attrbank.inference.scoring import Int8Report
 from attrbank.network.factory import blank_network
 from attrbank.store.result import write_manifest
-from helpers import SMALL_STUDENT, TINY, cli, cli_json, dataset_of, refusal, sets, without_torch
+from helpers import (
+    SMALL_STUDENT,
+    TINY,
+    as_installed_for_predict,
+    cli,
+    cli_json,
+    dataset_of,
+    refusal,
+    sets,
+    without_torch,
+)
 
 
 @pytest.fixture(scope="module")
@@ -63,6 +74,16 @@ def test_an_engine_that_cannot_do_what_is_asked_says_why(trained, graphed, expor
     weights = shutil.copytree(graphed, Path("damaged")) / "model.onnx.data"
     weights.write_bytes(weights.read_bytes()[::-1])
     assert "is damaged" in refusal("predict", "damaged", path, "--device", "cpu")
+
+
+def test_the_least_install_predicts_searches_and_evaluates(trained, graphed):
+    for words in (
+        ["predict", graphed, *some_paths(trained, 3), "--out", "found.csv"],
+        ["search", "found.csv", "--where", "hat", "--out", "found.html"],
+        ["evaluate", graphed, "--dataset", trained.dataset.root / "labels.csv", "--resamples", 10],
+    ):
+        done = subprocess.run(as_installed_for_predict(*words), capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
 
 
 def test_a_graph_of_the_first_release_predicts_but_needs_torch_to_evaluate(trained, graphed):

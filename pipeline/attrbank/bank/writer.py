@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numcodecs import VLenUTF8, Zstd
 
 from attrbank.bank.format import COMPRESSION, FLOAT16_MAX, chunk_length, chunk_name
 from attrbank.store.result import FileEntry
@@ -34,6 +33,8 @@ class ArrayWriter:
         self, name: str, shape: tuple[int, ...], dtype: np.dtype, rows: ReadRows, length: int = 0, first: int = 0
     ) -> None:
         """Ask `rows` for each chunk of `length` rows in turn, from chunk number `first` on."""
+        from numcodecs import VLenUTF8, Zstd  # only banks need it, so an install for `predict` goes without
+
         length, is_text = length or chunk_length(shape, dtype), dtype.kind == "O"
         is_compressed = is_text or self.compresses(name)
         self._json(name, _metadata(shape, dtype, length, is_compressed))
