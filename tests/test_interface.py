@@ -17,6 +17,7 @@ import numpy as np
 import pytest
 
 import attrbank
+from attrbank.app import loopback
 from attrbank.bank.sampler import Bank
 from attrbank.inference.predict import Model, Predictions
 from attrbank.settings.schema import Settings
@@ -93,6 +94,7 @@ def json_lines(tiny):
         "report": demo,
         "export": [*demo, "--out", "model"],
         "predict": ["model", "a.jpg"],
+        "serve": ["model", "--port", 0],
         "track": [write_footage("street.mp4", frames=2), "--out", "tracks.txt", "--cache", "tracked"],
         "refit": [*demo, "--set", "refit.decay_choices=0,1"],
         "sweep": [*demo, "--grid", "refit.seed=0"],
@@ -123,6 +125,7 @@ def json_lines(tiny):
 
 def test_the_interface_is_the_recorded_one(tiny, monkeypatch, tmp_path_factory):
     use_colour_detector(monkeypatch, tmp_path_factory.mktemp("detector"))
+    monkeypatch.setattr(loopback, "run_server", lambda _app, _listener: None)  # as if Ctrl-C came at once
     found = {*python_lines(), *flag_lines(), *setting_lines(), *json_lines(tiny)}
     recorded = set(RECORD.read_text("utf-8").splitlines())
     assert sorted(recorded - found) == [], "programs written against a release need these"

@@ -15,7 +15,7 @@ import click
 import attrbank
 from attrbank.core.messages import FULL_DISK_ADVICE, AttrbankError, install_advice, log
 from attrbank.execution.progress import is_follower, under_torchrun
-from attrbank_cli import bank, cache, labels, stages, use
+from attrbank_cli import bank, cache, labels, servers, stages, use
 from attrbank_cli.options import example, refuse_repeats
 
 INTERRUPTED = 130
@@ -104,6 +104,7 @@ def main(ctx: click.Context) -> None:
     atexit.register(gc.freeze)  # the last garbage collections take 3% of a refit, and free what the exit frees anyway
 
 
-for command in (*stages.COMMANDS, *labels.COMMANDS, *use.COMMANDS, *cache.COMMANDS, bank.data, bank.bank):
+COMMANDS = (*stages.COMMANDS, *labels.COMMANDS, *use.COMMANDS, *servers.COMMANDS, *cache.COMMANDS)
+for command in (*COMMANDS, bank.data, bank.bank):
     refuse_repeats(command)
     main.add_command(command)

@@ -39,6 +39,7 @@ if TYPE_CHECKING:  # what editors and type checkers see
     from attrbank.api.study import run_study as run_study
     from attrbank.api.suggest import suggest_labels as suggest_labels
     from attrbank.api.track import track_video as track_video
+    from attrbank.app.serving import serve_model as serve_model
     from attrbank.bank.sampler import open_bank as open_bank
     from attrbank.core.messages import AttrbankError as AttrbankError
     from attrbank.heads.classifiers import Classifier as Classifier
@@ -71,6 +72,7 @@ _PUBLIC = {
     "api.stages": ["run_all", "run_stage1", "run_stage2"],
     "api.track": ["track_video"],
     "api.study": ["run_study"],
+    "app.serving": ["serve_model"],
     "bank.sampler": ["open_bank"],
     "core.messages": ["AttrbankError"],
     "heads.classifiers": ["Classifier", "Linear"],

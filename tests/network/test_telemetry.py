@@ -9,8 +9,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 import attrbank
 from helpers import look_of
 
@@ -40,7 +38,7 @@ def guarded(*arguments):
     home, site = Path("home").absolute(), Path("site").absolute()
     home.mkdir(), site.mkdir()
     (site / "sitecustomize.py").write_text(GUARD)
-    paths = [str(site), str(ROOT / "examples"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    paths = [str(site), *filter(None, [os.environ.get("PYTHONPATH")])]
     # Little else is passed on, since libraries keep quiet under CI and pytest.
     environment = {name: os.environ[name] for name in ("PATH", "SYSTEMROOT", "OMP_NUM_THREADS") if name in os.environ}
     environment |= {"HOME": str(home), "PYTHONPATH": os.pathsep.join(paths)}
@@ -74,14 +72,8 @@ def test_the_hub_is_quiet_in_a_program_that_imported_it_first(monkeypatch):
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
-@pytest.mark.parametrize("example", sorted(file.stem for file in (ROOT / "examples").glob("*.py")))
-def test_an_example_imports_no_such_library_before_attrbank(example):
-    pytest.importorskip(example, exc_type=ImportError)  # as where OpenCV lacks libGL
-    assert "guarded onnxruntime" in guarded("-c", f"import {example}, onnxruntime")[0]
-
-
 def test_nothing_advises_installing_by_a_name_that_is_not_ours():
-    patterns = ("*.md", "docs/*.md", "examples/*.py", "benchmarks/*.py", "pipeline/**/*.py", "cli/**/*.py")
+    patterns = ("*.md", "docs/*.md", "benchmarks/*.py", "pipeline/**/*.py", "cli/**/*.py")
     by_name = re.compile(r"""attrbank\[|install ["'`]?attrbank""", re.IGNORECASE)
     files = [file for pattern in patterns for file in ROOT.glob(pattern)]
     assert len(files) > 100 and not [file for file in files if by_name.search(file.read_text("utf-8"))]

@@ -1,6 +1,8 @@
 """What both servers share: a socket on this machine alone, and the guards that keep other sites' pages out."""
 
+import asyncio
 import errno
+import logging
 import socket
 from contextlib import suppress
 from typing import Any
@@ -54,8 +56,14 @@ def run_server(app: ASGIApp, listener: socket.socket) -> None:
         ws="none",
         timeout_graceful_shutdown=SECONDS_TO_FINISH,
     )
+    logging.getLogger("uvicorn.error").addFilter(_is_a_fault)
     with listener, suppress(KeyboardInterrupt):  # uvicorn raises the signal again once it has shut down
         uvicorn.Server(config).run([listener])
+
+
+def _is_a_fault(record: logging.LogRecord) -> bool:
+    """Return False for the traceback of a request that Ctrl-C cut off."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
 def guarded_app(title: str, most_bytes: int, **options: Any) -> FastAPI:

@@ -6,7 +6,7 @@ import os
 import re
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -61,6 +61,13 @@ def open_first_frame(source: ImageSource) -> tuple[Image.Image, bool]:
             if image.width * image.height > MAX_PIXELS:
                 raise UnreadableImage(f"{image.width} × {image.height} pixels is over the limit of {MAX_PIXELS:,}")
             return _to_rgb(_upright(image)), _has_more_frames(image)
+
+
+def stated_pixels(content: bytes) -> float:
+    """Return how many pixels a file's header states, without decoding them. Beyond what Pillow opens, infinity."""
+    with _reading(content), suppress(Image.DecompressionBombError):
+        return math.prod(Image.open(io.BytesIO(content), formats=_FORMATS).size)
+    return math.inf
 
 
 def upright_size(path: os.PathLike[str]) -> tuple[int, int]:
