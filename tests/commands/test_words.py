@@ -116,6 +116,12 @@ def test_a_new_phrase_passes_no_image_and_moves_no_other_score(first, monkeypatc
     assert attrbank.run_refit(dataset="crops", describe=PHRASES, settings=SMALL_WORDS)["bank"] == first["bank"]
 
 
+@pytest.mark.parametrize("setting", ["refit.steps=7", "refit.loss=bce"])
+def test_a_setting_that_the_head_of_phrases_would_not_read_is_refused(first, setting):
+    message = refusal("refit", "--dataset", "crops", "--set", setting)
+    assert setting.partition("=")[0] in message and "refit.head=linear" in message
+
+
 def test_a_round_needs_no_torch_and_measures_on_a_random_sample(first, truth):
     held_out = []
     for _ in range(2):

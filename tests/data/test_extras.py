@@ -33,7 +33,7 @@ def test_the_lean_group_has_the_bounds_of_the_predict_extra():
     [
         ("install-refit", set()),
         ("install-predict", set()),
-        ("install", {"train", "onnx", "video", "detect", "parquet"}),
+        ("install", {"train", "onnx", "video", "detect", "app", "parquet"}),
         ("test", set(EXTRAS)),
     ],
 )

@@ -6,7 +6,9 @@ from click.testing import CliRunner
 
 import attrbank
 from attrbank.extraction import goat as extraction
+from attrbank.store.cache import Cache
 from attrbank.store.files import folder_size
+from attrbank.store.result import Result
 from attrbank_cli.main import main
 from helpers import cli, cli_json, holding, interrupt_call, refusal
 
@@ -86,6 +88,17 @@ def test_a_reader_in_another_process_keeps_its_bank_until_it_dies(tiny):
         assert kinds(clean(tiny, "--all")["remove"]) == ["head", "pixels"]
     assert kinds(clean(tiny, "--all")["remove"]) == ["bank", "demo images", "model"]
     assert {path.name for path in tiny.cache.rglob("*") if path.is_file()} == {".gitignore"}
+
+
+def test_a_bank_that_another_cache_reads_is_kept_where_lock_files_vanish(tiny):
+    """On Windows, filelock deletes a lock file as it releases it."""
+    for path in list(tiny.cache.rglob("*.lock")):
+        path.unlink()
+    reading = Cache(Path("another"))
+    reading.hold(Result.open(tiny.bank))
+    assert "bank" in kinds(clean(tiny, "--all")["kept"]) and tiny.bank.exists()
+    del reading
+    assert "bank" in kinds(clean(tiny, "--all")["remove"])
 
 
 def test_what_comes_into_use_while_the_user_decides_is_kept(tiny):

@@ -39,7 +39,7 @@ class Summary(msgspec.Struct, frozen=True):
 
 def tracks_draft(video_digest: str, choice: DetectorChoice, precision: str) -> Manifest:
     """Return the manifest of a video's tracks, which depend on its content, the detector's, and the precision."""
-    return draft_manifest("tracks", Settings(), Inputs(weights=choice.digest, images=video_digest, fit=precision))
+    return draft_manifest("tracks", Settings(), Inputs(weights=choice.digest, images=video_digest, precision=precision))
 
 
 def obtain_tracks(

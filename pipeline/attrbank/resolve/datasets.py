@@ -22,6 +22,7 @@ from attrbank.data.copies import first_places
 from attrbank.data.dataset import Dataset, digest_images, row_digests
 from attrbank.data.load import load_dataset, read_dataset, renumbered
 from attrbank.data.look_alikes import RowReader
+from attrbank.data.paths import check_storable
 from attrbank.data.remembered import Remembered
 from attrbank.data.sources.footage import DETECTOR_SETTINGS, footage_files
 from attrbank.data.video_crops import Cutting, FindBoxes, video_digest
@@ -39,6 +40,7 @@ def record_of(request: Request, settings: Settings) -> DatasetRecord:
     path = request.dataset_path or (None if request.dataset or not settings.data.file else Path(settings.data.file))
     if path is None or not path.is_absolute():  # a preset's label file lies within its folder
         return DatasetRecord.at(request.answers, settings.data.name, lambda: np.empty(0, "<u8"))
+    check_storable([path])
 
     def pictures() -> np.ndarray:
         if scenes := footage_files(settings.data):
