@@ -180,6 +180,12 @@ def read_csv(path):
         return list(csv.DictReader(file))
 
 
+def labels_by_image(dataset):
+    """The table that `bank labels` writes, by the name of each image's file."""
+    attrbank.bank_labels("now.csv", dataset=dataset, overwrite=True)
+    return {Path(row.pop("image")).name: row for row in read_csv("now.csv")}
+
+
 def write_rows(path, header, rows):
     with Path(path).open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([header, *rows])

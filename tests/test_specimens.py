@@ -9,6 +9,9 @@ import pytest
 import zarr
 
 import attrbank
+from attrbank.answers.file import TABLES, AnswersFile
+from attrbank.footage.tracks import sightings_of, write_mot
+from attrbank.heads.refit import task
 from attrbank.network.factory import blank_network
 from attrbank.network.tower import freeze_layers
 from attrbank.resolve.request import Request
@@ -20,14 +23,17 @@ from attrbank.store.records import HISTORY, SPEC, Epoch, NetworkSpec
 from attrbank.store.result import Result
 from attrbank.training.checkpoint import restore_checkpoint
 from attrbank.training.fit import make_optimiser
-from helpers import SPECIMEN_PIXELS, SPECIMENS
+from helpers import SPECIMEN_PIXELS, SPECIMENS, labels_by_image, reader_of
+from tiny_hub import SPECIMEN_WORDS
 
 RELEASES = sorted(path.parent for path in SPECIMENS.glob("*/figures.json"))
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
-def figures(request):
+def figures(request, monkeypatch):
     """The recorded figures, with the specimens copied into `cache`."""
+    if request.param.name in ("1", "2", "3"):  # their refits did not bound the centroid, which is 0.65 in one bank
+        monkeypatch.setattr(task, "MAX_CENTROID", np.inf)
     shutil.copytree(request.param, "cache")
     return json.loads(Path("cache/figures.json").read_text())
 
@@ -61,7 +67,7 @@ def test_the_head_gives_its_figures(figures):
     assert_same(attrbank.evaluate("cache/head", resamples=0)["metrics"], figures["head"])
 
 
-@only_in("2", "3")
+@only_in("2", "3", "4")
 def test_a_name_and_a_changed_fine_tuned_bank_give_their_figures(figures):
     assert_same(attrbank.show_result("chosen")["metrics"], figures["head"])
     assert attrbank.verify_bank(bank="cache/fine-tuned-bank")["ok"]
@@ -108,6 +114,41 @@ def test_a_student_and_its_int8_export_predict_as_recorded(figures):
     for folder, tolerance in (("cache/student-export", 1e-4), ("again", 0.05)):
         found = attrbank.load_model(folder, "cpu").predict(SPECIMEN_PIXELS)
         np.testing.assert_allclose(found.probabilities, figures["student-export"], atol=tolerance)
+
+
+@only_in("4")
+def test_the_features_are_the_banks(figures):
+    features, bank = zarr.open_group("cache/features", mode="r"), reader_of("cache/bank")
+    digests = KnownImages.read(bank.result).digests[: bank.meta.first_added]
+    rows = np.searchsorted(features["digests"][:].view("<u8").ravel(), digests)
+    assert np.array_equal(features["pooled"][:][rows], bank.read("images/pooled")[: len(rows)])
+
+
+@only_in("4")
+def test_a_head_of_phrases_on_regions_and_its_export_predict_as_recorded(figures):
+    assert attrbank.verify_bank(bank="cache/words-bank")["ok"]
+    assert list(attrbank.run_refit(bank="cache/words-bank", cache="new")["words"]) == ["hat", "top::red", "top::blue"]
+    attrbank.export_model("again", from_key="cache/words-head")
+    for folder in ("cache/words-export", "again"):
+        found = attrbank.load_model(folder, "cpu").predict(SPECIMEN_PIXELS)
+        np.testing.assert_allclose(found.probabilities, figures["words-export"], atol=1e-3)
+
+
+@only_in("4")
+def test_tracks_give_the_text_that_they_gave(figures):
+    write_mot(Path("tracks.txt"), sightings_of(Result.open("cache/tracks")))
+    assert np.array_equal(*(np.loadtxt(file, delimiter=",") for file in ("tracks.txt", "cache/project/tracks.txt")))
+
+
+@only_in("4")
+def test_an_answers_file_alone_gives_its_labels_splits_phrases_and_added_images(figures, hub, monkeypatch):
+    monkeypatch.chdir("cache/project")
+    file = AnswersFile(Path("cache.answers.sqlite"))
+    assert [name for table, name in TABLES.items() if not file.rows(table)] == ["taken_in"]
+    for dataset, options in {"crops": {}, "street.mp4": {"boxes": "tracks.txt"}}.items():
+        attrbank.run_all(dataset=dataset, settings=SPECIMEN_WORDS, workers=1, **options)
+        assert labels_by_image(dataset) == figures["labels"][dataset]
+    assert attrbank.describe_dataset(dataset="crops")["phrases"]["hat"] == "a person in a cap"
 
 
 @only_in("1")

@@ -15,6 +15,7 @@ from attrbank.store.files import file_digest
 from helpers import SMALL_SIGLIP
 
 SMALL_WORDS = without(SMALL_SIGLIP, "refit") | {"model.pretrained": True}
+SPECIMEN_WORDS = SMALL_WORDS | {"model.height": 32, "model.width": 16}
 TEXT = {
     "context_length": 64,
     "width": 16,

@@ -7,7 +7,7 @@ import pytest
 
 import attrbank
 from helpers import SPECIMENS, cli, read_csv, reader_of, write_rows
-from tiny_hub import SMALL_WORDS
+from tiny_hub import SPECIMEN_WORDS
 
 # 003 was answered again on the earlier fork only, and 005 on both.
 SAID = {
@@ -21,7 +21,6 @@ SAID = {
     "007": "1",
     "100": "1",
 }
-SETTINGS = SMALL_WORDS | {"model.height": 32, "model.width": 16}
 
 
 @pytest.fixture(autouse=True)
@@ -51,13 +50,13 @@ def test_clean_spares_those_banks_until_then_and_nothing_is_lost_after():
     answers()
     splits = {row["image"]: row["split"] for row in read_csv("now.csv")}
     assert not attrbank.clean_cache(everything=True, confirm=True)["kept"]
-    attrbank.run_all(dataset="crops", settings=SETTINGS)
+    attrbank.run_all(dataset="crops", settings=SPECIMEN_WORDS)
     assert answers() == SAID and {row["image"]: row["split"] for row in read_csv("now.csv")} == splits
 
 
 def test_they_are_taken_in_though_the_folder_has_been_renamed_and_has_shrunk():
     Path("crops/029.png").unlink()
-    attrbank.run_all(dataset=Path("crops").rename("renamed"), settings=SETTINGS)
+    attrbank.run_all(dataset=Path("crops").rename("renamed"), settings=SPECIMEN_WORDS)
     assert answers("renamed") == SAID
 
 

@@ -6,7 +6,9 @@ usage: PYTHONPATH=tests python tests/specimens/make.py tests/specimens/NUMBER
 import json
 import os
 import shutil
+import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,9 +19,11 @@ import torch
 from safetensors.torch import save_file
 
 import attrbank
+from attrbank.core.labels import TRAIN
 from attrbank.heads import words
-from helpers import SMALL_STUDENT, SPECIMEN_PIXELS, SPECIMENS, draw_images, reader_of, write_rows
-from tiny_hub import SMALL_WORDS, use_hub, write_hub
+from helpers import SPECIMEN_PIXELS, SPECIMENS, draw_images, labels_by_image, look_of, read_csv, reader_of, write_rows
+from scripted_footage import use_colour_detector, write_footage
+from tiny_hub import SPECIMEN_WORDS, use_hub, write_hub
 
 SETTINGS = """\
 [data]
@@ -58,61 +62,12 @@ def changed(bank, **options):
     return attrbank.relabel_bank("fix.csv", bank=grown["path"], **options)
 
 
-def vote_head(out):
-    """Gives what its export predicts. The other head has a kernel, and so the plain vote."""
-    shutil.copytree(out / "model", "vote-cache/model")
-    head = attrbank.run_refit(bank=out / "bank", settings={"refit.memory": "vote"}, cache="vote-cache")
-    shutil.copytree(head["path"], out / "vote-head")
-    attrbank.export_model("vote-export", from_key=head["key"], cache="vote-cache", with_memory=True, calibrate=False)
-    return attrbank.load_model("vote-export", "cpu").predict(SPECIMEN_PIXELS).probabilities.tolist()
+def predicted(export):
+    return attrbank.load_model(export, "cpu").predict(SPECIMEN_PIXELS)
 
 
-def with_queries(out):
-    """A described bank whose head has queries of its own, and an export that joins its model to a fine-tuned one."""
-    with pytest.MonkeyPatch.context() as patch:
-        use_hub(patch, write_hub(Path()))
-        patch.setattr(words, "QUERIES_FROM", 20)
-        data = {"data.demo_images": 120, "data.attributes": ["long_hair", "short_sleeves"]}
-        small = SMALL_WORDS | data | {"model.height": 32, "model.width": 16}
-        options = {"dataset": "demo", "cache": "queries"}
-        run = attrbank.run_all(describe="long_hair", settings=small, **options)
-    for name, result in {"words-model": run["stage1"], "words-bank": run["stage2"], "words-head": run}.items():
-        shutil.copytree(result["path"], out / name)
-    attrbank.export_model("words-export", from_key=run["key"], cache="queries")
-    frozen = {name: value for name, value in small.items() if name.startswith("data.")} | {
-        "model.weights": "backbone.safetensors"
-    }
-    members = [
-        attrbank.run_stage1(
-            config="siglip",
-            settings=small | {"model.pretrained": False, "stage1.init": run["stage1"]["path"]},
-            **options,
-        )["key"],
-        attrbank.run_stage1(config=out / "settings.toml", settings=frozen, **options)["key"],
-    ]
-    joined = attrbank.run_all(config="duo", settings=data | {"model.members": members}, **options)
-    shutil.copytree(joined["stage2"]["path"], out / "joined-bank")
-    attrbank.export_model("joined-export", from_key=joined["key"], cache="queries")
-    shutil.copytree("joined-export", out / "joined-export")
-    found = {
-        name: attrbank.load_model(name, "cpu").predict(SPECIMEN_PIXELS) for name in ("words-export", "joined-export")
-    }
-    return {name: each.probabilities.tolist() for name, each in found.items()} | {"joined-bank": joined["metrics"]}
-
-
-def student(out):
-    """A student, and its export, which is an int8 graph alone."""
-    options = {"dataset": "demo", "config": out / "settings.toml", "cache": "taught"}
-    attrbank.run_all(settings={"model.pretrained": False}, **options)
-    head = attrbank.run_distill(settings=SMALL_STUDENT | {"distill.steps": 60}, **options)
-    shutil.copytree(head["path"], out / "student")
-    attrbank.export_model("student-export", from_key=head["key"], cache="taught", onnx=True, int8=True)
-    shutil.copytree("student-export", out / "student-export")
-    return {"student-export": attrbank.load_model("student-export").predict(SPECIMEN_PIXELS).probabilities.tolist()}
-
-
-def make(out):
-    out.mkdir()
+def labelled(out):
+    """A frozen model with its features, a snapshot, a memory head and its export, and a fine-tuned bank's snapshot."""
     (out / "settings.toml").write_text(SETTINGS)
     torch.manual_seed(0)
     # Two values a tensor, which git stores in a few kilobytes.
@@ -120,33 +75,80 @@ def make(out):
     save_file({n: w.sign() * w.abs().mean() if w.ndim == 4 else w for n, w in weights.items()}, "backbone.safetensors")
     settings = {"model.weights": "backbone.safetensors"}
     run = attrbank.run_all(dataset="demo", config=out / "settings.toml", settings=settings)
+    shutil.copytree(next(Path("cache/features").glob("[!.]*")), out / "features")
     results = {"model": run["stage1"], "bank": changed(run["stage2"]["path"])}
     results["head"] = attrbank.run_refit(bank=results["bank"]["path"])
     head = results["head"]["key"]
     results["export"] = attrbank.export_model("export", operating_point="best-F1", with_memory=True, from_key=head)
     shutil.copytree(SPECIMENS / "1/model", "cache/first-model")
     results["fine-tuned-bank"] = changed(SPECIMENS / "1/bank")
-    both = settings | {"data.train_on": "train+val"}
-    results["two-round-bank"] = attrbank.run_all(
-        dataset="demo", config=out / "settings.toml", settings=both, cache="rounds"
-    )["stage2"]
     for name, result in results.items():
         shutil.copytree(result["path"], out / name)
-    shutil.copytree(next(Path("cache/features").glob("[!.]*")), out / "features")
     attrbank.name_result(head, "chosen")
     shutil.copytree("cache/.names", out / ".names")
-    predictions = attrbank.load_model("export", "cpu").predict(SPECIMEN_PIXELS)
-    figures = {
+    predictions = predicted("export")
+    return {
         "head": results["head"]["metrics"],
         "fine-tuned-bank": attrbank.run_refit(bank=out / "fine-tuned-bank")["metrics"],
-        "two-round-bank": attrbank.run_refit(bank=out / "two-round-bank")["metrics"],
         "positive sum": float(attrbank.open_bank(out / "bank").features("red_top", "positive").sum(dtype=np.float64)),
         "probabilities": predictions.probabilities.tolist(),
         "decisions": predictions.decisions.tolist(),
-        "vote-head": vote_head(out),
-        **with_queries(out),
-        **student(out),
     }
+
+
+def answered(out):
+    """A project of crops and a video with its answers file, and its bank, head and export of phrases, in int8."""
+    project = out / "project"
+    for folder, people in (("crops", range(40)), ("day2", range(100, 103))):
+        Path(folder).mkdir()
+        for person in people:
+            look_of(person).save(f"{folder}/{person:03d}.png")
+    write_footage("street.mp4", frames=16)
+    tracked = attrbank.track_video("street.mp4", "tracks.txt", precision="float32")
+    shutil.copytree(Path("cache/tracks", tracked["key"]), out / "tracks")
+    attrbank.run_all(dataset="street.mp4", boxes="tracks.txt", describe="hat", settings=SPECIMEN_WORDS)
+    attrbank.bank_labels("street.csv", dataset="street.mp4")
+    rows = [[row["image"], number % 2] for number, row in enumerate(read_csv("street.csv"))]
+    attrbank.relabel_bank(write_rows("on-video.csv", ["image", "hat"], rows), dataset="street.mp4")
+
+    phrases, options = ["hat=a person in a cap", "top::red", "top::blue"], {"dataset": "crops"}
+    attrbank.describe_dataset(phrases, settings={"data.exclusive": ["top"]}, **options)
+    run = attrbank.run_all(settings=SPECIMEN_WORDS, precision="int8", **options)
+    attrbank.add_to_bank("day2", **options)
+    blind = attrbank.suggest_labels(measure="hat", count=4, **options)["images"]
+    bank = reader_of(run["stage2"]["path"])
+    images = [*blind, *bank.names[bank.split == TRAIN], "day2/100.png"]
+    rows = [[image, number % 2, ("red", "blue", "", "")[number % 4]] for number, image in enumerate(images)]
+    attrbank.relabel_bank(write_rows("first.csv", ["image", "hat", "top"], rows), **options)
+    rows = zip(images[-4:-1], ("unknown", "withdrawn", 1), strict=True)
+    snapshot = attrbank.relabel_bank(write_rows("second.csv", ["image", "hat"], rows), **options)
+    head = attrbank.run_refit(**options)
+    export = attrbank.export_model("words-export", **options)
+    for name, result in {"model": run["stage1"], "bank": snapshot, "head": head, "export": export}.items():
+        shutil.copytree(result["path"], out / f"words-{name}")
+    for folder in ("crops", "day2"):
+        shutil.copytree(folder, project / folder)
+    for file in ("street.mp4", "tracks.txt", "cache.answers.sqlite"):
+        shutil.copy(file, project)
+    with closing(sqlite3.connect(project / "cache.answers.sqlite", isolation_level=None)) as database:
+        database.execute("UPDATE arrivals SET addition = replace(addition, ?, '/project')", [Path.cwd().as_posix()])
+        database.execute("VACUUM")  # so that nothing tells where it was made
+    return {
+        "words-export": predicted("words-export").probabilities.tolist(),
+        "labels": {dataset: labels_by_image(dataset) for dataset in ("crops", "street.mp4")},
+    }
+
+
+def make(out):
+    out.mkdir()
+    figures = labelled(out)
+    with pytest.MonkeyPatch.context() as patch:
+        use_hub(patch, write_hub(Path.cwd()))
+        use_colour_detector(patch, Path.cwd())
+        patch.setattr(words, "QUERIES_FROM", 20)
+        Path("project").mkdir()
+        patch.chdir("project")
+        figures |= answered(out)
     (out / "figures.json").write_text(json.dumps(figures, indent=1) + "\n")
 
 
