@@ -5,7 +5,10 @@ import pytest
 
 from attrbank.core.regions import REGIONS, embedding_columns
 from attrbank.heads.classifiers import Words
-from attrbank.heads.phrases import Images, fit_phrases
+from attrbank.heads.coded import CodedFeatures
+from attrbank.heads.logistic import Standardiser
+from attrbank.heads.phrase_scores import RandomImages
+from attrbank.heads.phrases import Labelled, PhraseLearner
 
 COUNT, WIDTH, LEGS = 300, 8, REGIONS.index("legs")
 RNG = np.random.default_rng(0)
@@ -19,9 +22,35 @@ NO_LABELS = np.full((COUNT, 1), -1, np.int8)
 
 def fitted(rows, labels=NO_LABELS):
     own = np.arange(len(POOLED[rows]))
-    images = Images(POOLED[rows], embedding_columns("regions", POOLED.shape[1], WIDTH), own, np.ones(len(own)), own)
-    fit = fit_phrases(images, PHRASE[None], PLAIN, labels[rows])
+    images = RandomImages(own, POOLED[rows], embedding_columns("regions", POOLED.shape[1], WIDTH))
+    learner = PhraseLearner(images, PHRASE[None], PLAIN, POOLED[rows].__getitem__)
+    fit = learner.fit(Labelled(own, labels[rows], np.ones(len(own)), own))
     return fit, Words("pooled", fit.tensors).logits({"pooled": POOLED}, np)[:, 0]
+
+
+def learner_of(pooled):
+    images = RandomImages(np.arange(COUNT), pooled, embedding_columns("regions", POOLED.shape[1], WIDTH))
+    return PhraseLearner(images, PHRASE[None], PLAIN, pooled.__getitem__)
+
+
+def test_a_learner_that_has_fitted_other_labels_gives_what_a_new_one_does():
+    used = learner_of(POOLED)
+    for rows in (np.arange(30), np.arange(70), np.r_[0:20, 25:90], np.arange(10), np.arange(0)):
+        labelled = Labelled(rows, TRUTH[rows, None].astype(np.int8), np.ones(len(rows)), rows // 2)
+        assert used.fit(labelled).logits == pytest.approx(learner_of(POOLED).fit(labelled).logits, abs=1e-3)
+
+
+def test_coded_features_give_the_logits_of_the_features_themselves():
+    learner, rows = learner_of(POOLED), np.arange(60)
+    coded = CodedFeatures(COUNT, Standardiser.of(POOLED[:20]), learner.images.columns)
+    for part in np.array_split(POOLED, 3):
+        coded.append(part)
+    decoded = coded.read(np.arange(COUNT))
+    assert (np.abs(decoded - POOLED) / POOLED.std(axis=0)).mean() < 0.03
+    fit = learner.fit(Labelled(rows, TRUTH[rows, None].astype(np.int8), np.ones(60), rows))
+    of_phrase = fit.gains * coded.phrase_logits(COUNT, learner.phrases.tensors)
+    found = of_phrase + coded.products(COUNT, fit.tensors["weight"]) + fit.tensors["bias"]
+    assert found == pytest.approx(Words("pooled", fit.tensors).logits({"pooled": decoded}, np), abs=0.05)
 
 
 @pytest.mark.parametrize("rows", [slice(None), TRUTH, ~TRUTH], ids=["some", "all", "none"])

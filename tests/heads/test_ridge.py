@@ -6,7 +6,8 @@ import pytest
 from attrbank.curation.suggest import Suggester
 from attrbank.evaluation.metrics import sigmoid
 from attrbank.heads.classifiers import Words
-from attrbank.heads.phrases import Images, calibrated_line, fit_phrases
+from attrbank.heads.phrase_scores import RandomImages
+from attrbank.heads.phrases import Labelled, PhraseLearner, calibrated_line
 from attrbank.heads.ridge import PENALTY, USUAL_PRIOR_WEIGHT, ridge_regression
 
 
@@ -67,8 +68,9 @@ def test_answers_correct_a_poor_phrase_with_no_bank(rng):
     pooled, rows = rng.normal(size=(500, 16)).astype(np.float32), np.arange(500)
     truth, phrase = pooled[:, :1] > 0.5, np.float32([[1, 2, 0, 0]])
     labels, errors = np.full((500, 1), -1, np.int8), []
+    learner = PhraseLearner(RandomImages(rows, pooled, [slice(4)]), phrase, None, pooled.__getitem__)
     for _ in range(6):
-        fit = fit_phrases(Images(pooled, [slice(4)], rows, np.ones(500, np.float32), rows), phrase, None, labels)
+        fit = learner.fit(Labelled(rows, labels, np.ones(500, np.float32), rows))
         logits = Words("pooled", fit.tensors).logits({"pooled": pooled}, np)
         errors.append(((logits > 0) != truth).mean())
         asked, _ = Suggester(logits, labels < 0, 200, lambda rows: pooled[rows] / 4).pick([0], 20)

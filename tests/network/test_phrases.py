@@ -15,13 +15,13 @@ from attrbank.network import download, text
     ],
 )
 def test_a_phrase_is_cleaned_as_the_encoders_own_tokenizer_does(hub, typed, plain):
-    vectors = text.text_vectors(download.DUAL_ENCODERS["test_vit"], [typed, plain, "a woman"])
+    vectors = text.TextTower(download.DUAL_ENCODERS["test_vit"]).text_vectors([typed, plain, "a woman"])
     assert vectors[0] == pytest.approx(vectors[1], abs=1e-6) and vectors[0] != pytest.approx(vectors[2], abs=1e-3)
 
 
 def test_sentencepiece_is_never_given_a_path(hub, monkeypatch):
     monkeypatch.setattr(text.SentencePieceProcessor, "LoadFromFile", None)  # on Windows it fails for accents
-    assert text.text_vectors(download.DUAL_ENCODERS["test_vit"], ["a hat"]).shape == (1, 64)
+    assert text.TextTower(download.DUAL_ENCODERS["test_vit"]).text_vectors(["a hat"]).shape == (1, 64)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import torch
 
 from attrbank.network.download import DUAL_ENCODERS
 from attrbank.network.factory import describe_network, pretrained_network
-from attrbank.network.text import text_vectors
+from attrbank.network.text import TextTower
 from attrbank.settings.schema import ModelSettings
 
 # Every 96th number.
@@ -28,5 +28,5 @@ def test_both_towers_give_what_their_makers_do():
     assert pooled[0, :768:96].tolist() == pytest.approx(EMBEDDING, abs=0.01)
     assert patches[0, 1, 1, ::96].tolist() == pytest.approx(PATCH_15, abs=0.05)
     assert network.spec.licence.lower() == "apache-2.0"
-    found = text_vectors(DUAL_ENCODERS[model.backbone], ["a woman", "A person, wearing a_hat!"])
+    found = TextTower(DUAL_ENCODERS[model.backbone]).text_vectors(["a woman", "A person, wearing a_hat!"])
     assert found[1, ::96].tolist() == pytest.approx(HAT, abs=1e-4)

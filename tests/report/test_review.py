@@ -121,7 +121,7 @@ def test_the_grid_drops_no_mark_and_confirms_no_grid_unseen(hub, page):
     saved(page)
     for _ in range(2):
         first.click()
-    assert (first.inner_text(), first.get_attribute("data-changed")) == ("cannot tell", "true")
+    assert (first.inner_text(), first.locator("..").get_attribute("data-changed")) == ("cannot tell", "true")
     assert page.is_hidden("#saved")
     marked = first.locator("img").get_attribute("alt")
     page.click("#back")
@@ -132,6 +132,25 @@ def test_the_grid_drops_no_mark_and_confirms_no_grid_unseen(hub, page):
     rows = read_csv(saved(page))
     assert len(rows) == 8 and "hat" not in rows[0] and not noise
     assert (rows[0]["image"], rows[0]["bag"]) == (marked, "unknown")
+
+
+def test_the_grid_asks_an_exclusive_group_as_one_question(hub, page):
+    draw_images(Path("crops"), [f"{number}.png" for number in range(60)])
+    settings = SMALL_WORDS | {"data.exclusive": ["top"]}
+    attrbank.run_all(dataset="crops", describe=["top::red", "top::blue", "top::grey"], settings=settings)
+    asked = attrbank.suggest_labels(dataset="crops", count=4, out="next.html")["images"]
+    noise, menus = opened(page, "next.html"), page.locator("#grid select")
+    assert (page.inner_text("#question"), page.inner_text("#count")) == ("top?", "0 of 1 grids done")
+    names = page.locator("#grid .name").all_inner_texts()
+    assert sorted(names) == sorted(set(asked))
+    menus.nth(0).select_option("top::red")
+    page.locator("#grid button").nth(0).focus()
+    press(page, ["ArrowRight", "3", "ArrowRight", "u"])
+    page.click("#next")
+    bank = reader_of(attrbank.relabel_bank(saved(page), dataset="crops")["path"])
+    labels = bank.labels[[bank.names.tolist().index(name) for name in names]]
+    assert labels[:3].tolist() == [[1, 0, 0], [0, 0, 1], [-1, -1, -1]]
+    assert (labels[3:].sum(axis=1) == 1).all() and not noise
 
 
 def test_two_tabs_add_to_each_others_answers(audited, page):

@@ -1,6 +1,7 @@
 """What the answers file knows of a data set: where it lies, its phrases, and when its pictures came."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,8 +54,9 @@ class DatasetRecord:
 
     @property
     def exclusive(self) -> list[str]:
-        """The described groups in which exactly one attribute holds."""
-        return list(dict.fromkeys(_group_of(row.attribute) for row in self._phrases if row.is_exclusive))
+        """The described groups in which exactly one attribute holds. A lone member would always hold, so it is none."""
+        members = Counter(_group_of(row.attribute) for row in self._phrases if row.is_exclusive)
+        return [group for group, count in members.items() if count > 1]
 
     @property
     def arrivals(self) -> list[Arrival]:
@@ -77,7 +79,7 @@ class DatasetRecord:
 
     def new_phrases(self, phrases: Mapping[str, str | None], exclusive: Sequence[str]) -> list[Row]:
         """A phrase of None removes its attribute."""
-        groups = {*exclusive, *self.exclusive}
+        groups = {*exclusive, *(_group_of(row.attribute) for row in self._phrases if row.is_exclusive)}
         rows = [Phrase(self.key, name, phrase, _group_of(name) in groups) for name, phrase in phrases.items()]
         return [row for row in rows if row not in self._phrases]
 

@@ -114,14 +114,22 @@ class AnswersFile:
         self.folder: Path = draft_of.folder if draft_of else (path.parent if path else Path()).resolve()
         self.appended: list[Row] = []
         self._rows: dict[type, list[Any]] | None = None
+        self._read_counts = dict.fromkeys(TABLES, 0)
         if draft_of:
             self._rows = {table: list(draft_of.rows(table)) for table in TABLES}
 
     def rows(self, table: type[R]) -> list[R]:
         """Return a table's rows, oldest first. The whole file is read once, when the first table is needed."""
         if self._rows is None:
-            self._rows = self._read()
+            self._rows = self._read_on()
         return self._rows[table]
+
+    def refresh(self) -> None:
+        """Take in the rows that other commands have added since the file was read."""
+        held = {table: (self.rows(table), self._read_counts[table]) for table in TABLES}
+        for table, new in self._read_on().items() if self.path else ():
+            rows, count = held[table]
+            rows[count:] = new  # which include this command's own, in the file's order
 
     def append(self, rows: Iterable[Row]) -> None:
         """Add rows to any tables in one transaction, and return once they are on the disk."""
@@ -133,15 +141,16 @@ class AnswersFile:
             earlier += own
             self.appended += own
 
-    def _read(self) -> dict[type, list[Any]]:
+    def _read_on(self) -> dict[type, list[Any]]:
+        """Return the rows after those that have been read. None is ever deleted, so a row's id is its place."""
+        new: dict[Any, list[Any]] = {table: [] for table in TABLES}
         if self.path and self.path.exists():
             with _transaction(self.path, "DEFERRED") as database:
-                if _has_tables(database, self.path):
-                    return {
-                        table: list(map(table._make, database.execute(f"SELECT * FROM {name} ORDER BY rowid")))
-                        for table, name in TABLES.items()
-                    }
-        return {table: [] for table in TABLES}
+                for table, name in TABLES.items() if _has_tables(database, self.path) else ():
+                    query = f"SELECT * FROM {name} WHERE rowid > ? ORDER BY rowid"
+                    new[table] = list(map(table._make, database.execute(query, [self._read_counts[table]])))
+        self._read_counts = {table: count + len(new[table]) for table, count in self._read_counts.items()}
+        return new
 
     @staticmethod
     def _write(path: Path, tables: list[tuple[type[Row], list[Row]]]) -> None:

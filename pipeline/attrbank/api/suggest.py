@@ -27,7 +27,7 @@ from attrbank.heads.embedding import Embedding
 from attrbank.heads.extend import NewLabels
 from attrbank.heads.head import Head
 from attrbank.heads.refit.fit import Methods
-from attrbank.report.grid import ANSWERS, TILES, render_grids
+from attrbank.report.grid import ANSWERS, render_grids
 from attrbank.report.review import Review, render_review, suggestion_cards
 from attrbank.resolve.request import Request
 from attrbank.resolve.resolver import Choice, Resolved, parse_request
@@ -81,8 +81,8 @@ def suggest_labels(
         rows, reasons = _for_table(bank, choice, table, reading, count, output)
     else:
         asker = _asker(request, bank, choice)
-        rows, reasons = _for_phrases(request, asker, choice, count, measure, output)
-        needed = None if measure is None else asker.needed(measure, within)
+        rows, reasons = _for_phrases(request, asker, bank, choice, count, measure, output)
+        needed = None if measure is None else _needed(asker, bank, measure, within)
     if output:
         output.record(ids_by_name(bank, rows))
     names = distinct_names(bank)
@@ -104,25 +104,35 @@ def _asker(request: Request, bank: BankReader, choice: Choice) -> Asker:
     if not head.meta.is_from_words:
         raise AttrbankError("Only the head that reads phrases can ask about them. Add --set refit.head=blend.")
     blind = BlindQuestions(request.answers, bank_labels(request, choice.result, choice.data), bank.split == TEST)
-    return Asker(bank, head, blind, choice.settings.refit.seed)
+    return Asker.of(bank, head, blind, choice.settings.refit.seed)
+
+
+def _needed(asker: Asker, bank: BankReader, attribute: str, within: float) -> dict[str, int | None]:
+    people = np.arange(len(bank.split)) if bank.identities is None else bank.identities
+    return asker.needed(attribute, bank.label_weights()[:, bank.index(attribute)], people, within)
 
 
 def _for_phrases(
-    request: Request, asker: Asker, choice: Choice, count: int, measure: str | None, output: Output | None
+    request: Request,
+    asker: Asker,
+    bank: BankReader,
+    choice: Choice,
+    count: int,
+    measure: str | None,
+    output: Output | None,
 ) -> tuple[list[int], list[str]]:
-    bank, attributes = asker.bank, asker.head.meta.attributes if measure is None else [measure]
-    check_names(attributes, asker.head.meta.attributes, "--measure")
+    attributes = asker.guesses.attributes if measure is None else [measure]
+    check_names(attributes, asker.guesses.attributes, "--measure")
     pictures = pictures_for_page(output.path if output else None, choice, count * len(attributes))
-    asked = asker.ask(count) if measure is None else [asker.measure(measure, count)]
-    if not any(len(each.images) for each in asked):
+    asked = asker.ask(count) if measure is None else {measure: asker.measure(measure, count)}
+    if not any(map(len, asked.values())):
         done = "Every image has all its labels" if measure is None else f"Every held-out image has a label of {measure}"
         raise AttrbankError(f"{done}, so there is nothing to ask. `bank add` takes more images.")
     request.answers.append(asker.blind.new_rounds(asker.draws))
-    rows = [row for each in asked for row in each.images.tolist()]
-    reasons = [each.attribute for each in asked for _ in each.images]
+    rows = [row for images in asked.values() for row in images.tolist()]
+    reasons = [attribute for attribute, images in asked.items() for _ in images]
     if output and pictures:
-        grids = [each.likeliest_first(TILES) for each in asked]
-        output.write_text(render_grids(bank, grids, pictures, _relabel_command(request, choice.result)))
+        output.write_text(render_grids(bank, asker, asked, pictures, _relabel_command(request, choice.result)))
     elif output:
         names = distinct_names(bank)
         output.write_csv(

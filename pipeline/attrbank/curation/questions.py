@@ -1,15 +1,16 @@
-"""The questions of a round on a bank with phrases: most to learn from, and some blind ones to measure by."""
+"""The questions of a round about described attributes: most to learn from, and some blind ones to measure by."""
 
 import zlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from attrbank.answers.questions import BlindQuestions, Draw, even_order
 from attrbank.bank.image_features import image_features
 from attrbank.bank.reader import BankReader
-from attrbank.core.labels import LEAST_TO_SCORE, TEST, TRAIN, VAL
+from attrbank.core.labels import LEAST_TO_SCORE, TEST, TRAIN, UNKNOWN, VAL
 from attrbank.curation.blind import answers_needed, draw_by_rank, expected_estimates
 from attrbank.curation.suggest import CANDIDATES_PER_PICK, Suggester
 from attrbank.evaluation.estimates import Estimates
@@ -21,91 +22,99 @@ from attrbank.heads.logistic import Standardiser
 BLIND_SHARE = 0.25
 
 
-@dataclass(frozen=True)
-class Questions:
-    """Those about one attribute, in random order, so that whoever stops early has still answered a fair part."""
+class Guesses(NamedTuple):
+    """What a model says of all images. The arrays have the shape (images, attributes)."""
 
-    attribute: str
-    images: np.ndarray
-    probabilities: np.ndarray
-    guesses: np.ndarray
+    attributes: list[str]
+    logits: np.ndarray  # calibrated
+    decisions: np.ndarray
 
-    def likeliest_first(self, most: int) -> "Questions":
-        """Sort them within each of the equal grids, of at most `most` questions, that they fill."""
-        grids = np.array_split(np.arange(len(self.images)), -(-len(self.images) // most))
-        order = np.concatenate([grid[np.argsort(-self.probabilities[grid], kind="stable")] for grid in grids])
-        return Questions(self.attribute, self.images[order], self.probabilities[order], self.guesses[order])
+    @classmethod
+    def of(cls, head: Head, bank: BankReader) -> "Guesses":
+        logits = head.logits_in(bank, np.arange(len(bank.split)))
+        slopes, intercepts = np.transpose(head.meta.calibration)
+        calibrated = slopes * logits + intercepts
+        return cls(head.meta.attributes, calibrated, decide(logits, 0.0, head.scores.exclusive, calibrated))
 
 
 @dataclass(frozen=True)
 class Asker:
-    """Picks questions about a head's attributes, and gathers in `draws` those that must be recorded."""
+    """Picks the images to ask about, and gathers in `draws` the blind questions that must be recorded."""
 
-    bank: BankReader
-    head: Head
+    guesses: Guesses
     blind: BlindQuestions
+    split: np.ndarray
+    embeddings: Callable[[np.ndarray], np.ndarray]  # those of whole crops, for sorted rows
     seed: int
-    draws: dict[int, Draw] = field(default_factory=dict)  # by the bank's column
+    draws: dict[int, Draw] = field(default_factory=dict)  # by the column of the labels
 
-    def ask(self, count: int) -> list[Questions]:
+    @classmethod
+    def of(cls, bank: BankReader, head: Head, blind: BlindQuestions, seed: int) -> "Asker":
+        width = bank.read("phrases/vectors").shape[1]
+        guesses = Guesses.of(head, bank)
+        return cls(guesses, blind, bank.split, lambda rows: image_features(bank, "pooled", rows)[:, :width], seed)
+
+    def ask(self, count: int) -> dict[str, np.ndarray]:
         """Pick `count` images for each attribute, or all that lack its label if those are fewer."""
-        columns = [self.bank.index(name) for name in self.head.meta.attributes]
-        is_open = ~self.blind.is_answered[:, columns] & (self.bank.split == TRAIN)[:, None]
-        suggester = Suggester(self._calibrated, is_open, CANDIDATES_PER_PICK * count, self._embeddings)
-        asked = []
-        for own, attribute in enumerate(self.head.meta.attributes):
+        is_open = self._is_open_in_train()
+        suggester, asked = self._suggester(is_open, count), {}
+        for own, attribute in enumerate(self.guesses.attributes):
             blind = self._blind(attribute, max(round(BLIND_SHARE * count), count - int(is_open[:, own].sum())))
-            asked.append(self._about(attribute, np.concatenate([blind, suggester.pick([own], count - len(blind))[0]])))
-        return [each for each in asked if len(each.images)]
+            asked[attribute] = self.shuffled([blind, suggester.pick([own], count - len(blind))[0]])
+        return {attribute: images for attribute, images in asked.items() if len(images)}
 
-    def measure(self, attribute: str, count: int) -> Questions:
+    def teach(self, count: int) -> np.ndarray:
+        """Pick `count` training images in all, for which the attributes take turns."""
+        suggester = self._suggester(self._is_open_in_train(), count)
+        return suggester.pick(range(len(self.guesses.attributes)), count)[0]
+
+    def measure(self, attribute: str, count: int) -> np.ndarray:
         """Pick only blind questions."""
-        return self._about(attribute, self._blind(attribute, count))
+        return self.shuffled([self._blind(attribute, count)])
 
-    def needed(self, attribute: str, within: float) -> dict[str, int | None]:
-        """Return the blind answers that each interval still needs. Until there are a few, the head's guesses count."""
-        own, is_test, scores = self.head.meta.attributes.index(attribute), self.blind.is_test, self.head.scores
-        said, scores = self._decisions[:, own], scores.rows(scores.split == TEST).columns([own])
-        if (scores.labels >= 0).sum() >= LEAST_TO_SCORE:
-            found = Estimates.of(scores.labels[:, 0], said[scores.images], scores.label_weights[:, 0], scores.people)
+    def shuffled(self, parts: Sequence[np.ndarray]) -> np.ndarray:
+        """Join images in a fixed random order, so that whoever stops early has still answered a fair part."""
+        order = even_order(len(self.split))
+        return order[np.isin(order, np.concatenate(parts))]
+
+    def needed(self, attribute: str, weights: np.ndarray, people: np.ndarray, within: float) -> dict[str, int | None]:
+        """Return the blind answers that each interval still needs. Until there are a few, the model's guesses count.
+
+        `weights` are those of the attribute's labels in a score, and `people` are equal for images of one person.
+        """
+        own, column, is_test = self.guesses.attributes.index(attribute), self._column(attribute), self.blind.is_test
+        logits, said = self.guesses.logits[:, own], self.guesses.decisions[:, own]
+        labels = np.where(is_test & (weights > 0), self.blind.labels.standing[:, column], UNKNOWN)
+        if (labels >= 0).sum() >= LEAST_TO_SCORE:
+            found = Estimates.of(labels, said, weights, people)
         else:
-            found = expected_estimates(sigmoid(self._calibrated[is_test, own]), said[is_test])
-        is_open = ~self.blind.is_answered[:, self.bank.index(attribute)]
-        return answers_needed(found, self._logits[:, own], is_test, is_open, said, within)
+            found = expected_estimates(sigmoid(logits[is_test]), said[is_test])
+        return answers_needed(found, logits, is_test, ~self.blind.is_answered[:, column], said, within)
+
+    def _column(self, attribute: str) -> int:
+        return self.blind.labels.attributes.index(attribute)
+
+    def _is_open_in_train(self) -> np.ndarray:
+        columns = list(map(self._column, self.guesses.attributes))
+        return ~self.blind.is_answered[:, columns] & (self.split == TRAIN)[:, None]
+
+    def _suggester(self, is_open: np.ndarray, count: int) -> Suggester:
+        def likenesses(rows: np.ndarray) -> np.ndarray:
+            embeddings = self.embeddings(rows)
+            return unit_vectors(Standardiser.of(embeddings).apply(embeddings)) if len(rows) else embeddings
+
+        return Suggester(self.guesses.logits, is_open, CANDIDATES_PER_PICK * count, likenesses)
 
     def _blind(self, attribute: str, count: int) -> np.ndarray:
         """Repeat the unanswered ones, draw new ones from test, and take validation's images once those run out."""
-        column, own = self.bank.index(attribute), self.head.meta.attributes.index(attribute)
-        order, is_open = even_order(len(self.bank.split)), ~self.blind.is_answered[:, column]
-        rows = order[np.isin(order, self.blind.unanswered(column))]
+        column, logits = self._column(attribute), self.guesses.logits[:, self.guesses.attributes.index(attribute)]
+        order, is_open = even_order(len(self.split)), ~self.blind.is_answered[:, column]
+        rows = self.shuffled([self.blind.unanswered(column)])
         is_open[rows] = False
         if self.blind.file.path and len(rows) < count and (is_open & self.blind.is_test).any():
             rng = np.random.default_rng([self.seed, zlib.crc32(attribute.encode()), len(self.blind.rounds(column))])
-            draw = draw_by_rank(self._logits[:, own], self.blind.is_test, is_open, count - len(rows), rng)
+            draw = draw_by_rank(logits, self.blind.is_test, is_open, count - len(rows), rng)
             self.draws[column], is_open[draw.rows] = draw, False
             rows = np.concatenate([rows, draw.rows])
-        evenly = [order[is_open[order] & (self.bank.split[order] == split)] for split in (TEST, VAL)]
+        evenly = [order[is_open[order] & (self.split[order] == split)] for split in (TEST, VAL)]
         return np.concatenate([rows, *evenly])[:count]
-
-    def _about(self, attribute: str, images: np.ndarray) -> Questions:
-        order, own = even_order(len(self.bank.split)), self.head.meta.attributes.index(attribute)
-        images = order[np.isin(order, images)]
-        return Questions(attribute, images, sigmoid(self._calibrated[images, own]), self._decisions[images, own])
-
-    @cached_property
-    def _logits(self) -> np.ndarray:
-        return self.head.logits_in(self.bank, np.arange(len(self.bank.split)))
-
-    @cached_property
-    def _calibrated(self) -> np.ndarray:
-        slopes, intercepts = np.transpose(self.head.meta.calibration)
-        return slopes * self._logits + intercepts
-
-    @cached_property
-    def _decisions(self) -> np.ndarray:
-        return decide(self._logits, 0.0, self.head.scores.exclusive, self._calibrated)
-
-    def _embeddings(self, rows: np.ndarray) -> np.ndarray:
-        """Return unit vectors whose products say how alike two whole crops are."""
-        embeddings = image_features(self.bank, "pooled", rows)[:, : self.bank.read("phrases/vectors").shape[1]]
-        return unit_vectors(Standardiser.of(embeddings).apply(embeddings)) if len(rows) else embeddings

@@ -84,7 +84,7 @@ def shift_to_rate(rate: float, scores: np.ndarray) -> float:
     return brentq(lambda shift: sigmoid(scores + shift).mean() - rate, -reach, reach)
 
 
-def _counting_threshold(logits: np.ndarray) -> float:
+def counting_threshold(logits: np.ndarray) -> float:
     """Return the threshold on calibrated logits above which as many images lie as their probabilities add up to."""
     if len(logits) < LEAST_IMAGES:
         return float(np.mean(COUNTING_RANGE))
@@ -205,7 +205,7 @@ class OperatingPoint(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Sample(NamedTuple):
-    """A head's logits of random images, labelled or not, for a head that may have no validation images to count."""
+    """A student's logits of random images, labelled or not, since it may have no validation images to count."""
 
     logits: np.ndarray
     teacher: tuple[np.ndarray, OperatingPoint] | None = None  # its logits of them, NaN where unknown, and its rule
@@ -300,7 +300,7 @@ def _candidates(scores: Scores, asked: str, calibration: Calibration, sample: Sa
     logits, teacher = sample or Sample(validation)
     is_alone = scores.exclusive < 0  # in an exclusive group the likeliest member is the answer, however many that gives
     if kind == "count":
-        calibrated = np.array([_counting_threshold(column) for column in (slope * logits + intercept).T])
+        calibrated = np.array([counting_threshold(column) for column in (slope * logits + intercept).T])
         return ((calibrated * is_alone - intercept) / slope)[None]
     if teacher:
         return np.array([list(map(_matching_threshold, logits.T, teacher[0].T))]) * is_alone

@@ -36,7 +36,7 @@ def attribute_scores(scores: Scores, decisions: np.ndarray, rows: np.ndarray) ->
     """Score each attribute on these rows. A score that its labels are too few for is None."""
     columns = (each[rows].T for each in (scores.logits, scores.labels, decisions, scores.label_weights))
     return [
-        _scores_of(logits, labels, said, weights, scores.people[rows])
+        scores_of(logits, labels, said, weights, scores.people[rows])
         for logits, labels, said, weights in zip(*columns, strict=True)
     ]
 
@@ -48,7 +48,7 @@ def no_better_than_chance(scores: Scores, decisions: np.ndarray, attributes: lis
     return [name for name, each in zip(attributes, found, strict=False) if each["verdict"] in AT_CHANCE]
 
 
-def _scores_of(
+def scores_of(
     logits: np.ndarray, labels: np.ndarray, said: np.ndarray, weights: np.ndarray, people: np.ndarray
 ) -> AttributeScores:
     positives, negatives = int((labels == 1).sum()), int((labels == 0).sum())

@@ -3,9 +3,14 @@
 import os
 import sys
 import time
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 DELAY_SECONDS = 2
+
+# Where it is set, it is told of this thread's work in place of a bar: as that starts and goes on, and None at its end.
+watcher: ContextVar[Callable[["Progress | None"], None] | None] = ContextVar("watcher", default=None)
 
 
 def under_torchrun() -> bool:
@@ -26,18 +31,25 @@ class Progress:
         self.description, self.total, self.unit, self.done = description, total, unit, done
         self.show_at = time.monotonic() + DELAY_SECONDS
         self.bar: Any = None
+        self.watcher = watcher.get()
 
     def __enter__(self) -> "Progress":
+        if self.watcher:
+            self.watcher(self)
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self.watcher:
+            self.watcher(None)
         if self.bar is not None:
             self.bar.close()
 
     def update(self, count: int = 1) -> None:
         """Count finished work, and show the bar once the delay has passed."""
         self.done += count
-        if self.bar is not None:
+        if self.watcher:
+            self.watcher(self)
+        elif self.bar is not None:
             self.bar.update(count)
         elif time.monotonic() > self.show_at and self.done != self.total and not is_follower():
             from tqdm import tqdm

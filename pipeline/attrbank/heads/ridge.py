@@ -5,6 +5,7 @@ Each image can also be predicted exactly as a fit without its person would predi
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -100,36 +101,56 @@ def _solve_primal(features: Matrix, targets: np.ndarray, weights: np.ndarray) ->
     return solve_ridge(gram, PENALTY, moments)[0].T
 
 
+class RidgeSystem:
+    """The system (gram + penalty × I) x = targets, factored once for any targets."""
+
+    def __init__(self, gram: np.ndarray, penalty: np.ndarray | float) -> None:
+        """Only the upper triangle of `gram` is read, and it is overwritten."""
+        gram.flat[:: len(gram) + 1] += penalty
+        self._is_small = len(gram) <= SMALL_SYSTEM
+        if self._is_small:
+            self._factor = np.linalg.cholesky(gram.T)
+            return
+        from scipy.linalg import lapack
+
+        self._factor, failed_at = lapack.spotrf(gram.T, lower=1, overwrite_a=1)
+        if failed_at:
+            raise np.linalg.LinAlgError("Matrix is not positive definite")
+
+    def solve(self, targets: np.ndarray) -> np.ndarray:
+        if self._is_small:
+            return self.inverse_factor.T @ (self.inverse_factor @ targets)
+        from scipy.linalg import lapack
+
+        return lapack.spotrs(self._factor, targets, lower=1)[0]
+
+    @cached_property
+    def inverse_factor(self) -> np.ndarray:
+        if self._is_small:
+            return np.linalg.inv(self._factor)
+        from scipy.linalg import lapack
+
+        return lapack.strtri(self._factor, lower=1)[0]
+
+
 def solve_ridge(
     gram: np.ndarray, penalty: np.ndarray | float, targets: np.ndarray, groups: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """Solve (gram + penalty × I) x = targets. Only the upper triangle of `gram` is read, and it is overwritten.
-
-    Return x, and with `groups`, what a fit without each row's whole group leaves of that row's targets.
-    """
-    gram.flat[:: len(gram) + 1] += penalty
-    if len(gram) <= SMALL_SYSTEM:
-        inverse_factor = np.linalg.inv(np.linalg.cholesky(gram.T))
-        solution = inverse_factor.T @ (inverse_factor @ targets)
-    else:
-        from scipy.linalg import lapack
-
-        factor, failed_at = lapack.spotrf(gram.T, lower=1, overwrite_a=1)
-        if failed_at:
-            raise np.linalg.LinAlgError("Matrix is not positive definite")
-        solution, _ = lapack.spotrs(factor, targets, lower=1)
-        inverse_factor = factor if groups is None else lapack.strtri(factor, lower=1, overwrite_c=1)[0]
-    return solution, None if groups is None else _held_out_residuals(inverse_factor.T, solution, groups)
+    """Solve a `RidgeSystem`. With `groups`, also return what a fit without each row's group leaves of its targets."""
+    system = RidgeSystem(gram, penalty)
+    solution = system.solve(targets)
+    return solution, None if groups is None else _held_out_residuals(system.inverse_factor.T, solution, groups)
 
 
 def _held_out_residuals(roots: np.ndarray, duals: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """A group's residuals are its duals, divided by its block of the system's inverse, which is `roots @ roots.T`."""
     residuals = duals / np.einsum("ij,ij->i", roots, roots)[:, None]
     order = np.argsort(groups, kind="stable")
-    for members in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
-        if len(members) > 1:
-            block = roots[members].astype(np.float64)
-            residuals[members] = np.linalg.solve(block @ block.T, duals[members])
+    _, starts, sizes = np.unique(groups[order], return_index=True, return_counts=True)
+    for start, size in zip(starts[sizes > 1].tolist(), sizes[sizes > 1].tolist(), strict=True):
+        members = order[start : start + size]
+        block = roots[members].astype(np.float64)
+        residuals[members] = np.linalg.solve(block @ block.T, duals[members])
     return residuals
 
 

@@ -12,12 +12,13 @@ from attrbank.core.labels import TRAIN, has_label, label_counts
 from attrbank.core.messages import AttrbankError
 from attrbank.core.regions import REGIONS, embedding_columns, region_rows
 from attrbank.evaluation.metrics import sigmoid
-from attrbank.evaluation.operating import Sample, fit_operating_point, shift_to_rate
+from attrbank.evaluation.operating import shift_to_rate
 from attrbank.heads.classifiers import Words
 from attrbank.heads.classifiers.attention import attend
 from attrbank.heads.embedding import blocks
 from attrbank.heads.head import PATCHES_AT_ONCE, Fit, TrainingBank, bank_logits
-from attrbank.heads.phrases import Images, PhraseFit, fit_phrases
+from attrbank.heads.phrase_scores import RandomImages
+from attrbank.heads.phrases import Labelled, PhraseFit, PhraseLearner
 from attrbank.heads.queries import QueryTrainer
 from attrbank.heads.ridge import UNIT_IMAGES
 from attrbank.settings.schema import RefitSettings
@@ -28,7 +29,6 @@ from attrbank.settings.values import to_settings
 QUERIES_FROM, QUERIES_FULL = 300, 800
 LEAST_A_SIDE = 10  # positives, and negatives, for an attribute to get a query
 QUERY_EPOCHS = 5
-THRESHOLD_LABELS = 20  # with so many, a threshold has moved halfway from the phrase's own to that for counting
 
 
 def fit_words(bank: TrainingBank, settings: RefitSettings) -> Fit:
@@ -37,21 +37,24 @@ def fit_words(bank: TrainingBank, settings: RefitSettings) -> Fit:
     if reader.phrase_vectors is None or not bank.is_described:
         raise AttrbankError("refit.head=words reads phrases, and these attributes have none. Use refit.head=blend.")
     labels = np.where((reader.split == TRAIN)[:, None], bank.labels, -1)
-    sample = training_sample(reader)
-    rows = np.union1d(sample, np.flatnonzero(has_label(labels)))
+    sample, rows = training_sample(reader.split), np.flatnonzero(has_label(labels))
     vectors = reader.phrase_vectors[[reader.index(name) for name in bank.attributes]]
     people = rows if reader.identities is None else reader.identities[rows]
     columns = region_columns(reader, vectors.shape[1])
-    images = Images(bank.features("pooled", rows), columns, np.searchsorted(rows, sample), weights[rows], people)
-    fit = fit_phrases(images, vectors, reader.plain_vector, labels[rows])
+    used = np.union1d(sample, rows)
+    pooled = bank.features("pooled", used)
+
+    def read(some: np.ndarray) -> np.ndarray:
+        return pooled[np.searchsorted(used, some)]
+
+    learner = PhraseLearner(RandomImages(sample, read(sample), columns), vectors, reader.plain_vector, read)
+    fit = learner.fit(Labelled(rows, labels[rows], weights[rows], people))
     if (shares := _query_shares(labels)).any():
         trainer = _trained_queries(bank, np.where(shares > 0, labels, -1), weights, settings.seed)
         fit = _with_queries(fit, trainer.tensors, shares, bank, sample)
 
-    lines = np.tile([1.0, 0.0], (len(vectors), 1))  # the logits are calibrated already
-    point = fit_operating_point(bank.baseline, bank.attributes, "count", True, lines, Sample(fit.logits))
     answers = (labels >= 0).sum(axis=0)
-    thresholds = np.array(point.thresholds) * answers / (answers + THRESHOLD_LABELS)
+    thresholds = fit.thresholds(answers, bank.baseline.exclusive < 0)
     tensors = fit.tensors | {"bias": fit.tensors["bias"] - thresholds}
     if len(columns) > 1:
         grid = reader.array("images/heat_maps").shape[2:]
@@ -71,9 +74,9 @@ def fit_words(bank: TrainingBank, settings: RefitSettings) -> Fit:
     )
 
 
-def training_sample(bank: BankReader) -> np.ndarray:
+def training_sample(split: np.ndarray) -> np.ndarray:
     """Return the random training images on which phrases are placed, whatever their labels."""
-    return at_most(np.flatnonzero(bank.split == TRAIN), UNIT_IMAGES, [0])
+    return at_most(np.flatnonzero(split == TRAIN), UNIT_IMAGES, [0])
 
 
 def region_columns(bank: BankReader, width: int) -> list[slice]:

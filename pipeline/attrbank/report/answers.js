@@ -1,6 +1,5 @@
-// What the pages that ask questions share: progress that outlives a reload, buttons, and the table that they save.
+// What the pages that ask questions share: progress that outlives a reload, and the table that they save.
 const part = id => document.getElementById(id);
-const DOUBLE_TAP_MS = 350;
 
 // Each entry has a key of its own, so that two tabs add to each other's work.
 class Progress {
@@ -33,18 +32,6 @@ class Progress {
   #withStorage(use) {
     try { if (part("unkept").hidden) use(localStorage); } catch { part("unkept").hidden = false; }
   }
-}
-
-// A second click, or Space or Enter after a click, would answer a question that nobody has seen.
-function onPress(button, action) {
-  let last = -Infinity;
-  button.addEventListener("mousedown", event => { event.preventDefault(); document.activeElement?.blur(); });
-  button.addEventListener("keydown", event => { if (event.repeat && event.key !== "Tab") event.preventDefault(); });
-  button.addEventListener("click", event => {
-    const isSecond = event.detail > 1 || (event.pointerType === "touch" && event.timeStamp - last < DOUBLE_TAP_MS);
-    last = event.timeStamp;
-    if (!isSecond) action();
-  });
 }
 
 function cell(text) {

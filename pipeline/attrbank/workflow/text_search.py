@@ -7,7 +7,7 @@ from attrbank.bank.reader import BankReader, distinct_names
 from attrbank.core.messages import needs_extra
 from attrbank.core.phrases import check_phrase
 from attrbank.evaluation.metrics import sigmoid
-from attrbank.heads.phrase_scores import PhraseScores
+from attrbank.heads.phrase_scores import PhraseScores, RandomImages
 from attrbank.heads.words import region_columns, training_sample
 from attrbank.inference.columns import IMAGE
 from attrbank.inference.query import Query
@@ -20,11 +20,12 @@ def text_logits(bank: BankReader, text: str) -> np.ndarray:
     check_phrase(text, "--text")
     with needs_extra("Reading phrases"):
         from attrbank.network.download import dual_encoder_of
-        from attrbank.network.text import phrase_vectors
+        from attrbank.network.text import TextTower
     made, pooled = bank.result.manifest, pooled_of(bank, "--text")
-    vector, plain = phrase_vectors(dual_encoder_of(made), [text, made.settings["data.plain_phrase"]])
-    sample, columns = image_features(bank, "pooled", training_sample(bank)), region_columns(bank, len(vector))
-    scores = PhraseScores.of(sample, vector[None], plain if bank.phrases is None else bank.plain_vector, columns)
+    vector, plain = TextTower(dual_encoder_of(made)).phrase_vectors([text, made.settings["data.plain_phrase"]])
+    sample = training_sample(bank.split)
+    images = RandomImages(sample, image_features(bank, "pooled", sample), region_columns(bank, len(vector)))
+    scores = PhraseScores.of(images, vector[None], plain if bank.phrases is None else bank.plain_vector)
     return np.concatenate([scores.logits(chunk.astype(np.float32))[:, 0] for chunk in pooled.chunks()])
 
 

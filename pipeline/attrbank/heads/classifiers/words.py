@@ -49,9 +49,11 @@ def phrase_logits(tensors: Tensors, pooled: Array, xp: ModuleType) -> Array:
     scores = cosines(pooled, tensors["phrases"], xp) + tensors.get("phrase_bias", 0)
     if "smoothing" in tensors:
         scores = scores + pooled @ tensors["smoothing"].T
-    if "margins" not in tensors:
-        return scores
-    margins = cosines(pooled, tensors["margins"], xp)
+    return near_margins(scores, cosines(pooled, tensors["margins"], xp), xp) if "margins" in tensors else scores
+
+
+def near_margins(scores: Array, margins: Array, xp: ModuleType) -> Array:
+    """Hold each score within `MARGIN_FACTOR` of its margin."""
     near, far = margins / MARGIN_FACTOR, margins * MARGIN_FACTOR
     return xp.minimum(xp.maximum(scores, xp.minimum(near, far)), xp.maximum(near, far))
 

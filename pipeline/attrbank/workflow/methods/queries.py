@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from attrbank.answers.file import AnswersFile, Vector
+from attrbank.answers.vectors import recorded_vectors
 from attrbank.bank.reader import BankReader
 from attrbank.core.messages import needs_extra
 from attrbank.core.phrases import Described, check_phrase
@@ -16,7 +16,7 @@ from attrbank.extraction.queries import extract_query_bank, queried_rows
 from attrbank.extraction.staging import Staging
 from attrbank.network.download import dual_encoder, dual_encoder_of
 from attrbank.settings.schema import Settings
-from attrbank.store.result import Manifest, Result
+from attrbank.store.result import Result
 from attrbank.training.queries import fit_queries
 from attrbank.workflow.features import features_for_stage1, features_of_model, pooled_features
 from attrbank.workflow.methods.method import Job, Method, Start
@@ -47,19 +47,14 @@ def _phrases(job: Job, model: Result) -> Described | None:
     if not any(phrases):
         return None
     texts = [*filter(None, phrases), job.settings.data.plain_phrase]
-    *found, plain = phrase_vectors_for(job.request.answers, model.manifest, texts)
+
+    def encode(new: list[str]) -> np.ndarray:
+        with needs_extra("Reading phrases"):
+            from attrbank.network.text import TextTower
+        return TextTower(dual_encoder_of(model.manifest)).phrase_vectors(new)
+
+    encoder = model.manifest.inputs.weights or model.manifest.settings["model.backbone"]
+    *found, plain = recorded_vectors(job.request.answers, encoder, texts, encode)
     vectors = np.zeros((len(phrases), len(plain)), np.float32)
     vectors[list(map(bool, phrases))] = found
     return Described(phrases, vectors, plain)
-
-
-def phrase_vectors_for(file: AnswersFile, made: Manifest, phrases: list[str]) -> np.ndarray:
-    """Return phrases as vectors among the embeddings of a model or bank. The text encoder reads each only once."""
-    encoder = made.inputs.weights or made.settings["model.backbone"]
-    if new := sorted(set(phrases) - {row.phrase for row in file.rows(Vector) if row.encoder == encoder}):
-        with needs_extra("Reading phrases"):
-            from attrbank.network.text import phrase_vectors
-        vectors = phrase_vectors(dual_encoder_of(made), new).astype("<f4")
-        file.append(Vector(encoder, phrase, vector.tobytes()) for phrase, vector in zip(new, vectors, strict=True))
-    stored = {row.phrase: row.vector for row in file.rows(Vector) if row.encoder == encoder}
-    return np.array([np.frombuffer(stored[phrase], "<f4") for phrase in phrases])
