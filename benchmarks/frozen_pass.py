@@ -1,6 +1,6 @@
 """`siglip`'s frozen pass beside the bare float32 tower, and a first model beside that of another checkout.
 
-usage: python benchmarks/frozen_pass.py IMAGES OLD_TREE [COUNT]
+usage: python benchmarks/frozen_pass.py IMAGES [OLD_TREE [COUNT]]
 
 IMAGES is a folder of JPEG crops, of which the first COUNT (2,000) are used. The weights must be on disk already.
 """
@@ -79,7 +79,7 @@ def compare_first_models(crops, folder, old_tree):
     )
 
 
-def main(images, old_tree, count="2000"):
+def main(images, old_tree=None, count="2000"):
     flags = ", ".join(flag for flag in FLAGS if flag in cpu_flags())
     with TemporaryDirectory() as temporary:
         folder, paths = Path(temporary), sorted(Path(images).rglob("*.jpg"))[: int(count)]
@@ -88,7 +88,8 @@ def main(images, old_tree, count="2000"):
             shutil.copyfile(path, crops / f"{number}.jpg")
         print(f"{len(paths):,} crops, on {torch.get_num_threads()} threads of a CPU with: {flags}.", flush=True)
         compare_passes(crops, folder / "pass")
-        compare_first_models(crops, folder, Path(old_tree))
+        if old_tree:
+            compare_first_models(crops, folder, Path(old_tree))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""`track` against float32 DETR and ByteTrack on every frame, in time and IDF1, and on a video that falls still.
+"""`track` against float32 DETR and ByteTrack on every frame, in time and IDF1; then a still video, and memory.
 
 usage: python benchmarks/tracking.py VIDEO TRUE_TRACKS [PEER_FRAMES]   (such as vtest.avi, from Debian's opencv-doc)
 
@@ -24,7 +24,7 @@ from attrbank.data.sources.video import video_frames
 from attrbank.footage.detections import detector_size
 from attrbank.footage.zones import Crossing, Line
 from attrbank.settings.schema import DataSettings
-from measure import attrbank, core_seconds
+from measure import attrbank, core_seconds, peak_megabytes
 
 video, truth = Path(sys.argv[1]), np.loadtxt(sys.argv[2], delimiter=",")
 peer_frames = int(sys.argv[3]) if len(sys.argv) > 3 else 80
@@ -96,6 +96,14 @@ def write_half_still(path, frames, rate):
         target.mux(stream.encode())
 
 
+def write_start(path, frames):
+    with av.open(path, "w") as target, av.open(video) as source:
+        stream = target.add_stream_from_template(source.streams.video[0], opaque=True)
+        for packet in islice(source.demux(video=0), frames):
+            packet.stream = stream
+            target.mux(packet)
+
+
 name = DataSettings().detector
 loaded = AutoImageProcessor.from_pretrained(name), AutoModelForObjectDetection.from_pretrained(name).eval()
 with TemporaryDirectory() as folder:
@@ -113,6 +121,11 @@ with TemporaryDirectory() as folder:
     write_half_still(still, summary["frames"], rate)
     calm, calm_cores, _ = measured(lambda: attrbank("track", still, "--out", out, "--cache", Path(folder, "cache")))
     print(f"second half still: {calm / seconds:.2f} of that time ({calm_cores / cores:.2f} in core-seconds)")
+
+    write_start(start := Path(folder, f"start{video.suffix}"), summary["frames"] // 10)
+    options = ["--out", out, "--overwrite", "--cache", Path(folder, "memory")]
+    tenth, whole = (peak_megabytes("track", each, *options) for each in (start, video))
+    print(f"peak memory: {whole:.0f} MB, which is {whole / tenth:.2f} of that for its first tenth")
 
 peer_seconds, peer_cores, theirs = measured(lambda: peer(*loaded, rate))
 scale = summary["frames"] / peer_frames

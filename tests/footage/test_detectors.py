@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import timm
 import torch
 import transformers as hf
 
@@ -14,6 +15,7 @@ from attrbank.footage.detector_files import DetectorChoice
 from attrbank.footage.graph_detector import GraphDetector
 from attrbank.footage.torch_detector import TorchDetector
 from attrbank.network import precision
+from attrbank.network.int8_resnet import Int8ResNet, probe_picture
 from attrbank.settings.schema import RunSettings
 from attrbank.store.result import Result
 from helpers import read_csv, without_torch
@@ -74,6 +76,34 @@ def test_a_cpu_with_bfloat16_detects_in_it_unless_that_goes_wrong(monkeypatch, e
     detector = TorchDetector(DetectorChoice("detr", "person", 0), RunSettings(device="cpu"))
     detector.model.class_labels_classifier.register_forward_hook(spoil)
     assert len(detector(PICTURE).boxes) and detector.half_type == expected
+
+
+def test_a_resnet_in_int8_stays_near_its_float32_map_on_a_frame_of_another_size():
+    def as_input(picture):
+        return torch.tensor(np.array(picture)).permute(2, 0, 1)[None] / 64 - 2
+
+    torch.manual_seed(0)
+    resnet = timm.models.ResNet(timm.models.resnet.Bottleneck, [1, 2, 1, 1], channels=[8] * 4, zero_init_last=False)
+    resnet.layer4[0].conv3.weight.data[0] = 0  # a dead channel, which has its bias alone
+    resnet.layer4[0].bn3.bias.data[0] = 9
+    exact = resnet.eval().forward_features(as_input(PICTURE)).detach()
+    (found,) = Int8ResNet(resnet, as_input(probe_picture()))(as_input(PICTURE))
+    assert 0 < (found - exact).norm() < 0.05 * exact.norm()
+
+
+def test_a_cpu_runs_the_backbone_of_a_detector_in_int8_if_that_is_known_to_be_sound(monkeypatch):
+    torch.manual_seed(0)
+    backbone = hf.TimmBackboneConfig(backbone="resnet26", out_indices=[4])
+    hf.DetrForObjectDetection(hf.DetrConfig(backbone_config=backbone, **LABELS, **LAYERS)).save_pretrained("detr")
+    hf.DetrImageProcessor(size={"shortest_edge": 96, "longest_edge": 160}).save_pretrained("detr")
+    monkeypatch.setattr(DetectorChoice, "is_sound_in_int8", True)
+    rounded, exact = (
+        TorchDetector(DetectorChoice("detr", "person", 0), RunSettings(device="cpu", precision=name))
+        for name in ("auto", "float32")
+    )
+    frame = probe_picture().rotate(90).crop((0, 0, 128, 96))  # with random weights, a flat scene would use few levels
+    found, expected = (each.model(**each.inputs(frame)).encoder_last_hidden_state for each in (rounded, exact))
+    assert 0 < (found - expected).norm() < 0.1 * expected.norm()
 
 
 def test_an_exports_graph_finds_what_its_detector_does_in_any_frame_and_without_torch(tiny, monkeypatch):

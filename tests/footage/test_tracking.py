@@ -63,15 +63,16 @@ def test_track_fills_in_every_frame_from_a_fifth_of_them_and_is_cached(detector)
 
 
 def test_tracks_are_keyed_by_the_precision_that_the_cpu_has(detector, monkeypatch):
-    def key(flags, **options):
+    def key(flags, detector="other/model", **options):
         monkeypatch.setattr(precision, "cpu_flags", lambda: flags)
-        return attrbank.track_video("a.mp4", "a.txt", device="cpu", overwrite=True, **options)["key"]
+        return attrbank.track_video("a.mp4", "a.txt", detector=detector, device="cpu", overwrite=True, **options)["key"]
 
     write_footage("a.mp4", frames=12)
     exact, rounded = key({"avx2"}), key({"avx512_bf16"})
     assert exact != rounded
     assert key({"avx512_bf16"}, precision="float32") == key({"avx2"}, precision="int8") == exact
     assert key({"avx2"}, precision="bfloat16") == key({"amx_bf16"}, precision="fastest") == rounded
+    assert key({"avx2"}, None) == key({"avx512_bf16"}, None) != key({"avx2"}, None, precision="float32")
 
 
 def test_frames_in_which_nothing_has_changed_cost_no_detection(detector):

@@ -14,6 +14,7 @@ from attrbank.store.files import file_digest, json_digest
 
 CONFIG, PROCESSOR, WEIGHTS = "config.json", "preprocessor_config.json", "model.safetensors"
 PERSON = "person"
+SOUND_IN_INT8 = ("facebook/detr-resnet-50",)  # as measured; network/int8_resnet.py must be able to write its backbone
 
 
 class _Config(msgspec.Struct):
@@ -39,6 +40,10 @@ class DetectorChoice:
                 f"The detector {self.name} has no {file}. Save both its model and its processor with `save_pretrained`."
             )
         return path
+
+    @property
+    def is_sound_in_int8(self) -> bool:
+        return self.name in SOUND_IN_INT8 and not Path(self.name).is_dir()
 
     @cached_property
     def classes(self) -> list[int]:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from PIL import Image
 from transformers import AutoConfig, AutoImageProcessor, AutoModelForObjectDetection
+from transformers.models.detr.modeling_detr import DetrConvEncoder
 from transformers.utils import logging
 
 from attrbank.core.messages import AttrbankError, log
@@ -29,7 +30,11 @@ class TorchDetector:
         layout = torch.contiguous_format if self.device.type == "mps" else torch.channels_last
         self.model.to(self.device, memory_format=layout)
         _with_plain_batch_norms(self.model)
-        self.half_type = devices.half_type(detector_precision(run), self.device)
+        precision = detector_precision(run, choice.is_sound_in_int8)
+        log.info(f"Detecting on {self.device}, in {precision}.")
+        if precision == "int8":
+            self._hand_backbone_to_int8()
+        self.half_type = devices.half_type(precision, self.device)
         self._is_checked = self.half_type is None
         if self.half_type:
             _keep_boxes_in_float32(self.model, self.device)
@@ -67,6 +72,14 @@ class TorchDetector:
     def least_score(self, outputs: Any) -> float:
         usual = LEAST_SOFTMAX_SCORE if self.is_softmax(outputs) else LEAST_SIGMOID_SCORE
         return usual if self.choice.least_score is None else self.choice.least_score
+
+    def _hand_backbone_to_int8(self) -> None:
+        """DETR's ResNet takes six sevenths of its time. Its transformer stays in float32."""
+        from attrbank.network.int8_resnet import Int8ResNet, probe_picture
+
+        probe = self.processor(images=probe_picture(), do_resize=False, return_tensors="pt")["pixel_values"]
+        encoder = next(each for each in self.model.modules() if isinstance(each, DetrConvEncoder))
+        encoder.model = Int8ResNet(encoder.model, probe)
 
     @torch.no_grad()
     def _run(self, inputs: Any, half_type: torch.dtype | None) -> Any:

@@ -27,7 +27,7 @@ PROBE_IMAGES, PROBE_GRID = 4, (12, 6)
 LEAST_EXTENT = 0.3  # of a channel, as a share of the median's, so that a silent one is not amplified without bound
 
 
-class _Graph:
+class GraphWriter:
     """Collects nodes and constants. A value is known by its name."""
 
     def __init__(self) -> None:
@@ -67,7 +67,7 @@ class _Graph:
         return self.op("Gelu", rows, domain=RUNTIME_OPS)
 
 
-def rounded_weights(weight: Tensor) -> tuple[Tensor, Tensor]:
+def rounded_weights(weight: Tensor, least_steps: Tensor | None = None) -> tuple[Tensor, Tensor]:
     """Return the int8 codes of a matrix (outputs, inputs), and each output's step.
 
     An x86 CPU without VNNI adds the products of two neighbouring inputs in 16 bits. The step keeps the sum of such a
@@ -75,13 +75,14 @@ def rounded_weights(weight: Tensor) -> tuple[Tensor, Tensor]:
     """
     pairs = weight[:, ::2] + weight[:, 1::2]
     steps = torch.maximum(weight.abs().amax(dim=1), pairs.abs().amax(dim=1)).clamp(min=TINY) / WEIGHT_LEVELS
+    steps = steps if least_steps is None else torch.maximum(steps, least_steps)
     return (weight / steps[:, None]).round_().to(torch.int8), steps
 
 
 @torch.no_grad()
 def int8_graph(tower: Tower) -> bytes:
     """Return a graph from `pixels` (H, W, 3) in uint8 to the `pooled` feature (D) and the `patches` (P, channels)."""
-    backbone, graph = tower.backbone, _Graph()
+    backbone, graph = tower.backbone, GraphWriter()
     if not _is_plain_transformer(backbone):
         raise AttrbankError(
             f"int8 is for plain vision transformers, such as SigLIP 2 and DINOv2, and {tower.spec.backbone} is none. "
@@ -136,7 +137,7 @@ def _first_tokens(tower: Tower, pixels: Tensor) -> Tensor:
     return tower.backbone._pos_embed(tower.backbone.patch_embed(tower.normalised(pixels)))
 
 
-def _embedded(graph: _Graph, tower: Tower) -> str:
+def _embedded(graph: GraphWriter, tower: Tower) -> str:
     """Return the tokens that enter the first block: those of a black image, plus a linear function of the pixels."""
     (rows, columns), (height, width) = _grid(tower), tower.backbone.patch_embed.patch_size
     weight = tower.backbone.patch_embed.proj.weight.permute(0, 2, 3, 1) / tower.std
@@ -160,7 +161,7 @@ def _normalised_samples(tower: Tower) -> Iterator[list[Tensor]]:
         yield [first.flatten(0, 1), second.flatten(0, 1)]
 
 
-def _normalised_product(graph: _Graph, tokens: str, norm: nn.LayerNorm, layer: nn.Linear, sample: Tensor) -> str:
+def _normalised_product(graph: GraphWriter, tokens: str, norm: nn.LayerNorm, layer: nn.Linear, sample: Tensor) -> str:
     """Apply a norm and the layer after it.
 
     A few channels are far wider than the rest, and would leave those few levels. So the norm centres each channel and
@@ -180,7 +181,7 @@ def _scaled(layer: nn.Linear, layer_scale: nn.Module) -> tuple[Tensor, Tensor]:
     return layer.weight * gamma[:, None], layer.bias * gamma
 
 
-def _attention(graph: _Graph, tokens: str, block: Any, sample: Tensor) -> str:
+def _attention(graph: GraphWriter, tokens: str, block: Any, sample: Tensor) -> str:
     attention = block.attn
     stacked = _normalised_product(graph, tokens, block.norm1, attention.qkv, sample)
     stacked = graph.op("Reshape", stacked, [0, 3, attention.num_heads, -1])
@@ -191,7 +192,7 @@ def _attention(graph: _Graph, tokens: str, block: Any, sample: Tensor) -> str:
     return graph.int8_product(graph.op("Reshape", mixed, [0, -1]), *_scaled(attention.proj, block.ls1))
 
 
-def _mlp(graph: _Graph, tokens: str, block: Any, sample: Tensor) -> str:
+def _mlp(graph: GraphWriter, tokens: str, block: Any, sample: Tensor) -> str:
     """A few tokens have huge hidden values, so each token is rounded over its own range."""
     hidden = graph.gelu(_normalised_product(graph, tokens, block.norm2, block.mlp.fc1, sample))
     ranges = graph.op("Max", graph.op("ReduceMax", hidden, axes=[1]), torch.tensor(GELU_FLOOR))
@@ -200,7 +201,7 @@ def _mlp(graph: _Graph, tokens: str, block: Any, sample: Tensor) -> str:
     return graph.op("Add", graph.op("Mul", products, ranges), bias)
 
 
-def _pooled_parts(graph: _Graph, tower: Tower, earlier: str, last: str) -> list[str]:
+def _pooled_parts(graph: GraphWriter, tower: Tower, earlier: str, last: str) -> list[str]:
     """Return the parts of the pooled feature, in the order of `Tower.pooled`. They stay in float32."""
     backbone, pooling = tower.backbone, tower.spec.pooling
     rows, columns = _grid(tower)
@@ -222,7 +223,7 @@ def _pooled_parts(graph: _Graph, tower: Tower, earlier: str, last: str) -> list[
     return [*parts, graph.op("Slice", embeddings, [1], [len(means)])] if pooling == "regions" else parts
 
 
-def _attention_pooled(graph: _Graph, pool: Any, tokens: str, is_within: Tensor) -> str:
+def _attention_pooled(graph: GraphWriter, pool: Any, tokens: str, is_within: Tensor) -> str:
     """Pool the tokens of each region of `is_within` (regions, tokens), as network/regions.py does."""
     query, value_weight, value_bias = folded_query(pool)
     scores = graph.op("Unsqueeze", graph.op("Gemm", query, tokens, transB=1), [1])

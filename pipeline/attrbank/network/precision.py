@@ -8,9 +8,8 @@ from pathlib import Path
 
 from attrbank.core.messages import needs_extra
 from attrbank.execution.workers import has_nvidia_card
-from attrbank.settings.schema import FLOAT_PRECISIONS, ModelSettings, RunSettings, Settings
+from attrbank.settings.schema import FLOAT_PRECISIONS, PRECISIONS, ModelSettings, RunSettings, Settings
 
-PRECISIONS = ("int8", *FLOAT_PRECISIONS)
 SOUND_IN_INT8 = ("vit_base_patch16_siglip_224.v2_webli",)  # as measured with their own pretrained weights
 BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}  # other CPUs emulate it, which is slower than float32
 
@@ -27,11 +26,15 @@ def frozen_precision(settings: Settings) -> str:
     return "bfloat16" if run.precision == "fastest" and BFLOAT16_FLAGS & cpu_flags() else "float32"
 
 
-def detector_precision(run: RunSettings) -> str:
-    """Return which of `FLOAT_PRECISIONS` a detector runs in: the one that is named, or this machine's fastest."""
+def detector_precision(run: RunSettings, is_sound_in_int8: bool) -> str:
+    """Return which of `PRECISIONS` a detector runs in: the float that is named, or this machine's fastest."""
     if run.precision in FLOAT_PRECISIONS:
         return run.precision
-    return _gpu_precision(run.device) or ("bfloat16" if BFLOAT16_FLAGS & cpu_flags() else "float32")
+    if on_gpu := _gpu_precision(run.device):
+        return on_gpu
+    if is_sound_in_int8 and has_int8_libraries():
+        return "int8"
+    return "bfloat16" if BFLOAT16_FLAGS & cpu_flags() else "float32"
 
 
 def _gpu_precision(device: str) -> str | None:

@@ -27,7 +27,7 @@ from attrbank.data.remembered import Remembered
 from attrbank.data.sources.footage import DETECTOR_SETTINGS, footage_files
 from attrbank.data.video_crops import Cutting, FindBoxes, video_digest
 from attrbank.resolve.request import Request
-from attrbank.settings.schema import FLOAT_PRECISIONS, Settings
+from attrbank.settings.schema import PRECISIONS, Settings
 from attrbank.settings.values import to_flat, within
 from attrbank.store.files import file_digest
 from attrbank.store.known_images import KnownImages
@@ -155,7 +155,7 @@ def _cached_boxes(request: Request, settings: Settings, file: Path) -> np.ndarra
 
     if is_video_name(file.name):
         choice, digest = DetectorChoice.of(settings.data), file_digest(file)
-        for precision in FLOAT_PRECISIONS:  # any serves, since the cache may come from another machine
+        for precision in PRECISIONS:  # any serves, since the cache may come from another machine
             if tracks := request.cache.finished(tracks_draft(digest, choice, precision)):
                 return sightings_of(tracks)
     usual = to_flat(Settings())

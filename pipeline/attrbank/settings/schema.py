@@ -23,6 +23,7 @@ Reweighting = Literal["none", "li", "tan", "disalign"]
 
 STRIPED_POOLINGS = ("stripes", "regions")
 FLOAT_PRECISIONS = ("float32", "bfloat16", "float16")
+PRECISIONS = ("int8", *FLOAT_PRECISIONS)
 FROZEN_METHODS = ("frozen", "queries")  # of stage1.method
 OWN_FORMATS = ("auto", "table", "list")  # of data.format
 # Eq. 4 pulls every row's loss to the centroid. At ln 2 that asks for a guess, and above it for the wrong answer.

@@ -22,10 +22,10 @@ from attrbank.extraction.features import features_draft, of_images, write_featur
 from attrbank.extraction.frozen_pass import FrozenPass
 from attrbank.extraction.staging import Staging
 from attrbank.network.download import weights_digest
-from attrbank.network.precision import PRECISIONS, frozen_precision, has_int8_libraries, suits_int8
+from attrbank.network.precision import frozen_precision, has_int8_libraries, suits_int8
 from attrbank.resolve.request import Request
 from attrbank.resolve.resolver import features_like
-from attrbank.settings.schema import FROZEN_METHODS, Settings
+from attrbank.settings.schema import FROZEN_METHODS, PRECISIONS, Settings
 from attrbank.settings.values import to_flat, to_settings
 from attrbank.store.files import folder_size, warn_if_disk_is_short, write_json
 from attrbank.store.keys import first_weights

@@ -51,7 +51,8 @@ class Finder:
 
     def tracks(self, video: Path, force: bool = False) -> tuple[Result, bool]:
         """Return a video's tracks, and whether they were cached."""
-        draft = tracks_draft(file_digest(video), self.choice, detector_precision(self.run))
+        precision = detector_precision(self.run, self.choice.is_sound_in_int8)
+        draft = tracks_draft(file_digest(video), self.choice, precision)
         return obtain_tracks(self.cache, video, draft, lambda: self.detector, force)
 
     def __call__(self, file: Path) -> np.ndarray:
