@@ -17,6 +17,7 @@ CAUTION = (
     "Tracks and attributes are guesses from appearance. They identify nobody, and follow nobody from one camera to "
     "another. Do not base decisions about people on them."
 )
+NO_MATCH = "Nothing matches: no score is over 0.5."
 ENGINES = click.Choice(["auto", "onnx", "torch"])
 
 
@@ -231,14 +232,15 @@ def _print_record(record: dict[str, Any]) -> None:
 def search(as_json: bool, **options: Any) -> None:
     """Rank PREDICTIONS, or a data set's pictures or tracks, by how well they fit a description.
 
-    A match is a guess from appearance. It identifies nobody, and the best one comes first though nobody fits.
+    A match is a guess from appearance. It identifies nobody. The likeliest are listed even if nothing matches.
     """
     show(attrbank.search_predictions(**options), as_json, _matches_text)
 
 
 def _matches_text(result: Mapping[str, Any]) -> str:
     matches = result["matches"]
-    summary = f"The likeliest {len(matches):,} of {result['searched']:,} rows"
+    verdict = f"Matches, which score over 0.5: {result['matched']:,}." if result["matched"] else NO_MATCH
+    summary = f"{verdict} The likeliest {len(matches):,} of {result['searched']:,} rows"
     if result["path"]:
         return f"{summary}: {result['path']}"
     answers = {column for name in matches[0] if f"p({name})" in matches[0] for column in (name, f"p({name})")}

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import attrbank
+from attrbank.bank.reader import BankReader
 from attrbank.core.messages import AttrbankError
 from attrbank.core.regions import REGIONS, region_rows
 from attrbank.evaluation.metrics import sigmoid
@@ -202,6 +203,24 @@ def test_free_text_ranks_a_bank_as_its_phrase_does(first):
     assert np.diff(ranked).min() > -1e-3 and np.ptp(ranked) > 0.3
     assert Path("found.html").read_text("utf-8").count("data:image/jpeg") == 600
     assert "--where" in refusal("search", "--dataset", "crops")
+
+
+def test_free_text_matches_what_the_head_says_yes_to(first):
+    found = attrbank.search_predictions(dataset="crops", text="a person in a red top", top=600)
+    matched = {match["image"] for match in found["matches"] if match["score"] > 0.5}
+    scores = head_of(first).scores
+    names = reader_of(first["stage2"]["path"]).names[scores.images]
+    assert [name in matched for name in names] == (scores.logits[:, 1] > 0).tolist()
+    assert found["matched"] == len(matched) and 0 < len(matched) < 600
+
+
+@pytest.mark.parametrize("has_plain_vector", [True, False])
+def test_words_that_fit_no_better_than_the_plain_phrase_match_nothing(first, monkeypatch, has_plain_vector):
+    if not has_plain_vector:  # as in a bank of 0.2.0
+        monkeypatch.setattr(BankReader, "plain_vector", None, raising=False)
+    found = attrbank.search_predictions(dataset="crops", text="a person", out="found.html")
+    assert found["matched"] == 0 and found["matches"][0]["score"] <= 0.5
+    assert "Nothing matches among 600 rows" in Path("found.html").read_text("utf-8")
 
 
 def test_an_exclusive_group_needs_every_phrase_and_gives_one_answer(hub):

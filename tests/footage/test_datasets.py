@@ -63,7 +63,8 @@ def test_a_search_tracks_what_it_must_gives_each_track_once_and_records_no_phras
     spans = sorted((Path(match["video"]).as_posix(), match["start"], match["end"]) for match in found["matches"])
     assert spans == [(f"footage/{name}.mp4", start, 4) for name in "ab" for start in (0, 0, 1)]
     assert len({(match["video"], match["track"]) for match in found["matches"]}) == found["searched"] == 6
-    assert Path("found.html").read_text().count("<img ") == 6
+    assert found["matched"] == sum(match["score"] > 0.5 for match in found["matches"])
+    assert Path("found.html").read_text("utf-8").count("<img ") == 6
     assert cli_json(*words, "--top", "2")["matches"] == found["matches"][:2]
     run()
     assert reader_of(attrbank.bank_info(dataset="footage")["path"]).meta.attributes == ["hat"]

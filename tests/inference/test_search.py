@@ -32,6 +32,15 @@ def ranked(file, where=QUERY, **options):
     ]
 
 
+def test_matches_are_counted_beyond_the_top_and_none_is_said_so():
+    assert cli_json("search", written(), "--where", "hat", "--top", 1)["matched"] == 2
+    assert "over 0.5: 2." in cli("search", "p.csv", "--where", "hat", "--top", 1).stdout
+    absent = ["search", "p.csv", "--where", "not hat, carryingBackpack"]  # at best 1 × 0.2
+    assert cli_json(*absent)["matched"] == 0 and "Nothing matches" in cli(*absent).stdout
+    assert "Nothing matches" in cli(*absent, "--out", "found.html").stdout
+    assert "Nothing matches among 4 rows" in Path("found.html").read_text("utf-8")
+
+
 def test_rows_are_ranked_by_the_likelihood_of_the_query():
     found = cli_json("search", written(), "--where", "HAT,NOT carrying backpack", "--top", 3, "--out", "found.csv")
     assert found["query"] == {"hat": True, "carryingBackpack": False} and found["searched"] == 4

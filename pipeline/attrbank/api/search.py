@@ -19,6 +19,7 @@ MOST_PICTURES = 2000
 class SearchJson(TypedDict):
     query: dict[str, bool]
     searched: int
+    matched: int
     matches: list[dict[str, Any]]
     path: str | None
     cut_short: NotRequired[str]
@@ -42,6 +43,7 @@ def search_predictions(
     Or rank the images of the bank that the options name by how well they fit the phrase `text`. Footage has one
     match for each track, with its `video`, `track`, `start` and `end`, and is tracked first if no stage has run on it.
     Returns the `top` matches, each with its `image`, its `score` from 0 to 1 and the row's other columns.
+    `matched` counts all that score over 0.5. If it is 0, nothing matches, and `matches` are only the nearest.
     `out` is a .csv file of them, or an .html gallery of their crops. The gallery looks for relative paths under the
     folder `images`, or else under the current folder and beside the predictions.
     A file that lost frames or ends in mid-row is refused. With `allow_cut_short`, `cut_short` holds the cause instead.
@@ -68,6 +70,7 @@ def search_predictions(
     answer: SearchJson = {
         "query": ranking.query.wanted,
         "searched": ranking.searched,
+        "matched": ranking.matched,
         "matches": ranking.matches,
         "path": str(out) if out else None,
     }

@@ -27,6 +27,7 @@ from attrbank.store.files import from_text
 ROWS_AT_ONCE = 256  # as lists of cells; more would fall out of the processor's cache
 LINES_AT_ONCE = 2048
 SCORE = "score"
+MATCH_ABOVE = 0.5  # a score
 ADVICE = "Search takes what `attrbank predict --out FILE` wrote."
 
 Row = Sequence[Any]
@@ -37,8 +38,10 @@ Match = dict[str, Any]
 class Ranking:
     query: Query
     searched: int
-    matches: list[Match]  # likeliest first
+    matched: int  # how many of those score over MATCH_ABOVE
+    matches: list[Match]  # the likeliest first, whether they match or not
     cut_short: str | None
+    plain_phrase: str | None = None  # what a searched phrase had to beat
 
 
 def rank_file(file: Path, where: str, top: int, allow_cut_short: bool, settings: DataSettings) -> Ranking:
@@ -62,7 +65,7 @@ class _Search:
         self.encoding, self.sheet = settings.encoding, settings.sheet
         self.cut_short: str | None = None  # why the file lacks rows, once reading has found that out
         self.best: list[tuple[float, int, Any]] = []  # a heap of score, negated row number and row, the worst first
-        self.searched = 0
+        self.searched = self.matched = 0
 
     def in_unchanged_csv(self) -> Ranking:
         """NumPy parses the file as `predict` wrote it several times as fast. Any other file raises ValueError."""
@@ -127,13 +130,14 @@ class _Search:
             entry = (float(scores[index]), -(self.searched + index), rows[index])
             (heappush if len(self.best) < self.top else heappushpop)(self.best, entry)
         self.searched += len(rows)
+        self.matched += int((scores > math.log(MATCH_ABOVE)).sum())
 
     def _ranking(self) -> Ranking:
         if not self.searched:
             raise AttrbankError(f"{self.file} has a header but no rows.")
         numeric = {*self.attributes, *columns.NUMERIC, *filter(attribute_of, self.header)}
         matches = [_match(self.header, numeric, row, score) for score, _, row in sorted(self.best, reverse=True)]
-        return Ranking(self.query, self.searched, matches, self.cut_short)
+        return Ranking(self.query, self.searched, self.matched, matches, self.cut_short)
 
     def _note_cut(self, cause: str) -> None:
         if cause and not self.allow_cut_short:

@@ -18,7 +18,7 @@ from attrbank.data.tables.codings import as_number
 from attrbank.data.tables.sheets import plain_name
 from attrbank.execution.progress import Progress
 from attrbank.inference.columns import BOX, CUT_SHORT, END, IMAGE, SECONDS, START, attribute_of
-from attrbank.inference.search import SCORE, Match, Ranking
+from attrbank.inference.search import MATCH_ABOVE, SCORE, Match, Ranking
 from attrbank.report.pictures import data_url, render_page
 from attrbank.store.files import file_digest
 
@@ -44,6 +44,7 @@ def _card(match: Match, ranking: Ranking, picture: str | None) -> dict[str, Any]
         "picture": picture,
         "image": match.get(IMAGE, ""),
         "score": match[SCORE],
+        "is_match": match[SCORE] > MATCH_ABOVE,
         "terms": {
             (name if is_wanted else f"not {name}"): probabilities[name] if is_wanted else 1 - probabilities[name]
             for name, is_wanted in ranking.query.wanted.items()

@@ -114,7 +114,7 @@ def _probabilities(scores: Scores, name: str, rows: np.ndarray) -> dict[str, np.
     return probabilities
 
 
-def _heat_maps(head: Head, rows: np.ndarray, pictures: Pictures, bank: BankReader) -> Iterator[tuple[str, list[str]]]:
+def _heat_maps(head: Head, rows: np.ndarray, pictures: Pictures, bank: BankReader) -> Iterator[dict[str, Any]]:
     """Yield each attribute that has a query, with its highest-scoring images under their heat maps."""
     scores, shown = head.scores, set[int]()
     for attribute, logits in list(zip(head.meta.attributes, scores.logits[rows].T, strict=True))[:LOCALISED]:
@@ -123,7 +123,8 @@ def _heat_maps(head: Head, rows: np.ndarray, pictures: Pictures, bank: BankReade
         shown.update(images)
         maps = [head.heat_map(bank, image, attribute) for image in images]
         if maps and maps[0] is not None:
-            yield attribute, [pictures.source(image, heat_map=each) for image, each in zip(images, maps, strict=True)]
+            sources = [pictures.source(image, heat_map=each) for image, each in zip(images, maps, strict=True)]
+            yield {"attribute": attribute, "sources": sources, "names": [pictures.names[image] for image in images]}
 
 
 def _localisation_examples(examples: dict[str, Any], pictures: Pictures) -> Iterator[dict[str, Any]]:
@@ -131,4 +132,5 @@ def _localisation_examples(examples: dict[str, Any], pictures: Pictures) -> Iter
     for name, example in list(examples.items())[:LOCALISED]:
         largest = max(*example["shares"], 1e-9)
         windows = [(*box, share / largest) for box, share in zip(example["boxes"], example["shares"], strict=True)]
-        yield {"source": pictures.source(example["image"]), "attribute": name, "windows": windows}
+        row = example["image"]
+        yield {"source": pictures.source(row), "name": pictures.names[row], "attribute": name, "windows": windows}

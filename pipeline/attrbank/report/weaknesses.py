@@ -52,7 +52,8 @@ def on_new_people(summary: Mapping[str, Summary]) -> str:
         return "Only people that it was trained on could be scored, so expect it to do worse on new people."
     return (
         "Seen and new people are not told apart here. If a person's images are in both train and test, "
-        "it will do worse on new people than these figures say."
+        "it will do worse on new people than these figures say. "
+        "To get the figure on new people, give the table a column named identity that says who is in each image."
     )
 
 

@@ -16,7 +16,7 @@ from attrbank.data.dataset import Dataset
 from attrbank.data.sources.footage import DETECTOR_SETTINGS, footage_files
 from attrbank.data.video_crops import CutFile, crop_name, cut_into, read_footage
 from attrbank.inference.columns import END, IMAGE, START, TRACK
-from attrbank.inference.search import SCORE, Ranking
+from attrbank.inference.search import MATCH_ABOVE, SCORE, Ranking
 from attrbank.resolve.data_match import DataMatcher
 from attrbank.resolve.datasets import cutting_of
 from attrbank.resolve.request import Request
@@ -94,7 +94,8 @@ def by_track(ranking: Ranking, rows: list[int], places: list[Place | None], top:
                 END: span and span.end,
             }
         )
-    return replace(ranking, searched=len(members), matches=matches), [rows[rank] for rank in best]
+    matched = sum(float(score) > MATCH_ABOVE for score in scores.values())
+    return replace(ranking, searched=len(members), matched=matched, matches=matches), [rows[rank] for rank in best]
 
 
 def _from_here(path: Path) -> str:

@@ -11,7 +11,7 @@ from attrbank.heads.phrase_scores import PhraseScores, RandomImages
 from attrbank.heads.words import region_columns, training_sample
 from attrbank.inference.columns import IMAGE
 from attrbank.inference.query import Query
-from attrbank.inference.search import SCORE, Ranking
+from attrbank.inference.search import MATCH_ABOVE, SCORE, Ranking
 from attrbank.store.result import Result
 
 
@@ -25,7 +25,7 @@ def text_logits(bank: BankReader, text: str) -> np.ndarray:
     vector, plain = TextTower(dual_encoder_of(made)).phrase_vectors([text, made.settings["data.plain_phrase"]])
     sample = training_sample(bank.split)
     images = RandomImages(sample, image_features(bank, "pooled", sample), region_columns(bank, len(vector)))
-    scores = PhraseScores.of(images, vector[None], plain if bank.phrases is None else bank.plain_vector)
+    scores = PhraseScores.of(images, vector[None], plain)
     return np.concatenate([scores.logits(chunk.astype(np.float32))[:, 0] for chunk in pooled.chunks()])
 
 
@@ -34,5 +34,7 @@ def rank_by_text(result: Result, text: str, top: int) -> tuple[Ranking, list[int
     bank = BankReader(result)
     logits = text_logits(bank, text)
     rows, names = np.argsort(-logits, kind="stable")[:top].tolist(), distinct_names(bank)
-    matches = [{IMAGE: names[row], SCORE: round(float(sigmoid(logits[row])), 6)} for row in rows]
-    return Ranking(Query({text: True}, [[text]]), len(names), matches, None), rows
+    scores = sigmoid(logits).astype(float).round(6)
+    matches = [{IMAGE: names[row], SCORE: float(scores[row])} for row in rows]
+    matched, plain_phrase = int((scores > MATCH_ABOVE).sum()), result.manifest.settings["data.plain_phrase"]
+    return Ranking(Query({text: True}, [[text]]), len(names), matched, matches, None, plain_phrase), rows
