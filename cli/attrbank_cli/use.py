@@ -240,6 +240,7 @@ def search(as_json: bool, **options: Any) -> None:
 def _matches_text(result: Mapping[str, Any]) -> str:
     matches = result["matches"]
     verdict = f"Matches, which score over 0.5: {result['matched']:,}." if result["matched"] else NO_MATCH
+    verdict += " Words for something absent match as many, so perhaps none fits." * result["may_be_chance"]
     summary = f"{verdict} The likeliest {len(matches):,} of {result['searched']:,} rows"
     if result["path"]:
         return f"{summary}: {result['path']}"

@@ -12,6 +12,7 @@ from attrbank.core.messages import AttrbankError
 from attrbank.core.regions import REGIONS, region_rows
 from attrbank.evaluation.metrics import sigmoid
 from attrbank.extraction.frozen_pass import FrozenPass
+from attrbank.workflow import text_search
 from helpers import (
     cli,
     cli_json,
@@ -221,6 +222,16 @@ def test_words_that_fit_no_better_than_the_plain_phrase_match_nothing(first, mon
     found = attrbank.search_predictions(dataset="crops", text="a person", out="found.html")
     assert found["matched"] == 0 and found["matches"][0]["score"] <= 0.5
     assert "Nothing matches among 600 rows" in Path("found.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(("matched", "is_doubted"), [(0, False), (1, True), (15, True), (16, False)])
+def test_as_few_matches_as_absent_things_get_are_doubted(first, monkeypatch, matched, is_doubted):
+    monkeypatch.setattr(text_search, "text_logits", lambda _bank, _text: np.where(np.arange(600) < matched, 6.0, -1.0))
+    words = ["search", "--dataset", "crops", "--text", "a person riding an elephant", "--out", "found.html"]
+    found = cli_json(*words)
+    assert (found["matched"], found["may_be_chance"]) == (matched, is_doubted)
+    for shown in (cli(*words).stdout, Path("found.html").read_text("utf-8")):
+        assert ("perhaps none fits" in shown) == is_doubted
 
 
 def test_an_exclusive_group_needs_every_phrase_and_gives_one_answer(hub):

@@ -20,6 +20,7 @@ class SearchJson(TypedDict):
     query: dict[str, bool]
     searched: int
     matched: int
+    may_be_chance: bool
     matches: list[dict[str, Any]]
     path: str | None
     cut_short: NotRequired[str]
@@ -44,6 +45,7 @@ def search_predictions(
     match for each track, with its `video`, `track`, `start` and `end`, and is tracked first if no stage has run on it.
     Returns the `top` matches, each with its `image`, its `score` from 0 to 1 and the row's other columns.
     `matched` counts all that score over 0.5. If it is 0, nothing matches, and `matches` are only the nearest.
+    `may_be_chance` says that a phrase has no more matches than words for something absent have.
     `out` is a .csv file of them, or an .html gallery of their crops. The gallery looks for relative paths under the
     folder `images`, or else under the current folder and beside the predictions.
     A file that lost frames or ends in mid-row is refused. With `allow_cut_short`, `cut_short` holds the cause instead.
@@ -71,6 +73,7 @@ def search_predictions(
         "query": ranking.query.wanted,
         "searched": ranking.searched,
         "matched": ranking.matched,
+        "may_be_chance": ranking.may_be_chance,
         "matches": ranking.matches,
         "path": str(out) if out else None,
     }

@@ -28,6 +28,7 @@ ROWS_AT_ONCE = 256  # as lists of cells; more would fall out of the processor's 
 LINES_AT_ONCE = 2048
 SCORE = "score"
 MATCH_ABOVE = 0.5  # a score
+CHANCE_SHARE = 0.025  # phrases for absent things match about this share of real crops
 ADVICE = "Search takes what `attrbank predict --out FILE` wrote."
 
 Row = Sequence[Any]
@@ -42,6 +43,11 @@ class Ranking:
     matches: list[Match]  # the likeliest first, whether they match or not
     cut_short: str | None
     plain_phrase: str | None = None  # what a searched phrase had to beat
+
+    @property
+    def may_be_chance(self) -> bool:
+        """Whether a phrase has matches, but no more than one for something absent would."""
+        return self.plain_phrase is not None and 0 < self.matched <= CHANCE_SHARE * self.searched
 
 
 def rank_file(file: Path, where: str, top: int, allow_cut_short: bool, settings: DataSettings) -> Ranking:
