@@ -16,6 +16,7 @@ import attrbank
 from attrbank import AttrbankError
 from attrbank.answers.file import Answer, AnswersFile
 from attrbank.bank.reader import distinct_names
+from attrbank.bank.tables import ids_by_name
 from attrbank.extraction.frozen_pass import FrozenPass
 from attrbank.store.files import file_digest
 from helpers import (
@@ -176,6 +177,17 @@ def test_a_table_of_questions_outlasts_new_names_and_deleted_pictures(said):
     assert attrbank.relabel_bank("next.csv", dataset="crops")["recorded"] == 8
     Path("aside.png").rename("crops/back.png")
     assert answers_by_content() == said | asked
+
+
+def test_a_saved_page_goes_by_its_ids_in_any_letter_case_and_beside_a_row_that_was_typed_in(said):
+    ids = ids_by_name(reader_of(attrbank.bank_info(dataset="crops")["path"]), range(PEOPLE))
+    asked, typed_in = file_digest(Path("crops/030.png")), file_digest(Path("crops/040.png"))
+    renumber_the_files(None)
+    header, rows = ["Image", "Hat", "ATTRBANK_ID"], [["030.png", 1, ids["030.png"].upper()], ["041.png", 0, ""]]
+    damaged = write_rows("damaged.csv", header, [["030.png", 1, ids["030.png"][:-1]]])
+    assert "030.png" in refusal("relabel", damaged, "--dataset", "crops")
+    attrbank.relabel_bank(write_rows("page.csv", header, rows), dataset="crops")
+    assert answers_by_content() == said | {asked: "1", typed_in: "0"}
 
 
 def test_a_folder_that_grows_passes_only_its_new_crops(said, monkeypatch):

@@ -14,7 +14,7 @@ from attrbank.answers.pictures import box_cuts, new_cuts, new_splits
 from attrbank.api.options import FitOptions, PathLike, SnapshotJson, snapshot_json, takes_options
 from attrbank.api.outputs import receipt_of
 from attrbank.bank.reader import BankReader, distinct_names
-from attrbank.bank.tables import labels_at, labels_by_image, picture_ids, read_known_attributes
+from attrbank.bank.tables import images_meant, labels_at, labels_by_image, picture_ids, read_known_attributes
 from attrbank.core.labels import NOT_GIVEN, SPLITS, UNKNOWN
 from attrbank.core.messages import AttrbankError, log
 from attrbank.data.copies import first_places
@@ -116,9 +116,11 @@ def _given(choice: Choice, labels: Labels, table: Dataset) -> tuple[np.ndarray, 
     receipt = receipt_of(table.label_files[0]) if table.label_files else None
     ids = picture_ids(table, receipt.images if receipt and receipt.command in ("suggest", "audit") else {})
     bank = BankReader(choice.result)
-    known = None if ids is None else choice.data.images_of(choice.result)
-    if ids is None or known is None:
-        return labels_by_image(bank, table, partial(choice.data.images_of, choice.result), NOT_GIVEN), []
+    images = partial(choice.data.images_of, choice.result)
+    if not ids.any() or (known := images()) is None:
+        return labels_by_image(bank, table, images, NOT_GIVEN), []
+    if len(typed_in := np.flatnonzero(ids == 0)):  # rows that someone added, which alone go by their names
+        ids[typed_in] = known.digests[[found[0] for found in images_meant(bank, table.take_images(typed_in), images)]]
     rows = np.maximum(first_places(known.digests, ids), first_places(labels.pictures, ids))
     if (rows < 0).all():
         raise AttrbankError(f"{table.label_files[0]} was written about other pictures than those of this bank.")

@@ -197,13 +197,16 @@ def ids_by_name(bank: BankReader, rows: Iterable[int]) -> dict[str, str] | None:
     return {names[row]: f"p{int(known.digests[row]):016x}" for row in rows} if known else None
 
 
-def picture_ids(table: Dataset, by_name: dict[str, str]) -> np.ndarray | None:
-    """Return the digest of each row's picture, from its own column or `by_name`. None unless every row has one."""
+def picture_ids(table: Dataset, by_name: dict[str, str]) -> np.ndarray:
+    """Return the digest of each row's picture, from its own column or `by_name`, and 0 for a row that has none."""
     by_name = {name.strip(): each for name, each in by_name.items()}
-    ids = table.metadata[ID_COLUMN] if ID_COLUMN in table.metadata else [by_name.get(name, "") for name in table.images]
-    if not len(ids) or not all(re.fullmatch("p[0-9a-f]{16}", each) for each in ids):
-        return None
-    return np.array([int(each[1:], 16) for each in ids], np.uint64)
+    own = next((cells for name, cells in table.metadata.items() if name.casefold() == ID_COLUMN), None)
+    ids = [by_name.get(name, "") for name in table.images] if own is None else own
+    rows = zip(table.images, ids, strict=True)
+    if odd := [f"{name}: {each!r}" for name, each in rows if not re.fullmatch("(p[0-9a-f]{16})?", each.lower())]:
+        problem = f"{table.label_files[0]} has cells of {ID_COLUMN} that were changed. Restore or empty them:"
+        raise AttrbankError(listing(problem, odd))
+    return np.array([int(each[1:] or "0", 16) for each in ids], np.uint64)
 
 
 def _inherited(made: DataSettings, sheet: Sheet, names: tuple[str, ...]) -> dict[str, Any]:
@@ -223,16 +226,20 @@ def _present(sheet: Sheet, names: list[str]) -> list[str]:
 
 def labels_by_image(bank: BankReader, table: Dataset, known: Known, absent: int) -> np.ndarray:
     """Return the table's labels with a row for each image of the bank, and `absent` where it has none."""
+    return labels_at(bank, table, images_meant(bank, table, known), absent)
+
+
+def images_meant(bank: BankReader, table: Dataset, known: Known) -> list[list[int]]:
+    """Return the bank's images that each row of the table speaks of, by its identity, box or name."""
     if not len(table):
         raise AttrbankError(f"{table.label_files[0]} has no rows.")
     if not table.images[0]:
-        matches = _by_identity(table, known())
-    elif table.boxes is not None:
-        matches = _by_digest(table, known())
-    else:
-        matches = _by_name(bank, table)
-        _check_same_files(bank, table, matches, known)
-    return labels_at(bank, table, matches, absent)
+        return _by_identity(table, known())
+    if table.boxes is not None:
+        return _by_digest(table, known())
+    matches = _by_name(bank, table)
+    _check_same_files(bank, table, matches, known)
+    return matches
 
 
 def labels_at(bank: BankReader, table: Dataset, matches: list[list[int]], absent: int) -> np.ndarray:

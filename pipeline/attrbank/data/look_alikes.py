@@ -25,10 +25,10 @@ RowReader = Callable[[np.ndarray], np.ndarray]
 
 
 # Tables of bins by a sum or difference of channels, which is far quicker than comparing each with the edges.
-_SUMS = np.r_[0:766, -510:0]  # a negative one counts from the end
-_BRIGHTNESS: np.ndarray = 9 * np.searchsorted(BRIGHTNESS_EDGES, _SUMS / 3, side="right")
-_REDNESS: np.ndarray = 3 * np.searchsorted(REDNESS_EDGES, _SUMS, side="right")
-_YELLOWNESS: np.ndarray = np.searchsorted(YELLOWNESS_EDGES, _SUMS / 2, side="right")
+_SUMS: np.ndarray = np.r_[0:766, -510:0]  # a negative one counts from the end
+_BRIGHTNESS = 9 * np.searchsorted(BRIGHTNESS_EDGES, _SUMS / 3, side="right")
+_REDNESS = 3 * np.searchsorted(REDNESS_EDGES, _SUMS, side="right")
+_YELLOWNESS = np.searchsorted(YELLOWNESS_EDGES, _SUMS / 2, side="right")
 _STRIPE_STARTS = STRIPE_BINS * np.arange(STRIPES).repeat(STRIPE_SIZE[0] * STRIPE_SIZE[1])
 
 
