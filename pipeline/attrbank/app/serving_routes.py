@@ -18,7 +18,7 @@ from attrbank.data.images import UnreadableImage, open_rgb, stated_pixels
 from attrbank.inference.predict import Runner
 
 MOST_BYTES = 20_000_000
-MOST_PIXELS = 25_000_000  # decoding takes up to 20 bytes for each
+MOST_PIXELS = 25_000_000  # decoding takes up to about 26 bytes for each, as in WebP
 LARGE_PIXELS = 1_000_000  # larger pictures are decoded one at a time
 MOST_BODIES = 16  # in memory at once; further requests wait with their bodies unread
 MOST_REQUESTS = 256  # including those that wait
