@@ -65,7 +65,7 @@ def connect(address):
 
 
 def test_concurrent_requests_each_get_the_answer_of_predict_without_torch(trained, graphed, client):
-    paths = [trained.dataset.path(row) for row in range(40)]
+    paths = list(map(trained.dataset.path, range(40)))
     with ThreadPoolExecutor(20) as threads:
         replies = threads.map(lambda path: client.post("/predict", content=path.read_bytes()).json(), paths)
     records = cli_json("predict", graphed, *paths)["predictions"]

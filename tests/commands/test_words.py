@@ -53,9 +53,10 @@ def first(first_run, hub):
 
 @pytest.fixture(scope="module")
 def truth(trained):
+    demo = trained.dataset
     return {
-        Path(name).name: dict(zip(trained.dataset.attributes, row, strict=True))
-        for name, row in zip(trained.dataset.images, trained.dataset.labels.tolist(), strict=True)
+        Path(name).name: dict(zip(demo.attributes, row, strict=True))
+        for name, row in zip(demo.images, demo.labels.tolist(), strict=True)
     }
 
 

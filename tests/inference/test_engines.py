@@ -48,7 +48,7 @@ def probabilities(answer):
 
 
 def some_paths(trained, count=40):
-    return [trained.dataset.path(index) for index in trained.dataset.indices("test")[:count]]
+    return list(map(trained.dataset.path, trained.dataset.indices("test")[:count]))
 
 
 def test_the_graph_predicts_and_evaluates_as_torch_does_and_without_it(trained, graphed, exported):
@@ -112,7 +112,7 @@ def test_the_graph_decides_as_the_operating_point_does(trained, exported, most_p
     groups = {"a": [names[1], names[4], names[9]], "b": names[5:7]}
     bundle = replace(bundle, meta=with_fields(bundle.meta, operating_point=point, groups=groups, exclusive=["a", "b"]))
     write_float32(bundle, Path("model.onnx"))
-    pixels = np.stack([bundle.pixels(trained.dataset.image(index)) for index in range(200)])
+    pixels = np.stack([bundle.pixels(image) for image in map(trained.dataset.image, range(200))])
     session = onnxruntime.InferenceSession("model.onnx")
     found, logits, decisions = session.run(["probabilities", "logits", "decisions"], {"images": pixels})
     assert found[:, [1, 4, 9]].sum(axis=1) == pytest.approx(1, abs=1e-5)

@@ -100,7 +100,7 @@ class PhraseLearner:
 
     def fit(self, labelled: Labelled) -> PhraseFit:
         """Fit, and calibrate on held-out scores. An attribute with no label keeps its phrase's logits."""
-        images, labels, guess_units, count = self.images, labelled.labels, self._guess_units, len(self._has_phrase)
+        images, labels, guess_units, count = self.images, labelled.labels, self._guess_units, self._has_phrase.size
         phrase_weights = np.full(count, USUAL_PRIOR_WEIGHT, np.float32)
         parameters, held_out = np.zeros((count, images.pooled.shape[1] + 1), np.float32), np.full(labels.shape, np.nan)
         prior = self._prior_of(labelled.rows)
