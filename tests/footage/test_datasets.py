@@ -9,7 +9,7 @@ import pytest
 import attrbank
 from attrbank.core.labels import TRAIN
 from helpers import SMALL_STUDENT, cli_json, read_csv, reader_of, refusal, sets, without_torch, write_rows
-from scripted_footage import passing, scene, write_footage
+from scripted_footage import FIGURE, passing, scene, write_footage
 from tiny_hub import SMALL_WORDS
 
 pytestmark = pytest.mark.usefixtures("hub", "detector")
@@ -86,6 +86,14 @@ def test_an_added_video_has_its_own_tracks_and_outlasts_the_cache(detector, boxe
     assert given("street.mp4") == said and next(iter(said)).startswith("room.mp4/")
     matches = attrbank.search_predictions(dataset="street.mp4", text="a red top")["matches"]
     assert sorted(match["video"] for match in matches) == ["room.mp4"] * 3 + ["street.mp4"] * 3
+
+
+def test_a_track_keeps_crops_of_its_whole_person_and_not_of_their_coming_and_going():
+    write_footage("a.mp4", lambda frame: passing(frame) | {0: (8 * frame - 14, 10)})
+    names = [Path(name).stem for name in reader_of(run("a.mp4")["stage2"]["path"]).names]
+    boxes = np.array([name.partition("-")[2].split("_") for name in names], float)
+    walker = boxes[boxes[:, 1] < 20]
+    assert len(walker) == 4 and np.allclose(walker[:, 2] - walker[:, 0], FIGURE[0], atol=2)
 
 
 def test_an_answer_may_hold_for_its_whole_track():

@@ -14,7 +14,7 @@ import numpy as np
 from msgspec.structs import replace
 from PIL import Image
 
-from attrbank.core.cuts import Cut, overlap, same_crops, short_digest
+from attrbank.core.cuts import Cut, Edges, overlap, same_crops, short_digest
 from attrbank.core.messages import AttrbankError, log
 from attrbank.core.text import is_video_name
 from attrbank.data.copies import THUMBNAIL, numbered
@@ -30,6 +30,8 @@ from attrbank.store.files import file_digest, json_digest, replace_folder, repla
 CROPS_A_TRACK = 4
 SPARE_A_TRACK = 32  # at most, and at least half as many of a long track
 NEAR_FRAMES = 30  # within which an answered crop that no box is the same as may still join a track
+MOST_OVERLAP = 0.1  # with any other box, for a crop to show one person
+EDGE = 2  # in pixels: a box this near to the frame's edge may show half a person
 INDEX = "cuts.json"
 
 # Gives a file's boxes as rows of the frame from 0, the track, and left, top, right and bottom.
@@ -197,6 +199,7 @@ class _Kept:
     thumbnail: np.ndarray
     area: int
     was_cut_before: bool
+    is_clear: bool
 
 
 @dataclass
@@ -207,6 +210,7 @@ class _Chooser:
     source: int
     earlier: list[Cut]
     answered: Collection[int]
+    prefers_clear: bool  # not with a user's boxes, whose crops must stay those that 0.2 took answers about
     kept: dict[str, list[_Kept]] = field(default_factory=lambda: defaultdict(list))
     spans: dict[str, Span] = field(default_factory=dict)
 
@@ -222,8 +226,10 @@ class _Chooser:
                 near = [cut for cut in strays if abs(cut.frame - frame) <= NEAR_FRAMES]
                 for number, (track, box) in enumerate(boxes.items()):
                     cut = same.get(number) or Cut(0, self.source, frame, *box)
+                    others = [each for name, each in boxes.items() if name != track]
+                    is_clear = self.prefers_clear and _is_clear(box, others, picture.size)
                     try:
-                        self._offer(track, cut, cropped(picture, cut.box))
+                        self._offer(track, cut, cropped(picture, cut.box), is_clear)
                     except UnreadableImage:  # a tracker's guess outside the frame
                         continue
                     self.spans.setdefault(track, Span(seconds, seconds)).add(cut, seconds)
@@ -234,13 +240,13 @@ class _Chooser:
                     strays.pop(cut, None)
                 bar.update()
         for cut, image in crops_at(file, strays):
-            self._offer(strays[cut][1], cut, image)
+            self._offer(strays[cut][1], cut, image, False)
 
-    def _offer(self, track: str, cut: Cut, image: Image.Image) -> None:
+    def _offer(self, track: str, cut: Cut, image: Image.Image, is_clear: bool) -> None:
         thumbnail, crops = resized(image, *THUMBNAIL), self.kept[track]
-        new = _Kept(Crop("", track, cut, ""), thumbnail, image.width * image.height, bool(cut.picture))
+        new = _Kept(Crop("", track, cut, ""), thumbnail, image.width * image.height, bool(cut.picture), is_clear)
         if (dropped := _one_too_many([*crops, new])) is not new:
-            crops.append(_Kept(_saved(new.crop, image, self.folder), thumbnail, new.area, new.was_cut_before))
+            crops.append(_Kept(_saved(new.crop, image, self.folder), thumbnail, new.area, new.was_cut_before, is_clear))
             if dropped:
                 crops.remove(dropped)
                 (self.folder / dropped.crop.name).unlink()
@@ -259,7 +265,7 @@ def _cut(
     shutil.rmtree(unfinished, ignore_errors=True)
     unfinished.mkdir(parents=True)
     stamp, source = _stamp(file), video_digest(file)
-    chooser = _Chooser(unfinished, source, by_source[source], cutting.answered)
+    chooser = _Chooser(unfinished, source, by_source[source], cutting.answered, not settings.boxes)
     chooser.take(scenes, file)
     crops = [each.crop for track in chooser.kept.values() for each in track]
     if is_video_name(file.name):
@@ -284,10 +290,21 @@ def _saved(crop: Crop, image: Image.Image, folder: Path) -> Crop:
     return replace(crop, name=crop_name(cut), cut=cut, sha256=digest.hex())
 
 
+def _is_clear(box: Edges, others: Iterable[Edges], size: tuple[int, int]) -> bool:
+    """Return whether a box shows all of one person: it is away from the frame's edges and from the other boxes."""
+    is_within = min(box[0], box[1], size[0] - box[2], size[1] - box[3]) > EDGE
+    return is_within and all(overlap(box, other) <= MOST_OVERLAP for other in others)
+
+
 def _one_too_many(crops: list[_Kept]) -> _Kept | None:
-    """If a track has too many crops, return the smaller of the two most alike. One that was cut before stays."""
-    pairs = [pair for pair in combinations(crops, 2) if not (pair[0].was_cut_before and pair[1].was_cut_before)]
-    if len(crops) <= CROPS_A_TRACK or not pairs:
+    """If a track has too many crops, return the smaller of the two most alike. One that was cut before stays.
+
+    Unclear crops go first. They are the most unlike of all, and would otherwise take every place.
+    """
+    fresh = [crop for crop in crops if not crop.was_cut_before]
+    may_go = [crop for crop in fresh if not crop.is_clear] or fresh
+    if len(crops) <= CROPS_A_TRACK or not may_go:
         return None
+    pairs = [pair for pair in combinations(crops, 2) if pair[0] in may_go or pair[1] in may_go]
     earlier, later = min(pairs, key=lambda pair: np.square(pair[0].thumbnail - pair[1].thumbnail.astype(float)).sum())
-    return min(later, earlier, key=lambda each: (each.was_cut_before, each.area))
+    return min(later, earlier, key=lambda each: (each not in may_go, each.area))

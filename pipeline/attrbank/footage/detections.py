@@ -18,7 +18,7 @@ class Detections(NamedTuple):
 
     def tidied(self, size: tuple[int, int]) -> "Detections":
         """Clip the boxes to a frame of this size, and drop empty ones and duplicates. The most confident is first."""
-        boxes = np.clip(self.boxes.astype(float).reshape(-1, 4), 0, size * 2).round(1)
+        boxes = np.clip(self.boxes.astype(float).reshape(-1, 4), 0, size * 2).round(1) + 0.0  # no -0 in a crop's name
         kept: list[int] = []
         for index in np.argsort(-self.scores, kind="stable").tolist():
             box = boxes[index]
