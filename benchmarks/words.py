@@ -29,7 +29,7 @@ from attrbank.heads.head import Head
 from attrbank.store.files import write_csv
 from attrbank.store.result import Result
 
-PARTS = ("curve", "yes", "blind", "loop")
+PARTS = ("curve", "yes", "blind", "loop", "export")
 COUNTS, DRAWS = (20, 50, 200, 500), range(5)
 ROUNDS, ROUND_ANSWERS = 4, 25
 BLIND_ANSWERS, BLIND_DRAWS = 40, range(200)
@@ -190,6 +190,24 @@ def compare_loops(table, bank):
     print(f"Its blind answers leave {len(answer['unchecked'])} of {len(table.attributes)} attributes unchecked")
 
 
+def compare_exports(table, bank):
+    """Predict the test crops with a moved export, of no labels and of all, and compare that with its bank."""
+    options = {"cache": table.folder / "exports", "no_answers": True}
+    labelled = attrbank.relabel_bank(table.write("given.csv", table.known(table.train)), bank=bank, **options)["path"]
+    for title, own in (("no labels", bank), ("all labels", labelled)):
+        answer = attrbank.run_refit(bank=own, **options)
+        attrbank.export_model(table.folder / "export", onnx=True, bank=own, **options)
+        moved = shutil.move(table.folder / "export", table.folder / title)
+        scores, names = table.scores(answer, own), BankReader(Result.open(own)).names
+        for engine in ("torch", "onnx"):
+            found = attrbank.load_model(moved, engine=engine).predict(
+                table.root / each for each in names[scores.images]
+            )
+            same = 100 * np.mean(found.decisions == (scores.logits > 0))
+            before, after = (table.mean("AP", each, scores.labels) for each in (scores.logits, found.probabilities))
+            print(f"{title}, {engine}: {same:.2f}% of the bank's decisions; mAP {after:.2f} for its {before:.2f}")
+
+
 def draw_chart(curves, path):
     figure = Figure((5.5, 3.4), layout="constrained")
     axes = figure.subplots()
@@ -229,3 +247,5 @@ if __name__ == "__main__":
             blind_answers(table, first)
         if "loop" in parts:
             compare_loops(table, first["stage2"]["path"])
+        if "export" in parts:
+            compare_exports(table, first["stage2"]["path"])

@@ -57,7 +57,8 @@ def test_coded_features_give_the_logits_of_the_features_themselves():
 def test_with_no_labels_a_yes_is_a_crop_that_is_nearer_to_the_phrase_however_many_have_it(rows):
     fit, logits = fitted(rows)
     units = EMBEDDINGS / np.linalg.norm(EMBEDDINGS, axis=2, keepdims=True)
-    assert np.array_equal(logits > 0, units @ (PHRASE - PLAIN) @ fit.regions[0] > 0)
+    margins = units @ (PHRASE - PLAIN)
+    assert np.array_equal(logits > 0, 0.75 * margins @ fit.regions[0] + 0.25 * margins[:, 0] > 0)
     assert np.array_equal(logits[rows] > 0, TRUTH[rows])
     assert (fit.regions[0, LEGS] == 1) == TRUTH[rows].any()
 

@@ -13,6 +13,8 @@ from attrbank.heads.ridge import PENALTY, RidgeSystem, unit_length
 BEST_PERCENTILE, TEMPERATURE = 98, 0.002
 LEAST_REGION_WEIGHT = 0.01
 LOGITS_PER_COSINE = 150
+# The whole crop's share in a margin. A small region alone is too easily taken for something that is not there.
+WHOLE_SHARE = 0.25
 # With no plain phrase to beat, these are the slope and intercept from a standardised score to a logit.
 GUESSED_LINE = np.array([1.5, -1.45])
 WHITENING_POWER = 0.25
@@ -84,8 +86,9 @@ class PhraseScores:
         if plain is None:
             tensors = scaled(tensors, GUESSED_LINE[0] / scores.std)
             return cls(weights, tensors | {"phrase_bias": tensors["phrase_bias"] + GUESSED_LINE[1]})
-        has_phrase = np.reshape(vectors.any(axis=1), (-1, 1, 1))
-        margins = LOGITS_PER_COSINE * (phrases - weights[:, :, None] * plain) * has_phrase
+        shares = (1 - WHOLE_SHARE) * weights * vectors.any(axis=1, keepdims=True)
+        shares[:, 0] += WHOLE_SHARE * vectors.any(axis=1)
+        margins = LOGITS_PER_COSINE * shares[:, :, None] * (vectors - plain)[:, None]
         logits = cosines(pooled, margins)  # the scores take their mean and spread
         tensors = scaled(tensors, logits.std(axis=0) / scores.std)
         return cls(weights, tensors | {"phrase_bias": tensors["phrase_bias"] + logits.mean(axis=0), "margins": margins})
