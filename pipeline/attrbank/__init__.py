@@ -40,6 +40,7 @@ if TYPE_CHECKING:  # what editors and type checkers see
     from attrbank.api.suggest import suggest_labels as suggest_labels
     from attrbank.api.track import track_video as track_video
     from attrbank.app.serving import serve_model as serve_model
+    from attrbank.app.teaching import run_app as run_app
     from attrbank.bank.sampler import open_bank as open_bank
     from attrbank.core.messages import AttrbankError as AttrbankError
     from attrbank.heads.classifiers import Classifier as Classifier
@@ -73,6 +74,7 @@ _PUBLIC = {
     "api.track": ["track_video"],
     "api.study": ["run_study"],
     "app.serving": ["serve_model"],
+    "app.teaching": ["run_app"],
     "bank.sampler": ["open_bank"],
     "core.messages": ["AttrbankError"],
     "heads.classifiers": ["Classifier", "Linear"],

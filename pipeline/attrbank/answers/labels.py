@@ -7,7 +7,7 @@ import numpy as np
 
 from attrbank.answers.file import Answer, now
 from attrbank.core.labels import NOT_GIVEN, UNKNOWN, WITHDRAWN
-from attrbank.core.messages import AttrbankError, listing, log
+from attrbank.core.messages import AttrbankError, listing
 
 GIVEN, CONFIRMED, IMPLIED = "given", "confirmed", "implied"
 
@@ -35,6 +35,12 @@ class Labels:
     def as_stated(self, stated: np.ndarray) -> "Labels":
         """Return them with no answer, and with these labels from their file."""
         return self.of(self.pictures, self.attributes, self.exclusive, stated)
+
+    def take(self, rows: np.ndarray, columns: list[int]) -> "Labels":
+        """Return those of some pictures and attributes. An exclusive group must come whole or not at all."""
+        exclusive = [list(map(columns.index, members)) for members in self.exclusive if members[0] in columns]
+        arrays = (each[rows][:, columns] for each in (self.stated, self.standing, self.cannot_tell, self.confirmed))
+        return Labels(self.pictures[rows], [self.attributes[column] for column in columns], exclusive, *arrays)
 
     def differences(self, other: "Labels") -> np.ndarray:
         """Return where the answers that stand in `other` have another effect than its own."""
@@ -157,8 +163,6 @@ def with_implied(
             problem = f"The table gives these images more than one of {group}, which are exclusive:"
             raise AttrbankError(listing(problem, [names[row] for row in twice]))
         new[cells] = _with_one_positive(labels[cells], plain[cells], given[cells])
-    if implied := np.count_nonzero(new != plain):
-        log.info(f"{implied:,} more labels follow from the table's, as exactly one of an exclusive group holds.")
     return new
 
 

@@ -16,6 +16,7 @@ from attrbank.data.dataset import Dataset
 from attrbank.data.tables.codings import cell_label
 from attrbank.data.tables.columns import GROUP_MARK, ROLE_NAMES
 from attrbank.data.tables.sheets import plain_name
+from attrbank.resolve.data_match import DataMatcher
 from attrbank.resolve.resolver import Resolved, parse_request
 from attrbank.store.known_images import KnownImages
 from attrbank.workflow.banks import choose_snapshot
@@ -48,14 +49,7 @@ def bank_labels(out: PathLike, *, overwrite: bool = False, **options: Unpack[Ban
     check_output_beside(out, request, [choice.result])
     output = Output.claim(out, "bank labels", (".csv",), overwrite)
     bank = BankReader(choice.result)
-    places = locate_rows(choice.data, choice.result)
-    places += [None] * (len(bank.split) - len(places))
-    labels = _labels(bank)
-    taken = {plain_name(name) for name in labels}
-    columns = (
-        _images(bank, places, output.path.absolute().parent, taken) | _splits(bank, places) | _context(bank, places)
-    )
-    columns = {_free_name(name, taken): cells for name, cells in columns.items()} | labels
+    columns = label_columns(bank, choice.data, output.path.absolute().parent)
     output.write_csv(list(columns), zip(*columns.values(), strict=True))
     return {
         "bank": choice.result.key,
@@ -64,6 +58,16 @@ def bank_labels(out: PathLike, *, overwrite: bool = False, **options: Unpack[Ban
         "corrected": 0 if bank.changes is None else len(bank.changes),
         "resolved": choice.resolved,
     }
+
+
+def label_columns(bank: BankReader, data: DataMatcher, folder: Path) -> Columns:
+    """Return the columns of a bank's table, with the images' paths from `folder`."""
+    places = locate_rows(data, bank.result)
+    places += [None] * (len(bank.split) - len(places))
+    labels = _labels(bank)
+    taken = {plain_name(name) for name in labels}
+    columns = _images(bank, places, folder, taken) | _splits(bank, places) | _context(bank, places)
+    return {_free_name(name, taken): cells for name, cells in columns.items()} | labels
 
 
 def _free_name(name: str, taken: set[str]) -> str:

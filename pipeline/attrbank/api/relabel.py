@@ -63,6 +63,8 @@ def relabel_bank(table: PathLike, *, whole_tracks: bool = False, **options: Unpa
 
     after = before.after(before.latest(new))
     is_changed = after.standing != bank.labels
+    if implied := np.count_nonzero(is_changed & (given == NOT_GIVEN)):
+        log.info(f"{implied:,} more labels follow from the table's, as exactly one of an exclusive group holds.")
     return {
         **snapshot_json(*with_labels(request, choice.result, after), choice.result, choice.resolved),
         "changed": {name: int(is_changed[bank.split == code].sum()) for code, name in enumerate(SPLITS)},

@@ -41,11 +41,13 @@ class Question:
             return [1 if each == value else NOT_GIVEN for each in self.values] if self.is_group else [int(value == YES)]
         return [UNKNOWN if value == CANNOT_TELL else WITHDRAWN] * len(self.attributes)
 
-    def value_of(self, labels: np.ndarray) -> str:
-        """Return the answer that one image's labels or decisions amount to."""
+    def value_of(self, labels: np.ndarray, cannot_tell: bool = True) -> str:
+        """Return the answer that one image's labels or decisions amount to. If they are unknown, somebody `cannot_tell`."""
         if labels.max() == 1:
             return self.values[int(labels.argmax())]
-        return NO if not self.is_group and labels[0] == 0 else CANNOT_TELL
+        if not self.is_group and labels[0] == 0:
+            return NO
+        return CANNOT_TELL if cannot_tell else NO_ANSWER
 
     def order(self, logits: np.ndarray) -> np.ndarray:
         """Order images by their `logits`, so that like guesses stand together, each from the likeliest down."""

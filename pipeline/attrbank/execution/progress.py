@@ -9,8 +9,8 @@ from typing import Any
 
 DELAY_SECONDS = 2
 
-# Where it is set, it is told of this thread's work in place of a bar: as that starts and goes on, and None at its end.
-watcher: ContextVar[Callable[["Progress | None"], None] | None] = ContextVar("watcher", default=None)
+# Where this is set, no bar is drawn. It is given each of this thread's as that opens, and again as it closes.
+watcher: ContextVar[Callable[["Progress", bool], None] | None] = ContextVar("watcher", default=None)
 
 
 def under_torchrun() -> bool:
@@ -35,23 +35,21 @@ class Progress:
 
     def __enter__(self) -> "Progress":
         if self.watcher:
-            self.watcher(self)
+            self.watcher(self, True)
         return self
 
     def __exit__(self, *_: object) -> None:
         if self.watcher:
-            self.watcher(None)
+            self.watcher(self, False)
         if self.bar is not None:
             self.bar.close()
 
     def update(self, count: int = 1) -> None:
         """Count finished work, and show the bar once the delay has passed."""
         self.done += count
-        if self.watcher:
-            self.watcher(self)
-        elif self.bar is not None:
+        if self.bar is not None:
             self.bar.update(count)
-        elif time.monotonic() > self.show_at and self.done != self.total and not is_follower():
+        elif time.monotonic() > self.show_at and self.done != self.total and not (self.watcher or is_follower()):
             from tqdm import tqdm
 
             tqdm.monitor_interval = 0  # its thread would make forking unsafe, and so turn the process pool off

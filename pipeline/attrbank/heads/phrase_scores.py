@@ -48,6 +48,12 @@ class RandomImages:
             self._whitenings[region] = Projection(axes / length)
         return self._whitenings[region]
 
+    def prepare(self, with_whitenings: bool) -> None:
+        """Compute now what the first phrase would have to wait for, and what the first labels would."""
+        _ = self._regression
+        for region in range(len(self.columns) * with_whitenings):
+            self.whitened(region)
+
     def smoothing(self, scores: np.ndarray) -> np.ndarray:
         """Return weights (attributes, D) that favour images like a phrase's best, with as much say as its scores."""
         features, system = self._regression

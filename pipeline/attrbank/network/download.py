@@ -1,5 +1,6 @@
 """Which files of the hub hold a backbone's pretrained weights, and what keys say of them. It imports without torch."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -36,6 +37,10 @@ class DualEncoder:
     @property
     def tokenizer(self) -> HubFile:
         return HubFile(self.tokenizer_repository, "tokenizer.model")
+
+    def model_config(self) -> dict[str, Any]:
+        """Read open_clip's description of both towers."""
+        return json.loads(self.config.path().read_bytes())["model_cfg"]
 
     def tensors(self, prefix: str, but: str = "") -> "dict[str, Tensor]":
         """Read the tensors under `prefix` alone, without that prefix."""

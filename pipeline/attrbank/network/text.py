@@ -1,6 +1,5 @@
 """Phrases as vectors in a dual encoder's space of image embeddings."""
 
-import json
 from collections.abc import Sequence
 from functools import cached_property, partial
 from itertools import cycle
@@ -26,7 +25,7 @@ class TextTower:
     """A dual encoder's text tower, loaded once for any number of phrases."""
 
     def __init__(self, encoder: DualEncoder) -> None:
-        config = json.loads(encoder.config.path().read_bytes())["model_cfg"]
+        config = encoder.model_config()
         text = config["text_cfg"]
         self._weights, self._length = encoder.weights.path(), text["context_length"]
         # It is given bytes, since on Windows SentencePiece cannot open a path with accents.

@@ -11,6 +11,10 @@ from attrbank.store.kinds import STAGES, sections_of
 from attrbank.store.result import Result
 
 
+class NothingCached(AttrbankError):
+    """No cached result fits a request."""
+
+
 def no_such_key(cache: Cache, key: str, matches: list[Result]) -> AttrbankError:
     """For a key that fits no result, or several."""
     if matches:
@@ -82,4 +86,4 @@ def nothing_cached(request: Request, kind: str, has_model: bool, near: list[str]
     stages = ["stage1"] if kind == "model" else ["stage2"] if has_model else ["stage1", "stage2"]
     commands = " and then ".join(f"`{request.command(stage)}`" for stage in stages)
     message = f"{request.cache.path} has no {kind} for these settings. Run {commands} (or `make {' '.join(stages)}`)."
-    return AttrbankError(listing(f"{message} Of those that are there:", near) if near else message)
+    return NothingCached(listing(f"{message} Of those that are there:", near) if near else message)

@@ -32,6 +32,7 @@ from attrbank.settings.schema import Settings
 from attrbank.settings.values import Flat
 from attrbank.store.result import Result
 from attrbank.workflow.datasets import prepare_dataset
+from attrbank.workflow.features import cached_features
 from attrbank.workflow.methods.method import Job
 from attrbank.workflow.snapshots import weights_of, with_images, with_labels
 from attrbank.workflow.stages import obtain_bank, obtain_model
@@ -86,7 +87,7 @@ def choose_head(request: Request) -> Choice:
 
 
 def _choose(request: Request, uses: tuple[str, ...], to_correct: bool) -> tuple[Choice, Snapshot]:
-    choice = choose_result(request, "bank", to_correct)
+    choice = _cached_or_first_bank(request, to_correct)
     source = choice.result
     if request.bank or request.from_key:
         if not to_correct:
@@ -107,6 +108,20 @@ def _choose(request: Request, uses: tuple[str, ...], to_correct: bool) -> tuple[
     if snapshot.answers:
         choice.resolved["answers"] = snapshot.answers
     return replace(choice, result=snapshot.result, settings=settings), snapshot
+
+
+def _cached_or_first_bank(request: Request, to_correct: bool) -> Choice:
+    """A described data set may have features and no bank, as the app leaves it. Its bank is then made."""
+    try:
+        return choose_result(request, "bank", to_correct)
+    except refusals.NothingCached:
+        settings, record = request.settings(), request.record
+        if not (settings.data.phrases and record and record.arrivals and cached_features(request, settings)):
+            raise
+    log.info("The data set has no bank yet, so one is made from stored features.")
+    request = replace(request, force=False)
+    run_stages(request, prepare_dataset(request, settings), request.preset | request.recipe)
+    return choose_result(request, "bank", to_correct)
 
 
 def _current(request: Request, choice: Choice, match: Match) -> Current | None:

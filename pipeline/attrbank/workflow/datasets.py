@@ -32,11 +32,11 @@ def prepare_dataset(request: Request, settings: Settings, root: Path | None = No
         request, settings, root or request.root(settings), known, features, find=finder(request, settings)
     )
     current.remember()
-    _remember_boxes(request.answers, current.whole)
+    remember_boxes(request.answers, current.whole)
     return current
 
 
-def _remember_boxes(file: AnswersFile, dataset: Dataset) -> None:
+def remember_boxes(file: AnswersFile, dataset: Dataset) -> None:
     """Record the boxes in photos, so that one which moves a little keeps its split and the questions about it."""
     if dataset.boxes is not None and dataset.digests:
         file.append(new_cuts(file, box_cuts(file, digest_images(dataset), np.arange(len(dataset)))))

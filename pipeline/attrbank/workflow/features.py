@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -59,6 +58,12 @@ def features_for_stage1(job: Job, keeps_patches: bool) -> Features:
     return _obtain(replace(job, request=replace(job.request, force=is_forced)), draft, tower)
 
 
+def cached_features(request: Request, settings: Settings) -> list[Result]:
+    """Return the stored features, with patches and of any images, of the backbone that the settings name."""
+    draft = partial(features_draft, settings, starting_weights(settings), True)
+    return _in_precision(_cached(request, draft), frozen_precision(settings))
+
+
 def pooled_features(request: Request, settings: Settings, dataset: Dataset, keeps_patches: bool) -> RowReader:
     """Return a reader of the pooled features of images that have no split yet. Stage 1 then finds them stored."""
     dataset = replace(dataset, split=np.full(len(dataset), TRAIN, np.int8))
@@ -84,10 +89,8 @@ def features_of_model(job: Job, model: Result) -> Features:
 def _obtain(job: Job, draft_in: Callable[[str | None], Manifest], tower: Callable[[], "Tower"]) -> Features:
     """Return the features of the job's images. `draft_in` describes the backbone's features in a precision."""
     request, digests, precision = job.request, job.dataset.row_digests(), frozen_precision(job.settings)
-    # Features whose key has no precision state it in their description alone.
-    keyed = [] if request.force else [features_like(request.cache, draft_in(each)) for each in (*PRECISIONS, None)]
-    cached = list(chain(*keyed))
-    parts = [part for part in cached if part.read_json(SPEC, NetworkSpec).precision == precision]
+    cached = [] if request.force else _cached(request, draft_in)
+    parts = _in_precision(cached, precision)
     stored = Features(parts, digests) if parts else None
     if stored and (stored.part_of >= 0).all():
         return stored
@@ -102,6 +105,15 @@ def _obtain(job: Job, draft_in: Callable[[str | None], Manifest], tower: Callabl
         _pass(replace(job, dataset=missing), backbone, folder, scratch)
 
     return Features([request.cache.hold(request.cache.produce(draft, build, request.force)[0]), *parts], digests)
+
+
+def _cached(request: Request, draft_in: Callable[[str | None], Manifest]) -> list[Result]:
+    # Features whose key has no precision state it in their description alone.
+    return [part for each in (*PRECISIONS, None) for part in features_like(request.cache, draft_in(each))]
+
+
+def _in_precision(parts: list[Result], precision: str) -> list[Result]:
+    return [part for part in parts if part.read_json(SPEC, NetworkSpec).precision == precision]
 
 
 def _saved(source: Result | Callable[[], "Tower"], precision: str, folder: Path, draft: Manifest) -> Result:

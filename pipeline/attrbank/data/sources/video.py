@@ -30,6 +30,7 @@ _SLACK_SECONDS = 0.25  # by which a whole file may end before the length in its 
 _START_CODE_CODECS = ("h264", "hevc", "mpeg4", "mpeg2video")  # in these, a long run of zeros is always followed by a 1
 _ZEROED = re.compile(bytes(64) + rb"[^\x00\x01]")
 _UNFOLLOWED = ("mpeg", "dhav", "ogg", "asf")  # containers whose chunks `_intact_bytes` does not follow
+_SEEKABLE = ("mov,mp4,m4a,3gp,3g2,mj2", "matroska,webm", "avi")  # they have an index of key frames
 _RAW = ("h264", "hevc", "m4v", "mpegvideo")
 _SILENT_DECODERS = ("hevc", "mjpeg")  # these never mark a frame as corrupt
 _B_FRAME, _MOST_B_FRAMES = 3, 16
@@ -146,6 +147,27 @@ def video_frames(path: Path) -> Generator[VideoFrame, None, None]:
         raise UnreadableVideo(reason if path.exists() else str(error)) from error
     if not count:
         raise UnreadableVideo("it holds no frame")
+
+
+def frame_rate(path: Path) -> float:
+    """Return a video's mean number of frames a second."""
+    with _open(path) as (_, stream):
+        return _rate(stream)
+
+
+def frames_from(path: Path, seconds: float) -> Generator[VideoFrame, None, None]:
+    """Yield the frames from a time on, to be shown. It seeks there, so their numbers are estimates."""
+    with _open(path) as (container, stream):
+        rate, frames = _rate(stream), container.decode(stream)
+        first = next(frames, None)
+        if first is not None and first.pts is not None and container.format.name in _SEEKABLE:
+            start = first.pts
+            container.seek(start + int(seconds / stream.time_base), stream=stream)
+            for frame in container.decode(stream):
+                if (time := float((frame.pts - start) * stream.time_base)) >= seconds:
+                    yield VideoFrame(round(time * rate), time, frame, path, stream.codec_context.color_trc)
+            return
+    yield from dropwhile(lambda frame: frame.seconds < seconds, video_frames(path))
 
 
 def count_frames(path: Path) -> int | None:
