@@ -34,13 +34,12 @@ class Crops:
 
     @classmethod
     def of(cls, dataset: Dataset, file: AnswersFile, frame_discount: float) -> "Crops":
-        assert dataset.split is not None
         dataset = replace(dataset, digests=dataset.file_digests, hashes=None, colours=None)
         images = digest_images(dataset)
         order = np.argsort(images.digests, kind="stable")
         train, weights = np.flatnonzero(dataset.split == TRAIN), np.zeros(len(dataset), np.float32)
         weights[train] = dataset.frame_weights(train, frame_discount)
-        sample = np.sort(np.argsort(order)[training_sample(dataset.split)])
+        sample = np.sort(np.argsort(order)[training_sample(images.split)])
         pictures = identified(file, images)[order]
         return cls(dataset.take_images(order), images.digests[order], pictures, sample, weights[order])
 

@@ -80,7 +80,7 @@ class Loader:
         remember_boxes(request.answers, current.whole)
         dataset = with_added_images(current.whole, current.record)
         described = {name.casefold() for name in settings.data.phrases}
-        has_labels = label_counts(dataset.labels).any(axis=1)
+        has_labels = label_counts(dataset.labels).sum(axis=1) > 0
         stated = zip(dataset.attributes, has_labels, strict=True)
         return dataset.take_attributes([name for name, has in stated if has or name.casefold() not in described])
 

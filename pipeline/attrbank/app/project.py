@@ -139,7 +139,7 @@ class Project:
         question, rows = standing.question(attribute), np.array(list(map(crops.row_of, values)), np.intp)
         given = np.array(list(map(question.cells, values.values())), np.int8)
         labels = standing.labels.take(rows, standing.columns(question))
-        present = list(map(question.value_of, labels.standing, labels.cannot_tell.any(axis=1)))
+        present = list(map(question.value_of, labels.standing, labels.cannot_tell.max(axis=1)))
         is_stale = np.array([replacing.get(each, value) != value for each, value in zip(values, present, strict=True)])
         differs = [each != values[picture] for picture, each in zip(values, present, strict=True)]
         given[is_stale] = NOT_GIVEN

@@ -38,7 +38,8 @@ class Session:
         if request.answers.path is None:
             raise AttrbankError("The app saves each answer as it is given, so it cannot run with --no-answers.")
         stated = request.settings().data
-        self.options, self.folder = {**options, "describe": None, "settings": request.assigned}, folder
+        self.options: dict[str, Any] = {**options, "describe": None, "settings": request.assigned}
+        self.folder = folder
         request = request if stated.phrases else request.describing(STAND_IN)
         settings = request.settings()
         if settings.stage1.method != "queries":

@@ -1,5 +1,6 @@
 """What the page shows: the matches of a phrase, grids of guesses, blind questions, and how good a model is."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ from attrbank.heads.phrase_scores import PhraseScores
 
 BLIND_ROUND, LEAST_BLIND_ROUND = 30, 10  # questions for one question, and for each member of a group
 FIRST_ON_CURVE = 24  # answers; each later point has twice as many
+NEAREST_ON_CURVE = 0.7  # of the answers that there are now
 
 
 class Tile(TypedDict):
@@ -132,9 +134,9 @@ class Teacher:
         weights, taught = self.blind.weights(is_described=True), self.taught
         labels = np.where(self.blind.is_test[:, None] & (weights > 0), self.labels.standing, UNKNOWN)
         rows = np.flatnonzero(has_label(labels))
-        counts = [0, *(count for count in FIRST_ON_CURVE * 2 ** np.arange(12) if count <= 0.7 * len(taught))]
-        counts = list(dict.fromkeys([*map(int, counts), len(taught)]))
-        curve = []
+        doublings = (FIRST_ON_CURVE * 2**power for power in itertools.count())
+        earlier = itertools.takewhile(lambda count: count <= NEAREST_ON_CURVE * len(taught), doublings)
+        counts, curve = sorted({0, *earlier, len(taught)}), []
         for count in counts:
             model = self.lesson.model(taught[:count], self.labels.standing[taught[:count]])
             _, logits, decisions = self.lesson.guesses_of(model, rows, self.ready.count)

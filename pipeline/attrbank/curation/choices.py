@@ -42,7 +42,7 @@ class Question:
         return [UNKNOWN if value == CANNOT_TELL else WITHDRAWN] * len(self.attributes)
 
     def value_of(self, labels: np.ndarray, cannot_tell: bool = True) -> str:
-        """Return the answer that one image's labels or decisions amount to. If they are unknown, somebody `cannot_tell`."""
+        """Return the answer that one image's labels or decisions amount to. `cannot_tell` says why they are unknown."""
         if labels.max() == 1:
             return self.values[int(labels.argmax())]
         if not self.is_group and labels[0] == 0:

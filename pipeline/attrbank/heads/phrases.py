@@ -91,7 +91,7 @@ class PhraseLearner:
 
     def __init__(self, images: RandomImages, vectors: np.ndarray, plain: np.ndarray | None, read: ReadPooled) -> None:
         """`vectors` and `plain` are as `PhraseScores.of` takes them."""
-        self.images, self._read, self._has_phrase = images, read, vectors.any(axis=1)
+        self.images, self._read, self._has_phrase = images, read, np.count_nonzero(vectors, axis=1) > 0
         self.phrases = PhraseScores.of(images, vectors, plain)
         self._guesses = self.phrases.logits(images.pooled)
         self._guess_units = Standardiser.of(self._guesses)
