@@ -25,6 +25,7 @@ from attrbank.settings.values import assignment, preset_folder, to_flat
 from attrbank_cli.main import main
 from helpers import ROOT, SMALL_STUDENT, TINY, cli_json, commands, draw_images, separable, sets
 from scripted_footage import use_colour_detector, write_footage
+from tiny_hub import SMALL_WORDS
 
 RECORD = ROOT / "tests/specimens/interface.txt"
 
@@ -95,6 +96,7 @@ def json_lines(tiny):
         "export": [*demo, "--out", "model"],
         "predict": ["model", "a.jpg"],
         "serve": ["model", "--port", 0],
+        "app": ["--dataset", "photos", "--cache", "taught", "--port", 0, "--no-browser", *sets(SMALL_WORDS)],
         "track": [write_footage("street.mp4", frames=2), "--out", "tracks.txt", "--cache", "tracked"],
         "refit": [*demo, "--set", "refit.decay_choices=0,1"],
         "sweep": [*demo, "--grid", "refit.seed=0"],
@@ -123,7 +125,7 @@ def json_lines(tiny):
         yield from (f"json {name} {key}" for key in found if key in documented or re.fullmatch(nested, key))
 
 
-def test_the_interface_is_the_recorded_one(tiny, monkeypatch, tmp_path_factory):
+def test_the_interface_is_the_recorded_one(tiny, hub, monkeypatch, tmp_path_factory):
     use_colour_detector(monkeypatch, tmp_path_factory.mktemp("detector"))
     monkeypatch.setattr(loopback, "run_server", lambda _app, _listener: None)  # as if Ctrl-C came at once
     found = {*python_lines(), *flag_lines(), *setting_lines(), *json_lines(tiny)}

@@ -8,6 +8,8 @@ from typing import TypedDict
 from attrbank.core.messages import AttrbankError, log
 from attrbank.execution.progress import Progress, watcher
 
+SECONDS_TO_STOP = 1
+
 
 class ActivityJson(TypedDict):
     is_running: bool
@@ -18,12 +20,17 @@ class ActivityJson(TypedDict):
     error: str | None
 
 
+class Stopped(Exception):
+    """Ends work that is no longer wanted."""
+
+
 class Activity:
     """Runs `work` on a thread, which ends with the process. All that it stores can be resumed or made again."""
 
     def __init__(self, work: Callable[["Activity"], None]) -> None:
         self.step = "Starting"
         self.error: str | None = None
+        self._is_wanted = True
         self._bar: tuple[Progress, float, int] | None = None  # with the time and the count at which it began
         self._thread = threading.Thread(target=self._run, args=[work], daemon=True)
         self._thread.start()
@@ -31,6 +38,16 @@ class Activity:
     @property
     def is_running(self) -> bool:
         return self._thread.is_alive()
+
+    def stop(self) -> None:
+        """Have the work end at its next step, and wait a moment for that."""
+        self._is_wanted = False
+        self._thread.join(SECONDS_TO_STOP)
+
+    def check(self) -> None:
+        """Raise `Stopped` if the work is no longer wanted."""
+        if not self._is_wanted:
+            raise Stopped
 
     def as_json(self) -> ActivityJson:
         is_running, step, done, total, left = self.is_running, self.step, 0, None, None
@@ -48,7 +65,7 @@ class Activity:
         try:
             work(self)
         except Exception as error:
-            if not threading.main_thread().is_alive():  # its pools refuse work once the process is ending
+            if not self._is_wanted:  # its pools also refuse work once the process is ending
                 return
             is_expected = isinstance(error, AttrbankError | OSError)
             self.error = str(error) if is_expected else f"{error!r}. The terminal shows where."
@@ -56,6 +73,8 @@ class Activity:
 
     def _show(self, bar: Progress, is_open: bool) -> None:
         """The outermost bar is the one shown."""
+        if is_open:
+            self.check()
         if is_open and self._bar is None:
             self._bar = bar, time.monotonic(), bar.done
         elif not is_open and self._bar and self._bar[0] is bar:

@@ -67,6 +67,7 @@ class Loader:
         dataset = self._with_splits()
         with Progress("Making features", len(dataset), "crops") as bar:
             for ready in self._with_features(dataset, has_splits=True):
+                activity.check()
                 self.publish(ready)
                 bar.update(ready.count - bar.done)
 

@@ -55,6 +55,10 @@ class Session:
         self._turn = threading.Lock()
         self.loading = Activity(Loader(request, settings, self._publish))
 
+    def close(self) -> None:
+        for activity in filter(None, [self.loading, self.reading, *(each[1] for each in self._jobs.values())]):
+            activity.stop()
+
     def _publish(self, ready: Ready) -> None:
         self.ready = ready
         self.reading = self.reading or Activity(self._load_text_tower)

@@ -24,6 +24,7 @@ from attrbank.curation.questions import Asker, Guesses
 from attrbank.data.video_crops import CROPS_A_TRACK
 from attrbank.evaluation.verdicts import AttributeScores, scores_of
 from attrbank.heads.phrase_scores import PhraseScores
+from attrbank.inference.search import CHANCE_SHARE
 
 BLIND_ROUND, LEAST_BLIND_ROUND = 30, 10  # questions for one question, and for each member of a group
 FIRST_ON_CURVE = 24  # answers; each later point has twice as many
@@ -44,7 +45,7 @@ def tile_of(crops: Crops, rows: list[int]) -> Tile:
         track = crops.dataset.tracks[rows[0]].rpartition("/")[2]
         start = footage.tracks[track].start if track in footage.tracks else None
         name = f"{Path(footage.file).name} #{track}" + ("" if start is None else f" at {timedelta(seconds=int(start))}")
-    return Tile(pictures=list(map(crops.id_of, rows)), name=name, has_moment=bool(footage))
+    return Tile(pictures=list(dict.fromkeys(map(crops.id_of, rows))), name=name, has_moment=bool(footage))
 
 
 def matches(ready: Ready, vector: np.ndarray, plain: np.ndarray, count: int) -> dict[str, Any]:
@@ -53,7 +54,9 @@ def matches(ready: Ready, vector: np.ndarray, plain: np.ndarray, count: int) -> 
     logits, crops = ready.coded.phrase_logits(ready.count, scores.tensors)[:, 0], ready.crops
     best = _one_of_each_track(crops, np.argsort(-logits, kind="stable"))[:count]
     tiles = [tile_of(crops, [row]) | {"value": "yes" if logits[row] > 0 else "no"} for row in best.tolist()]
-    return {"tiles": tiles, "yes": int((logits > 0).sum()), "searched": ready.count}
+    matched = int((logits > 0).sum())
+    may_be_chance = 0 < matched <= CHANCE_SHARE * ready.count
+    return {"tiles": tiles, "matched": matched, "searched": ready.count, "may_be_chance": may_be_chance}
 
 
 def _one_of_each_track(crops: Crops, rows: np.ndarray) -> np.ndarray:

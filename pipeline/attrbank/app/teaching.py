@@ -6,7 +6,7 @@ import tempfile
 import threading
 import webbrowser
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TypedDict, Unpack
 
@@ -37,8 +37,12 @@ def run_app(
     # These need the extra, and `from attrbank import *` must work without it.
     from attrbank.app import loopback, routes, session
 
-    with _listener(port) as listener, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        opened, token = session.Session(options, Path(folder)), secrets.token_urlsafe(16)
+    with (
+        _listener(port) as listener,
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+        closing(session.Session(options, Path(folder))) as opened,
+    ):
+        token = secrets.token_urlsafe(16)
         app = routes.teaching_app(opened, token)
         result = AppJson(address=f"{loopback.address_of(listener)}/{token}/", answers=str(opened.project.file.path))
         if on_ready:

@@ -33,8 +33,9 @@ export function findView(app, attribute) {
       throw error;
     });
     if (own !== latest) return;
-    summary.textContent = found.yes
-      ? `It guesses yes for ${number(found.yes)} of ${counted(found.searched, "crop")}. These are the best.`
+    const caution = found.may_be_chance ? " Something absent would get as many, so look whether any fits." : "";
+    summary.textContent = found.matched
+      ? `It matches ${number(found.matched)} of ${counted(found.searched, "crop")}. These are the best.${caution}`
       : `Nothing matches among ${counted(found.searched, "crop")}. These come nearest.`;
     tiles.replaceChildren(...found.tiles.map(each => picture(each, each.value === "yes" ? "match" : "no match")));
     if (isNew) name.value = nameFor(text);

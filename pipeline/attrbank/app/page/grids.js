@@ -5,6 +5,8 @@ import { element, tile } from "./tiles.js";
 
 const NO_ANSWER = "withdrawn";
 const LEAST_LOOK_MS = 500;  // a grid cannot be confirmed sooner, so a second Enter confirms none that nobody saw
+const [LEAST_TILES, MOST_TILES] = [8, 40];
+const [BAR_HEIGHT, BELOW_PICTURE] = [36, 58];  // in pixels
 
 const toAll = (entries, valueOf) => Object.fromEntries(entries.flatMap(entry => entry.pictures.map(id => [id, valueOf(entry)])));
 
@@ -58,6 +60,14 @@ class Grid {
     return untouched.length ? this.give(untouched, entry => entry.value, true) : this.app.outbox.send();
   }
 
+  // The number of tiles in as many whole rows as the screen has room for.
+  fitting() {
+    const style = getComputedStyle(this.node), across = style.gridTemplateColumns.split(" ").length;
+    const room = innerHeight - this.node.getBoundingClientRect().top - scrollY - BAR_HEIGHT;
+    const rows = Math.floor(room / (parseFloat(style.getPropertyValue("--picture")) + BELOW_PICTURE));
+    return across * Math.min(Math.max(rows, Math.ceil(LEAST_TILES / across)), Math.floor(MOST_TILES / across));
+  }
+
   markUnsaved() {
     const unsaved = this.app.outbox.pictures(this.attribute);
     this.entries.forEach((entry, place) => this.node.children[place].classList.toggle("unsaved", entry.pictures.some(id => unsaved.has(id))));
@@ -67,11 +77,18 @@ class Grid {
 // A grid that a person checks and then confirms, after which `fetchTiles` gives the next.
 function checkedGrid(app, question, areGuesses, fetchTiles, whenEmpty) {
   const grid = new Grid(app, question, areGuesses), status = element("span", { className: "quiet" }), empty = element("div");
-  const confirm = button("These are right ", next, "primary");
+  const caption = element("span"), confirm = button(caption, next, "primary");
   const bar = element("div", { className: "bar", hidden: true }, status, confirm);
-  let latest = 0;
+  let latest = 0, hasSeenAll = false;
   confirm.id = "confirm";
-  confirm.append(key("Enter"));
+  confirm.append(" ", key("Enter"));
+
+  // A guess that has not been on the screen cannot be confirmed, so until then the button scrolls.
+  function look() {
+    const last = grid.node.lastElementChild?.querySelector(".face");
+    hasSeenAll ||= !last || last.getBoundingClientRect().bottom <= bar.getBoundingClientRect().top + 1;
+    caption.textContent = hasSeenAll ? "These are right" : "Show the rest";
+  }
 
   async function load() {
     const own = ++latest;
@@ -84,6 +101,8 @@ function checkedGrid(app, question, areGuesses, fetchTiles, whenEmpty) {
       bar.hidden = !tiles.length;
       empty.replaceChildren(...(tiles.length ? [] : whenEmpty()));
       scrollTo(0, 0);
+      hasSeenAll = false;
+      look();
     } catch (error) {
       grid.node.classList.remove("waiting");
       app.say(error.message);
@@ -92,6 +111,12 @@ function checkedGrid(app, question, areGuesses, fetchTiles, whenEmpty) {
   }
 
   async function next() {
+    if (!hasSeenAll) {
+      scrollBy(0, innerHeight / 2);
+      confirm.disabled = true;
+      setTimeout(() => { confirm.disabled = false; }, LEAST_LOOK_MS);
+      return look();
+    }
     const own = ++latest;
     confirm.disabled = true;
     grid.node.classList.add("waiting");
@@ -114,7 +139,7 @@ function checkedGrid(app, question, areGuesses, fetchTiles, whenEmpty) {
     event.preventDefault();
     if (!confirm.disabled && !bar.hidden) next();
   };
-  return { grid, load, status, nodes: [grid.node, empty, bar], onKey, onOutbox: () => grid.markUnsaved() };
+  return { grid, load, status, nodes: [grid.node, empty, bar], onKey, onScroll: look, onOutbox: () => grid.markUnsaved() };
 }
 
 function keysOf(question) {
@@ -124,7 +149,7 @@ function keysOf(question) {
 
 export function teachView(app, question) {
   const attribute = question.attributes[0].name;
-  const fetchTiles = async () => (await get("grid", { attribute })).tiles;
+  const fetchTiles = async () => (await get("grid", { attribute, count: view.grid.fitting() })).tiles;
   const whenEmpty = () => [element("p", {}, "Every training crop that is ready has an answer. ", element("a", { href: addressOf("measure", attribute) }, "Measure it"))];
   const view = checkedGrid(app, question, true, fetchTiles, whenEmpty);
   let ready = app.state.ready;
@@ -137,6 +162,7 @@ export function teachView(app, question) {
       view.status.replaceChildren(`${counted(taught, "crop")} taught. `, element("a", { href: addressOf("quality", attribute) }, "Is it good yet?"));
       if (app.state.ready > ready && !view.grid.entries.length) view.load();
       ready = app.state.ready;
+      view.onScroll();  // a notice above it may have gone
     },
   };
 }

@@ -21,7 +21,7 @@ const part = id => document.getElementById(id);
 const undoable = [];
 let shown = {}, trouble = "", asked = 0;
 
-// What a view is given. A view returns its `nodes`, and may listen with `onState`, `onOutbox` and `onKey`.
+// What a view is given. A view returns its `nodes`, and may listen with `onState`, `onOutbox`, `onKey` and `onScroll`.
 const app = {
   state: undefined,
   outbox: undefined,
@@ -155,6 +155,7 @@ addEventListener("keydown", event => {
   if (event.repeat || event.altKey || part("moment").open || event.target.matches("input, select")) return;
   if (event.key.toLowerCase() === "z" && !event.shiftKey) undo(); else shown.onKey?.(event);
 });
+for (const event of ["scroll", "resize"]) addEventListener(event, () => shown.onScroll?.());
 part("moment").addEventListener("close", () => part("moment").querySelector("video").pause());
 onPress(part("undo"), undo);
 poll();
