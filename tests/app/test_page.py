@@ -269,6 +269,6 @@ def test_a_track_plays_its_moment_and_the_model_and_labels_are_taken_away(page, 
                 person.press(f"#{kind} a")
             download.value.save_as(download.value.suggested_filename)
         assert person.noise == []
-    assert [row["hat"] for row in read_csv("labels.csv")].count("unknown") == crops
+    assert len({Path(row["image"]).read_bytes() for row in read_csv("labels.csv") if row["hat"] == "unknown"}) == crops
     zipfile.ZipFile(f"{kind}.zip").extractall()
     assert attrbank.load_model(kind).attributes == ["hat"]
