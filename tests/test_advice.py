@@ -15,7 +15,7 @@ SECTIONS = "|".join({name.partition(".")[0] for name in SETTINGS})
 OPTION = re.compile(r"(?<![\w(-])--[a-z][a-z0-9-]*[a-z0-9](?![\w{-]|: *#)")
 SETTING = re.compile(rf"(?<![\w./{{}}-])(?:{SECTIONS})\.[a-z_0-9]+\b(?![.(/{{]\w|[({{])")
 FILE_NAME = re.compile(r"\.(json|onnx|csv|html|md|py|toml|yaml|safetensors|npy|npz|pt|zarr|txt|lock|log)$")
-OF_OTHER_PROGRAMS = re.compile(r"\b(pip|torchrun|dask|git|uv|convmv) [^`\n]*")
+OF_OTHER_PROGRAMS = re.compile(r"\b(pip|curl|torchrun|dask|git|uv|convmv) [^`\n]*")
 
 
 def messages():

@@ -122,8 +122,8 @@ def test_a_group_is_one_question_once_it_has_two_members(app):
     given = answered((tile for grid in teach(app, "top::green", 3, top) for tile in grid), top)
     for member in (f"top::{colour}" for colour in TOPS):
         assert recorded(app.folder, member) == {key: "yes" if value == member else "no" for key, value in given.items()}
-    while measure(app, "top::red", top):  # each member needs its own answers of yes
-        pass
+    while app.post("blind", attribute="top::red")["tiles"]:  # each member needs its own answers of yes
+        measure(app, "top::red", top)
     assert all(each["curve"][-1]["recall"] > 80 for each in app.get("quality", attribute="top::red")["attributes"])
     wrong = {"attribute": "top::red", "answers": dict.fromkeys(given, "yes")}
     assert "no answer 'yes'" in problem(app.client.post("answers", json=wrong))

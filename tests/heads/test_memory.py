@@ -133,7 +133,7 @@ def test_an_export_predicts_the_refits_scores_and_its_card_says_what_it_holds(qu
     np.testing.assert_allclose(found.probabilities, sigmoid(scores.logits), atol=0.01)
     assert "features and labels of 360 training images" in Path("model/README.md").read_text("utf-8")
     page = Path(attrbank.write_report(from_key=quick.result["key"])["path"]).read_text("utf-8")
-    assert page.count("<span><img") > page.count('class="near"') > 20
+    assert page.count('class="near"><img src="data:image/') > 20
 
 
 def test_a_part_of_test_that_is_the_whole_of_it_is_printed_once():

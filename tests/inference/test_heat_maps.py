@@ -80,7 +80,7 @@ def test_added_images_get_the_rows_and_maps_that_stage_2_gives(siglip):
 def test_an_extended_attribute_exports_beside_the_rest_with_no_map(siglip):
     bank, options = siglip.reader, siglip_options(siglip.cache)
     table = write_rows("new.csv", ["image", "red"], zip(bank.names, bank.labels[:, bank.index("red_top")], strict=True))
-    head = attrbank.run_extend(table, **options)
+    head = attrbank.run_extend(table, bank=bank.result.location, cache=siglip.cache)
     attrbank.export_model("model", add=[head["key"]], calibrate=False, **options)
     found = attrbank.load_model("model").predict(held_out_paths(siglip), heat_maps=True)
     assert np.abs(found.probabilities[:, -1] - sigmoid(head_of(head).scores.logits[:, 0])).max() < 0.02
