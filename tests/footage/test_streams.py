@@ -25,7 +25,7 @@ PASSWORD = "s3cr3t"
 RATE = 20
 # The command line, with the colour detector, a model that says no to all, and less patience for a silent stream.
 PROGRAM = """
-import pytest, scripted_footage
+import pytest, scripted_footage, signal
 from attrbank.inference.predict import Runner
 from attrbank.footage import stream
 from attrbank_cli.main import main
@@ -33,6 +33,7 @@ scripted_footage.use_colour_detector(pytest.MonkeyPatch(), ".")
 stream.SILENT_SECONDS = stream.OPEN_SECONDS = 1.5
 logits = Runner.logits
 Runner.logits = lambda *given: [each - 100 for each in logits(*given)]
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
 main()
 """
 

@@ -132,7 +132,7 @@ def test_held_out_people_never_reach_a_student_which_knows_all_that_did(monkeypa
     monkeypatch.setattr(student, "train_student", lambda *given: shown.append(len(given[1])) or train(*given))
     command = ["distill", "--from", teacher.result["key"], *sets(SMALL_STUDENT), "--images", "more"]
     printed = cli(*command)
-    assert "Leaving out 4 images of --images that show held-out people" in printed.stderr
+    assert "Leaving out 4 further images that show held-out people" in printed.stderr
     assert "broken.png" in printed.stderr and "Next: attrbank export --from" in printed.stdout
     answer = cli_json(*command)
     assert answer["reused"] and shown == [len(trained_on) + 5]

@@ -4,11 +4,12 @@ import html
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
-
-import numpy as np
+from typing import TYPE_CHECKING, NamedTuple
 
 from attrbank.core.messages import AttrbankError
+
+if TYPE_CHECKING:  # `--help` and `status` import this file
+    import numpy as np
 
 TEMPLATES = ("{}", "a photo of {}", "a blurry surveillance photo of {}")
 MOST_CHARACTERS = 200
@@ -44,8 +45,8 @@ class Described(NamedTuple):
     """Each attribute's phrase, with vectors that are all less the mean of `OTHER_PHRASES`."""
 
     texts: list[str]
-    vectors: np.ndarray  # (attributes, E); zero for an attribute with no phrase
-    plain: np.ndarray  # (E,), of the phrase that an attribute's must beat for a yes
+    vectors: "np.ndarray"  # (attributes, E); zero for an attribute with no phrase
+    plain: "np.ndarray"  # (E,), of the phrase that an attribute's must beat for a yes
 
 
 def check_phrase(phrase: str, where: str) -> None:
