@@ -4,6 +4,7 @@ import ast
 import re
 
 import click
+import pytest
 
 from attrbank.settings.schema import Settings
 from attrbank.settings.values import checked, to_flat
@@ -67,6 +68,7 @@ def faults_in(text):
             )
 
 
+@pytest.mark.slow
 def test_messages_name_only_what_exists():
     named = [(place, text) for place, text in messages() if re.search(r"--|\w\.\w|attrbank ", text)]
     assert len(named) > 200

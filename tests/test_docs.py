@@ -162,6 +162,7 @@ def readers_files(trained, tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", sorted({block.page for block in SMALL}))
 def test_the_examples_of_a_page_run(tiny, small_presets, readers_files, hub, monkeypatch, tmp_path_factory, page):
     use_colour_detector(monkeypatch, tmp_path_factory.mktemp("detector"))
@@ -171,6 +172,7 @@ def test_the_examples_of_a_page_run(tiny, small_presets, readers_files, hub, mon
     run_blocks(block for block in SMALL if block.page == page)
 
 
+@pytest.mark.slow
 def test_the_quick_start_and_the_walk_from_a_wrong_label_to_a_better_export():
     """On the whole demo, since the tiny model is too weak for better labels to show in its metrics."""
     run_blocks(block for block in BLOCKS if block.name in ON_THE_WHOLE_DEMO)

@@ -125,6 +125,7 @@ def json_lines(tiny):
         yield from (f"json {name} {key}" for key in found if key in documented or re.fullmatch(nested, key))
 
 
+@pytest.mark.slow
 def test_the_interface_is_the_recorded_one(tiny, hub, monkeypatch, tmp_path_factory):
     use_colour_detector(monkeypatch, tmp_path_factory.mktemp("detector"))
     monkeypatch.setattr(loopback, "run_server", lambda _app, _listener: None)  # as if Ctrl-C came at once

@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 import numpy as np
+import pytest
 import zarr
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -74,6 +75,7 @@ VALUES = st.recursive(
 NAMES = st.sampled_from(sorted(setting_types()))
 
 
+@pytest.mark.slow
 @settings(SEEDED, max_examples=600)
 @given(NAMES | st.text(max_size=8), VALUES)
 def test_a_setting_parses_or_gives_our_error(name, value):

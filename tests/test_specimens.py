@@ -140,6 +140,7 @@ def test_tracks_give_the_text_that_they_gave(figures):
     assert np.array_equal(*(np.loadtxt(file, delimiter=",") for file in ("tracks.txt", "cache/project/tracks.txt")))
 
 
+@pytest.mark.slow
 @only_in("4")
 def test_an_answers_file_alone_gives_its_labels_splits_phrases_and_added_images(figures, hub, monkeypatch):
     monkeypatch.chdir("cache/project")
@@ -158,6 +159,7 @@ def test_the_window_head_and_the_sweep_give_their_figures(figures):
     assert f"{figures['head']['refit']['test']['mA']:.2f}" in page
 
 
+@pytest.mark.slow
 def test_the_export_and_a_new_one_from_model_and_head_predict_as_recorded(figures):
     attrbank.export_model("again", from_key="cache/head", operating_point="best-F1", with_memory=True)
     for folder in ("cache/export", "again"):

@@ -14,7 +14,7 @@ from scripted_footage import passing, write_footage
 
 MARKUP = "<img src=x onerror=alert(1)>"
 LONG = 120_000  # milliseconds
-pytestmark = pytest.mark.parametrize("page", ["desktop", "phone"], indirect=True)
+pytestmark = [pytest.mark.slow, pytest.mark.parametrize("page", ["desktop", "phone"], indirect=True)]
 expect.set_options(timeout=30_000)
 
 

@@ -64,6 +64,7 @@ def connect(address):
     return socket.create_connection((loopback.HOST, httpx.URL(address).port), timeout=60)
 
 
+@pytest.mark.slow
 def test_concurrent_requests_each_get_the_answer_of_predict_without_torch(trained, graphed, client):
     paths = list(map(trained.dataset.path, range(40)))
     with ThreadPoolExecutor(20) as threads:
@@ -127,6 +128,7 @@ def test_the_schema_describes_the_body_the_answer_and_the_refusals(trained, clie
     assert client.get("/docs").status_code == 404
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="a signal cannot be sent to one process")
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_it_ends_cleanly_with_an_upload_stalled_and_another_abandoned(graphed, stop):

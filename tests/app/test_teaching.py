@@ -44,6 +44,7 @@ def problem(response):
     return response.json()["detail"]
 
 
+@pytest.mark.slow
 def test_only_the_printed_address_on_its_own_host_and_origin_is_answered(app):
     root, token = app.address.rstrip("/").rsplit("/", 1)
     picture = app.post("matches", phrase="a hat")["tiles"][0]["pictures"][0]
@@ -155,6 +156,7 @@ def test_a_bad_phrase_or_name_is_refused_and_not_kept(app, name, phrase, cause):
     assert app.get("state")["questions"] == before
 
 
+@pytest.mark.slow
 def test_the_commands_and_the_app_carry_on_each_others_work(hub, hub_folder):
     write_figures(Path("crops"))
     options = {"dataset": "crops", "settings": APP_SETTINGS}
@@ -189,6 +191,7 @@ def test_the_commands_and_the_app_carry_on_each_others_work(hub, hub_folder):
         assert (state["questions"][0]["taught"], state["questions"][0]["held_out"]) == (27, 30)
 
 
+@pytest.mark.slow
 def test_a_track_is_one_tile_that_plays_its_moment_and_an_export_takes_its_answers(hub, hub_folder):
     for number in range(4):
         write_footage(f"footage/{number}.mp4", lambda frame, first=3 * number: passing(frame, first))

@@ -32,6 +32,7 @@ def test_every_row_is_a_training_image_on_the_side_of_its_label(trained):
         assert (np.diff(steps) >= 0).all() and len(bank.side(attribute, label)) == len(images)
 
 
+@pytest.mark.slow
 def test_rows_are_the_features_of_their_images(tiny):
     """With no flip, crop or step, even the augmented rows must equal the network's features of the recorded image."""
     still = {

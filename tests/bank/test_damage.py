@@ -65,6 +65,7 @@ def with_plain_chunks(source, folder):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("copied", [shutil.copytree, with_plain_chunks])
 def test_no_damage_changes_a_figure_and_verify_finds_each(copied):
     bank = copied(SPECIMENS / "1/bank", Path("bank"))

@@ -117,6 +117,7 @@ STEPS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "runs_again"), [(step, False) for step in STEPS] + [(step, True) for step in (*STEPS, delete_the_cache)]
 )
@@ -190,6 +191,7 @@ def test_a_saved_page_goes_by_its_ids_in_any_letter_case_and_beside_a_row_that_w
     assert answers_by_content() == said | {asked: "1", typed_in: "0"}
 
 
+@pytest.mark.slow
 def test_a_folder_that_grows_passes_only_its_new_crops(said, monkeypatch):
     passed, features = [], FrozenPass.features
     monkeypatch.setattr(FrozenPass, "features", lambda self, rows: passed.append(len(rows)) or features(self, rows))
@@ -434,6 +436,7 @@ def test_a_full_disk_is_reported_and_loses_nothing(shop):
     assert (hat_of(0), hat_of(1)) == (1, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["split", "image", "identity"])
 def test_an_attribute_may_have_the_name_of_a_column(hub, name):
     draw_crops("crops", range(20))
@@ -465,6 +468,7 @@ def test_relabel_takes_every_name_that_suggest_writes(hub):
     assert dict(zip(bank.names.tolist(), bank.labels[:, 0].tolist(), strict=True)) == asked and len(asked) == len(names)
 
 
+@pytest.mark.slow
 def test_through_random_histories_every_answer_stays_on_its_picture(said, monkeypatch):
     """ATTRBANK_HISTORIES=300 runs more of them."""
     folder, people, quick = Path("crops"), count(100), {"config": "quick", "settings": QUICK}

@@ -63,6 +63,7 @@ def test_editing_an_earlier_table_of_labels_undoes_no_later_answer():
     assert attrbank.relabel_bank(table, dataset=table)["recorded"] == 1 and hats("001.png") == [-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("deletes_cache_first", [True, False])
 def test_an_added_folder_that_has_moved_can_be_added_again(deletes_cache_first):
     run_quick(people_table("shop", 40))

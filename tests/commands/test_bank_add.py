@@ -11,6 +11,7 @@ from attrbank.network.tower import Tower
 from helpers import SMALL_NETWORK, SMALL_QUICK, SPECIMENS, cli, draw_images, reader_of, refusal, run_quick, write_rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("config", "settings"), [(None, SMALL_NETWORK), ("quick", SMALL_QUICK)])
 def test_only_new_images_pass_through_the_model_and_known_people_keep_their_split(tiny, monkeypatch, config, settings):
     root = tiny.dataset.root
@@ -56,6 +57,7 @@ def test_the_columns_of_an_added_table_can_be_named(tiny):
     assert reader_of(added["path"]).labels[-2:, 0].tolist() == [1, 0]
 
 
+@pytest.mark.slow
 def test_unlabelled_images_are_suggested_shown_and_then_labelled(quick):
     draw_images(Path("new"), [f"{index:05d}.png" for index in range(8)])
     child = attrbank.add_to_bank("new", bank=quick.bank)

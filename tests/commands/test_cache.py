@@ -15,6 +15,7 @@ def reused(result):
     return [each["reused"] for each in (result["stage1"], result["stage2"], result)]
 
 
+@pytest.mark.slow
 def test_rap_runs_once_and_a_changed_setting_reruns_only_its_stages(tmp_path):
     layouts.rap_v1(tmp_path / "RAP")
     command = ["run", "--dataset", "rap", "--config", "cpu", *sets(SMALL_NETWORK)]
@@ -79,6 +80,7 @@ def test_an_ablation_is_never_taken_by_accident(tiny):
     )
 
 
+@pytest.mark.slow
 def test_changed_labels_or_images_are_noticed(tiny):
     table = tiny.dataset.root / "labels.csv"
     options = {"dataset": table, "settings": SMALL_NETWORK}
@@ -96,6 +98,7 @@ def test_changed_labels_or_images_are_noticed(tiny):
         attrbank.run_stage2(**options)
 
 
+@pytest.mark.slow
 def test_one_sided_attributes_keep_stage1_and_are_named(tiny):
     table = tiny.dataset.root / "labels.csv"
     header, *lines = table.read_text().splitlines()

@@ -130,6 +130,7 @@ def test_decorrelate_says_that_test_labels_were_changed(tiny):
     assert "1 test labels" in answer["remarks"][0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("features", ["backbone", "histograms"])
 def test_added_images_get_the_window_features_of_a_whole_run(tiny, features):
     windows = {"stage2.windows": "stripes", "stage2.window_features": features, "stage2.window_pca": 3}

@@ -43,6 +43,7 @@ def command(tiny, stage):
     return [stage, "--dataset", "demo", "--cache", tiny.cache, *sets(TINY)]
 
 
+@pytest.mark.slow
 @posix_only
 def test_a_killed_stage_resumes_to_the_same_result():
     script = ROOT / "tests/kill_and_resume.py"
@@ -63,6 +64,7 @@ def disk_full_past(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
+@pytest.mark.slow
 @posix_only
 @pytest.mark.parametrize(("stage", "size"), [("stage1", 2_000_000), ("stage2", 100_000), ("refit", 10_000)])
 def test_a_full_disk_keeps_finished_work(tiny, stage, size):
@@ -83,6 +85,7 @@ def test_a_full_disk_keeps_the_earlier_export(trained):
     assert digest_of({"path": "model"}) == earlier and [path.name for path in Path().iterdir()] == ["model"]
 
 
+@pytest.mark.slow
 @posix_only
 def test_a_read_only_cache_and_bank(tiny):
     if os.geteuid() == 0 and not shutil.which("setpriv"):
@@ -209,6 +212,7 @@ def test_sigterm_ends_a_command_as_ctrl_c_does(trained):
     assert not [path for path in Path("out").iterdir() if path.is_dir()]
 
 
+@pytest.mark.slow
 def test_a_report_takes_an_image_one_pixel_wide(tiny):
     for index in range(400, 600):
         draw_images(tiny.dataset.root, [f"images/{index:05d}.jpg"], size=(1, 400 + index))

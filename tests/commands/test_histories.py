@@ -189,6 +189,7 @@ class History:
         self.edited_tables.add(table)
 
 
+@pytest.mark.slow
 def test_every_answer_is_that_of_a_cache_with_nothing_else_or_a_refusal():
     for folder in ("a", "b"):
         labelled_folder(Path(folder), count=24)

@@ -34,6 +34,7 @@ def small_members(monkeypatch, tmp_path):
     write_recipe(tmp_path / "configs/recipes/dinov2.toml", SMALL_NETWORK)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["torch", "onnx"])
 def test_a_moved_export_of_two_backbones_predicts_as_its_bank_did(pair, engine):
     options = duo(*pair)
@@ -53,6 +54,7 @@ def test_a_moved_export_of_two_backbones_predicts_as_its_bank_did(pair, engine):
     assert "test\\_vit at 96 × 48 and test\\_resnet at 32 × 16" in Path("moved/README.md").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_a_joined_row_is_its_members_rows_end_to_end(pair):
     cache, *keys = pair
     passes = {"stage2.passes": 1, "stage2.steps": 4, "stage2.batch_size": 32}
@@ -76,6 +78,7 @@ def test_a_frozen_model_joins_too_and_the_bank_takes_more_images(pair, frozen):
     assert np.abs(bank.stage1_logits[-1] - bank.stage1_logits[0]).max() < 0.02
 
 
+@pytest.mark.slow
 def test_presets_as_members_are_results_in_their_own_right(small_members):
     options = duo("cache", **{"data.train_on": "train+val"})
     head = attrbank.run_all(**options, workers=1)

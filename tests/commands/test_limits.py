@@ -68,6 +68,7 @@ def test_workers_keep_to_a_cpu_quota(own, files, cores, monkeypatch, tmp_path):
     assert workers.usable_cores() == cores
 
 
+@pytest.mark.slow
 def test_what_a_killed_command_left_goes_with_the_next_and_a_running_ones_stays(trained, exported):
     program = "import pathlib; from attrbank.store.files import staging_folder\n"
     program += "with staging_folder(pathlib.Path('out/model')): print(flush=True); input()"
@@ -82,6 +83,7 @@ def test_what_a_killed_command_left_goes_with_the_next_and_a_running_ones_stays(
         assert folder.stat().st_mode == Path("out").stat().st_mode
 
 
+@pytest.mark.slow
 def test_an_int8_export_prints_each_message_once(trained):
     options = ["--from", trained.result["key"], "--cache", trained.cache, "--out", "model", "--onnx", "--int8"]
     done = subprocess.run([*COMMAND, "export", *options], capture_output=True, text=True, check=True)

@@ -16,6 +16,7 @@ import attrbank
 from helpers import TINY, cli, head_of, people_table, read_csv, reader_of, refusal, run_quick, sets, write_rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["predict", "search", "audit", "suggest", "sweep", "report", "bank labels"])
 def test_only_a_commands_own_unedited_output_is_replaced(tiny, exported, command):
     demo = ["--from", tiny.bank.name, "--cache", tiny.cache]
@@ -96,6 +97,7 @@ def test_probabilities_match_real_rates_by_default(tiny, exported):
     assert (attrbank.load_model("raw").predict(paths).probabilities.mean(axis=0) - rates).max() > 0.25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{"data.train_on": "train+val"}, {"data.val_share": 0.01}])
 def test_a_head_without_validation_images_is_calibrated_too(settings):
     rows = [[row["image"], int(n % 10 == 0)] for n, row in enumerate(read_csv(people_table(".", 300)))]

@@ -38,6 +38,7 @@ def files_of(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["tiny", "quick"])
 def test_there_and_back_gives_the_first_head(recipe, request):
     made = request.getfixturevalue(recipe)
@@ -54,6 +55,7 @@ def test_there_and_back_gives_the_first_head(recipe, request):
     assert attrbank.evaluate(changed["key"], against=first["key"], cache=made.cache, resamples=0)["metrics"]
 
 
+@pytest.mark.slow
 def test_on_a_frozen_backbone_it_equals_a_fresh_run_and_the_refusal_says_to_use_it(quick):
     file = quick.dataset.root / "labels.csv"
     options = {"dataset": file, "config": "quick", "settings": SMALL_QUICK | {"data.demo_images": 4000}}
@@ -107,6 +109,7 @@ def test_a_wrong_table_is_refused(tiny, header, rows, message):
     assert not list(Path("cache").glob("*/*.partial"))
 
 
+@pytest.mark.slow
 def test_an_exclusive_group_keeps_one_positive(tiny):
     file = tiny.dataset.root / "labels.csv"
     pd.read_csv(file)[:90].assign(colour=["red", "green", "blue"] * 30).to_csv(file, index=False)
@@ -144,6 +147,7 @@ main()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("command", "files"), [("relabel", 2), ("relabel", 60), ("bank add", 60)])
 def test_a_kill_leaves_the_parent_whole_and_the_command_then_finishes(tiny, command, files):
     draw_images(Path("new"), ["a.png"])

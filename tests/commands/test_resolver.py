@@ -50,6 +50,7 @@ def test_a_plain_run_after_an_ablation_is_the_plain_run():
     assert not plain["stage2"]["reused"] and essence(plain) == essence(cli_json("run", *TABLE, "--cache", "empty"))
 
 
+@pytest.mark.slow
 def test_a_set_for_a_later_stage_does_not_stick_and_a_recipe_travels_aloud():
     seven = cli_json("run", *TABLE, "--set", "refit.steps=7")
     only = cli("export", *TABLE[:2], "--out", "model", "--json", "--verbose")
@@ -106,6 +107,7 @@ def by_an_image_list():
     return "list.csv", ["--dataset", "a/people.csv", "--set", f"data.image_list={Path('list.csv').absolute()}"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arrange", [outside_the_data_folder, through_a_link, by_a_setting, by_an_image_list])
 def test_edited_or_absent_labels_are_noticed_wherever_they_lie(arrange):
     file, options = arrange()
@@ -154,6 +156,7 @@ def test_an_imported_bank_notices_edited_labels():
     assert "have changed" in refusal("refit", *TABLE[:2])
 
 
+@pytest.mark.slow
 def test_no_figure_includes_training_images_unless_asked():
     run = cli_json("run", *TABLE)
     cli("export", *TABLE, "--out", "model")
@@ -178,6 +181,7 @@ def test_no_figure_includes_training_images_unless_asked():
     assert scored("a/labels.csv", "--split", "all")
 
 
+@pytest.mark.slow
 def test_a_model_made_again_leaves_no_bank_in_use(monkeypatch):
     with monkeypatch.context() as patch:  # so that the first model differs, as one from another machine would
         patch.setattr("attrbank.training.fit.flip_and_crop", lambda pixels, *_: pixels)
@@ -193,6 +197,7 @@ def test_a_model_made_again_leaves_no_bank_in_use(monkeypatch):
     assert essence(cli_json("refit", *TABLE)) == essence(cli_json("run", *TABLE, "--cache", "empty"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage", ["stage1", "stage2", "refit"])
 def test_a_raised_revision_rebuilds(stage, monkeypatch):
     old = cli_json("run", *TABLE)

@@ -62,6 +62,7 @@ def assert_rows_follow_from_their_heads(result, cache):
         assert row["mean"]["prior_shift_mA"] == pytest.approx(np.mean(shifted))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(path.stem for path in preset_folder("studies").glob("*.toml")))
 def test_every_study_runs_on_demo(name, cache):
     settings = SMALL_NETWORK | {"data.demo_images": 100, "data.attributes": ["long_hair", "backpack"], "refit.steps": 4}
@@ -76,6 +77,7 @@ def test_every_study_runs_on_demo(name, cache):
     assert len(set(own)) == len(own)
 
 
+@pytest.mark.slow
 def test_a_study_plans_resumes_and_outlives_a_failed_row(tiny, monkeypatch):
     Path("mine.toml").write_text(STUDY)
     command = ["study", "mine.toml", "--dataset", "demo", "--cache", tiny.cache, *sets(TINY)]

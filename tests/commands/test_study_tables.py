@@ -38,6 +38,7 @@ def bank():
     return attrbank.import_bank("small.npz")["path"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", [1, 2])
 def test_every_row_has_the_mean_and_spread_of_separate_runs_on_the_same_backbones(seeds):
     result = study(f"stage1_seeds = 2\n{'seeds = 2' * (seeds > 1)}{ROWS}", dataset="demo", settings=SMALL_DEMO)
@@ -55,6 +56,7 @@ def test_every_row_has_the_mean_and_spread_of_separate_runs_on_the_same_backbone
     assert "over 2 seeds of the backbone" in Path("studies/mine-demo.tex").read_text()
 
 
+@pytest.mark.slow
 def test_rows_span_the_partitions_and_a_data_set_without_any_is_refused():
     layouts.peta(Path("synthetic"))
     options = {"dataset": "peta", "data": "synthetic", "settings": SMALL_NETWORK | {"data.attributes": "all"}}
@@ -91,6 +93,7 @@ def test_without_any_error_of_people_the_interval_is_students():
     assert found["interval"] == pytest.approx(list(stats.ttest_1samp(values, 0).confidence_interval()))
 
 
+@pytest.mark.slow
 def test_rows_that_differ_only_by_seed_have_zero_in_their_interval(bank):
     def row(number):
         return f'{{ name = "{number}", settings = {{ refit.seed = {3 * number} }} }}'
@@ -174,6 +177,7 @@ def imported_twin(tiny, order, **files):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_named", [True, False])
 def test_an_imported_head_is_paired_with_a_native_one(tiny, is_named):
     order = np.random.default_rng(0).permutation(600) if is_named else np.arange(600)

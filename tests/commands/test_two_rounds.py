@@ -24,6 +24,7 @@ def rounds(trained, tmp_path_factory):
     return [attrbank.run_all(dataset="demo", cache=cache, settings=TINY | CHOOSING | more) for more in (BOTH, {})]
 
 
+@pytest.mark.slow
 def test_the_second_round_learns_from_validation_and_keeps_the_first_rounds_choices(rounds):
     both, alone = rounds
     split, first_split = (reader_of(each["stage2"]["path"]).split for each in rounds)
@@ -46,6 +47,7 @@ def test_it_goes_on_from_the_model_of_train_alone(tiny, monkeypatch):
     assert "first round's model" in refusal("stage2", "--dataset", "demo", "--cache", tiny.cache, *sets(BOTH))
 
 
+@pytest.mark.slow
 def test_no_test_label_reaches_the_head(monkeypatch):
     def tensors():
         settings = SMALL_QUICK | BOTH | {"data.demo_images": 300}
@@ -62,6 +64,7 @@ def test_no_test_label_reaches_the_head(monkeypatch):
     assert all(np.array_equal(plain[name], other[name]) for name in plain)
 
 
+@pytest.mark.slow
 def test_a_copied_bank_still_chooses_without_torch(rounds):
     shutil.copytree(rounds[0]["stage2"]["path"], "copy")
     cli("bank", "verify", "--bank", "copy")

@@ -77,6 +77,7 @@ def assert_predicts_as(head, bank, engine):
     return found
 
 
+@pytest.mark.slow
 def test_with_no_labels_nothing_is_scored_and_each_attribute_is_called_unchecked(first):
     assert first["unchecked"] == ["backpack", "red_top"]
     assert {value for summary in first["metrics"]["refit"].values() for value in summary.values()} == {None}
@@ -89,6 +90,7 @@ def test_with_no_labels_nothing_is_scored_and_each_attribute_is_called_unchecked
     assert "too few labels to tell" in cli("evaluate", "--dataset", "crops").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["torch", "onnx"])
 def test_a_moved_export_with_no_labels_predicts_as_its_bank_did(first, engine):
     found = assert_predicts_as(head_of(first), reader_of(first["stage2"]["path"]).names, engine)
@@ -98,6 +100,7 @@ def test_a_moved_export_with_no_labels_predicts_as_its_bank_did(first, engine):
         assert maps.sum(axis=(1, 2)) == pytest.approx(1) and maps[:, rows].min() > maps.mean() * 0.999
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["torch", "onnx"])
 def test_queries_join_once_there_are_labels_enough_and_export_too(first, truth, engine):
     answer = answer_all(truth)
@@ -125,6 +128,7 @@ def test_a_setting_that_the_head_of_phrases_would_not_read_is_refused(first, set
     assert setting.partition("=")[0] in message and "refit.head=linear" in message
 
 
+@pytest.mark.slow
 def test_a_round_needs_no_torch_and_measures_on_a_random_sample(first, truth):
     held_out = []
     for _ in range(2):
@@ -185,6 +189,7 @@ def test_test_labels_change_nothing_in_the_head(first, truth):
     assert all(np.array_equal(tensor, after.tensors[name]) for name, tensor in before.tensors.items())
 
 
+@pytest.mark.slow
 def test_answers_carry_over_to_more_phrases_and_more_images(first, truth):
     answer_all(truth)
     draw_images(Path("more"), ["a.png", "b.png"])
@@ -303,6 +308,7 @@ def test_a_picture_that_cannot_tell_is_not_asked_about_again(first):
     assert "`suggest` asks for some" in refusal("audit", "--dataset", "crops")
 
 
+@pytest.mark.slow
 def test_the_loop_goes_on_when_the_folder_grows_and_holds_its_outputs(first, truth):
     head = answer_all(truth)
     attrbank.search_predictions(dataset="crops", text="a hat", out="crops/found.csv")

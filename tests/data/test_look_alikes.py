@@ -57,6 +57,7 @@ def test_later_crops_join_their_look_alikes_and_move_no_other(hub):
     assert len(now) == 260 and first.items() < now.items() and divided_people(now) - divided_people(first) <= 2
 
 
+@pytest.mark.slow
 def test_crops_that_come_in_small_batches_are_held_out_as_often_as_any(hub):
     draw("crops", range(200))
     run()

@@ -206,6 +206,7 @@ def test_apy(tmp_path):
     assert [dataset.image(index).size for index in (0, 1)] == [(12, 40), (24, 40)]
 
 
+@pytest.mark.slow
 def test_real_peta(real):
     found = cli_json("data", "check", "--dataset", "peta", "--data", real, status=1)  # it has no images
     assert (len(found["positives"]), sum(found["positives"].values()), found["seen_identity"]["test"]) == (
@@ -217,6 +218,7 @@ def test_real_peta(real):
     assert names_in(dataset_of("peta", real), "test")[:3] == ["13056.png", "16923.png", "14307.png"]
 
 
+@pytest.mark.slow
 def test_real_original_peta_equals_the_mat(real):
     every = {"data.attributes": "all"}
     mat, original = (

@@ -203,6 +203,7 @@ CELL = '<c r="{}" t="inlineStr"><is><t>{}</t></is></c>'
 HEADER = f'<row r="1">{CELL.format("A1", "image")}{CELL.format("B1", "hat")}</row>'
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("doctype", "rows", "words"),
     [

@@ -54,6 +54,7 @@ def recorded_splits(table):
     return dict(zip(dataset.images, dataset.split.tolist(), strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["flat", "videos", "copies", "row numbers", "near-duplicates", "one video"])
 def test_coin_flips_score_as_chance(kind):
     result = run_quick(leaking_table(kind))
@@ -65,6 +66,7 @@ def test_coin_flips_score_as_chance(kind):
     assert result["metrics"]["refit"]["test"]["mA"] == pytest.approx(50, abs=half_width)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["videos", "copies", "near-duplicates", "one video", "frames", "tracks"])
 def test_nobody_is_in_train_and_held_out(kind):
     by_person = {}
@@ -96,6 +98,7 @@ def test_a_crowded_video_is_cut_between_frames_and_tracks():
     assert used.mean() > 0.9 and (np.bincount(dataset.split)[:3] > 30).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["plain", "videos", "one video"])
 def test_sorting_and_new_rows_move_no_image(kind):
     table = people_table(".", 400) if kind == "plain" else leaking_table(kind)

@@ -32,6 +32,7 @@ def test_slices_by_an_attribute_equal_scikit_learns(tiny):
     )
 
 
+@pytest.mark.slow
 def test_metadata_slices_a_head_and_its_export_alike_and_reaches_the_report(tiny):
     file = tiny.dataset.root / "labels.csv"
     pd.read_csv(file).assign(site=["north", "<b>south"] * 300).to_csv(file, index=False)

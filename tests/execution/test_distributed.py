@@ -119,6 +119,7 @@ def stage2_losing_a_worker(tiny, *options):
     return done.stderr
 
 
+@pytest.mark.slow
 def test_local_stage2_survives_a_killed_worker(tiny, dying_worker):
     assert "worker process died" in stage2_losing_a_worker(tiny, "--workers", 2)
 
@@ -145,6 +146,7 @@ print(sweep["runs"][0]["metrics"] == sweep["runs"][1]["metrics"])
     assert done.stdout == "True\n" and "worker process died" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_same_sweep_though_a_worker_is_killed(trained):
     options = {"grid": {"refit.loss": ["dies", "eq4"]}, "bank": trained.bank, "losses": {"dies": DiesOnce()}}
     with dask_cluster() as (address, workers):
@@ -154,12 +156,14 @@ def test_a_cluster_gives_the_same_sweep_though_a_worker_is_killed(trained):
         assert np.array_equal(weight_of(ours), weight_of(theirs))
 
 
+@pytest.mark.slow
 def test_stage2_on_a_cluster_survives_a_killed_worker(tiny, dying_worker):
     with dask_cluster() as (address, workers):
         assert "Traceback" not in stage2_losing_a_worker(tiny, "--scheduler", address)
         assert sorted(worker.poll() is None for worker in workers) == [False, True]
 
 
+@pytest.mark.slow
 def test_frozen_features_on_a_cluster_are_the_same_and_survive_a_killed_worker(frozen, dying_worker):
     with dask_cluster() as (address, workers):
         attrbank.run_stage1(dataset="demo", config="quick", settings=SMALL_QUICK, scheduler=address)
@@ -175,6 +179,7 @@ def test_an_unreachable_scheduler_gives_a_message(trained, monkeypatch):
     assert "Cannot reach the Dask scheduler" in message
 
 
+@pytest.mark.slow
 def test_a_bank_on_s3_refits_to_the_same_metrics_and_leaks_no_credentials(trained, monkeypatch):
     import boto3
 

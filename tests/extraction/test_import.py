@@ -61,6 +61,7 @@ def test_per_attribute_features_with_logits_and_a_table_of_labels():
     assert "imported features" in refusal("export", "--from", refit["key"], "--out", "model")
 
 
+@pytest.mark.slow
 def test_a_plain_timm_models_features_refit_and_sweep(trained):
     dataset = trained.dataset
     torch.manual_seed(0)

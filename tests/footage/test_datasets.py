@@ -36,6 +36,7 @@ def write_other(path):
     return write_footage(path, lambda frame: passing(frame, 3))
 
 
+@pytest.mark.slow
 def test_answers_stand_when_the_cache_goes_a_video_comes_or_the_detector_changes(detector):
     write_footage("footage/a.mp4")
     run()
@@ -71,6 +72,7 @@ def test_a_search_tracks_what_it_must_gives_each_track_once_and_records_no_phras
     assert len(attrbank.search_predictions(dataset="footage", text="a red top")["matches"]) == 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("boxes", [None, "room.txt"])
 def test_an_added_video_has_its_own_tracks_and_outlasts_the_cache(detector, boxes):
     write_footage("street.mp4")

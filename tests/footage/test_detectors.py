@@ -106,6 +106,7 @@ def test_a_cpu_runs_the_backbone_of_a_detector_in_int8_if_that_is_known_to_be_so
     assert 0 < (found - expected).norm() < 0.1 * expected.norm()
 
 
+@pytest.mark.slow
 def test_an_exports_graph_finds_what_its_detector_does_in_any_frame_and_without_torch(tiny, monkeypatch):
     saved("detr")
     choice = DetectorChoice("detr", "person", 0)

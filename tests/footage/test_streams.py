@@ -82,6 +82,7 @@ def camera(plays, port=0):
             server.closing.set()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="a child cannot be sent Ctrl-C alone")
 def test_a_stream_that_breaks_alerts_once_for_each_track_and_ends_at_ctrl_c(exported):
     paths = os.pathsep.join([str(ROOT / "tests"), *sys.path])
@@ -114,6 +115,7 @@ def test_a_stream_that_breaks_alerts_once_for_each_track_and_ends_at_ctrl_c(expo
     assert not any(PASSWORD.encode() in content for content in [*written, printed.encode(), logged.encode()])
 
 
+@pytest.mark.slow
 def test_a_slow_reader_gets_the_latest_frames_and_the_others_are_counted():
     with camera([(2.5, "stall")]) as server:
         frames = iter(live := LiveStream(server.url))

@@ -201,6 +201,7 @@ def test_windows_average_by_area():
     assert weights * 6 == pytest.approx(np.array([[2, 2, 1, 1, 0, 0, 0, 0], [0, 0, 0, 0, 0, 0, 0, 6], [0] * 8]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("windows", "width"),
     [
@@ -230,6 +231,7 @@ def test_a_decorrelated_head_exports_like_any_other(tiny, windows, width):
             assert list(map(float, list(row.values())[1:])) == pytest.approx(expected, abs=0.001)
 
 
+@pytest.mark.slow
 def test_codebooks_and_pca_see_train_only(tmp_path):
     layouts.apy(tmp_path)
     histograms = {"stage2.window_features": "histograms", "stage2.words": [4, 4, 4], "stage2.window_pca": 2}
@@ -243,6 +245,7 @@ def test_codebooks_and_pca_see_train_only(tmp_path):
         assert np.array_equal(banks[0].read(name), banks[1].read(name)) == name.startswith("windows/")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cub", "awa", "apy"])
 def test_the_supplements_data_sets_run_end_to_end(tmp_path, name):
     getattr(layouts, name)(tmp_path / "data" / name)

@@ -58,6 +58,7 @@ def test_a_refit_draws_a_crowded_person_less_often():
     assert share_of_the_crowded(0.5) == pytest.approx(300**0.5 / (300**0.5 + 300), abs=0.015)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head", ["linear", "memory", "blend"])
 def test_choices_ignore_the_people_that_train_has_unless_told(head):
     data = separable(2000)

@@ -11,6 +11,7 @@ from attrbank.bank import format as arrays
 from helpers import cli, cli_json, digest_of, head_of, read_csv, reader_of, refusal, separable, weight_of, write_rows
 
 
+@pytest.mark.slow
 def test_each_head_equals_the_same_run_alone(trained):
     augments = ["none", "isda", "isda-random", "metasaug", "translate"]
     grid = {
@@ -132,6 +133,7 @@ def test_a_plot_shows_the_tables_means_along_the_axis_of_numbers(trained, monkey
     assert Path("losses.pdf").read_bytes().startswith(b"%PDF")
 
 
+@pytest.mark.slow
 def test_the_memory_budget_is_kept_and_changes_nothing(monkeypatch):
     monkeypatch.setattr(arrays, "CHUNK_BYTES", 2**17)
     np.savez("wide.npz", **separable(count=12_000, attributes=1, dim=1024), logits=np.zeros((12_000, 1)))

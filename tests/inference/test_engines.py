@@ -51,6 +51,7 @@ def some_paths(trained, count=40):
     return list(map(trained.dataset.path, trained.dataset.indices("test")[:count]))
 
 
+@pytest.mark.slow
 def test_the_graph_predicts_and_evaluates_as_torch_does_and_without_it(trained, graphed, exported):
     assert (graphed / "model.onnx.data").stat().st_size > (graphed / "model.onnx").stat().st_size
     paths = some_paths(trained)
@@ -86,6 +87,7 @@ def test_the_least_install_predicts_searches_and_evaluates(trained, graphed):
         assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 def test_a_graph_of_the_first_release_predicts_but_needs_torch_to_evaluate(trained, graphed):
     old = shutil.copytree(graphed, Path("old"))
     model = onnx.load(old / "model.onnx")
@@ -101,6 +103,7 @@ def test_a_graph_of_the_first_release_predicts_but_needs_torch_to_evaluate(train
     assert by_torch == pytest.approx(by_graph, abs=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("most_probable", [True, False])
 def test_the_graph_decides_as_the_operating_point_does(trained, exported, most_probable):
     bundle, rng = Bundle.of_export(open_export(exported)), np.random.default_rng(0)
@@ -123,6 +126,7 @@ def test_the_graph_decides_as_the_operating_point_does(trained, exported, most_p
     assert not np.array_equal(decisions, logits > point.thresholds)
 
 
+@pytest.mark.slow
 def test_int8_is_measured_on_validation_and_does_not_depend_on_the_batch(trained, monkeypatch):
     command = ["export", "--from", trained.result["key"], "--cache", trained.cache, "--out", "small", "--int8"]
     assert "goes with --onnx" in refusal(*command)
@@ -199,6 +203,7 @@ def test_a_loss_of_over_half_a_point_is_warned_of():
     assert caution(79.6) is None and "lost 0.60 mA" in caution(79.4)
 
 
+@pytest.mark.slow
 def test_without_validation_int8_is_compared_with_float32_on_training_images(tiny):
     settings = {"data.train_on": "train+val-once", "stage1.epochs": 1, "stage2.passes": 0}
     attrbank.run_all(dataset="demo", settings=TINY | settings, cache="unchecked", workers=1)
@@ -257,6 +262,7 @@ def test_threads_keep_the_order_and_read_only_a_little_ahead():
     assert [next(results) for _ in range(3)] == [0, -1, -2] and next(source) < 10
 
 
+@pytest.mark.slow
 def test_a_graph_that_disagrees_with_torch_is_not_written(trained, monkeypatch):
     monkeypatch.setattr(graph, "TOLERANCE", -1)
     command = ["export", "--from", trained.result["key"], "--cache", trained.cache, "--out", "model", "--onnx"]

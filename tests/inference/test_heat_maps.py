@@ -28,6 +28,7 @@ def held_out_paths(queried):
     return [dataset.path(row) for row in queried.reader.held_out]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["torch", "onnx"])
 def test_a_moved_export_predicts_and_looks_as_its_bank_did(queried, moved, engine):
     found = attrbank.load_model(moved, engine=engine).predict(held_out_paths(queried), heat_maps=True)

@@ -114,6 +114,7 @@ def test_export_replaces_only_an_export(trained):
     )
 
 
+@pytest.mark.slow
 def test_onnx_agrees_with_torch(trained):
     import onnxruntime
 

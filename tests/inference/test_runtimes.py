@@ -106,6 +106,7 @@ def in_opencv(path):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "int8"), KINDS)
 def test_a_graph_agrees_with_attrbank_in_other_runtimes(kind, int8, request, trained):
     attrbank.export_model("model", from_key=HEADS[kind](request)["key"], onnx=True, int8=int8, with_memory=True)
@@ -125,6 +126,7 @@ def test_a_graph_agrees_with_attrbank_in_other_runtimes(kind, int8, request, tra
     assert {node.op_type for node in graph.node if "images" in node.input} <= {"Cast", "Shape"}  # as TensorRT needs
 
 
+@pytest.mark.slow
 def test_a_memory_with_no_known_label_of_an_attribute_gives_a_number(frozen):
     attrbank.export_model("model", from_key=frozen.result["key"], cache=frozen.cache, with_memory=True)
     bundle = Bundle.of_export(open_export("model"))

@@ -165,6 +165,7 @@ def test_a_batch_in_unequal_parts_gives_its_gradients(trained):
     torch.testing.assert_close(gradients(trained.model, accumulate=3), gradients(trained.model))
 
 
+@pytest.mark.slow
 def test_two_processes_give_one_process_gradients_write_one_checkpoint_and_resume(tiny):
     script = ROOT / "tests/under_torchrun.py"
     launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", script]

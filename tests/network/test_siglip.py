@@ -15,6 +15,7 @@ PATCH_15 = [-3.1238, -2.4108, 2.2076, -1.9832, -0.1739, 3.3885, 2.6508, 0.9666]
 HAT = [0.00659, -0.02978, 0.01803, 0.0164, -0.00529, -0.01283, -0.0065, 0.00464]
 
 
+@pytest.mark.slow
 def test_both_towers_give_what_their_makers_do():
     model = ModelSettings(
         "vit_base_patch16_siglip_224.v2_webli", height=224, width=224, pooling="stripes", feature_dim=1

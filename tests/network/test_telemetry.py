@@ -9,6 +9,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import attrbank
 from helpers import look_of
 
@@ -47,6 +49,7 @@ def guarded(*arguments):
     return done.stderr, [file for file in home.rglob("*") if file.is_file()]
 
 
+@pytest.mark.slow
 def test_predict_leaves_no_device_id(trained):
     attrbank.export_model("model", onnx=True, **trained.options)
     look_of(1).save("crop.png")
@@ -54,6 +57,7 @@ def test_predict_leaves_no_device_id(trained):
     assert "guarded onnxruntime" in messages and not left
 
 
+@pytest.mark.slow
 def test_the_switches_hold_in_a_program_and_in_its_workers():
     program = (
         "from functools import partial; from attrbank.execution.workers import Workers\n"

@@ -51,6 +51,7 @@ def unidentified(trained, tmp_path_factory):
     return options
 
 
+@pytest.mark.slow
 def test_the_report_names_its_photos_and_asks_for_identities(unidentified, page):
     attrbank.write_report(**unidentified)
     noise, names = opened(page, "report.html"), names_of_pictures(page, "#mistakes")
@@ -69,6 +70,7 @@ def test_the_review_page_names_its_card_its_neighbours_and_its_answers(unidentif
     assert is_on_screen(page, page.locator(".answers")) and not scrolls_sideways(page) and not noise
 
 
+@pytest.mark.slow
 def test_heat_maps_are_named_in_the_report_and_on_their_page(queried, page):
     options = siglip_options(queried.cache)
     attrbank.write_report(**options)
@@ -81,6 +83,7 @@ def test_heat_maps_are_named_in_the_report_and_on_their_page(queried, page):
     assert str(dataset.path(0)) in whole_texts(page) and not scrolls_sideways(page)
 
 
+@pytest.mark.slow
 def test_the_gallery_cuts_no_rank_or_name_and_marks_what_does_not_match(unidentified, page):
     rows = [[f"{FOLDER}/{n:06d}.jpg", 0.612 if n < 12 else 0.0000123, f"{FOLDER}.mp4"] for n in range(120)]
     write_rows("people.csv", ["image", "p(hat)", "video"], rows)

@@ -28,6 +28,7 @@ def test_tensorboard_reads_our_metrics_back(tiny):
     assert values(f"refit-{head['key']}", "refit/test/mA") == pytest.approx([head["metrics"]["refit"]["test"]["mA"]])
 
 
+@pytest.mark.slow
 def test_mlflow_reads_our_metrics_back(tiny, monkeypatch):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{Path('runs.db').absolute()}")

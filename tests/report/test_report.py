@@ -10,6 +10,7 @@ from helpers import SMALL_NETWORK, cli, is_on_screen, opened, scrolls_sideways, 
 HOSTILE = "<script>document.title='ran'</script> $x^$"
 
 
+@pytest.mark.slow
 def test_the_report_in_a_browser(tiny, page):
     file = tiny.dataset.root / "labels.csv"
     pd.read_csv(file).rename(columns={"hat": HOSTILE}).to_csv(file, index=False)
@@ -35,6 +36,7 @@ def test_the_report_in_a_browser(tiny, page):
         assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
+@pytest.mark.slow
 def test_a_sweeps_report_from_a_bank_alone(tiny):
     shutil.copytree(tiny.bank, "bank")
     sweep = attrbank.run_sweep({"refit.lr": [0.001, 0.03, 1e30], "refit.seed": [0, 1]}, bank="bank")
@@ -44,6 +46,7 @@ def test_a_sweeps_report_from_a_bank_alone(tiny):
     assert "http" not in text.replace("http-equiv", "")
 
 
+@pytest.mark.slow
 def test_a_decorrelated_heads_report_shows_its_path_and_windows(tiny):
     bank = attrbank.run_stage2(
         **tiny.with_settings({"stage2.passes": 0, "stage2.windows": "stripes", "stage2.window_layer": -4})
@@ -54,6 +57,7 @@ def test_a_decorrelated_heads_report_shows_its_path_and_windows(tiny):
     assert text.count('fill="#ff3d00"') == 4 * len(head["localisation"]["shares"]) > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["desktop", "phone"], indirect=True)
 def test_the_report_opens_with_what_is_weak_and_leads_to_its_mistakes(tiny, page):
     cli("report", "--from", tiny.result["key"])
@@ -76,6 +80,7 @@ def test_the_report_opens_with_what_is_weak_and_leads_to_its_mistakes(tiny, page
     assert "Mean accuracy" in page.inner_text("dl") and not scrolls_sideways(page) and not noise
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["desktop", "phone"], indirect=True)
 def test_the_gallery_keeps_names_whole_and_says_which_number_is_which(trained, page):
     long = "upperBodyThinStripesOrPlaid"

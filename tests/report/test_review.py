@@ -47,6 +47,7 @@ def audited(tiny):
     return list(first.values())
 
 
+@pytest.mark.slow
 def test_answers_by_key_and_click_survive_a_reload_and_relabel_takes_them(tiny, page):
     file = tiny.dataset.root / "labels.csv"
     pd.read_csv(file)[["image", "split", "hat"]].rename(columns={"hat": HOSTILE}).to_csv(file, index=False)
@@ -83,6 +84,7 @@ def test_a_page_of_suggestions_keeps_the_earlier_labels_for_extend(tiny, page):
     assert attrbank.run_extend(file, bank=tiny.bank)["key"] and not noise
 
 
+@pytest.mark.slow
 def test_the_grid_takes_a_click_for_each_exception_and_saves_only_what_was_confirmed(hub, page):
     draw_images(Path("crops"), [f"{number}.png" for number in range(60)])
     describe = {HOSTILE: "a person <b>wearing</b> a hat", "bag": "a bag"}
@@ -153,6 +155,7 @@ def test_the_grid_asks_an_exclusive_group_as_one_question(hub, page):
     assert (labels[3:].sum(axis=1) == 1).all() and not noise
 
 
+@pytest.mark.slow
 def test_two_tabs_add_to_each_others_answers(audited, page):
     other = page.context.new_page()
     noise = [opened(tab, "review.html") for tab in (page, other)]
@@ -179,6 +182,7 @@ def test_no_card_is_answered_or_erased_unseen(audited, page):
     assert listed(page) == ["yes", "no", "unknown"] and page.inner_text("#name") == audited[3]["image"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["desktop", "phone"], indirect=True)
 def test_any_answer_can_be_changed_and_skipped_cards_come_back(audited, page):
     noise = opened(page, "review.html")
@@ -203,6 +207,7 @@ def test_a_double_tap_answers_one_card(audited, page):
     assert listed(page) == ["no"]
 
 
+@pytest.mark.slow
 def test_each_save_has_its_own_name_and_the_next_audit_asks_nothing_twice(audited, tiny, page):
     opened(page, "review.html")
     assert page.is_disabled("#save") and page.is_hidden("#saved")

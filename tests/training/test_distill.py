@@ -51,6 +51,7 @@ def taught(trained, tmp_path_factory):
     return Tiny(cache, distilled(Tiny(cache, trained.result), settings))
 
 
+@pytest.mark.slow
 def test_a_student_learns_from_scores_alone_and_stands_beside_its_teacher(trained, taught):
     metrics = taught.result["metrics"]
     assert (
@@ -79,6 +80,7 @@ def test_a_moved_export_of_a_student_scores_as_it_did_and_needs_no_teacher(train
     assert taught.result["key"] in cli("status", "--cache", taught.cache).stdout
 
 
+@pytest.mark.slow
 def test_the_int8_export_of_a_mobile_student_rounds_its_weights_alone(tiny):
     options = {"from_key": distilled(tiny, {"distill.steps": 40})["key"], "cache": tiny.cache, "onnx": True}
     report = attrbank.export_model("small", int8=True, **options)["int8"]
@@ -101,6 +103,7 @@ def test_the_bank_gives_the_scores_that_the_teachers_network_does(fixture, reque
     assert np.abs(found - expected).mean() < 0.05 * expected.std()
 
 
+@pytest.mark.slow
 def test_the_teacher_runs_only_on_images_that_the_bank_lacks(tiny, monkeypatch):
     asked, run = [], distill.run_on_rows
     monkeypatch.setattr(distill, "run_on_rows", lambda *given: asked.append(len(given[2])) or run(*given))
@@ -147,6 +150,7 @@ def test_held_out_people_never_reach_a_student_which_knows_all_that_did(monkeypa
     assert cli_json(*command)["images"]["further"] == 4
 
 
+@pytest.mark.slow
 def test_a_student_of_words_alone_is_matched_to_its_teacher_and_stays_unchecked(hub):
     draw("crops", 80, seed=0)
     options = {"dataset": "crops", "describe": ["hat", "backpack"]}
@@ -161,6 +165,7 @@ def test_a_student_of_words_alone_is_matched_to_its_teacher_and_stays_unchecked(
     assert found[1].decisions.mean(axis=0) == pytest.approx(found[0].decisions.mean(axis=0), abs=0.1)
 
 
+@pytest.mark.slow
 def test_an_interrupted_student_resumes_to_the_same_weights(tiny, monkeypatch):
     monkeypatch.setattr(student, "STEPS_PER_CHECKPOINT", 1)
     whole = digest_of(distilled(tiny, {"distill.steps": 22}))

@@ -16,6 +16,7 @@ from helpers import SMALL_QUICK, TINY, cli, cli_json, interrupt_call, refusal, s
 QUICK = ["--dataset", "demo", "--config", "quick", *sets(SMALL_QUICK)]
 
 
+@pytest.mark.slow
 def test_each_image_passes_once_with_no_gradient_though_the_run_is_interrupted(quick, monkeypatch):
     passed, pooled = [], Tower.pooled
 
@@ -38,6 +39,7 @@ def test_the_projection_uses_no_label_and_no_held_out_image(quick):
     assert quick.result["metrics"]["refit"]["test"]["mAP"] > quick.result["metrics"]["stage1"]["test"]["mAP"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "backbone", ["test_vit", "test_convnext", "test_efficientnet", "swin_tiny_patch4_window7_224", "vgg11"]
 )

@@ -56,6 +56,7 @@ def test_stored_patches_are_the_towers_in_any_order(queried):
     assert np.abs(found - expected).max() <= np.ptp(expected, axis=1).max() / 500
 
 
+@pytest.mark.slow
 def test_each_heat_map_peaks_on_the_part_that_carries_its_attribute():
     # The rows of patches, of 16 pixels each, that the synthetic person's parts overlap.
     parts = {"hat": {0}, "long_hair": {0, 1}, "glasses": {0, 1}, "red_top": {1, 2}, "short_sleeves": {2}}
@@ -81,6 +82,7 @@ def test_the_banks_rows_give_stage_1s_logits(queried):
     assert queried.result["metrics"]["refit"]["test"]["mAP"] > queried.result["metrics"]["stage1"]["test"]["mAP"] > 35
 
 
+@pytest.mark.slow
 def test_all_after_the_frozen_pass_needs_no_torch(siglip):
     options = siglip_options(siglip.cache, **{"stage1.seed": 0, "stage1.epochs": 2, "stage2.passes": 1})
     for command in ("run", "audit"):
@@ -105,6 +107,7 @@ def test_goat_moves_the_queries_towards_the_centroid_and_the_control_does_not(si
     assert distances["goat"] < distances["control"]
 
 
+@pytest.mark.slow
 def test_a_model_makes_its_features_again_and_gets_the_same_bank(siglip):
     shutil.rmtree(siglip.cache / "features")
     again = attrbank.run_stage2(**siglip_options(siglip.cache), force=True)

@@ -87,6 +87,7 @@ def test_the_presets_fit_their_backbones(preset):
     assert "dinov2" in settings.model.backbone and settings.refit.operating_point != "default"
 
 
+@pytest.mark.slow
 def test_cpu_best_from_training_to_an_export_that_agrees(tiny, monkeypatch):
     sizes, first, forward = [], {}, Network.forward
 
@@ -112,6 +113,7 @@ def test_cpu_best_from_training_to_an_export_that_agrees(tiny, monkeypatch):
     assert np.median(np.abs(refit - scores.logits)) < 0.01  # the bank's rows are quantised and clipped
 
 
+@pytest.mark.slow
 def test_cpu_final_goes_on_from_cpu_bests_model_and_its_export_agrees_in_both_engines(tiny):
     options = {"dataset": "demo", "settings": SMALL_BEST, "cache": tiny.cache}
     result = attrbank.run_all(config="cpu-final", **options)

@@ -64,6 +64,7 @@ def test_smoothing_moves_targets_towards_the_rate_and_skips_unknown_labels():
     torch.testing.assert_close(2 * logits.grad, torch.tensor([[0.5 - 0.902, 0.5 - 0.05], [0.5 - 0.002, 0]]))
 
 
+@pytest.mark.slow
 def test_each_setting_reaches_training(tiny):
     changes = [{}, {"stage1.warp": 0.2}, {"stage1.jitter": 0.2}, {"stage1.smoothing": 0.2}]
     models = [attrbank.run_stage1(**tiny.with_settings(change | {"stage1.epochs": 1}))["path"] for change in changes]

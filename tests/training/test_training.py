@@ -123,6 +123,7 @@ def test_backbone_contract(backbone, projection):
     torch.testing.assert_close(torch.from_numpy(without_torch), network.features(pooled))
 
 
+@pytest.mark.slow
 def test_stage1_resumes_to_the_same_weights(tiny, monkeypatch):
     command = ["stage1", "--dataset", "demo", "--cache", tiny.cache, *sets(TINY), "--force"]
     steps = interrupt_call(monkeypatch, fit.Trainer, "step", 2 * 11 + 3)
@@ -169,6 +170,7 @@ def test_a_heavy_recipe_on_a_cpu_says_how_long_it_takes(tiny, monkeypatch):
     assert "would take about" in message and "CONFIG=siglip" in message
 
 
+@pytest.mark.slow
 def test_a_run_of_over_a_day_needs_a_named_recipe(monkeypatch):
     labelled_folder(Path("shop"))
     interrupt_call(monkeypatch, fit, "pretrained_network", 1)
