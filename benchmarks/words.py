@@ -190,9 +190,8 @@ def compare_loops(table, bank):
     print(f"Its blind answers leave {len(answer['unchecked'])} of {len(table.attributes)} attributes unchecked")
 
 
-def compare_exports(table, bank):
+def compare_exports(table, bank, options):
     """Predict the test crops with a moved export, of no labels and of all, and compare that with its bank."""
-    options = {"cache": table.folder / "exports", "no_answers": True}
     labelled = attrbank.relabel_bank(table.write("given.csv", table.known(table.train)), bank=bank, **options)["path"]
     for title, own in (("no labels", bank), ("all labels", labelled)):
         answer = attrbank.run_refit(bank=own, **options)
@@ -248,4 +247,4 @@ if __name__ == "__main__":
         if "loop" in parts:
             compare_loops(table, first["stage2"]["path"])
         if "export" in parts:
-            compare_exports(table, first["stage2"]["path"])
+            compare_exports(table, first["stage2"]["path"], options)
