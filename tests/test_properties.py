@@ -30,6 +30,7 @@ def test_values_round_trip_within_half_a_step(values):
     assert (error <= quantiser.scale / 2 + 1e-6 * np.abs(values).max(axis=0) + 1e-30).all()
 
 
+@pytest.mark.slow
 @settings(SEEDED, max_examples=12)
 @given(
     shape=st.tuples(st.integers(4, 40), st.integers(1, 2), st.integers(1, 9)),

@@ -56,6 +56,7 @@ def test_every_current_format_has_a_specimen():
     } == {("pixels", 1)}
 
 
+@pytest.mark.slow
 def test_the_bank_verifies_and_refits_to_its_figures(figures):
     assert attrbank.verify_bank(bank="cache/bank")["ok"]
     rows = attrbank.open_bank("cache/bank").features("red_top", "positive")
@@ -67,6 +68,7 @@ def test_the_head_gives_its_figures(figures):
     assert_same(attrbank.evaluate("cache/head", resamples=0)["metrics"], figures["head"])
 
 
+@pytest.mark.slow
 @only_in("2", "3", "4")
 def test_a_name_and_a_changed_fine_tuned_bank_give_their_figures(figures):
     assert_same(attrbank.show_result("chosen")["metrics"], figures["head"])
@@ -152,6 +154,7 @@ def test_an_answers_file_alone_gives_its_labels_splits_phrases_and_added_images(
     assert attrbank.describe_dataset(dataset="crops")["phrases"]["hat"] == "a person in a cap"
 
 
+@pytest.mark.slow
 @only_in("1")
 def test_the_window_head_and_the_sweep_give_their_figures(figures):
     assert_same(attrbank.evaluate("cache/window-head", resamples=0)["metrics"], figures["window-head"])

@@ -84,6 +84,7 @@ def test_the_disk_plan_bounds_the_arrays(trained):
     assert planned / 3 < stored < planned
 
 
+@pytest.mark.slow
 def test_plain_zarr_and_dask_read_what_we_read(tiny, monkeypatch):
     monkeypatch.setattr(arrays, "CHUNK_BYTES", 3000)
     whole_chunks = reader_of(shutil.copytree(tiny.bank, "before"))

@@ -134,6 +134,7 @@ def test_after_an_ordinary_step_all_answers_and_splits_stand(said, step, runs_ag
     assert ("a person in a cap" in Path("model/README.md").read_text("utf-8")) == (step is reword_the_phrase)
 
 
+@pytest.mark.slow
 def test_other_pictures_with_the_same_names_get_no_answer(said):
     for person in range(10):
         look_of(1000 + person).save(f"crops/{person:03d}.png")
@@ -141,6 +142,7 @@ def test_other_pictures_with_the_same_names_get_no_answer(said):
     assert answers_by_content() == {key: answer for key, answer in said.items() if key in present} != said
 
 
+@pytest.mark.slow
 def test_another_recipe_learns_from_the_answers(said):
     splits = splits_by_content()
     head = attrbank.run_all(dataset="crops", config="quick", settings=QUICK, workers=1)
@@ -214,6 +216,7 @@ def test_a_folder_that_grows_passes_only_its_new_crops(said, monkeypatch):
     assert run()["stage2"]["key"] != first["stage2"]["key"] and sum(passed) == 64 and answers_by_content() == said
 
 
+@pytest.mark.slow
 def test_added_folders_outlast_the_cache(said):
     draw_crops("day2", range(100, 106))
     assert attrbank.add_to_bank("day2", dataset="crops")["added"] == 6
@@ -226,6 +229,7 @@ def test_added_folders_outlast_the_cache(said):
     assert splits_by_content().items() < splits.items() and len(splits_by_content()) == PEOPLE + 5
 
 
+@pytest.mark.slow
 def test_describe_lists_adds_and_removes_and_a_command_uses_all_or_just_its_own(said):
     assert cli_json("describe", "--dataset", "crops", "bag=a bag")["phrases"] == {"hat": "hat", "bag": "a bag"}
     assert list(attrbank.run_refit(dataset="crops")["words"]) == ["hat", "bag"]
@@ -318,6 +322,7 @@ def test_a_fine_tuned_model_is_not_trained_again_for_answers_and_its_bank_has_th
     assert second["stage1"]["reused"] and second["bank"] != first["bank"] and hat_of(0, settings=SMALL_NETWORK) == 1
 
 
+@pytest.mark.slow
 def test_the_latest_answer_stands_unless_the_files_cell_has_changed_since(shop):
     fix(["000.png", "unknown"], ["002.png", 1], ["004.png", 1])
     fix(["004.png", "withdrawn"])
@@ -341,6 +346,7 @@ def test_a_table_means_the_same_under_any_name_and_at_any_length(shop):
     assert reader_of(attrbank.bank_info(dataset=TABLE)["path"]).cannot_tell().sum() == 50
 
 
+@pytest.mark.slow
 def test_another_file_or_none_leaves_the_usual_one_alone(shop):
     fix(["000.png", 1])
     before = Path("cache.answers.sqlite").read_bytes()
@@ -421,6 +427,7 @@ def test_two_writers_at_once_lose_nothing():
     assert_whole(acknowledged)
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_reported_and_loses_nothing(shop):
     resource = pytest.importorskip("resource")
     fix(["000.png", 1])

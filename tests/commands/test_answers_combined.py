@@ -113,6 +113,7 @@ def test_boxes_in_photos_that_move_a_little_keep_their_splits_and_their_question
     assert bank_of().is_confirmed().sum() == 5 and after == before
 
 
+@pytest.mark.slow
 def test_an_added_video_that_has_moved_can_be_added_again(hub):
     draw_crops("crops", range(30))
     attrbank.run_all(dataset="crops", settings=SMALL_WORDS, workers=1, describe="hat")

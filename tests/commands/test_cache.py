@@ -41,6 +41,7 @@ def test_the_refit_beats_stage1_and_writes_its_table(trained):
     assert int(counted["positives"]) + int(counted["negatives"]) == len(unseen)
 
 
+@pytest.mark.slow
 def test_a_copied_bank_refits_alone_and_without_torch(trained, tmp_path):
     shutil.copytree(trained.bank, tmp_path / "elsewhere/my bank")
     for options in (["--bank", "elsewhere/my bank"], ["--dataset", "demo", "--cache", "elsewhere"]):

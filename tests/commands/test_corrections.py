@@ -47,6 +47,7 @@ def add_a_stranger():
     return attrbank.add_to_bank("new", dataset=TABLE)
 
 
+@pytest.mark.slow
 def test_commands_that_name_the_data_set_use_its_answers_and_added_images(first):
     fix(["images/000.png", 1])
     add_a_stranger()

@@ -45,6 +45,7 @@ def test_the_later_answer_stands_and_conflicts_are_listed_once():
     assert "005.png" not in cli("refit", "--dataset", "crops").stderr and answers() == SAID | {"005": "1"}
 
 
+@pytest.mark.slow
 def test_clean_spares_those_banks_until_then_and_nothing_is_lost_after():
     assert len(attrbank.clean_cache(everything=True, confirm=True)["corrections"]) == 6
     answers()

@@ -185,6 +185,7 @@ def test_stray_files_do_no_harm(tiny):
     assert (tiny.cache / "Thumbs.db").exists()
 
 
+@pytest.mark.slow
 def test_a_result_gives_away_no_path_but_its_cache_remembers(tiny):
     result = attrbank.run_all(dataset=tiny.dataset.root / "labels.csv", config=write_recipe("r.toml", SMALL_NETWORK))
     for each in (result["stage1"], result["stage2"], result):
@@ -227,6 +228,7 @@ def test_an_imported_head_cannot_be_added_to_an_export(tiny):
     assert "backbones" in refusal("export", "--from", tiny.result["key"], "--add", head["key"], "--out", "model")
 
 
+@pytest.mark.slow
 def test_a_decorrelated_head_is_found_by_the_rule_that_gave_its_groups(tiny):
     made = ["--set", "decorrelate.groups=names", "--set", "decorrelate.path_length=1"]
     file = tiny.dataset.root / "labels.csv"

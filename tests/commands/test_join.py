@@ -67,6 +67,7 @@ def test_a_joined_row_is_its_members_rows_end_to_end(pair):
     assert joined.meta.has_augmented and attrbank.verify_bank(bank=joined.result.location)["ok"]
 
 
+@pytest.mark.slow
 def test_a_frozen_model_joins_too_and_the_bank_takes_more_images(pair, frozen):
     cache, _, tuned = pair
     shutil.copytree(frozen.model, cache / "stage1" / frozen.model.name)

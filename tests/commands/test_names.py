@@ -1,3 +1,5 @@
+import pytest
+
 import attrbank
 from helpers import cli, refusal
 
@@ -21,6 +23,7 @@ def test_a_name_serves_wherever_a_key_does_until_its_result_goes(tiny):
     assert attrbank.name_result(other["key"], "baseline")["was"] is None
 
 
+@pytest.mark.slow
 def test_status_says_how_heads_differ_and_sorts_and_filters_them(tiny):
     heads = {steps: attrbank.run_refit(**tiny.with_settings({"refit.steps": steps})) for steps in (1, 9, 60)}
     figures = {steps: head["metrics"]["refit"]["val"]["mA"] for steps, head in heads.items()}

@@ -63,6 +63,7 @@ def test_an_export_replaces_no_other_model(tiny):
     assert "has been edited" in refusal(*export, other)
 
 
+@pytest.mark.slow
 def test_the_same_export_command_follows_corrections(tiny):
     first = attrbank.export_model("model", **tiny.options)
     attrbank.relabel_bank(write_rows("fix.csv", ["image", "hat"], [["00000.jpg", "unknown"]]), **tiny.options)
@@ -70,6 +71,7 @@ def test_the_same_export_command_follows_corrections(tiny):
     assert first["heads"] != attrbank.export_model("model", **tiny.options)["heads"] == [corrected["key"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "status", "message"),
     [

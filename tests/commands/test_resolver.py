@@ -44,6 +44,7 @@ def essence(answer):
     return answer["key"], answer["bank"], answer["metrics"]
 
 
+@pytest.mark.slow
 def test_a_plain_run_after_an_ablation_is_the_plain_run():
     cli("run", *TABLE, "--set", "stage2.method=control", "--set", "refit.loss=bce")
     plain = cli_json("run", *TABLE)
@@ -121,6 +122,7 @@ def test_edited_or_absent_labels_are_noticed_wherever_they_lie(arrange):
     assert re.search("there is no file|neither a file nor", refusal("refit", *options))
 
 
+@pytest.mark.slow
 def test_a_data_file_that_does_not_exist_is_refused():
     layouts.rap_v1(Path("RAP"))
     rap = ["--dataset", "rap", "--data", "RAP", *RECIPE]
@@ -210,6 +212,7 @@ def test_a_raised_revision_rebuilds(stage, monkeypatch):
     assert cli_json("export", *TABLE, "--out", "model")["heads"] == [new["key"]]
 
 
+@pytest.mark.slow
 def test_no_output_replaces_an_input():
     bank = cli_json("run", *TABLE)["stage2"]["path"]
     Path("link.csv").symlink_to("a/labels.csv")

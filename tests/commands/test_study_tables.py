@@ -190,6 +190,7 @@ def test_an_imported_head_is_paired_with_a_native_one(tiny, is_named):
                 assert found["difference"]["test"]["mA"]["value"] == pytest.approx(sign * gain)
 
 
+@pytest.mark.slow
 def test_an_import_whose_rows_cannot_be_told_is_refused_with_advice_that_works(tiny):
     theirs = imported_twin(tiny, np.random.default_rng(0).permutation(600))
     command = ["evaluate", tiny.result["key"], "--cache", tiny.cache, "--resamples", "0", "--against"]

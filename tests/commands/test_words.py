@@ -148,6 +148,7 @@ def test_a_round_needs_no_torch_and_measures_on_a_random_sample(first, truth):
     assert not any("flatter" in remark for remark in found["remarks"])
 
 
+@pytest.mark.slow
 def test_blind_answers_have_their_weights_in_a_copied_bank_and_in_an_export(first, truth):
     def answer(images):
         rows = [[image, truth[image]["backpack"]] for image in images]

@@ -37,6 +37,7 @@ def run(dataset="crops"):
     return attrbank.run_all(dataset=dataset, describe="hat", settings=SMALL_WORDS, workers=1)
 
 
+@pytest.mark.slow
 def test_people_stay_together_under_a_fine_tuned_recipe_and_the_shares_are_met():
     draw("crops", range(100), range(5))
     rows = [[path.name, int(path.name[0]) % 2] for path in Path("crops").iterdir()]

@@ -152,6 +152,7 @@ def test_the_published_protocol_keeps_copies():
     assert attrbank.check_data(dataset="labels.csv", settings={"data.protocol": "published"})["splits"]["test"] == 35
 
 
+@pytest.mark.slow
 def test_an_added_copy_or_frame_joins_the_split_of_its_original():
     result = run_quick(leaking_table("videos"))
     bank = reader_of(result["stage2"]["path"])
@@ -173,6 +174,7 @@ def test_imported_copies_stay_together():
     assert set(features[bank.split == 0]).isdisjoint(features[bank.split > 0]) and (bank.split == 2).sum() > 20
 
 
+@pytest.mark.slow
 def test_only_labelled_rows_are_held_out_and_counted_and_nothing_is_chosen_on_few():
     rows = [list(row.values()) for row in read_csv(people_table(".", 600))]
     write_rows("labels.csv", ["image", "hat", "bag"], rows[:60] + [[row[0], "", ""] for row in rows[60:]])

@@ -278,6 +278,7 @@ def test_data_check_reports_findings(tmp_path):
     assert "1 images are missing" in cli("data", "check", "--dataset", "labels.csv", status=1).stdout
 
 
+@pytest.mark.slow
 def test_unknown_labels_reach_no_bank_side(tiny):
     file = tiny.dataset.root / "labels.csv"
     frame = pd.read_csv(file)

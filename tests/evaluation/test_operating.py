@@ -93,6 +93,7 @@ def exclusive_scores(separation):
     return replace(SCORES, logits=logits, stage1=logits, labels=labels, rates=rates, exclusive=np.zeros(3, int))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("calibrate", [False, True])
 @pytest.mark.parametrize("asked", ["default", "best-mA", "best-F1", "precision=75", "recall=80"])
 def test_an_exclusive_groups_answer_is_its_most_probable_member(asked, calibrate):

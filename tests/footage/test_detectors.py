@@ -53,6 +53,7 @@ def saved(kind):
     return model, processor
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["detr", "RTDetrConfig", "DFineConfig"])
 def test_a_detector_gives_the_boxes_of_its_own_post_processing(kind):
     model, processor = saved(kind)

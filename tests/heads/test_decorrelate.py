@@ -45,6 +45,7 @@ def convex_optimum(data, balanced, lam):
     return optimum, PENALTY.norms(parameters) < 1e-5, parameters
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("balanced", [False, True])
 @pytest.mark.parametrize(
     ("solve", "lam"), [(solve_proximal, 0.04), (solve_alternating, 0.005), (solve_alternating, 0.03)]
@@ -89,6 +90,7 @@ def flipped(seed):
     return attrbank.import_bank("flipped.npz")["path"], features
 
 
+@pytest.mark.slow
 def test_it_beats_l2_and_all_sharing_when_correlations_flip_and_looks_at_the_right_window():
     for seed in range(5):
         bank, features = flipped(seed)

@@ -25,6 +25,7 @@ def imported(labels=TRUTH, features=FEATURES):
     return attrbank.import_bank("bank.npz")["path"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by", ["image", "identity"])
 def test_audit_finds_flipped_labels_without_torch(by):
     units = np.arange(COUNT) if by == "image" else PERSON

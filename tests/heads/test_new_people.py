@@ -32,6 +32,7 @@ def test_the_blends_ridge_solves_each_attribute_on_its_known_labels(count):
         assert np.allclose(found[attribute], expected[:-1], atol=2e-3)
 
 
+@pytest.mark.slow
 def test_the_blend_holds_nothing_for_each_training_image(queried):
     head = head_of(queried.result)
     assert head.meta.kind == "blend"

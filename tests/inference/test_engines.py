@@ -77,6 +77,7 @@ def test_an_engine_that_cannot_do_what_is_asked_says_why(trained, graphed, expor
     assert "is damaged" in refusal("predict", "damaged", path, "--device", "cpu")
 
 
+@pytest.mark.slow
 def test_the_least_install_predicts_searches_and_evaluates(trained, graphed):
     for words in (
         ["predict", graphed, *some_paths(trained, 3), "--out", "found.csv"],

@@ -134,6 +134,7 @@ def test_onnx_agrees_with_torch(trained):
     assert metadata["attributes"] == model.attributes and b"site-packages" not in Path(result["onnx"]).read_bytes()
 
 
+@pytest.mark.slow
 def test_an_exclusive_group_yields_one_answer_in_figures_and_predictions(tiny):
     file = tiny.dataset.root / "labels.csv"
     frame = pd.read_csv(file)
@@ -145,6 +146,7 @@ def test_an_exclusive_group_yields_one_answer_in_figures_and_predictions(tiny):
     assert refit["precision"] == refit["recall"]
 
 
+@pytest.mark.slow
 def test_new_attributes_are_fitted_and_exported_with_the_rest(tiny):
     dataset = tiny.dataset
     red = dataset.labels[:, dataset.attributes.index("red_top")]

@@ -45,6 +45,7 @@ def test_auto_precision_follows_the_card(monkeypatch):
     assert devices.half_type("auto", torch.device("cpu")) is devices.half_type("float32", torch.device("cuda")) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("bfloat16_seconds", "expected"), [(0.5, "bfloat16"), (1.6, "float32"), (0.97, "float32")])
 def test_the_fastest_precision_is_timed_printed_and_kept_on_resuming(tiny, monkeypatch, bfloat16_seconds, expected):
     used, seconds = [], {None: 1.0, torch.bfloat16: bfloat16_seconds}

@@ -158,6 +158,7 @@ def test_a_frozen_model_shares_its_features_weights(frozen):
     assert (frozen.model / "model.safetensors").samefile(features / "model.safetensors")
 
 
+@pytest.mark.slow
 def test_a_joined_banks_later_images_keep_its_members_int8(both, trained):
     shutil.copytree(both[0], "cache")
     shutil.copytree(trained.model, Path("cache/stage1", trained.model.name))

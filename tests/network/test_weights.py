@@ -14,6 +14,7 @@ def loaded(backbone, file, size=32):
     return pretrained_network(describe_network(settings, ["a"]), settings).backbone.state_dict()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prefix", ["", "module.", "backbone.", "_orig_mod.model.encoder."])
 def test_torchvisions_resnet_loads_under_any_prefix(prefix):
     theirs = torchvision.models.resnet18().state_dict()
@@ -35,6 +36,7 @@ def two_backbones():
     return {f"{owner}.{name}": tensor for owner in ("student", "teacher") for name, tensor in tensors.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("backbone", "tensors", "words"),
     [

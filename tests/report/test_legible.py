@@ -60,6 +60,7 @@ def test_the_report_names_its_photos_and_asks_for_identities(unidentified, page)
     assert not scrolls_sideways(page) and not noise
 
 
+@pytest.mark.slow
 def test_the_review_page_names_its_card_its_neighbours_and_its_answers(unidentified, page):
     first, second, *_ = attrbank.audit_labels(top=5, out="review.html", **unidentified)["suspects"]
     noise = opened(page, "review.html")

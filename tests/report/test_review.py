@@ -111,6 +111,7 @@ def test_the_grid_takes_a_click_for_each_exception_and_saves_only_what_was_confi
     assert attrbank.run_refit(dataset="crops")["bank"] == bank.result.key
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["phone"], indirect=True)
 def test_the_grid_drops_no_mark_and_confirms_no_grid_unseen(hub, page):
     draw_images(Path("crops"), [f"{number}.png" for number in range(60)])
@@ -136,6 +137,7 @@ def test_the_grid_drops_no_mark_and_confirms_no_grid_unseen(hub, page):
     assert (rows[0]["image"], rows[0]["bag"]) == (marked, "unknown")
 
 
+@pytest.mark.slow
 def test_the_grid_asks_an_exclusive_group_as_one_question(hub, page):
     draw_images(Path("crops"), [f"{number}.png" for number in range(60)])
     settings = SMALL_WORDS | {"data.exclusive": ["top"]}
@@ -199,6 +201,7 @@ def test_any_answer_can_be_changed_and_skipped_cards_come_back(audited, page):
     assert not scrolls_sideways(page) and not noise
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["phone"], indirect=True)
 def test_a_double_tap_answers_one_card(audited, page):
     opened(page, "review.html")

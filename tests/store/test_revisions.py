@@ -57,6 +57,7 @@ def test_a_result_holds_no_default_of_a_later_stage(trained):
     assert stored["refit.steps"] == TINY["refit.steps"] and "refit.loss" not in stored
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "path", sorted(SPECIMENS.glob("*/*/manifest.json")), ids=lambda path: "/".join(path.parts[-3:-1])
 )

@@ -65,6 +65,7 @@ def private():
 PARTS = st.sampled_from(["..", ".", "", "private", "labels.csv", "attributes", "C:", "\0", "ROOT"])
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck))
 @given(st.lists(PARTS, max_size=3), st.sampled_from("/\\"), st.sampled_from(["listed", "label_files"]))
 def test_no_listed_name_leads_outside(private, parts, separator, field):

@@ -65,6 +65,7 @@ def test_a_student_learns_from_scores_alone_and_stands_beside_its_teacher(traine
     assert yes == pytest.approx(teachers_yes, abs=0.2)
 
 
+@pytest.mark.slow
 def test_a_moved_export_of_a_student_scores_as_it_did_and_needs_no_teacher(trained, taught):
     attrbank.export_model("made", from_key=taught.result["key"], cache=taught.cache, calibrate=False)
     shutil.move("made", "moved")
@@ -115,6 +116,7 @@ def test_the_teacher_runs_only_on_images_that_the_bank_lacks(tiny, monkeypatch):
     assert asked[1:] == [first["images"]["training"]] and second["metrics"]["teacher"] == first["metrics"]["student"]
 
 
+@pytest.mark.slow
 def test_held_out_people_never_reach_a_student_which_knows_all_that_did(monkeypatch):
     for person in range(20):
         draw(f"crops/person{person}", 3, seed=person)
@@ -200,6 +202,7 @@ def test_further_images_do_not_crowd_out_the_banks(own, further, drawn):
     assert (chances[:own].sum(), chances[own:].sum()) == pytest.approx((own, drawn))
 
 
+@pytest.mark.slow
 def test_a_pretrained_students_first_layers_stay_as_they_were(tiny, monkeypatch):
     first, create = {}, student.pretrained_network
 

@@ -92,6 +92,7 @@ def test_all_after_the_frozen_pass_needs_no_torch(siglip):
         assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 def test_goat_moves_the_queries_towards_the_centroid_and_the_control_does_not(siglip):
     distances = {}
     for method in ("goat", "control"):

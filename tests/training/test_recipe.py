@@ -79,6 +79,7 @@ def test_token_and_patches_and_the_flip_average():
         torch.testing.assert_close(*(network.pooled_and_maps(view, layers)[0] for view in (pixels, pixels.flip(2))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["cpu-best", "cpu-final", "best"])
 def test_the_presets_fit_their_backbones(preset):
     settings = Request.parse({"dataset": "peta", "config": preset}).settings()
@@ -126,6 +127,7 @@ def test_cpu_final_goes_on_from_cpu_bests_model_and_its_export_agrees_in_both_en
         assert np.median(np.abs(found.probabilities - sigmoid(scores.logits))) < 0.003
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "words"),
     [

@@ -157,6 +157,7 @@ def test_unreadable_images_are_named_before_training(tiny, monkeypatch):
         attrbank.run_stage1(**tiny.options)
 
 
+@pytest.mark.slow
 def test_a_heavy_recipe_on_a_cpu_says_how_long_it_takes(tiny, monkeypatch):
     interrupt_call(monkeypatch, fit, "pretrained_network", 1)
     heavy = {
@@ -202,6 +203,7 @@ def test_every_run_names_its_device_and_precision_and_an_unusable_card(monkeypat
         assert "cpu, in float32" in message and "NVIDIA card" in message and "CUDA 13" in message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
@@ -230,6 +232,7 @@ def test_init_copies_the_backbone_and_attributes_by_name(trained):
     torch.testing.assert_close(ours(pixels)[:, 1], theirs(pixels)[:, theirs.spec.attributes.index("glasses")])
 
 
+@pytest.mark.slow
 def test_init_from_a_key_or_a_file_and_its_mismatches(tiny, tmp_path):
     command = [
         "stage1",
