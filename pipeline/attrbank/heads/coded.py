@@ -2,13 +2,15 @@
 
 import numpy as np
 
+from attrbank.execution.workers import threaded_map, usable_cores
 from attrbank.heads.classifiers.base import TINY
 from attrbank.heads.classifiers.words import near_margins
 from attrbank.heads.embedding import blocks
 from attrbank.heads.logistic import Standardiser
 
 LEVELS = 127
-BLOCK_VALUES = 2**17  # as float32, these stay in a core's own cache
+BLOCK_VALUES = 2**19  # as float32, these stay in the processor's cache
+TASK_ROWS = 2048
 
 
 class CodedFeatures:
@@ -39,9 +41,14 @@ class CodedFeatures:
     def products(self, count: int, weights: np.ndarray, columns: slice = slice(None)) -> np.ndarray:
         """Multiply the first `count` rows' `columns` by `weights` (outputs, columns); shape (count, outputs)."""
         codes, of_codes = self._codes[:count, columns], (weights * self.units.std[columns]).astype(np.float32)
-        found = np.empty((count, len(weights)), np.float32)
-        for part in blocks(count, max(BLOCK_VALUES // codes.shape[1], 1)):
-            np.matmul(codes[part].astype(np.float32), of_codes.T, out=found[part])
+
+        def multiply(own: np.ndarray) -> np.ndarray:
+            # `matmul` would start threads of its own, which fight these.
+            parts = blocks(len(own), max(BLOCK_VALUES // own.shape[1], 1))
+            return np.concatenate([np.vecdot(own[part, None].astype(np.float32), of_codes) for part in parts])
+
+        tasks = (codes[part] for part in blocks(count, TASK_ROWS))
+        found = np.concatenate(list(threaded_map(multiply, tasks, usable_cores())))
         return found * self._steps[:count] + (weights @ self.units.mean[columns]).astype(np.float32)
 
     def phrase_logits(self, count: int, tensors: dict[str, np.ndarray]) -> np.ndarray:
