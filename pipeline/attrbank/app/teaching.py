@@ -1,5 +1,6 @@
 """`app`: the teaching page."""
 
+import os
 import secrets
 import socket
 import tempfile
@@ -14,6 +15,9 @@ from attrbank.api.options import DataOptions, takes_options
 from attrbank.core.messages import AttrbankError, log
 
 USUAL_PORT = 8765  # a browser keeps unsaved answers by port, so a restart should get the same one
+# NumPy and SciPy each have an OpenBLAS, whose idle threads spin for 2 ** this many cycles. By default they spin so
+# long that each takes the other's cores, and a round lasts over twice as long.
+IDLE_SPIN = "16"
 
 
 class AppJson(TypedDict):
@@ -34,6 +38,7 @@ def run_app(
     `on_ready` is called with the result as soon as its `address` may be opened, which `browser` then does.
     `answers` is the file in which each answer is saved.
     """
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", IDLE_SPIN)  # which is read when NumPy or SciPy is imported
     # These need the extra, and `from attrbank import *` must work without it.
     from attrbank.app import loopback, routes, session
 
