@@ -72,18 +72,24 @@ def test_a_picture_is_served_by_its_content_and_never_by_a_path(app):
         assert app.client.get(path).status_code in (400, 404)
 
 
-def test_each_grid_is_new_and_comes_from_a_model_that_has_learnt_the_last(app):
-    app.post("phrases", name="learnt", phrase="a red top")
-    grids = teach(app, "learnt", 4)
+@pytest.mark.parametrize("colour", TOPS[:2])
+def test_each_grid_is_new_and_comes_from_a_model_that_has_learnt_the_last(app, colour):
+    """One phrase is taught two meanings, so its own guesses cannot be right for both."""
+
+    def truth(name):
+        return "yes" if colour in name else "no"
+
+    app.post("phrases", name=colour, phrase="a bright top")
+    grids = teach(app, colour, 4, truth)
     names = [tile["name"] for grid in grids for tile in grid]
     assert len(set(names)) == len(names) == 96
-    assert recorded(app.folder, "learnt") == answered(tile for grid in grids for tile in grid)
-    blind = measure(app, "learnt")
+    assert recorded(app.folder, colour) == answered((tile for grid in grids for tile in grid), truth)
+    blind = measure(app, colour, truth)
     assert len(blind) == 30 and not any("value" in tile or tile["name"] in names for tile in blind)
-    (quality,) = app.get("quality", attribute="learnt")["attributes"]
-    first, *_, last = quality["curve"]
+    (quality,) = app.get("quality", attribute=colour)["attributes"]
+    last = quality["curve"][-1]
     assert [point["answers"] for point in quality["curve"]] == [0, 24, 48, 96]
-    assert first["AP"] < 90 < min(last["precision"], last["recall"])
+    assert min(last["precision"], last["recall"]) > 90
     assert last["intervals"]["rate"][0] < 100 / 3 < last["intervals"]["rate"][1]
     assert quality["said_yes"] == pytest.approx(COUNT / 3, abs=5)
 
