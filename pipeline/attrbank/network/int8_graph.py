@@ -41,7 +41,7 @@ class GraphWriter:
         """Add a node, and return its output. An input that is no name becomes a constant."""
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
         output = attributes.pop("output", f"{kind}_{len(self.model.graph.node)}")
-        self.model.graph.node.append(helper.make_node(kind, names, [output], **attributes))
+        self.model.graph.node.append(helper.make_node(kind, names, [output], name=output, **attributes))
         return output
 
     def _constant(self, values: Tensor | list[int]) -> str:
