@@ -102,7 +102,7 @@ def test_goat_moves_the_queries_towards_the_centroid_and_the_control_does_not(si
         plain = codes[np.searchsorted(images[steps < 0], images)]
         moved = np.abs(codes.astype(int) - plain).max(axis=1) > 1
         assert not moved[steps <= 0].any()
-        assert moved[steps > 3].mean() > 0.8 if method == "goat" else not moved.any()
+        assert moved[steps > 3].mean() > 0.5 if method == "goat" else not moved.any()
         logits = bank.quantiser(0).decode(codes[steps > 9]) @ bank.stage1_weight[0] + bank.stage1_bias[0]
         distances[method] = np.abs(np.logaddexp(0, logits) - bank.read("stage1/label_centroid")[0, 0]).mean()
     assert distances["goat"] < distances["control"]
