@@ -4,6 +4,7 @@ The pools are the standard library's. loky's take over a second to start, and mu
 Its count of cores also misses a quota that is set on a job's own control group.
 """
 
+import gc
 import math
 import multiprocessing
 import os
@@ -125,6 +126,7 @@ def _run_inherited(index: int) -> Any:
 def _start_worker(counter: Any, count: int, tasks: Tasks) -> None:
     """Give a new worker process its number and its tasks, and make it end when its parent does."""
     global worker_slot
+    gc.freeze()  # a collection would write to every inherited object, and so copy its parent's heap
     _inherited.update(tasks)
     with counter.get_lock():
         worker_slot = (counter.value, count)
