@@ -116,6 +116,23 @@ def test_a_stream_that_breaks_alerts_once_for_each_track_and_ends_at_ctrl_c(expo
 
 
 @pytest.mark.slow
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it calls the C library")
+def test_a_process_that_leaves_a_silent_stream_ends_without_a_crash():
+    program = """
+import ctypes, sys, time
+from attrbank.footage.stream import LiveStream
+libc = ctypes.CDLL(None)
+libc.__cxa_atexit(libc.usleep, ctypes.c_void_p(800_000), None)  # it outlives Python, as torch's destructors do
+frames = iter(LiveStream(sys.argv[1]))
+next(frames)
+time.sleep(2)
+frames.close()
+"""
+    with camera([(1.5, "stall")]) as server:
+        assert subprocess.run([sys.executable, "-c", program, server.url], timeout=60).returncode == 0
+
+
 def test_a_slow_reader_gets_the_latest_frames_and_the_others_are_counted():
     with camera([(2.5, "stall")]) as server:
         frames = iter(live := LiveStream(server.url))

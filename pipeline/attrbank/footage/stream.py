@@ -17,6 +17,8 @@ OPEN_SECONDS, SILENT_SECONDS = 10.0, 5.0
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 8.0
 FIRST_TRIES = 4  # for a stream that has never given a frame, whose address is more likely wrong than down
 WAITING_FRAMES = 2
+STOP_SECONDS = 1.0
+HASTE = 1000
 # Stale frames come in a burst after a silence. None is given out until that has passed, or people would seem to leap.
 LONG_SILENCE, BURST_SECONDS = 0.75, 0.25
 OPTIONS = {
@@ -33,6 +35,21 @@ def stream_name(url: str) -> str:
     if re.search("[?=]", before):  # the @ may be part of a password in the query, whose end would then follow it
         address = ""
     return f"{scheme}://{re.sub(r'[?#].*|[^/?#]*[=&].*', '', address, count=1, flags=re.DOTALL)}"
+
+
+class _Clock(threading.local):
+    """The clock of PyAV's timeouts, which races in a thread that should stop.
+
+    PyAV has no other way to end a wait, and one that outlasts the interpreter crashes the process.
+    """
+
+    stop: threading.Event | None = None
+
+    def monotonic(self) -> float:
+        return time.monotonic() * (HASTE if self.stop and self.stop.is_set() else 1)
+
+
+_clock = _Clock()
 
 
 class LiveStream:
@@ -52,8 +69,9 @@ class LiveStream:
     def __iter__(self) -> Iterator[VideoFrame]:
         """Yield frames until the caller stops, or a recording ends. Those that the caller is too slow for are lost."""
         with needs_extra("Reading video", "video"):
-            import av  # noqa: F401
-        # PyAV ignores Ctrl-C while it waits, so only a thread that may be left behind calls it.
+            import av.container.core
+        vars(av.container.core)["time"] = _clock
+        # PyAV ignores Ctrl-C while it waits, so only another thread calls it.
         reader = threading.Thread(target=self._read, daemon=True)
         reader.start()
         try:
@@ -64,7 +82,7 @@ class LiveStream:
                     yield frame
         finally:
             self._stop.set()
-            reader.join(0.2)
+            reader.join(STOP_SECONDS)
         if self._failure:
             raise self._failure
 
@@ -72,6 +90,7 @@ class LiveStream:
         return bool(self._waiting) and time.monotonic() >= self._burst_end
 
     def _read(self) -> None:
+        _clock.stop = self._stop
         try:
             self._keep_open()
         except Exception as error:
@@ -91,6 +110,8 @@ class LiveStream:
                 reason = "it is silent"
             except av.FFmpegError as error:  # its own text quotes the URL
                 reason = str(error.strerror)
+            if self._stop.is_set():
+                return
             with self._changed:  # FFmpeg gives out the frames that it held when a connection fails, however old
                 self.dropped += len(self._waiting)
                 self._waiting.clear()
