@@ -17,8 +17,8 @@ OPEN_SECONDS, SILENT_SECONDS = 10.0, 5.0
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 8.0
 FIRST_TRIES = 4  # for a stream that has never given a frame, whose address is more likely wrong than down
 WAITING_FRAMES = 2
-STOP_SECONDS = 1.0
-HASTE = 1000
+STOP_SECONDS = 1.0  # for the reader to end
+HASTE = 1000  # how many times as fast its clock then runs
 # Stale frames come in a burst after a silence. None is given out until that has passed, or people would seem to leap.
 LONG_SILENCE, BURST_SECONDS = 0.75, 0.25
 OPTIONS = {
